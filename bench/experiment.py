@@ -1,0 +1,128 @@
+"""What an experiment is: a measurement that gives rows, and the exhibits that those rows alone can rebuild."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+import pandas as pd
+
+from bench import experiments
+from solvers.runtime.clock import Stopwatch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+
+
+class Scale(StrEnum):
+    """The size of a benchmark run: `smoke` only proves that it runs, and `paper` needs a GPU."""
+
+    SMOKE = "smoke"
+    STANDARD = "standard"
+    PAPER = "paper"
+
+    def pick(self, smoke: T, standard: T, paper: T) -> T:
+        """The value for this scale."""
+        return {Scale.SMOKE: smoke, Scale.STANDARD: standard, Scale.PAPER: paper}[self]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, written as Markdown and LaTeX under the file name `name`. The caption gives the method."""
+
+    name: str
+    caption: str
+    frame: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure, made with `bench.report.style.new_figure`."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A measured figure beside the project's target for it, with the method in one sentence."""
+
+    what: str
+    measured: str
+    target: str
+    met: bool
+    method: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One line of the paper's scorecard; `where` is the paper's equation, figure or section."""
+
+    where: str
+    claimed: str
+    measured: str
+    verdict: Literal["holds", "holds with room", "holds in part", "does not hold", "not tested at this scale"]
+
+
+Exhibit = Table | Plot | Headline | Claim
+
+
+class UnavailableError(Exception):
+    """An experiment cannot run here, for instance because a peer is not installed. It is skipped with this reason."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One part of `results/`.
+
+    Attributes:
+        order: its place in the report.
+        measure: gives rows of numbers and short text. They are stored as CSV with the scale and provenance added,
+            under the GPU's name if any row's `device` is "gpu".
+        present: gives the exhibits from the stored rows, and computes nothing else.
+    """
+
+    title: str
+    order: int
+    measure: Callable[[Scale], pd.DataFrame]
+    present: Callable[[pd.DataFrame], Iterable[Exhibit]]
+
+
+def experiment_names() -> list[str]:
+    """The names of all experiments."""
+    return [module.name for module in pkgutil.iter_modules(experiments.__path__)]
+
+
+def load_experiment(name: str) -> Experiment:
+    """The experiment of this name."""
+    return importlib.import_module(f"{experiments.__name__}.{name}").EXPERIMENT  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The best warm wall time of a call, and what its first call spent compiling."""
+
+    seconds: float
+    compile_seconds: float
+
+
+def timed(call: Callable[[], T], budget: float = 0.3, most: int = 50) -> tuple[T, Timing]:
+    """Call once to warm up, then again until `budget` seconds or `most` calls are spent.
+
+    Our methods and the peers are timed by this one rule. `call` must wait for its device.
+    """
+    with Stopwatch() as first:
+        result = call()
+    times: list[float] = []
+    while not times or (sum(times) < budget and len(times) < most):
+        with Stopwatch() as watch:
+            result = call()
+        times.append(watch.seconds + watch.compile_seconds)
+    return result, Timing(min(times), first.compile_seconds)

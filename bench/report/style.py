@@ -1,0 +1,52 @@
+"""One look for every figure: labelled, colour-blind safe and fit for a paper's page."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from solvers.runtime.storage import replacing
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+"""The palette of Okabe and Ito. Pair colours with `MARKERS` or line styles, so that grey print works too."""
+MARKERS = "os^Dv<>P"
+REFERENCE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 0.9}
+"""How ground truth and reference slopes are drawn."""
+COLOUR_MAP = "viridis"
+
+
+def new_figure(rows: int = 1, columns: int = 1, *, height: float = 2.4, **options: Any) -> tuple[Figure, Any]:
+    """A page-wide figure and its axes, always as a 2-D array. `height` is in inches per row.
+
+    It touches neither pyplot nor Matplotlib's settings, so a user's own plots are left alone.
+    """
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(min(4.6 * columns, 9.6), height * rows + 0.4), layout="constrained")
+        axes = figure.subplots(rows, columns, squeeze=False, **options)
+    for panel in axes.flat:
+        panel.tick_params(which="both", labelsize=8)
+        panel.grid(color="0.92", linewidth=0.6)
+    return figure, axes
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write a figure in the format of the path's suffix, with one size for all legends and titles."""
+    for panel in figure.axes:
+        for title in (panel.title, panel.xaxis.label, panel.yaxis.label):
+            title.set_fontsize(9)
+    for legend in (*figure.legends, *(panel.get_legend() for panel in figure.axes)):
+        for text in (*legend.get_texts(), legend.get_title()) if legend else ():
+            text.set_fontsize(8)
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=140, metadata={"Software": None} if path.suffix == ".png" else None)
+
+
+_STYLE: Any = {
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+}

@@ -1,0 +1,135 @@
+"""The row: one member's choices, parameters, verdict, figures and provenance. See docs/formats.md."""
+
+from __future__ import annotations
+
+import json
+import platform
+import re
+import subprocess
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import distribution, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from solvers import InputError, Values, Verdicts
+from solvers.runtime.codegen import thread_count
+from solvers.runtime.storage import replacing
+
+FORMAT = 1
+LABELS = ("task", "plant", "method", "law", "dither", "objective", "input")
+PROVENANCE = ("dtype", "device", "hardware", "threads", "commit", "versions", "created", "format")
+
+
+def assemble(
+    labels: Mapping[str, str], parameters: Values, verdicts: Verdicts, figures: Mapping[str, Any], device: str
+) -> pd.DataFrame:
+    """Rows in the settled order of columns. Text that all rows share is stored once, as a category."""
+    verdict = {"status": verdicts.status, "reason": verdicts.reason}
+    rest = {**verdict, **figures, **provenance(device)}
+    if clash := sorted(parameters.keys() & {*labels, *rest}):
+        raise InputError(
+            f"the plant's parameter {clash[0]!r} has the name of a result; rename it in the plant's file"
+        )
+    count = len(verdicts.status)
+
+    def column(value: Any) -> Any:
+        if isinstance(value, str):
+            return pd.Categorical.from_codes(np.zeros(count, np.int8), [value], validate=False)
+        return np.full(count, value) if np.isscalar(value) else np.require(value, requirements="WO")
+
+    return pd.DataFrame({name: column(v) for name, v in {**labels, **parameters, **rest}.items()}, copy=False)
+
+
+def provenance(device: str = "cpu") -> dict[str, Any]:
+    """Where, when and with what code rows are being made."""
+    return {
+        "device": device,
+        "hardware": hardware(device),
+        "threads": thread_count(),
+        "commit": _commit(),
+        "versions": _versions(),
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "format": FORMAT,
+    }
+
+
+@cache
+def hardware(device: str) -> str:
+    """The model of the processor or the GPU."""
+    if device == "gpu":
+        from solvers.runtime.accelerator import devices
+
+        return str(devices("gpu")[0].device_kind)
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(models, platform.processor() or platform.machine())
+
+
+@cache
+def _versions() -> str:
+    libraries = ("espinn", "numpy", "scipy", "numba", "jax", "equinox", "optax")
+    return "; ".join(
+        [f"python {platform.python_version()}", *(f"{name} {version(name)}" for name in libraries)]
+    )
+
+
+@cache
+def _commit() -> str:
+    """The checkout's commit, with "+" if the packages differ from it; for an install from git, that commit."""
+    root = Path(__file__).parents[1]
+    if not (root / ".git").exists():
+        origin = json.loads(distribution("espinn").read_text("direct_url.json") or "{}")
+        return str(origin.get("vcs_info", {}).get("commit_id", "unknown"))[:12]
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    try:
+        changed = git("status", "--porcelain", "--", "solvers", "pinn", "es", "bench")
+        return git("rev-parse", "--short=12", "HEAD") + ("+" if changed else "")
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+def check_format(rows: pd.DataFrame, origin: Path) -> pd.DataFrame:
+    """Return stored rows if this version can read them."""
+    if "format" not in rows:
+        raise InputError(f"{origin} holds no espinn rows: it has no column 'format'")
+    if (newest := rows["format"].max()) > FORMAT:
+        raise InputError(
+            f"{origin} has row format {newest}, but this version reads up to {FORMAT}; upgrade espinn"
+        )
+    return rows
+
+
+_FORMULA = r"^(?=[=+\-@\t\r'])"
+
+
+def write_csv(rows: pd.DataFrame, path: Path, digits: int | None = None) -> None:
+    """Write a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = {
+        name: _retext(rows[name], _FORMULA, "'") for name in rows.select_dtypes(exclude=["number", "bool"])
+    }
+    with replacing(path) as draft:
+        rows.assign(**text).to_csv(draft, index=False, float_format=f"%.{digits}g" if digits else None)
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """Read the rows that `write_csv` wrote."""
+    rows = pd.read_csv(
+        path, dtype={"commit": str, "reason": str}, float_precision="round_trip", low_memory=False,
+        keep_default_na=False, na_values=[""],
+    )  # fmt: skip
+    text = {name: _retext(rows[name], "^'", "") for name in rows.select_dtypes(exclude=["number", "bool"])}
+    return check_format(rows.assign(**text).fillna({"reason": ""}), path)
+
+
+def _retext(column: pd.Series, pattern: str, replacement: str) -> pd.Series:
+    return column.astype(object).map(lambda v: re.sub(pattern, replacement, v) if isinstance(v, str) else v)

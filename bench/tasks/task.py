@@ -1,0 +1,105 @@
+"""What a task is, and how its outcome becomes rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bench import rows
+from solvers import Array, Dither, Options, Parameter, Plant, Values, Verdicts
+from solvers.parameters import check_domains, complete, size, take
+from solvers.runtime.clock import Stopwatch
+
+
+@dataclass
+class Outcome:
+    """What a task found, with one entry per member.
+
+    Attributes:
+        figures: the columns of the rows. One named like a parameter gives the value that was chosen for it.
+        unbilled: seconds spent on scoring, which are not the method's.
+        dither, trajectory: the arrays behind the rows, where they were asked for (`Options.keep`).
+        save: writes the task's files, other than the rows, into a folder.
+    """
+
+    verdicts: Verdicts
+    figures: dict[str, Array] = field(default_factory=dict)
+    dtype: Array | str = "float64"
+    device: str = "cpu"
+    unbilled: float = 0.0
+    dither: Dither | None = None
+    trajectory: Any = None
+    save: Callable[[Path], None] | None = None
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A job without its numbers: the plant and choices such as the method. It pickles, files and all."""
+
+    name: ClassVar[str]
+    fields: ClassVar[tuple[str, ...]]
+    """The figures that every row of this task has, also a failed one. People see these."""
+
+    plant: Plant
+
+    @abstractmethod
+    def parameters(self) -> tuple[Parameter, ...]:
+        """All that can be set."""
+
+    @abstractmethod
+    def labels(self) -> dict[str, str]:
+        """The choices, as columns of the rows."""
+
+    @abstractmethod
+    def compute(self, values: Values, options: Options) -> Outcome:
+        """Do the work for at least one member, each with all its values inside their domains."""
+
+    def sources(self) -> tuple[str | bytes, ...]:
+        """The contents of the users' files on which the result depends."""
+        return (self.plant.source,)
+
+    def values(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """A full batch from numbers and equally long lists."""
+        return complete(self.parameters(), given, self.plant.settings)
+
+
+def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame, Outcome]:
+    """One row per member, whatever becomes of it. The outcome's arrays cover the members with valid values."""
+    count = size(values)
+    verdicts = check_domains(task.parameters(), values)
+    valid = verdicts.ok
+    with Stopwatch() as watch:
+        outcome = task.compute(take(values, valid), options) if valid.any() else Outcome(verdicts[valid])
+    verdicts.absorb(outcome.verdicts, valid)
+    outcome.verdicts = verdicts
+
+    def spread(column: Any, rest: Any = np.nan) -> Any:
+        if valid.all() or isinstance(column, str):
+            return column
+        whole = np.array(np.broadcast_to(rest, count), float if column.dtype.kind in "fiub" else object)
+        whole[valid] = column
+        return whole
+
+    figures = {name: spread(column, values.get(name, np.nan)) for name, column in outcome.figures.items()}
+    settings = {name: figures.pop(name, column) for name, column in values.items()}
+    frame = rows.assemble(
+        {"task": task.name, "plant": task.plant.name, **task.labels()},
+        settings,
+        verdicts,
+        {
+            **dict.fromkeys(task.fields, np.nan),
+            **figures,
+            "seconds": max(watch.seconds - outcome.unbilled, 0.0) / max(valid.sum(), 1),
+            "compile_seconds": watch.compile_seconds,
+            "dtype": spread(outcome.dtype),
+        },
+        outcome.device,
+    )
+    return frame, outcome

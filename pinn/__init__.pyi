@@ -1,0 +1,2 @@
+from .methods import load_method as load_method
+from .methods import method_names as method_names

@@ -1,0 +1,26 @@
+"""The training methods. Each file defines `METHOD`, which takes its name from the file."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
+
+from solvers.parameters import unknown_name
+from solvers.runtime.clock import compiling
+
+if TYPE_CHECKING:
+    from solvers import Method
+
+
+def method_names() -> tuple[str, ...]:
+    """The names of all methods. Listing them does not start JAX."""
+    return tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
+
+
+def load_method(name: str) -> Method:
+    """The method of this name, for `solvers.plan`."""
+    if name not in method_names():
+        raise unknown_name("method", name, method_names())
+    with compiling():
+        return importlib.import_module(f"{__name__}.{name.replace('-', '_')}").METHOD  # type: ignore[no-any-return]

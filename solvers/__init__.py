@@ -1,0 +1,5 @@
+"""Plants and their ground truth: closed forms, numerical motion planning and forward solvers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

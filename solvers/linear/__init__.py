@@ -1,0 +1,1 @@
+"""What follows from a plant's linearisation: state space, DC gain, mean lag and stability."""

@@ -1,0 +1,172 @@
+"""Named numbers, and batches of them: one float64 array per name, one entry per member."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from solvers.status import InputError, Verdicts
+
+Array = NDArray[Any]
+Values = Mapping[str, Array]
+"""A batch: arrays of one length, by parameter name. They may be read-only views."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The numbers that a parameter may take; `text` completes the sentence "it must be ..."."""
+
+    text: str
+    holds: Callable[[Array], Array]
+    whole: bool = False
+
+
+def between(low: float, high: float) -> Domain:
+    """Real numbers from `low` to `high`."""
+    return Domain(f"between {low:g} and {high:g}", lambda v: (v >= low) & (v <= high))
+
+
+def whole(low: int, high: int) -> Domain:
+    """Whole numbers from `low` to `high`."""
+    return Domain(
+        f"a whole number from {low} to {high}", lambda v: (v >= low) & (v <= high) & (v % 1 == 0), whole=True
+    )
+
+
+REAL = Domain("finite", np.isfinite)
+POSITIVE = Domain("positive", lambda v: v > 0)
+NON_NEGATIVE = Domain("zero or positive", lambda v: v >= 0)
+NON_ZERO = Domain("other than zero", lambda v: v != 0)
+SWITCH = Domain("0 (off) or 1 (on)", lambda v: (v == 0) | (v == 1), whole=True)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number that the user can set.
+
+    `default` is a number, or a function of the parameters listed before this one. NaN means that the code
+    that uses the parameter chooses the value. A `static` parameter changes array shapes or compiled code, so
+    members that differ in it run in separate batches.
+    """
+
+    name: str
+    default: float | Callable[[Values], ArrayLike]
+    meaning: str = ""
+    domain: Domain = REAL
+    static: bool = False
+
+    def at(self, default: float | Callable[[Values], ArrayLike]) -> Parameter:
+        """The same parameter with another default."""
+        return replace(self, default=default)
+
+
+OMEGA = Parameter("omega", 10.0, "dither frequency in rad/s", POSITIVE)
+AMPLITUDE = Parameter("a", 0.2, "amplitude of the sine that must arrive at the output", POSITIVE)
+OPERATING_POINT = Parameter("r", 0.0, "operating point: the mean of the output")
+SEED = Parameter("seed", 0, "random seed", whole(0, 2**32 - 1))
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a name that is not among the valid ones: it gives the nearest, and lists them all."""
+    names = list(valid)
+    nearest = [v for v in names if v.lower() == name.lower()] or difflib.get_close_matches(name, names, 1)
+    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    return InputError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(names)}")
+
+
+def by_name(parameters: Iterable[Parameter]) -> dict[str, Parameter]:
+    """Index parameters by name. Two different parameters may not share one."""
+    named: dict[str, Parameter] = {}
+    for parameter in parameters:
+        first = named.setdefault(parameter.name, parameter)
+        if first.meaning != parameter.meaning:
+            raise InputError(
+                f"the plant's parameter {parameter.name!r} has the name of a setting "
+                f"({parameter.meaning}); rename it in the plant's file"
+            )
+    return named
+
+
+def complete(
+    parameters: Iterable[Parameter], given: Mapping[str, ArrayLike], defaults: Mapping[str, float]
+) -> dict[str, Array]:
+    """Make a batch from numbers and equally long lists, filling in `defaults` and then each parameter's own."""
+    named = by_name(parameters)
+    arrays = {}
+    for name, value in given.items():
+        if name not in named:
+            raise unknown_name("parameter", name, named)
+        try:
+            arrays[name] = np.atleast_1d(np.asarray(value, float))
+        except (TypeError, ValueError):
+            raise InputError(f"{name}={value!r} is not a number or a list of numbers") from None
+    shapes = {array.shape for array in arrays.values()} - {(1,)}
+    if len(shapes) > 1 or any(len(shape) > 1 or shape == (0,) for shape in shapes):
+        found = ", ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
+        raise InputError(f"each parameter needs one value, or one per member, but {found}")
+    shape = shapes.pop() if shapes else (1,)
+    values: dict[str, Array] = {}
+    for name, parameter in named.items():
+        chosen = arrays.get(name, defaults.get(name, parameter.default))
+        with np.errstate(all="ignore"):
+            values[name] = np.broadcast_to(
+                np.asarray(chosen(values) if callable(chosen) else chosen, float), shape
+            )
+    return values
+
+
+def check_domains(parameters: Iterable[Parameter], values: Values) -> Verdicts:
+    """Refuse the members that have a value outside its parameter's domain."""
+    verdicts = Verdicts.passing(size(values))
+    for parameter in parameters:
+        column = values[parameter.name]
+        sample = column[:1] if column.strides == (0,) else column
+        automatic = not callable(parameter.default) and np.isnan(parameter.default)
+        with np.errstate(invalid="ignore"):
+            good = (parameter.domain.holds(sample) & np.isfinite(sample)) | (np.isnan(sample) & automatic)
+
+        def reason(i: int, parameter: Parameter = parameter) -> str:
+            name = parameter.name
+            return f"{name}={values[name][i]:g} is out of range: {name} must be {parameter.domain.text}"
+
+        verdicts.refuse(~good, reason)
+    return verdicts
+
+
+def size(values: Values) -> int:
+    """The number of members in a batch."""
+    return len(next(iter(values.values())))
+
+
+def take(values: Values, members: Any) -> dict[str, Array]:
+    """The members at an index array, mask or slice. A column that repeats one value still takes no memory."""
+    count = len(np.empty(size(values), bool)[members])
+    return {
+        name: np.broadcast_to(column[:1], count) if column.strides == (0,) else column[members]
+        for name, column in values.items()
+    }
+
+
+def distinct(values: Values, names: Iterable[str]) -> tuple[Array, Array]:
+    """Find the members that differ in `names`: (one index per kind, each member's position in that index)."""
+    count = size(values)
+    first, kinds = np.zeros(min(count, 1), np.intp), np.zeros(count, np.intp)
+    for name in names:
+        column = values[name]
+        if len(first) < count and column.strides != (0,) and (column != column[0]).any():
+            levels, codes = np.unique(column, return_inverse=True)
+            _, first, kinds = np.unique(kinds * len(levels) + codes, return_index=True, return_inverse=True)
+    return first, kinds
+
+
+def groups(values: Values, names: Iterable[str]) -> Iterator[Array]:
+    """The indices of each set of members that agree in `names`."""
+    _, kinds = distinct(values, names)
+    if len(kinds):
+        order = np.argsort(kinds, kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)

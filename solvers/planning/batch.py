@@ -1,0 +1,89 @@
+"""Run a planning method on a batch: members are checked, and each distinct dither is computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers import chebyshev
+from solvers.parameters import Array, Values, check_domains, distinct, size, take
+from solvers.planning.dither import Dither
+from solvers.planning.kernels import kernel_rule
+from solvers.planning.method import Method, Options, Plan
+from solvers.planning.problem import BOUNDARY_NODES, sideways
+from solvers.planning.truth import EXACT, truth
+from solvers.planning.validity import obstacles, unphysical
+from solvers.plant.description import Plant
+from solvers.plant.loading import load_plant
+from solvers.plant.parts import DelayLine
+from solvers.status import Status
+
+
+def plan(
+    plant: Plant | str,
+    given: Mapping[str, ArrayLike] | None = None,
+    method: Method | None = None,
+    options: Options | None = None,
+) -> Plan:
+    """The dither of each member by `method`, ground truth by default.
+
+    `given` holds numbers or equally long lists for the plant's parameters, `omega`, `a`, `r` and the method's
+    settings. A member without a dither has a failed verdict and NaN coefficients.
+    """
+    plant = load_plant(plant)
+    method = method or truth(plant)
+    sideways(plant)
+    values = plant.values(given or {}, method.parameters)
+    first, kinds = distinct(values, values)
+    if len(first) == len(kinds):
+        return _plan_distinct(plant, values, method, options or Options())
+    return _plan_distinct(plant, take(values, first), method, options or Options())[kinds]
+
+
+def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, Array]:
+    """Those columns of a wider batch that `plan` takes."""
+    return {
+        p.name: values[p.name] for p in (*plant.dither_parameters, *method.parameters) if p.name in values
+    }
+
+
+def _plan_distinct(plant: Plant, values: Values, method: Method, options: Options) -> Plan:
+    count = size(values)
+    verdicts = check_domains((*plant.dither_parameters, *method.parameters), values)
+    if verdicts.ok.any():
+        verdicts.absorb(obstacles(plant, take(values, verdicts.ok)), verdicts.ok)
+    members = np.flatnonzero(verdicts.ok)
+    if not len(members):
+        blank = Dither(values["omega"], np.full((count, 1, 2), np.nan, complex))
+        return Plan(blank, np.full(count, np.nan), verdicts)
+    batch = take(values, members)
+    verdicts.absorb(unphysical(plant, batch), members)
+    found = method.solve(plant, batch, options)
+    found.verdicts.fail(
+        ~np.isfinite(found.dither.harmonics).all(axis=(1, 2)),
+        Status.INVALID,
+        "the dither is too large for floating point; lower omega or shorten the domain",
+    )
+    _count_reading_error(plant, batch, method, found)
+    whole = found if len(members) == count else Plan.gather(count, [(members, found)])
+    verdicts.absorb(whole.verdicts)
+    whole.verdicts = verdicts
+    return whole
+
+
+def _count_reading_error(plant: Plant, values: Values, method: Method, found: Plan) -> None:
+    """Add what no method sees: the error of the quadrature or interpolation by which its field is read."""
+    if found.dither.schedule:
+        series = np.abs(chebyshev.to_series(BOUNDARY_NODES) @ found.dither.harmonics)
+        with np.errstate(all="ignore"):
+            error = series[:, -2:].max(axis=(1, 2)) / series.max(axis=(1, 2))
+        remedy = "the boundary's range is too long for this frequency; lower omega or the initial length"
+    elif isinstance(plant.part, DelayLine) and plant.part.density is not None and method is not EXACT:
+        error = kernel_rule(plant, values)[2]
+        remedy = "the integral over the kernel does not converge; smooth the kernel, or lower omega or D"
+    else:
+        return
+    found.error_estimate = np.maximum(found.error_estimate, error)
+    found.verdicts.fail(error > values.get("tolerance", 1e-11), Status.INACCURATE, remedy)

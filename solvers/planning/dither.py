@@ -1,0 +1,164 @@
+"""The dither as a plain value: Fourier coefficients in time, so it is valid for all t."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers import chebyshev
+from solvers.parameters import Array, Values
+from solvers.status import InputError
+
+
+@dataclass(frozen=True)
+class Dither:
+    """A batch of boundary inputs S(t) = Re Σₖ cₖ e^{ikωt}, mean included.
+
+    Attributes:
+        omega: ω, of shape (members,).
+        harmonics: cₖ for k = 0, 1, …, of shape (members, nodes, harmonics).
+        slope: the same for the slope S_x, where the plant needs it.
+        schedule: what else S depends on: nothing (""), the operating point ("r") or the boundary position ("s").
+        span: that variable's range, of shape (members, 2). The nodes are the range's Chebyshev–Lobatto points,
+            and S is the polynomial through them. Without a schedule there is one node and no span.
+    """
+
+    omega: Array
+    harmonics: Array
+    slope: Array | None = None
+    schedule: str = ""
+    span: Array | None = None
+
+    @classmethod
+    def through(cls, inverse_transfer: Callable[[Array], Array], values: Values) -> Dither:
+        """The dither of a linear plant, from 1/P(s): S = r/P(0) + a Im[e^{iωt}/P(iω)]."""
+        omega, r = values["omega"], values["r"]
+        mean = r * inverse_transfer(0j * omega) if r.any() else r
+        return cls(
+            omega, np.stack([mean, -1j * values["a"] * inverse_transfer(1j * omega)], axis=-1)[:, None]
+        )
+
+    @classmethod
+    def gather(cls, count: int, pieces: Sequence[tuple[Any, Dither]]) -> Dither:
+        """One batch from (member indices, dither) pieces of any resolution. Members left out are NaN."""
+        first = pieces[0][1]
+        nodes, harmonics = np.max([piece.harmonics.shape[1:] for _, piece in pieces], axis=0)
+        pieces = [(members, piece.resized(nodes, harmonics)) for members, piece in pieces]
+
+        def joined(name: str) -> Any:
+            if (sample := getattr(pieces[0][1], name)) is None:
+                return None
+            whole = np.full((count, *sample.shape[1:]), np.nan, sample.dtype)
+            for members, piece in pieces:
+                whole[members] = getattr(piece, name)
+            return whole
+
+        return cls(joined("omega"), joined("harmonics"), joined("slope"), first.schedule, joined("span"))
+
+    def resized(self, nodes: int, harmonics: int) -> Dither:
+        """The same dither on at least as many nodes and harmonics."""
+
+        def grown(table: Array) -> Array:
+            if nodes != table.shape[1]:
+                table = chebyshev.interpolation(chebyshev.nodes(nodes), table.shape[1]) @ table
+            missing = harmonics - table.shape[2]
+            return np.pad(table, ((0, 0), (0, 0), (0, missing))) if missing else table
+
+        return self._mapped(grown)
+
+    def _mapped(self, change: Callable[[Array], Array], **others: Any) -> Dither:
+        slope = None if self.slope is None else change(self.slope)
+        return replace(self, harmonics=change(self.harmonics), slope=slope, **others)
+
+    def __len__(self) -> int:
+        return len(self.omega)
+
+    def __getitem__(self, members: Any) -> Dither:
+        """The members at an index; the result is always a batch."""
+        index = [members] if isinstance(members, int | np.integer) else members
+        span = None if self.span is None else self.span[index]
+        return self._mapped(lambda table: table[index], omega=self.omega[index], span=span)
+
+    def __call__(self, t: ArrayLike, at: ArrayLike | None = None, *, slope: bool = False) -> Array:
+        """S, or its slope, of shape (members, times), at times `t` of shape (times,) or (members, times).
+
+        A scheduled dither needs `at`, the value of its variable, which broadcasts against the result.
+        """
+        table = self.slope if slope else self.harmonics
+        if table is None:
+            raise InputError("this dither has no slope: its plant needs none")
+        turn = rotation(self.omega[:, None], np.atleast_1d(np.asarray(t, float)))
+        coefficients = self._weights(at, turn.shape) @ table if self.schedule else table
+        total = np.zeros(turn.shape, complex)
+        with np.errstate(all="ignore"):
+            for k in reversed(range(table.shape[2])):
+                total = total * turn + coefficients[..., k]
+        return total.real
+
+    def _weights(self, at: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+        assert self.span is not None
+        if at is None:
+            raise InputError(f"this dither depends on {self.schedule}: give its value as `at`")
+        low, high = self.span.T[:, :, None]
+        fraction = np.broadcast_to((np.asarray(at) - low) / (high - low), shape)
+        if (np.abs(fraction - 0.5) > 0.5 + 1e-12).any():
+            raise InputError(f"{self.schedule} leaves the dither's range, {low.min():g} to {high.max():g}")
+        return chebyshev.interpolation(fraction, self.harmonics.shape[1])
+
+    def peak(self) -> Array:
+        """The largest |S| of each member, over time and the nodes."""
+        return _largest(self.harmonics)
+
+    def distance(self, other: Dither, a: Array) -> tuple[Array, Array]:
+        """How far this dither is from `other`: (relative, absolute), each the worse of S and its slope.
+
+        The absolute error is the largest over time and the nodes. The relative one divides it by the larger of
+        the peak of `other` and `a`, so that it stays meaningful where S vanishes.
+        """
+        nodes, harmonics = np.maximum(self.harmonics.shape[1:], other.harmonics.shape[1:])
+        mine, theirs = self.resized(nodes, harmonics), other.resized(nodes, harmonics)
+        pairs = [(mine.harmonics, theirs.harmonics)]
+        if mine.slope is not None and theirs.slope is not None:
+            pairs.append((mine.slope, theirs.slope))
+        with np.errstate(all="ignore"):
+            errors = np.array([_largest(table - truth) for table, truth in pairs])
+            scales = np.array([np.maximum(_largest(truth), a) for _, truth in pairs])
+            return (errors / scales).max(axis=0), errors.max(axis=0)
+
+
+def _largest(table: Array) -> Array:
+    with np.errstate(all="ignore"):
+        if table.shape[2] <= 2:
+            return (np.abs(table[..., 0].real) + np.abs(table[..., 1:]).sum(axis=2)).max(axis=1)
+        return np.abs(synthesise(table, max(512, 8 * table.shape[2]))).max(axis=(1, 2))
+
+
+def synthesise(harmonics: Array, phases: int) -> Array:
+    """Re Σₖ cₖ e^{ikφ} at `phases` equal steps of φ from 0, along the last axis."""
+    spectrum = harmonics * (phases / 2)
+    spectrum[..., 0] *= 2
+    return np.fft.irfft(spectrum, phases)
+
+
+def analyse(samples: Array, count: int) -> Array:
+    """The first `count` coefficients cₖ of one period of samples along the last axis; undoes `synthesise`."""
+    harmonics = np.fft.rfft(samples)[..., :count] * (2 / samples.shape[-1])
+    harmonics[..., 0] /= 2
+    return harmonics
+
+
+def rotation(omega: Array, t: Array) -> Array:
+    """e^{iωt}. The product's rounding error is recovered (Dekker), so the phase is as right late as early."""
+
+    def halves(value: Array) -> tuple[Array, Array]:
+        scaled = value * (2.0**27 + 1)
+        high = scaled - (scaled - value)
+        return high, value - high
+
+    with np.errstate(all="ignore"):
+        (w1, w2), (t1, t2), phase = halves(omega), halves(t), omega * t
+        return np.exp(1j * phase) * np.exp(1j * (((w1 * t1 - phase) + w1 * t2 + w2 * t1) + w2 * t2))

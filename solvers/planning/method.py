@@ -1,0 +1,126 @@
+"""What every planning method is: a plant and a batch in, dithers and verdicts out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from solvers.parameters import POSITIVE, Array, Parameter, Values
+from solvers.planning.dither import Dither
+from solvers.plant.description import Plant
+from solvers.status import Verdicts
+
+
+class Network(Protocol):
+    """One member's trained network."""
+
+    def save(self, path: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """One member's training history, for the judge to score: step, loss and dither at each of its entries."""
+
+    steps: Array
+    loss: Array
+    dithers: Dither
+
+
+@dataclass
+class Plan:
+    """The outcome of a method, with one entry per member in every attribute.
+
+    Attributes:
+        error_estimate: the method's own estimate of `Dither.distance` to the truth, which it has not seen.
+        figures: further columns for the rows, such as the final loss.
+        history, networks: object arrays of `Snapshots` and `Network`s (None for a member without), if kept.
+        dtype, device: what the arrays really had, and where they were: "cpu" or "gpu".
+    """
+
+    dither: Dither
+    error_estimate: Array
+    verdicts: Verdicts
+    figures: dict[str, Array] = field(default_factory=dict)
+    history: Array | None = None
+    networks: Array | None = None
+    dtype: Array | str = "float64"
+    device: str = "cpu"
+
+    def __getitem__(self, members: Array) -> Plan:
+        def taken(column: Any) -> Any:
+            return column[members] if isinstance(column, np.ndarray) else column
+
+        figures = {name: column[members] for name, column in self.figures.items()}
+        rest = map(taken, (self.history, self.networks, self.dtype, self.device))
+        return Plan(
+            self.dither[members], self.error_estimate[members], self.verdicts[members], figures, *rest
+        )
+
+    @classmethod
+    def gather(cls, count: int, pieces: Sequence[tuple[Array, Plan]]) -> Plan:
+        """One plan from (member indices, plan) pieces; a later piece overrides an earlier one."""
+
+        def joined(column: Callable[[Plan], Any]) -> Any:
+            found = [
+                (members, np.asarray(c)) for members, piece in pieces if (c := column(piece)) is not None
+            ]
+            if not found:
+                return None
+            numeric = found[0][1].dtype.kind in "fiub"
+            whole = np.full(count, np.nan) if numeric else np.full(count, None, object)
+            for members, entries in found:
+                whole[members] = entries
+            return whole
+
+        verdicts = Verdicts.passing(count)
+        for members, piece in pieces:
+            verdicts[members] = piece.verdicts
+        names = dict.fromkeys(name for _, piece in pieces for name in piece.figures)
+        dtypes = {piece.dtype if isinstance(piece.dtype, str) else "" for _, piece in pieces}
+        return cls(
+            Dither.gather(count, [(members, piece.dither) for members, piece in pieces]),
+            joined(lambda piece: piece.error_estimate),
+            verdicts,
+            {name: joined(lambda piece, name=name: piece.figures.get(name)) for name in names},  # type: ignore[misc]
+            joined(lambda piece: piece.history),
+            joined(lambda piece: piece.networks),
+            dtypes.pop() if len(dtypes) == 1 and "" not in dtypes else joined(lambda piece: piece.dtype),
+            pieces[0][1].device,
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a method should work, as opposed to what it should find.
+
+    Attributes:
+        device: "cpu" or "gpu"; by default the method chooses.
+        keep: whether to return networks and histories.
+        checkpoints: a folder in which long training saves its state, and from which it resumes.
+    """
+
+    device: str | None = None
+    keep: bool = False
+    checkpoints: Path | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to find dithers.
+
+    `solve` gets at least one member, each with valid values for `plant.dither_parameters` and `parameters`. It
+    groups and chunks them as it needs, and fails a member as `inaccurate` when its estimate is above `tolerance`.
+    """
+
+    name: str
+    solve: Callable[[Plant, Values, Options], Plan]
+    parameters: tuple[Parameter, ...] = ()
+
+
+def tolerance(default: float) -> Parameter:
+    """The `tolerance` setting, with a method's own default."""
+    return Parameter("tolerance", default, "largest error estimate that counts as ok", POSITIVE)

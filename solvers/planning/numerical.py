@@ -1,0 +1,128 @@
+"""Classical motion planning for any plant: harmonic marching in x, refined until two resolutions agree.
+
+It shares no discretisation with the networks, so it can judge them where there is no closed form.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array, Values, size, take
+from solvers.planning import harmonic
+from solvers.planning.dither import Dither
+from solvers.planning.method import Method, Options, Plan, tolerance
+from solvers.planning.problem import Sideways, sideways
+from solvers.plant.description import Plant
+from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import across_threads, function_source, ready, specialise
+from solvers.status import Status, Verdicts
+
+_LINEAR_LEVELS = tuple(
+    (steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000)
+)
+_NONLINEAR_LEVELS = ((6, 16), (8, 24), (11, 34), (15, 48), (20, 64), (27, 88), (36, 120), (48, 160))
+"""(steps, harmonics) at each resolution."""
+
+_AIM = 1e-13
+"""Refinement goes on to this agreement while it helps, because the result serves as ground truth."""
+
+
+@cache
+def _kernel(problem: Sideways) -> Any:
+    with compiling():
+        top = FIELD[problem.order]
+        solved = -problem.residual.subs(top, 0) / problem.residual.diff(top)
+        terms = sp.Abs(solved, evaluate=False) + sum(
+            sp.Abs(f * solved.diff(f), evaluate=False) for f in FIELD if solved.has(f)
+        )
+        numbers = ", ".join(f"p[{i}]" for i in range(len(problem.symbols)))
+        definitions = f"""
+ORDER = {problem.order}
+
+@kernel
+{function_source("_highest", (u, u_x, u_t, u_tt, x, t, *problem.symbols), (solved, terms))}
+@kernel
+{function_source("_start", (t, *problem.symbols), problem.start)}
+@kernel(inline="always")
+def highest(u, u_x, u_t, u_tt, x, t, p):
+    return _highest(u, u_x, u_t, u_tt, x, t, {numbers})
+
+@kernel(inline="always")
+def start(t, p):
+    return _start(t, {numbers})
+"""
+        return specialise(harmonic, definitions).march
+
+
+@cache
+def _basis(harmonics: int) -> Array:
+    phases = 4 if harmonics == 2 else 4 * -(-3 * harmonics // 4)
+    turns = np.outer(np.arange(harmonics), np.arange(phases)) % phases
+    # Reduced to a quarter turn, so that the table has the exact symmetries of the circle.
+    quarter, rest = np.divmod(turns, phases // 4)
+    circle = np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
+    return np.stack([circle.real, circle.imag], axis=1).reshape(-1, phases)
+
+
+def _field(
+    problem: Sideways, values: Values, stations: Array, *, level: int, steps: int, harmonics: int
+) -> Array:
+    """The problem's `Field` at one resolution."""
+    table, basis = problem.table(values), _basis(harmonics)
+    lengths = problem.plant.evaluate(problem.length, values).astype(float)
+    stations = np.array(stations, float)
+    out = np.zeros((len(table), len(stations), 2, 2 * harmonics))
+    march = ready(_kernel(problem), table, lengths, stations, level, steps, basis, out)
+    across_threads(
+        lambda i, j: march(table[i:j], lengths[i:j], stations, level, steps, basis, out[i:j]),
+        len(table),
+        grain=64 if harmonics == 2 else 1,
+    )
+    return out.view(complex).conj()
+
+
+def steady_state(plant: Plant, values: Values, stations: Array) -> Array:
+    """u and u_x at rest with the output at r, of shape (members, stations, 2); not finite past a blow-up."""
+    at_rest = {**values, "a": np.zeros(size(values))}
+    return _field(sideways(plant), at_rest, stations, level=0, steps=48, harmonics=2)[..., 0].real
+
+
+def _solve(plant: Plant, values: Values, options: Options) -> Plan:
+    problem, count = sideways(plant), size(values)
+    estimate, best = np.full(count, np.inf), []
+    active, previous = np.arange(count), None
+    for level, (steps, harmonics) in enumerate(_LINEAR_LEVELS if problem.linear else _NONLINEAR_LEVELS):
+        batch = take(values, active)
+        with np.errstate(all="ignore"):
+            dither = problem.read(
+                batch, partial(_field, problem, batch, level=level, steps=steps, harmonics=harmonics)
+            )
+        if previous is None:
+            best.append((active, dither))
+            previous = dither
+            continue
+        change = np.nan_to_num(previous.distance(dither, batch["a"])[0], nan=np.inf)
+        stalled = (change > estimate[active] / 2) & (estimate[active] < np.minimum(batch["tolerance"], 1e-9))
+        better = change < estimate[active]
+        if better.any():
+            best.append((active[better], dither[better]))
+        estimate[active[better]] = change[better]
+        going = ~stalled & (estimate[active] > np.minimum(batch["tolerance"], _AIM))
+        active, previous = active[going], dither[going]
+        if not len(active):
+            break
+    verdicts = Verdicts.passing(count)
+    verdicts.fail(
+        ~(estimate <= values["tolerance"]),
+        Status.INACCURATE,
+        lambda i: f"the dither's harmonics do not converge (estimate {estimate[i]:.1e}); lower a or omega",
+    )
+    return Plan(Dither.gather(count, best), estimate, verdicts)
+
+
+NUMERICAL = Method("numerical", _solve, (tolerance(1e-11),))

@@ -1,0 +1,73 @@
+"""Closed forms and truncated series for the dithers of the two Stefan problems."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from solvers import chebyshev
+from solvers.parameters import Array, Values
+from solvers.planning.dither import Dither, synthesise
+from solvers.planning.problem import BOUNDARY_NODES
+
+_HARMONICS = 64
+
+
+def along_boundary(cosh: Callable[[Array], Array], reach: Array, values: Values) -> Dither:
+    """S = r + a Im[cosh(√(iω) s) e^{iωt}] for boundary positions s from 0 to `reach`."""
+    argument = np.outer(np.sqrt(1j * values["omega"]) * reach, chebyshev.nodes(BOUNDARY_NODES))
+    first = -1j * values["a"][:, None] * cosh(argument)
+    harmonics = np.stack(np.broadcast_arrays(values["r"][:, None], first), axis=-1)
+    return Dither(values["omega"], harmonics, schedule="s", span=np.outer(reach, [0.0, 1.0]))
+
+
+def boundary_series(reach: Array, values: Values, terms: int) -> Dither:
+    """The same with cosh cut to the first `terms` terms of its series."""
+    return along_boundary(
+        lambda z: sum(z ** (2 * j) / float(math.factorial(2 * j)) for j in range(terms)), reach, values
+    )  # type: ignore[arg-type, return-value]
+
+
+def _front_terms(values: Values, depth: Array, odd: bool) -> tuple[Array, Array]:
+    """λₖ = √(ikω), and 2 (−i)ᵏ Iₖ(aλₖ) C(λₖ depth), where C is cosh for k of the given parity, else sinh."""
+    from scipy.special import iv
+
+    k = np.arange(_HARMONICS)
+    root = np.sqrt(1j * np.outer(values["omega"], k))[:, None]
+    argument = root * depth[..., None]
+    hyperbolic = np.where(k % 2 == odd, np.cosh(argument), np.sinh(argument))
+    return root, 2 * np.array([1, -1j, -1, 1j])[k % 4] * iv(k, values["a"][:, None, None] * root) * hyperbolic
+
+
+def front_flux(values: Values) -> Dither:
+    """The wall flux that moves a free front as r + a sin ωt: the series below, summed harmonic by harmonic."""
+    root, terms = _front_terms(values, values["r"][:, None], odd=True)
+    return Dither(values["omega"], root * terms)
+
+
+def coldest(values: Values) -> Array:
+    """The lowest temperature in the liquid while the front moves as r + a sin ωt."""
+    phases = 4 * _HARMONICS
+    depth = values["r"][:, None] - np.outer(values["r"] + values["a"], np.linspace(0, 1, 17))
+    _, terms = _front_terms(values, depth, odd=False)
+    terms[..., 0] = 0
+    swing = values["a"][:, None, None] * np.sin(2 * np.pi * np.arange(phases) / phases)
+    return np.where(depth[..., None] + swing >= 0, synthesise(terms, phases), 0).min(axis=(1, 2))
+
+
+def front_series(values: Values, terms: int) -> Dither:
+    """The first `terms` terms of S = Σᵢ ∂ₜⁱ (r + a sin ωt)^{2i−1} / (2i − 1)!, from i = 1."""
+    count = 2 * terms
+    power = np.zeros((len(values["r"]), 2 * count + 1), complex)  # Two-sided coefficients, k from −count.
+    power[:, count] = 1
+    rate = 1j * np.outer(values["omega"], np.arange(count))
+    total = np.zeros(rate.shape, complex)
+    for n in range(1, count):
+        # Products by convolution keep each harmonic's relative accuracy, which the derivatives then need.
+        shifted = np.roll(power, 1, axis=1) - np.roll(power, -1, axis=1)
+        power = (values["r"][:, None] * power - 0.5j * values["a"][:, None] * shifted) / n
+        if n % 2:
+            total += 2 * rate ** ((n + 1) // 2) * power[:, count:-1]
+    return Dither(values["omega"], total[:, None])

@@ -1,0 +1,78 @@
+"""Plants by name or by file. Built-in plants are files like any user's, found by listing their folder."""
+
+from __future__ import annotations
+
+import traceback
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from solvers.parameters import unknown_name
+from solvers.plant.description import Plant
+from solvers.runtime.clock import compiling
+from solvers.status import InputError
+
+_FOLDER = Path(__file__).parents[1] / "plants"
+
+
+@cache
+def plant_names() -> tuple[str, ...]:
+    """The names of the built-in plants."""
+    return tuple(sorted(path.stem.replace("_", "-") for path in _FOLDER.glob("[!_]*.py")))
+
+
+def load_plant(plant: str | Path | Plant) -> Plant:
+    """The built-in plant of this name, or the one that a `.py` file defines. A `Plant` is returned as it is."""
+    if isinstance(plant, Plant):
+        return plant
+    name = str(plant)
+    if name.endswith(".py"):
+        return plant_from_source(name, read_source(Path(name)))
+    if name not in plant_names():
+        raise unknown_name("plant", name, (*plant_names(), "path/to/file.py"))
+    return _built_in(name)
+
+
+@cache
+def _built_in(name: str) -> Plant:
+    return plant_from_source(name, read_source(_FOLDER / f"{name.replace('-', '_')}.py"))
+
+
+def read_source(path: Path) -> str:
+    """The text of a user's Python file."""
+    try:
+        return path.expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from None
+
+
+def run_source(name: str, source: str) -> dict[str, Any]:
+    """Run a user's Python file and return what it defines. A failure names the file and the line."""
+    namespace: dict[str, Any] = {"__name__": Path(name).stem, "__file__": name}
+    try:
+        with compiling():
+            exec(compile(source, name, "exec"), namespace)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except SyntaxError as error:
+        raise InputError(f"{name}, line {error.lineno}: {error.msg}") from None
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
+        ]
+        place = f"{name}, line {lines[-1]}" if lines else name
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from None
+    return namespace
+
+
+@cache
+def plant_from_source(name: str, source: str) -> Plant:
+    """The one `Plant` that `source` defines. The pair (name, source) is how a plant travels to other processes."""
+    found = {value for value in run_source(name, source).values() if isinstance(value, Plant)}
+    if len(found) != 1:
+        raise InputError(f"{name} defines {len(found)} plants, but it needs exactly one: plant = Plant(...)")
+    plant = found.pop()
+    plant.name, plant.source = name, source
+    return plant

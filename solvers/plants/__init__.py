@@ -1,0 +1,1 @@
+"""The built-in plants. Each file defines one `Plant`, which takes its name from the file."""

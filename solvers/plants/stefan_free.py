@@ -1,0 +1,17 @@
+"""The one-phase Stefan problem: a heat flux moves a melting front, whose position is the output.
+
+The paper's a = 0.2 and Θ* = 2 at ω = 10 would supercool the liquid 200 times past the bound, hence the settings.
+"""
+
+from solvers import FreeBoundary, Plant
+from solvers.planning.stefan import front_flux
+
+plant = Plant(
+    "u_t = u_xx",
+    left="-u_x = theta",
+    right="u = 0",
+    settings={"a": 0.05, "r": 0.8, "Theta_star": 0.8, "Theta_0": 0.4, "horizon": 60},
+    part=FreeBoundary(),
+    exact=front_flux,
+    summary="melting front",
+)

@@ -1,0 +1,78 @@
+"""Failure as a value: every member of a batch ends with a status and a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message is one line: the value, the cause and the remedy."""
+
+
+class Status(StrEnum):
+    """How a member ended."""
+
+    OK = "ok"
+    INACCURATE = "inaccurate"
+    NOT_CONVERGED = "not-converged"
+    DIVERGED = "diverged"
+    INVALID = "invalid"
+
+
+Reason = str | Callable[[int], str]
+"""A reason shared by all failing members, or a function that words it for the member at an index."""
+
+
+@dataclass
+class Verdicts:
+    """The status and reason of each member. A member keeps the first failure that it meets.
+
+    `refused` marks members whose input is at fault: asked for alone, such a member is an `InputError`.
+    """
+
+    status: NDArray[np.object_]
+    reason: NDArray[np.object_]
+    refused: NDArray[np.bool_]
+
+    @classmethod
+    def passing(cls, count: int) -> Verdicts:
+        """Verdicts for `count` members, all ok."""
+        status, reason = (np.array([text], object).repeat(count) for text in (Status.OK.value, ""))
+        return cls(status, reason, np.zeros(count, bool))
+
+    @property
+    def ok(self) -> NDArray[np.bool_]:
+        return np.asarray(self.status == Status.OK.value)
+
+    def fail(self, where: ArrayLike, status: Status, reason: Reason) -> None:
+        """Fail those members under the mask `where` that are still ok."""
+        members = np.flatnonzero(np.broadcast_to(where, self.status.shape))
+        members = members[self.status[members] == Status.OK.value]
+        self.status[members] = status.value
+        self.reason[members] = reason if isinstance(reason, str) else [reason(i) for i in members.tolist()]
+
+    def refuse(self, where: ArrayLike, reason: Reason) -> None:
+        """Fail members as `invalid` because of what was asked for."""
+        if np.any(where):
+            self.refused |= np.asarray(where) & self.ok
+            self.fail(where, Status.INVALID, reason)
+
+    def absorb(self, other: Verdicts, members: Any = slice(None)) -> None:
+        """Take over the failures of `other`, which judged the members at the index `members`."""
+        failed = np.flatnonzero(~other.ok)
+        targets = np.arange(len(self.status))[members][failed]
+        fresh = self.status[targets] == Status.OK.value
+        self[targets[fresh]] = other[failed[fresh]]
+
+    def __getitem__(self, members: Any) -> Verdicts:
+        return Verdicts(self.status[members], self.reason[members], self.refused[members])
+
+    def __setitem__(self, members: Any, other: Verdicts) -> None:
+        self.status[members], self.reason[members] = other.status, other.reason
+        self.refused[members] = other.refused
