@@ -1,0 +1,17 @@
+"""Reference values, computed independently of this code and each checked by a second method.
+
+LINEAR: dithers of the linear plants to 25 digits, and the transients, orbits and Floquet multipliers of named
+laws on primed plants. Its law "default" has no offset estimate, and "printed" is the paper's.
+CONTROLLER: transients of the default law. In a "mismatch" case the controller believes g0 = 0.8 and the input
+has an offset of 0.3.
+NONLINEAR: wave, Stefan and nonlinear plants, from rest. Its dithers are two-sided Fourier coefficients, and its
+law has only a washout at 2 rad/s and a Hessian low-pass at 0.5 rad/s.
+"""
+
+import json
+from pathlib import Path
+
+LINEAR, CONTROLLER, NONLINEAR = (
+    json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
+    for name in ("linear", "controller", "wave_stefan_nonlinear")
+)
