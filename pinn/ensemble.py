@@ -1,0 +1,103 @@
+"""Write one member, then map it: in chunks that fit in memory, vmapped, and sharded over the devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from solvers.runtime import progress
+from solvers.runtime.accelerator import call_compiled, devices
+from solvers.runtime.codegen import thread_count
+
+_MEMORY_SHARE = 0.5
+_HOST_BYTES = 2**31
+
+
+class Ensemble:
+    """A way to spread up to `count` members over devices. Every chunk has one shape, so it compiles once.
+
+    Args:
+        member_bytes: the working memory of one member.
+        device: "cpu" or "gpu"; by default the GPUs, when there are any.
+        cpu_lanes: members to a vmapped call on the CPU, where chunks run in threads. It does not depend on
+            `count`, so there a member gets the same bits alone as in any batch.
+
+    Attributes:
+        kind: "cpu" or "gpu".
+        lanes: members to a call on each device. A GPU takes as many as fit, rounded to a few sizes.
+    """
+
+    def __init__(
+        self, count: int, member_bytes: float, device: str | None = None, cpu_lanes: int = 1
+    ) -> None:
+        found = devices(device)[:count]
+        self.kind = "cpu" if found[0].platform == "cpu" else "gpu"
+        if self.kind == "cpu":
+            self.lanes = int(np.clip(_HOST_BYTES // member_bytes, 1, cpu_lanes))
+        else:
+            room = max(_MEMORY_SHARE * found[0].memory_stats()["bytes_limit"] // member_bytes, 1)
+            share = -(-count // len(found))
+            self.lanes = _rounded_up(int(np.ceil(share / np.ceil(share / room))))
+        self._mesh = Mesh(np.array(found), ("members",))
+        self._compiled: set[Callable[..., Any]] = set()
+
+    def map(self, function: Callable[..., Any], *members: Any, shared: tuple = (), stage: str = "") -> Any:
+        """`function(*member, *shared)` for each member, as a pytree of NumPy arrays with the members first.
+
+        `members` are pytrees of arrays with the members on their first axis. `function` is the key to its
+        compiled code, so make it once. Progress is reported under `stage`, if there is one.
+        """
+        members = jax.tree.map(np.asarray, members)
+        count, width = len(jax.tree.leaves(members)[0]), self.lanes * self._mesh.size
+        mapped = _mapped(function, self._mesh)
+        common = jax.device_put(shared, NamedSharding(self._mesh, PartitionSpec()))
+
+        def run(start: int) -> Any:
+            padded = np.minimum(np.arange(start, start + width), count - 1)
+            chunk = jax.tree.map(lambda array: array[padded], members)
+            chunk = jax.device_put(chunk, NamedSharding(self._mesh, PartitionSpec("members")))
+            return jax.tree.map(
+                lambda x: np.asarray(x)[: count - start], call_compiled(mapped, chunk, common)
+            )
+
+        starts = range(0, count, width)
+        # Compilation is booked per thread, so a function's first call stays in this one.
+        results = [] if function in self._compiled and len(starts) > 1 else [run(0)]
+        self._compiled.add(function)
+        pool = ThreadPoolExecutor(thread_count() if self.kind == "cpu" and self._mesh.size == 1 else 1)
+        try:
+            for result in pool.map(run, starts[len(results) :]):
+                results.append(result)
+                if stage:
+                    progress.report(stage, min(len(results) * width, count), count)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *results)
+
+
+def _rounded_up(lanes: int) -> int:
+    """The next number with three significant bits: batches of about one size share their compiled code."""
+    unit = 1 << max(lanes.bit_length() - 3, 0)
+    return -(-lanes // unit) * unit
+
+
+@cache
+def _mapped(function: Callable[..., Any], mesh: Mesh) -> Callable[[Any, Any], Any]:
+    def lanes(chunk: Any, shared: Any) -> Any:
+        if len(jax.tree.leaves(chunk)[0]) == 1:  # Without vmap, a branch not taken costs nothing.
+            alone = function(*jax.tree.map(lambda array: array[0], chunk), *shared)
+            return jax.tree.map(lambda array: array[None], alone)
+        return jax.vmap(lambda member: function(*member, *shared))(chunk)
+
+    if mesh.size == 1:
+        return lanes
+    split = PartitionSpec("members")
+    return jax.shard_map(
+        lanes, mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False
+    )
