@@ -1,0 +1,5 @@
+from .api import Result as Result
+from .api import dither as dither
+from .api import plants as plants
+from .api import run as run
+from .api import seek as seek

@@ -32,9 +32,7 @@ def assemble(
     verdict = {"status": verdicts.status, "reason": verdicts.reason}
     rest = {**verdict, **figures, **provenance(device)}
     if clash := sorted(parameters.keys() & {*labels, *rest}):
-        raise InputError(
-            f"the plant's parameter {clash[0]!r} has the name of a result; rename it in the plant's file"
-        )
+        raise InputError(f"the plant's parameter {clash[0]!r} has the name of a result; rename it in the plant's file")
     count = len(verdicts.status)
 
     def column(value: Any) -> Any:
@@ -74,9 +72,7 @@ def hardware(device: str) -> str:
 @cache
 def _versions() -> str:
     libraries = ("espinn", "numpy", "scipy", "numba", "jax", "equinox", "optax")
-    return "; ".join(
-        [f"python {platform.python_version()}", *(f"{name} {version(name)}" for name in libraries)]
-    )
+    return "; ".join([f"python {platform.python_version()}", *(f"{name} {version(name)}" for name in libraries)])
 
 
 @cache
@@ -103,9 +99,7 @@ def check_format(rows: pd.DataFrame, origin: Path) -> pd.DataFrame:
     if "format" not in rows:
         raise InputError(f"{origin} holds no espinn rows: it has no column 'format'")
     if (newest := rows["format"].max()) > FORMAT:
-        raise InputError(
-            f"{origin} has row format {newest}, but this version reads up to {FORMAT}; upgrade espinn"
-        )
+        raise InputError(f"{origin} has row format {newest}, but this version reads up to {FORMAT}; upgrade espinn")
     return rows
 
 
@@ -114,9 +108,7 @@ _FORMULA = r"^(?=[=+\-@\t\r'])"
 
 def write_csv(rows: pd.DataFrame, path: Path, digits: int | None = None) -> None:
     """Write a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = {
-        name: _retext(rows[name], _FORMULA, "'") for name in rows.select_dtypes(exclude=["number", "bool"])
-    }
+    text = {name: _retext(rows[name], _FORMULA, "'") for name in rows.select_dtypes(exclude=["number", "bool"])}
     with replacing(path) as draft:
         rows.assign(**text).to_csv(draft, index=False, float_format=f"%.{digits}g" if digits else None)
 
@@ -133,3 +125,28 @@ def read_csv(path: Path) -> pd.DataFrame:
 
 def _retext(column: pd.Series, pattern: str, replacement: str) -> pd.Series:
     return column.astype(object).map(lambda v: re.sub(pattern, replacement, v) if isinstance(v, str) else v)
+
+
+def save(rows: pd.DataFrame, folder: Path) -> None:
+    """Write rows.parquet and, for a batch that a spreadsheet can open, rows.csv."""
+    with replacing(folder / "rows.parquet") as draft:
+        rows.to_parquet(draft, index=False)
+    if len(rows) <= 10_000:
+        write_csv(rows, folder / "rows.csv")
+
+
+def inputs(rows: pd.DataFrame) -> list[str]:
+    """The labels and parameters in which the rows differ."""
+    before = rows.columns[: rows.columns.get_loc("status")]
+    return [name for name in before if len(rows) > 1 and rows[name].nunique(dropna=False) > 1]
+
+
+def figures(rows: pd.DataFrame) -> list[str]:
+    """The columns that hold what was found."""
+    return [name for name in rows.columns[rows.columns.get_loc("reason") + 1 :] if name not in PROVENANCE]
+
+
+def essentials(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns that people look at first."""
+    reason = ["reason"] if (rows["status"] != "ok").any() else []
+    return rows[list(dict.fromkeys(["plant", *inputs(rows), "status", *figures(rows), *reason]))]

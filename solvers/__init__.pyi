@@ -5,6 +5,9 @@ from .parameters import Parameter as Parameter
 from .parameters import Values as Values
 from .planning.batch import plan as plan
 from .planning.dither import Dither as Dither
+from .planning.files import export_dither as export_dither
+from .planning.files import load_dither as load_dither
+from .planning.files import save_dither as save_dither
 from .planning.method import Method as Method
 from .planning.method import Options as Options
 from .planning.method import Plan as Plan

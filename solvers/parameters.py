@@ -33,9 +33,7 @@ def between(low: float, high: float) -> Domain:
 
 def whole(low: int, high: int) -> Domain:
     """Whole numbers from `low` to `high`."""
-    return Domain(
-        f"a whole number from {low} to {high}", lambda v: (v >= low) & (v <= high) & (v % 1 == 0), whole=True
-    )
+    return Domain(f"a whole number from {low} to {high}", lambda v: (v >= low) & (v <= high) & (v % 1 == 0), whole=True)
 
 
 REAL = Domain("finite", np.isfinite)
@@ -114,9 +112,7 @@ def complete(
     for name, parameter in named.items():
         chosen = arrays.get(name, defaults.get(name, parameter.default))
         with np.errstate(all="ignore"):
-            values[name] = np.broadcast_to(
-                np.asarray(chosen(values) if callable(chosen) else chosen, float), shape
-            )
+            values[name] = np.broadcast_to(np.asarray(chosen(values) if callable(chosen) else chosen, float), shape)
     return values
 
 

@@ -26,7 +26,8 @@ class Outcome:
         figures: the columns of the rows. One named like a parameter gives the value that was chosen for it.
         unbilled: seconds spent on scoring, which are not the method's.
         dither, trajectory: the arrays behind the rows, where they were asked for (`Options.keep`).
-        save: writes the task's files, other than the rows, into a folder.
+        save: writes the task's files, other than the rows, given a folder and each member's row number.
+        members: those row numbers, filled in by `perform`. Members with a value out of range have no arrays.
     """
 
     verdicts: Verdicts
@@ -36,7 +37,8 @@ class Outcome:
     unbilled: float = 0.0
     dither: Dither | None = None
     trajectory: Any = None
-    save: Callable[[Path], None] | None = None
+    save: Callable[[Path, Array], None] | None = None
+    members: Array = field(default_factory=lambda: np.empty(0, int))
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,14 @@ class Task(ABC):
 
 
 def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame, Outcome]:
-    """One row per member, whatever becomes of it. The outcome's arrays cover the members with valid values."""
+    """One row per member, whatever becomes of it."""
     count = size(values)
     verdicts = check_domains(task.parameters(), values)
     valid = verdicts.ok
     with Stopwatch() as watch:
         outcome = task.compute(take(values, valid), options) if valid.any() else Outcome(verdicts[valid])
     verdicts.absorb(outcome.verdicts, valid)
-    outcome.verdicts = verdicts
+    outcome.verdicts, outcome.members = verdicts, np.flatnonzero(valid)
 
     def spread(column: Any, rest: Any = np.nan) -> Any:
         if valid.all() or isinstance(column, str):

@@ -31,9 +31,7 @@ class StateSpace:
     def closed(self, feedback: Array) -> StateSpace:
         """The system from v to Θ under the inner loop θ = v − kΘ, for which 1/P grows by k."""
         share = 1 / (1 + feedback * self.E)
-        theta = (
-            np.concatenate([-feedback[:, None] * self.C, np.ones((len(share), 1))], axis=1) * share[:, None]
-        )
+        theta = np.concatenate([-feedback[:, None] * self.C, np.ones((len(share), 1))], axis=1) * share[:, None]
         lift = self.lift.copy()
         lift[..., -1] = 0
         return StateSpace(
@@ -91,9 +89,7 @@ def solve_each(matrices: Array, right: Array) -> Array:
     """`numpy.linalg.solve`, except that a singular or non-finite member gives NaN and spares the others."""
     with np.errstate(all="ignore"):
         good = np.isfinite(np.linalg.slogdet(matrices)[1])[:, None, None]
-        return np.where(
-            good, np.linalg.solve(np.where(good, matrices, np.eye(matrices.shape[1])), right), np.nan
-        )
+        return np.where(good, np.linalg.solve(np.where(good, matrices, np.eye(matrices.shape[1])), right), np.nan)
 
 
 def gain_and_lag(plant: Plant, values: Values, feedback: Array | None = None) -> tuple[Array, Array]:
@@ -105,9 +101,7 @@ def gain_and_lag(plant: Plant, values: Values, feedback: Array | None = None) ->
         return np.ones(count), values["D"]
     batch = {**values, "inner loop": np.zeros(count) if feedback is None else feedback}
     first, kinds = distinct(batch, (*plant.names, "inner loop", *(() if plant.linear else ("r",))))
-    pieces = [
-        _moments(plant, take(batch, members)) for members in np.array_split(first, len(first) // 1024 + 1)
-    ]
+    pieces = [_moments(plant, take(batch, members)) for members in np.array_split(first, len(first) // 1024 + 1)]
     gain, lag = np.concatenate(pieces, axis=1)
     return gain[kinds], lag[kinds]
 

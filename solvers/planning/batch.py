@@ -44,9 +44,7 @@ def plan(
 
 def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, Array]:
     """Those columns of a wider batch that `plan` takes."""
-    return {
-        p.name: values[p.name] for p in (*plant.dither_parameters, *method.parameters) if p.name in values
-    }
+    return {p.name: values[p.name] for p in (*plant.dither_parameters, *method.parameters) if p.name in values}
 
 
 def _plan_distinct(plant: Plant, values: Values, method: Method, options: Options) -> Plan:

@@ -38,9 +38,7 @@ class Dither:
         """The dither of a linear plant, from 1/P(s): S = r/P(0) + a Im[e^{iωt}/P(iω)]."""
         omega, r = values["omega"], values["r"]
         mean = r * inverse_transfer(0j * omega) if r.any() else r
-        return cls(
-            omega, np.stack([mean, -1j * values["a"] * inverse_transfer(1j * omega)], axis=-1)[:, None]
-        )
+        return cls(omega, np.stack([mean, -1j * values["a"] * inverse_transfer(1j * omega)], axis=-1)[:, None])
 
     @classmethod
     def gather(cls, count: int, pieces: Sequence[tuple[Any, Dither]]) -> Dither:

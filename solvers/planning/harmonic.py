@@ -10,9 +10,9 @@ import numpy as np
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
-ORDER: Any  # of the equation in x
-highest: Any  # (u, u_x, u_t, u_tt, x, t, p) -> the highest derivative in x, and the size of its terms
-start: Any  # (t, p) -> u and u_x at x = 0
+ORDER: Any = None  # of the equation in x
+highest: Any = None  # (u, u_x, u_t, u_tt, x, t, p) -> the highest derivative in x, and the size of its terms
+start: Any = None  # (t, p) -> u and u_x at x = 0
 
 SUBSTEPS = (2, 4, 6, 8, 12, 16)
 """Midpoint steps per extrapolated step: order 12, in a sequence that amplifies round-off less than tenfold."""
@@ -102,9 +102,7 @@ def _step(
 
 
 @kernel
-def march(
-    table: Array, lengths: Array, stations: Array, level: int, steps: int, basis: Array, field: Array
-) -> None:
+def march(table: Array, lengths: Array, stations: Array, level: int, steps: int, basis: Array, field: Array) -> None:
     """Fill `field[member, station, derivative, row]`, taking about `steps` steps along the whole length."""
     rows, phases = basis.shape
     work, y = np.empty((4, phases)), np.empty((6, ORDER, rows))

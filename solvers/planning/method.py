@@ -56,18 +56,14 @@ class Plan:
 
         figures = {name: column[members] for name, column in self.figures.items()}
         rest = map(taken, (self.history, self.networks, self.dtype, self.device))
-        return Plan(
-            self.dither[members], self.error_estimate[members], self.verdicts[members], figures, *rest
-        )
+        return Plan(self.dither[members], self.error_estimate[members], self.verdicts[members], figures, *rest)
 
     @classmethod
     def gather(cls, count: int, pieces: Sequence[tuple[Array, Plan]]) -> Plan:
         """One plan from (member indices, plan) pieces; a later piece overrides an earlier one."""
 
         def joined(column: Callable[[Plan], Any]) -> Any:
-            found = [
-                (members, np.asarray(c)) for members, piece in pieces if (c := column(piece)) is not None
-            ]
+            found = [(members, np.asarray(c)) for members, piece in pieces if (c := column(piece)) is not None]
             if not found:
                 return None
             numeric = found[0][1].dtype.kind in "fiub"

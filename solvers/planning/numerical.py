@@ -14,7 +14,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, size, take
 from solvers.planning import harmonic
 from solvers.planning.dither import Dither
-from solvers.planning.method import Method, Options, Plan, tolerance
+from solvers.planning.method import Method, Plan, tolerance
 from solvers.planning.problem import Sideways, sideways
 from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x
@@ -22,9 +22,7 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import across_threads, function_source, ready, specialise
 from solvers.status import Status, Verdicts
 
-_LINEAR_LEVELS = tuple(
-    (steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000)
-)
+_LINEAR_LEVELS = tuple((steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000))
 _NONLINEAR_LEVELS = ((6, 16), (8, 24), (11, 34), (15, 48), (20, 64), (27, 88), (36, 120), (48, 160))
 """(steps, harmonics) at each resolution."""
 
@@ -69,9 +67,7 @@ def _basis(harmonics: int) -> Array:
     return np.stack([circle.real, circle.imag], axis=1).reshape(-1, phases)
 
 
-def _field(
-    problem: Sideways, values: Values, stations: Array, *, level: int, steps: int, harmonics: int
-) -> Array:
+def _field(problem: Sideways, values: Values, stations: Array, level: int, steps: int, harmonics: int) -> Array:
     """The problem's `Field` at one resolution."""
     table, basis = problem.table(values), _basis(harmonics)
     lengths = problem.plant.evaluate(problem.length, values).astype(float)
@@ -86,22 +82,38 @@ def _field(
     return out.view(complex).conj()
 
 
+def periodic_field(plant: Plant, values: Values, stations: Array) -> Array:
+    """The `Field` of the planning problem at `stations`, refined as for ground truth."""
+    problem = sideways(plant)
+    levels = _solve(plant, {**values, "tolerance": np.full(size(values), _AIM * 100)})[1]
+    table = _levels(problem)
+    whole = np.zeros((size(values), len(stations), 2, table[levels.max()][1]), complex)
+    for level in np.unique(levels).tolist():
+        steps, harmonics = table[level]
+        batch = take(values, levels == level)
+        whole[levels == level, ..., :harmonics] = _field(problem, batch, stations, level, steps, harmonics)
+    return whole
+
+
+def _levels(problem: Sideways) -> tuple[tuple[int, int], ...]:
+    return _LINEAR_LEVELS if problem.linear else _NONLINEAR_LEVELS
+
+
 def steady_state(plant: Plant, values: Values, stations: Array) -> Array:
     """u and u_x at rest with the output at r, of shape (members, stations, 2); not finite past a blow-up."""
     at_rest = {**values, "a": np.zeros(size(values))}
     return _field(sideways(plant), at_rest, stations, level=0, steps=48, harmonics=2)[..., 0].real
 
 
-def _solve(plant: Plant, values: Values, options: Options) -> Plan:
+def _solve(plant: Plant, values: Values) -> tuple[Plan, Array]:
+    """The plan, and the level at which each member did best."""
     problem, count = sideways(plant), size(values)
     estimate, best = np.full(count, np.inf), []
-    active, previous = np.arange(count), None
-    for level, (steps, harmonics) in enumerate(_LINEAR_LEVELS if problem.linear else _NONLINEAR_LEVELS):
+    active, previous, levels = np.arange(count), None, np.zeros(count, int)
+    for level, (steps, harmonics) in enumerate(_levels(problem)):
         batch = take(values, active)
         with np.errstate(all="ignore"):
-            dither = problem.read(
-                batch, partial(_field, problem, batch, level=level, steps=steps, harmonics=harmonics)
-            )
+            dither = problem.read(batch, partial(_field, problem, batch, level=level, steps=steps, harmonics=harmonics))
         if previous is None:
             best.append((active, dither))
             previous = dither
@@ -111,7 +123,7 @@ def _solve(plant: Plant, values: Values, options: Options) -> Plan:
         better = change < estimate[active]
         if better.any():
             best.append((active[better], dither[better]))
-        estimate[active[better]] = change[better]
+        estimate[active[better]], levels[active[better]] = change[better], level
         going = ~stalled & (estimate[active] > np.minimum(batch["tolerance"], _AIM))
         active, previous = active[going], dither[going]
         if not len(active):
@@ -122,7 +134,7 @@ def _solve(plant: Plant, values: Values, options: Options) -> Plan:
         Status.INACCURATE,
         lambda i: f"the dither's harmonics do not converge (estimate {estimate[i]:.1e}); lower a or omega",
     )
-    return Plan(Dither.gather(count, best), estimate, verdicts)
+    return Plan(Dither.gather(count, best), estimate, verdicts), levels
 
 
-NUMERICAL = Method("numerical", _solve, (tolerance(1e-11),))
+NUMERICAL = Method("numerical", lambda plant, values, _: _solve(plant, values)[0], (tolerance(1e-11),))

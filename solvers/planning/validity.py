@@ -21,9 +21,7 @@ def obstacles(plant: Plant, values: Values) -> Verdicts:
     omega, a, r = values["omega"], values["a"], values["r"]
     if isinstance(part, DelayLine) and part.density is not None:
         gain = _kernel_gain(plant, values)
-        verdicts.refuse(
-            np.isnan(gain), "the kernel's weight on 0 < sigma < D is zero or not finite; change it"
-        )
+        verdicts.refuse(np.isnan(gain), "the kernel's weight on 0 < sigma < D is zero or not finite; change it")
         verdicts.refuse(
             gain < _SMALLEST_GAIN,
             lambda i: (
@@ -35,9 +33,7 @@ def obstacles(plant: Plant, values: Values) -> Verdicts:
         verdicts.fail(
             r <= a,
             Status.INVALID,
-            lambda i: (
-                f"the front reaches zero, because r={r[i]:g} is not above a={a[i]:g}; raise r or lower a"
-            ),
+            lambda i: f"the front reaches zero, because r={r[i]:g} is not above a={a[i]:g}; raise r or lower a",
         )
     elif not plant.linear:
         verdicts.fail(
@@ -76,9 +72,7 @@ def _kernel_gain(plant: Plant, values: Values) -> Array:
     gains = []
     for batch in _pieces(values):
         delays, weights, _ = kernel_rule(plant, batch)
-        gains.append(
-            np.abs((weights * np.exp(-1j * np.outer(batch["omega"] * batch["D"], delays))).sum(axis=1))
-        )
+        gains.append(np.abs((weights * np.exp(-1j * np.outer(batch["omega"] * batch["D"], delays))).sum(axis=1)))
     return np.concatenate(gains)
 
 

@@ -103,9 +103,7 @@ class Plant:
     def _read_ends(self, left: str | None, right: str | None, output: str | None) -> None:
         if right is None or (left is None and self.order == 2):
             needed = "left (at x = 0) and right (at x = D)" if self.order == 2 else "right (at x = D)"
-            raise InputError(
-                f"too few boundary conditions: an equation of order {self.order} in x needs {needed}"
-            )
+            raise InputError(f"too few boundary conditions: an equation of order {self.order} in x needs {needed}")
         if left is not None and self.order == 1:
             raise InputError("too many boundary conditions: an equation of order 1 in x takes only right")
         self.left = None if left is None else self._read_end("left", left)
@@ -114,16 +112,9 @@ class Plant:
         text = output or ("u_x" if fixes_u else "u")
         self.output = EndForm.of(f"the output {text!r}", parse("the output", text, (u, u_x, *self.symbols)))
         if self.order == 1 and (self.right.slope != 0 or self.output.slope != 0):
-            raise InputError(
-                "an equation of order 1 in x takes u, not u_x, in its right condition and output"
-            )
-        if (
-            self.left
-            and sp.expand(self.left.value * self.output.slope - self.left.slope * self.output.value) == 0
-        ):
-            raise InputError(
-                f"the output {text!r} is fixed by the left condition {left!r}; measure something else"
-            )
+            raise InputError("an equation of order 1 in x takes u, not u_x, in its right condition and output")
+        if self.left and sp.expand(self.left.value * self.output.slope - self.left.slope * self.output.value) == 0:
+            raise InputError(f"the output {text!r} is fixed by the left condition {left!r}; measure something else")
 
     def _read_end(self, side: str, text: str) -> EndForm:
         role = f"the {side} condition"
@@ -131,9 +122,7 @@ class Plant:
         factor = condition.diff(theta)
         if side != self.part.input_side:
             if factor != 0:
-                raise InputError(
-                    f"{role} {text!r} holds theta, but the input enters on the {self.part.input_side}"
-                )
+                raise InputError(f"{role} {text!r} holds theta, but the input enters on the {self.part.input_side}")
             return EndForm.of(f"{role} {text!r}", condition)
         if factor == 0 or factor.has(theta):
             raise InputError(f"{role} {text!r} must hold the input, linearly, as in 'u = theta'")
@@ -181,9 +170,7 @@ class Plant:
         """A plant from a file travels as its source, so another process needs no access to the file."""
         from solvers.plant.loading import plant_from_source
 
-        return (
-            (plant_from_source, (self.name, self.source)) if self.source else super().__reduce_ex__(protocol)
-        )
+        return (plant_from_source, (self.name, self.source)) if self.source else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"Plant({self.name!r}: {self.statement['equation']})"
@@ -209,12 +196,7 @@ def _declare(
         if not isinstance(parameter, Parameter):
             raise InputError("parameters must give each name its default, as in {'k': 0.5}")
         name = parameter.name
-        if (
-            not isinstance(name, str)
-            or not name.isidentifier()
-            or keyword.iskeyword(name)
-            or name in _RESERVED
-        ):
+        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name) or name in _RESERVED:
             raise InputError(f"{name!r} is taken or is not a name, so it cannot be a parameter; rename it")
         declared[name] = parameter
     return tuple(declared.values())

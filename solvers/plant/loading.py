@@ -59,9 +59,7 @@ def run_source(name: str, source: str) -> dict[str, Any]:
     except SyntaxError as error:
         raise InputError(f"{name}, line {error.lineno}: {error.msg}") from None
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
         place = f"{name}, line {lines[-1]}" if lines else name
         raise InputError(f"{place}: {type(error).__name__}: {error}") from None
     return namespace

@@ -71,9 +71,7 @@ def _translate(node: ast.expr, names: Mapping[str, sp.Expr]) -> sp.Expr:
             return FUNCTIONS[name](*(_translate(argument, names) for argument in arguments))
         case ast.Call(func=ast.Name(id=name)):
             raise InputError(f"{name} takes no arguments: write {name} alone, and * for a product")
-    raise InputError(
-        f"{ast.unparse(node)!r} is not arithmetic: use numbers, symbols, + - * / ** and functions"
-    )
+    raise InputError(f"{ast.unparse(node)!r} is not arithmetic: use numbers, symbols, + - * / ** and functions")
 
 
 def parse(role: str, text: Any, symbols: Iterable[sp.Symbol], *, equation: bool = False) -> sp.Expr:
@@ -91,9 +89,7 @@ def parse(role: str, text: Any, symbols: Iterable[sp.Symbol], *, equation: bool 
         if expression.has(sp.zoo, sp.nan, sp.I):
             raise InputError("it is not a finite real number")
     except SyntaxError:
-        raise InputError(
-            f"{role} {text!r} cannot be read: check the brackets, and write products with *"
-        ) from None
+        raise InputError(f"{role} {text!r} cannot be read: check the brackets, and write products with *") from None
     except (InputError, TypeError) as error:
         raise InputError(f"{role} {text!r}: {error}") from None
     return expression

@@ -34,9 +34,7 @@ class Part:
     def attach(self, plant: Plant) -> None:
         """Read the part's own expressions, and refuse a plant that does not fit it."""
         if plant.time_order > self.time_order:
-            raise InputError(
-                "u_tt is an unsupported order here: use u_t, or the plain wave with part=BoundaryDamper()"
-            )
+            raise InputError("u_tt is an unsupported order here: use u_t, or the plain wave with part=BoundaryDamper()")
 
     def describe(self) -> str:
         """The structure in a few words, for `espinn plants`."""
@@ -129,12 +127,7 @@ class FreeBoundary(Part):
     linear = False
 
     def attach(self, plant: Plant) -> None:
-        fits = (
-            plant.time_order == 1
-            and plant.rate == u_xx
-            and _is(plant.left, -u_x)
-            and _vanishes(plant.right, u)
-        )
+        fits = plant.time_order == 1 and plant.rate == u_xx and _is(plant.left, -u_x) and _vanishes(plant.right, u)
         self._require(fits, "u_t = u_xx with -u_x = theta on the left and u = 0 on the right")
 
     def describe(self) -> str:

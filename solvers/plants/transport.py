@@ -9,6 +9,4 @@ def exact(p: Values) -> Dither:
     return Dither.through(lambda s: np.exp(s * p["D"]), p)
 
 
-plant = Plant(
-    "u_t = u_x", right="u = theta", parameters={"D": 3}, part=DelayLine(), exact=exact, summary="pure delay"
-)
+plant = Plant("u_t = u_x", right="u = theta", parameters={"D": 3}, part=DelayLine(), exact=exact, summary="pure delay")

@@ -135,7 +135,7 @@ def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
 def specialise(template: ModuleType, definitions: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
     """A copy of the module `template` with `definitions` appended, so that its kernels can call them.
 
-    The template opens with a docstring and declares the names that it expects (`rate: Any`). The loops of a
+    The template opens with a docstring and declares the names that it expects (`rate: Any = None`). The loops of a
     method thus stay ordinary Python, and only the equation is generated.
     """
     return load_source(f"{_source_of(template)}\n\n{HEADER}{definitions}", uses)

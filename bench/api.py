@@ -1,0 +1,181 @@
+"""The commands as Python calls. Settings are keyword arguments, with the values that `--set` takes, or lists."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bench import rows
+from bench.settings import grid
+from bench.tasks import make_task
+from bench.tasks.task import Task, perform
+from solvers import Array, Dither, InputError, Options, Plant, load_plant, plant_names
+from solvers.parameters import size, unknown_name
+
+MOST_KEPT = 256
+"""By default, networks and trajectories are kept for batches of up to this many members."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a call found.
+
+    Attributes:
+        rows: one row per member, as `--json` prints them.
+        dither, trajectory: the arrays behind the rows, if kept, with an entry for each row number in `members`.
+        members: all row numbers but those refused for a value out of range.
+        folder: where the files are, if `out` was given.
+    """
+
+    rows: pd.DataFrame
+    dither: Dither | None
+    trajectory: Any
+    members: Array
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return repr(rows.essentials(self.rows))
+
+    def _repr_html_(self) -> str:
+        return str(rows.essentials(self.rows)._repr_html_())
+
+
+def execute(
+    task: Task,
+    settings: Mapping[str, Any],
+    *,
+    cases: Any = None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    keep: bool | None = None,
+) -> Result:
+    """Run a task on the grid of `settings`, and save its files in a new folder under `out`."""
+    values = task.values(grid(settings, cases))
+    check_device(device)
+    keep = size(values) <= MOST_KEPT if keep is None else keep
+    with new_folder(out, f"{task.name}-{Path(task.plant.name).stem}") as folder:
+        checkpoints = None if folder is None else folder.parent / "checkpoints"
+        frame, outcome = perform(task, values, Options(device, keep, checkpoints))
+        if len(frame) == 1 and outcome.verdicts.refused[0]:
+            raise InputError(outcome.verdicts.reason[0])
+        for parameter in task.parameters():
+            if parameter.domain.whole and parameter.domain.holds(frame[parameter.name].to_numpy()).all():
+                frame[parameter.name] = frame[parameter.name].astype(int)
+        if folder:
+            rows.save(frame, folder)
+            if outcome.save:
+                outcome.save(folder, outcome.members)
+    return Result(frame, outcome.dither, outcome.trajectory, outcome.members, folder)
+
+
+def check_device(device: str | None) -> None:
+    """Refuse a device that is unknown or absent."""
+    if device not in (None, "cpu", "gpu"):
+        raise unknown_name("device", str(device), ("cpu", "gpu"))
+    if device == "gpu":
+        from solvers.runtime.accelerator import devices
+
+        devices(device)
+
+
+@contextmanager
+def new_folder(out: str | Path | None, stem: str) -> Iterator[Path | None]:
+    """A fresh folder under `out`, so that no run overwrites another. It is made first, and removed if left empty."""
+    if out is None:
+        yield None
+        return
+    parent = Path(out).expanduser()
+    folder = parent / f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = Path(tempfile.mkdtemp(prefix=f"{folder.name}-", dir=parent))
+    except OSError as error:
+        raise InputError(f"cannot write under {out}: {error.strerror}; choose another folder with --out") from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def plants() -> pd.DataFrame:
+    """The built-in plants: equation, boundary conditions, structure, parameters and own default settings."""
+    return pd.DataFrame([describe(load_plant(name)) for name in plant_names()])
+
+
+def describe(plant: Plant) -> dict[str, Any]:
+    """One row of `plants`."""
+    return {
+        "plant": plant.name,
+        "summary": plant.summary,
+        **{name: text or "" for name, text in plant.statement.items()},
+        "structure": plant.part.describe(),
+        "linear": plant.linear,
+        "closed_form": plant.exact is not None,
+        "parameters": {name: float(plant.values({})[name][0]) for name in plant.names},
+        "settings": plant.settings,
+    }
+
+
+def dither(
+    plant: str | Path | Plant,
+    *,
+    method: str = "marching",
+    at: str | Sequence[float] | None = None,
+    cases: Any = None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    keep: bool | None = None,
+    **settings: Any,
+) -> Result:
+    """Find the dither of each member by `method`, and score it. With `at`, rows give S at those times."""
+    task = make_task("dither", plant, method=method, at=at)
+    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)
+
+
+def seek(
+    plant: str | Path | Plant,
+    *,
+    law: str = "default",
+    dither: str | Path | Dither | None = None,
+    objective: str | Path | Callable[[float], float] | None = None,
+    floquet: bool = False,
+    cases: Any = None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    keep: bool = False,
+    **settings: Any,
+) -> Result:
+    """Close the ES loop for each member. `dither` is a method, a file or a `Dither`; by default, ground truth.
+
+    `objective` is the user's own map, as a function or a file. `keep` asks for the trajectories.
+    """
+    task = make_task("seek", plant, law=law, dither=dither, objective=objective, floquet=floquet)
+    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)
+
+
+def run(
+    plant: str | Path | Plant,
+    *,
+    method: str = "marching",
+    law: str = "default",
+    objective: str | Path | Callable[[float], float] | None = None,
+    cases: Any = None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    keep: bool | None = None,
+    **settings: Any,
+) -> Result:
+    """The main job: train the dither, score it and close the loop on it. With `out`, save it all and a figure."""
+    task = make_task("run", plant, method=method, law=law, objective=objective)
+    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)

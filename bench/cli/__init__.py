@@ -1,0 +1,49 @@
+"""The command line. It parses and prints; each file with a function `command` is the command of that name.
+
+Command files import the numerical packages inside `command`, so that `espinn --help` answers at once.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+_FIRST = ("run", "plants", "dither", "solve", "seek", "bounds", "sweep", "report")
+
+
+def build() -> typer.Typer:
+    """The application, with every command registered."""
+    app = typer.Typer(
+        name="espinn",
+        help="Extremum seeking through PDE actuators, with dithers learned by PINNs. Start with: espinn run diffusion",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    for name in sorted(names, key=lambda name: (*_FIRST, name).index(name)):
+        if command := getattr(importlib.import_module(f"{__name__}.{name}"), "command", None):
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command and return the exit status. Bad input gives 2 and one line on standard error."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return int(build()(arguments or ["--help"], prog_name="espinn", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        message = f"{error.format_message()} See espinn --help."
+    except Exception as error:
+        from solvers import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        message = str(error)
+    print("espinn:", " ".join(message.split()), file=sys.stderr)
+    return 2

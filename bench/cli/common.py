@@ -1,0 +1,96 @@
+"""The options that commands share, and the way they report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from bench.tasks.task import Task
+
+RUNS = Path("runs")
+METHODS = "marching, gauss-newton, adam, numerical or exact"
+
+PlantArgument = Annotated[
+    str, typer.Argument(metavar="PLANT", help="A name from `espinn plants`, or path/to/file.py for your own.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUES",
+        help="Set a parameter to 10, to 5,10,20 or to LOW:HIGH:COUNT[:log]. Repeat it; several lists form a grid. "
+        "`espinn plants PLANT` lists the names.",
+    ),
+]
+OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="Files go in a new folder under this one.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only a JSON list of rows.")]
+DeviceOption = Annotated[str | None, typer.Option("--device", metavar="cpu|gpu", help="Override the choice of device.")]
+MethodOption = Annotated[str, typer.Option("--method", metavar="METHOD", help=f"How to find the dither: {METHODS}.")]
+LawOption = Annotated[
+    str, typer.Option("--law", metavar="LAW", help="default, paper, washout, uncompensated or classical.")
+]
+DitherOption = Annotated[
+    str | None,
+    typer.Option("--dither", metavar="METHOD|FILE", help=f"{METHODS}, or a dither.npz. By default, ground truth."),
+]
+ObjectiveOption = Annotated[
+    Path | None, typer.Option("--objective", metavar="FILE.py", help="Your own map y = objective(Theta).")
+]
+
+
+def perform(task: Task, assignments: list[str] | None, out: Path, as_json: bool, **options: Any) -> None:
+    """Run a task with a progress display, print its rows, and exit with 0 if any member is ok, else 1."""
+    from bench.api import execute
+    from bench.cli import printing
+    from bench.settings import parse_assignments
+
+    with progress_display(f"{task.name} {task.plant.name}"):
+        result = execute(task, parse_assignments(assignments or ()), out=out, **options)
+    printing.show(result.rows, as_json)
+    printing.say_saved(result.folder)
+    raise typer.Exit(0 if (result.rows["status"] == "ok").any() else 1)
+
+
+@contextmanager
+def progress_display(title: str) -> Iterator[None]:
+    """Show progress reports on standard error: bars on a terminal, and elsewhere a line every few seconds."""
+    import time
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+    from solvers.runtime.progress import listening
+
+    console = Console(stderr=True)
+    label = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), label, BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
+    bars.add_task(title, total=None)
+    stages: dict[str, Any] = {}
+    spoke = time.monotonic()
+
+    def listener(stage: str, done: float, total: float) -> None:
+        nonlocal spoke
+        if stage not in stages:
+            stages[stage] = bars.add_task(stage)
+        bars.update(stages[stage], completed=done, total=total)
+        if not console.is_terminal and done < total and time.monotonic() - spoke > 5:
+            spoke = time.monotonic()
+            left = bars.tasks[stages[stage]].time_remaining
+            console.out(
+                f"{stage}: {done / total:.0%}" + (f", about {left:.0f} s left" if left else ""), highlight=False
+            )
+
+    if console.is_terminal:
+        bars.start()
+    try:
+        with listening(listener):
+            yield
+    finally:
+        if console.is_terminal:
+            bars.stop()

@@ -1,0 +1,95 @@
+"""Rows for people and for programs."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bench import rows as schema
+from bench.summary import failures, spread
+
+MOST_LISTED = 30
+_STYLES = {"ok": "green", "inaccurate": "yellow", "not-converged": "yellow", "diverged": "red", "invalid": "red"}
+
+
+def print_json(rows: pd.DataFrame) -> None:
+    """Print the rows as a JSON list, one to a line, with null for what is not finite."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    separator = "\n"
+    sys.stdout.write("[")
+    for start in range(0, len(rows), 10_000):
+        for record in zip(*(column.tolist() for _, column in rows.iloc[start : start + 10_000].items()), strict=True):
+            sys.stdout.write(separator + json.dumps(dict(zip(rows.columns, map(plain, record), strict=True))))
+            separator = ",\n"
+    sys.stdout.write("\n]\n")
+
+
+def print_table(header: Sequence[str], lines: Iterable[Sequence[Any]], title: str = "") -> None:
+    """Print a table. No cell is read as markup, and no number is cut to fit the terminal."""
+    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold") if title else None, title_justify="left")
+    for name in header:
+        table.add_column(Text(name), overflow="fold", max_width=72)
+    for line in lines:
+        table.add_row(*(Text(_cell(value), _STYLES.get(str(value), "")) for value in line))
+    console = Console()
+    needed = console.measure(table, options=console.options.update_width(10_000))
+    console.width = max(console.width, needed.minimum if console.is_terminal else needed.maximum)
+    console.print(table)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(f"{item:.12g}" for item in value)
+    if isinstance(value, float):
+        return "–" if math.isnan(value) else f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.7g}"
+    return "–" if value is None else str(value)
+
+
+def show(rows: pd.DataFrame, as_json: bool) -> None:
+    """Print a task's rows: as JSON, or for people as one member's figures, a short list, or a summary."""
+    if as_json:
+        print_json(rows)
+        return
+    first = rows.iloc[0]
+    choices = ", ".join(f"{name} {first[name]}" for name in schema.LABELS[2:] if name in rows and first[name])
+    title = f"{first['task']} {first['plant']} ({choices})"
+    shown = schema.essentials(rows).drop(columns="plant")
+    shown = shown.assign(**{name: shown[name].map("{:.3g}".format) for name in ("seconds", "compile_seconds")})
+    if len(rows) == 1:
+        print_table(("figure", "value"), shown.iloc[0].items(), title)
+        return
+    if len(rows) <= MOST_LISTED:
+        listed = shown.drop(columns=["reason", "seconds", "compile_seconds"], errors="ignore")
+        print_table(listed.columns, listed.itertuples(index=False), title)
+        title = ""
+    if len(rows) > 4:
+        summary = spread(rows)
+        print_table(summary.columns, summary.itertuples(index=False), title)
+    counts = ", ".join(f"{count:,} {status}" for status, count in rows["status"].value_counts().items())
+    print(
+        f"{len(rows):,} members: {counts}. "
+        f"{first['seconds']:.3g} s each, after {first['compile_seconds']:.3g} s of compiling."
+    )
+    if len(failed := failures(rows)):
+        print_table(("members", "status", "reason, as for the first of them"), failed.head(10).itertuples(index=False))
+
+
+def say_saved(folder: Path | None) -> None:
+    """Tell where the files are, on standard error."""
+    if folder:
+        print(f"Saved in {folder}", file=sys.stderr)

@@ -1,0 +1,99 @@
+"""From what users type to a batch: `10`, `5,10,20` or `LOW:HIGH:COUNT[:log]` for each name, crossed into a grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from solvers import Array, InputError
+
+MOST_MEMBERS = 5_000_000
+"""The largest batch that one process holds. Larger grids are for `espinn sweep`."""
+
+_FORMS = "write 10, or 5,10,20, or LOW:HIGH:COUNT, or LOW:HIGH:COUNT:log"
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Split each `NAME=VALUES` of the command line."""
+    settings: dict[str, str] = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise InputError(f"--set {assignment!r} is not NAME=VALUES; write, for example, --set omega=10")
+        if name in settings:
+            raise InputError(f"{name} is set twice; give all its values at once, as in {name}={settings[name]},{text}")
+        settings[name] = text
+    return settings
+
+
+def parse_values(name: str, given: Any, most: int = MOST_MEMBERS) -> Array:
+    """The finite numbers that `given` stands for: a number, a list of them, or text in one of the forms above."""
+    if isinstance(given, str) and ":" in given:
+        return _parse_range(name, given, most)
+    try:
+        items = given.replace("−", "-").split(",") if isinstance(given, str) else given
+        numbers = np.atleast_1d(np.asarray(items, float))
+    except (TypeError, ValueError):
+        raise InputError(f"{name}={given!r} is not a number or a list of numbers; {_FORMS}") from None
+    if numbers.ndim != 1 or not len(numbers):
+        raise InputError(f"{name} needs one number or a flat list of them, but it has shape {numbers.shape}")
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name}={numbers[~np.isfinite(numbers)][0]} is not finite; give a finite number")
+    return numbers
+
+
+def _parse_range(name: str, text: str, most: int) -> Array:
+    def malformed(cause: str) -> InputError:
+        return InputError(f"{name}={text!r} is a malformed range: {cause}; {_FORMS}")
+
+    parts = [part.strip() for part in text.replace("−", "-").split(":")]
+    if len(parts) < 3 or parts[3:] not in ([], ["log"]):
+        raise malformed("it needs three numbers, and only 'log' may follow them")
+    try:
+        low, high, count = map(float, parts[:3])
+    except ValueError:
+        raise malformed("LOW, HIGH and COUNT must be numbers") from None
+    if not math.isfinite(high - low):
+        raise malformed("its ends must be finite")
+    if not (count.is_integer() and count >= 1 + (low != high)):
+        raise malformed("COUNT must be a whole number, and at least 2 to hold both ends")
+    if parts[3:] and not low * high > 0:
+        raise malformed("a log range may not touch or cross zero")
+    _check_count(int(count), most)
+    numbers = (np.geomspace if parts[3:] else np.linspace)(low, high, int(count))
+    # 0.1:0.5:5 should give the very numbers of 0.1,0.2,0.3,0.4,0.5, and 16:256:5:log whole ones.
+    with np.errstate(all="ignore"):
+        scale = 10.0 ** np.floor(12 - np.log10(np.abs(numbers) if parts[3:] else max(abs(low), abs(high))))
+        short = np.round(numbers * scale) / scale + 0.0
+        return np.where(np.abs(short - numbers) * scale < 1e-3, short, numbers)
+
+
+def _check_count(count: int, most: int) -> None:
+    if count > most:
+        remedy = "use a smaller grid" + (", or `espinn sweep`, which stores rows as it goes" * (most == MOST_MEMBERS))
+        raise InputError(f"a grid of {count:,} members is past the limit of {most:,}; {remedy}")
+
+
+def grid(settings: Mapping[str, Any], cases: Any = None) -> dict[str, Array]:
+    """Every combination of the settings' values; the last setting varies fastest.
+
+    `cases`, a DataFrame or a mapping of equally long lists, holds values that go together, such as a Sobol sample.
+    """
+    axes = [{name: parse_values(name, given)} for name, given in settings.items()]
+    if cases is not None:
+        paired = {name: parse_values(name, cases[name]) for name in cases}
+        if twice := sorted(paired.keys() & settings.keys()):
+            raise InputError(f"{twice[0]} is set twice, in cases and by itself; keep one")
+        if len({len(column) for column in paired.values()}) != 1:
+            raise InputError("cases needs at least one column, and all columns of one length")
+        axes.insert(0, paired)
+    shape = [len(next(iter(axis.values()))) for axis in axes]
+    _check_count(math.prod(shape), MOST_MEMBERS)
+    return {
+        name: column if len(column) == 1 else np.tile(column.repeat(math.prod(shape[i + 1 :])), math.prod(shape[:i]))
+        for i, axis in enumerate(axes)
+        for name, column in axis.items()
+    }

@@ -1,0 +1,36 @@
+"""Summaries of a batch. Failed members are counted, never dropped."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bench import rows as schema
+
+
+def spread(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each figure: its median, quartiles and extremes, the member with the largest, and how many lack it."""
+    varying = schema.inputs(rows)[:4]
+    lines = []
+    for name in schema.figures(rows):
+        column = rows[name].to_numpy()
+        if column.dtype.kind != "f" or name.endswith("seconds") or np.isnan(column).all():
+            continue
+        worst = rows.iloc[int(np.nanargmax(column))]
+        where = ", ".join(f"{key}={worst[key]:.4g}" for key in varying)
+        quantiles = np.nanquantile(column, [0, 0.25, 0.5, 0.75, 1], method="nearest")
+        quantiles[2] = np.nanmedian(column)
+        lines.append((name, *quantiles.tolist(), where, int(np.isnan(column).sum())))
+    columns = ["figure", "least", "25 %", "median", "75 %", "largest", "largest at", "missing"]
+    return pd.DataFrame(lines, columns=columns)
+
+
+def failures(rows: pd.DataFrame) -> pd.DataFrame:
+    """The failures by kind, commonest first: `members`, `status` and the first such member's `reason`.
+
+    Reasons that differ only in their numbers are of one kind.
+    """
+    failed = rows.loc[rows["status"] != "ok", ["status", "reason"]].astype(str)
+    kind = failed["reason"].str.replace(r"-?(\d[\d.]*(e[-+]?\d+)?|\binf\b|\bnan\b)", "#", regex=True).rename("kind")
+    counted = failed.groupby([failed["status"], kind]).agg(members=("reason", "size"), reason=("reason", "first"))
+    return counted.reset_index().sort_values("members", ascending=False)[["members", "status", "reason"]]

@@ -1,0 +1,105 @@
+"""Find the dither by one method, and score it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bench import rows
+from bench.scoring import find_method, score, true_plan
+from bench.settings import parse_values
+from bench.tasks.task import Outcome, Task
+from solvers import Array, Dither, InputError, Options, Parameter, Plan, Plant, Values, plan
+from solvers.parameters import take
+from solvers.planning.files import export_dither, save_dither
+from solvers.planning.problem import sideways
+from solvers.runtime.clock import Stopwatch
+
+MOST_EXPORTED = 256
+"""Larger batches are saved as dither.npz alone, without the CSV table and the networks."""
+
+
+@dataclass(frozen=True)
+class DitherTask(Task):
+    name = "dither"
+    fields = ("error", "abs_error", "error_estimate")
+
+    method: str = "marching"
+    at: tuple[float, ...] = ()
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (*self.plant.dither_parameters, *find_method(self.method, self.plant).parameters)
+
+    def labels(self) -> dict[str, str]:
+        return {"method": self.method}
+
+    def sources(self) -> tuple[str | bytes, ...]:
+        return (*super().sources(), repr(self.at))
+
+    def compute(self, values: Values, options: Options) -> Outcome:
+        found = plan(self.plant, values, find_method(self.method, self.plant), options)
+        with Stopwatch() as judging:
+            error, abs_error = score(self.plant, values, found, self.method)
+            figures = {"error": error, "abs_error": abs_error, "error_estimate": found.error_estimate}
+            if self.at:
+                samples = signal(self.plant, values, found.dither, np.array(self.at))
+                figures["S"] = np.fromiter(samples.tolist(), object, len(samples))
+        return Outcome(
+            found.verdicts,
+            figures | found.figures,
+            found.dtype,
+            found.device,
+            judging.seconds,
+            found.dither,
+            save=partial(save_plan, self.plant, values, found),
+        )
+
+
+def make(plant: Plant, method: str = "marching", at: str | Sequence[float] | None = None) -> DitherTask:
+    """The task, for a method's name and the times at which rows should give S."""
+    sideways(plant)
+    find_method(method, plant)
+    times = () if at is None else tuple(parse_values("at", at, most=100_000).tolist())
+    if plant.part.schedule and min(times, default=0) < 0:
+        raise InputError(f"at={min(times):g} is before the boundary starts to move; give times from 0 on")
+    return DitherTask(plant, method, times)
+
+
+def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Array:
+    """S at `times`, of shape (members, times), read along the boundary where that moves as prescribed."""
+    if dither.schedule != "s":
+        return dither(times, values["r"][:, None] if dither.schedule else None)
+    return dither(times, plant.evaluate(plant.part.length, values, t=np.atleast_2d(times)))
+
+
+def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: Array) -> None:
+    """Write the dithers, and the networks and training histories that were kept. `members` numbers their rows."""
+    parameters = {p.name: values[p.name] for p in plant.dither_parameters if p.name in values}
+    save_dither(folder / "dither.npz", found.dither, parameters, plant.name)
+    if len(members) > MOST_EXPORTED:
+        return
+    export_dither(folder / "dither.csv", found.dither, members=members)
+    for member, network in zip(members, found.networks if found.networks is not None else (), strict=False):
+        if network is not None:
+            network.save(folder / "networks" / f"{member}.npz")
+    if found.history is not None and not found.dither.schedule == "r":
+        history = scored_history(plant, values, found)
+        rows.write_csv(history.assign(member=members[history["member"]]), folder / "history.csv")
+
+
+def scored_history(plant: Plant, values: Values, found: Plan) -> pd.DataFrame:
+    """Loss and true error along each member's training: the columns `member`, `step`, `loss` and `error`."""
+    assert found.history is not None
+    members = np.flatnonzero([snapshots is not None for snapshots in found.history])
+    true = true_plan(plant, take(values, members), found.dither[members]).dither
+    parts = []
+    for i, member in enumerate(members):
+        snapshots = found.history[member]
+        error, _ = snapshots.dithers.distance(true[i], values["a"][member])
+        parts.append(pd.DataFrame({"member": member, "step": snapshots.steps, "loss": snapshots.loss, "error": error}))
+    return pd.concat(parts, ignore_index=True)
