@@ -1,4 +1,4 @@
-"""The command line. It parses and prints; each file with a function `command` is the command of that name.
+"""The command line. It parses and prints; each command is the function `command` in the file of its name.
 
 Command files import the numerical packages inside `command`, so that `espinn --help` answers at once.
 """
@@ -11,7 +11,7 @@ import sys
 
 import typer
 
-_FIRST = ("run", "plants", "dither", "solve", "seek", "bounds", "sweep", "report")
+_COMMANDS = ("run", "plants", "dither", "solve", "seek", "bounds", "sweep", "report")
 
 
 def build() -> typer.Typer:
@@ -26,9 +26,8 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     names = [module.name for module in pkgutil.iter_modules(__path__)]
-    for name in sorted(names, key=lambda name: (*_FIRST, name).index(name)):
-        if command := getattr(importlib.import_module(f"{__name__}.{name}"), "command", None):
-            app.command(name)(command)
+    for name in (name for name in _COMMANDS if name in names):
+        app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
 

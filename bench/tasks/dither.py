@@ -87,7 +87,7 @@ def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: 
     for member, network in zip(members, found.networks if found.networks is not None else (), strict=False):
         if network is not None:
             network.save(folder / "networks" / f"{member}.npz")
-    if found.history is not None and not found.dither.schedule == "r":
+    if found.history is not None and found.dither.schedule != "r":
         history = scored_history(plant, values, found)
         rows.write_csv(history.assign(member=members[history["member"]]), folder / "history.csv")
 

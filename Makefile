@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint benchmark
+
+run: .venv/.run
+	$(BIN)/espinn run diffusion
+
+test: .venv/.test
+	$(BIN)/pytest
+
+lint: .venv/.lint .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.test .venv/.peers
+	$(BIN)/pytest --benchmark
+
+.venv/.run: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# One stamp for each extra of pyproject.toml.
+.venv/.%: .venv/.run
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,21 @@
+"""Every experiment of bench/experiments, under `pytest --benchmark`. Each times its own calls, so it runs once."""
+
+import pytest
+
+from bench import rows
+from bench.experiment import Headline, Scale, UnavailableError, experiment_names, load_experiment
+from bench.report import results
+
+
+@pytest.mark.parametrize("name", experiment_names())
+def test_measure(name, benchmark, staged, pytestconfig):
+    experiment, scale = load_experiment(name), Scale(pytestconfig.option.scale)
+    try:
+        measured = benchmark.pedantic(experiment.measure, (scale,), rounds=1)
+    except UnavailableError as reason:
+        pytest.skip(str(reason))
+    stored = rows.read_csv(results.store(measured, name, scale, staged))
+    exhibits = list(experiment.present(stored))
+    assert len(stored) == len(measured) > 0
+    assert exhibits
+    benchmark.extra_info.update(scale=scale, **{h.what: h.measured for h in exhibits if isinstance(h, Headline)})
