@@ -1,2 +1,3 @@
+from .files import load_network as load_network
 from .methods import load_method as load_method
 from .methods import method_names as method_names

@@ -1,0 +1,114 @@
+"""Network and checkpoint files: a NumPy `.npz` archive of arrays, with a JSON header and no pickle.
+
+The header holds the format version, the `kind` of file, the `architecture`, and each array's shape and dtype.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pinn.methods import method_names
+from solvers.parameters import Array
+from solvers.runtime.storage import replacing
+from solvers.status import InputError
+
+FORMAT = 1
+_HEADER = "header.json"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, NotImplementedError)
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def write(
+    path: Path | str, kind: str, architecture: Mapping[str, Any], arrays: Mapping[str, ArrayLike]
+) -> None:
+    """Write a file whole or not at all. A network's `kind` is its method's name; `architecture` must fit JSON."""
+    stored = {name: np.asarray(array) for name, array in arrays.items()}
+    header = {"format": FORMAT, "kind": kind, "architecture": architecture, "arrays": _layout(stored)}
+    with replacing(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+        for name, array in stored.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def read(
+    path: Path | str, kind: str, expected: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """(architecture, arrays) of a file of this `kind`, whose architecture has the `expected` entries."""
+    found, architecture, arrays = _open(path)
+    if found != kind:
+        raise InputError(f"{path} is of kind {found!r}, but {kind!r} is needed here")
+    _compare(path, architecture, expected or {})
+    return architecture, arrays
+
+
+def check_shapes(arrays: Mapping[str, Array], shapes: Shapes) -> None:
+    """Refuse arrays that differ from what an architecture calls for."""
+    for name in {**shapes, **arrays}:
+        found, needed = arrays[name].shape if name in arrays else "absent", shapes.get(name, "absent")
+        if found != needed:
+            raise InputError(f"array {name!r} is {found}, but by the architecture it is {needed}")
+
+
+def load_network(path: Path | str, **expected: Any) -> Any:
+    """The network that `save` wrote. Keywords are entries that its architecture must have, such as `width=100`.
+
+    The file of the method that trained it supplies `restore(architecture, arrays)`.
+    """
+    kind, architecture, arrays = _open(path)
+    if kind not in method_names():
+        raise InputError(f"{path} is of kind {kind!r}, not a network of {', '.join(method_names())}")
+    _compare(path, architecture, expected)
+    method = importlib.import_module(f"pinn.methods.{kind.replace('-', '_')}")
+    try:
+        return method.restore(architecture, arrays)
+    except KeyError as error:
+        raise InputError(f"{path} does not fit a {kind} network: it lacks {error}") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} does not fit a {kind} network: {error}") from None
+
+
+def _layout(arrays: Mapping[str, Array]) -> dict[str, str]:
+    return {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
+
+
+def _open(path: Path | str) -> tuple[str, dict[str, Any], dict[str, Array]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if _HEADER not in archive.namelist():
+                raise InputError(f"{path} is not a network or a checkpoint: it has no {_HEADER}")
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] != FORMAT:
+                raise InputError(f"{path} has format {header['format']!r}, but this version reads {FORMAT}")
+            arrays = {
+                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
+                if name != _HEADER
+            }
+        _compare(path, _layout(arrays), header["arrays"], "its header says")
+        return str(header["kind"]), dict(header["architecture"]), arrays
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    except _DAMAGE as error:
+        raise InputError(f"{path} is truncated, damaged or not an archive ({error}); save it again") from None
+
+
+def _compare(
+    path: Path | str, found: Mapping[str, Any], expected: Mapping[str, Any], who: str = "this needs"
+) -> None:
+    for name, value in dict(json.loads(json.dumps(expected))).items():
+        if json.dumps(found.get(name)) != json.dumps(value) and found.get(name) != value:
+            has = f"{name}={found[name]!r:.80}" if name in found else f"no {name}"
+            raise InputError(f"{path} has {has}, but {who} {name}={value!r:.80}")
