@@ -1,0 +1,99 @@
+"""Inputs and initial states in one form that compiled code can read at any point."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers import chebyshev
+from solvers.parameters import Array
+from solvers.runtime.codegen import kernel, ready
+
+
+def call(compiled: Any, *arguments: Any) -> Any:
+    """Call a kernel that always gets the same types, booking its first use as compilation."""
+    return (compiled if compiled.overloads else ready(compiled, *arguments))(*arguments)
+
+
+class Curve(NamedTuple):
+    """f(t) = Re Σₖ cₖ(t) e^{ikωt}, where each cₖ is a Chebyshev series on each piece between `breaks`.
+
+    A dither is one piece with one term, samples are straight pieces, and a function is fitted to round-off.
+    f is smooth inside a piece and may kink or jump at a break, so steppers stop at each.
+
+    Attributes:
+        table: complex, of shape (pieces, harmonics, terms).
+    """
+
+    omega: float
+    breaks: Array
+    table: Array
+
+    def at(self, points: ArrayLike) -> Array:
+        """f at `points` of any shape. The end pieces reach past the ends."""
+        flat = np.array(points, float).ravel()
+        return call(sample, *self, flat).reshape(np.shape(points))  # type: ignore[no-any-return]
+
+    def quadrature(self, cuts: Array, count: int) -> tuple[Array, Array]:
+        """Points and weights of `count`-point Gauss rules on the parts between this curve's breaks and `cuts`."""
+        edges = np.union1d(self.breaks, cuts)
+        points, weights = chebyshev.gauss(count)
+        widths = np.diff(edges)[:, None]
+        return (edges[:-1, None] + widths * points).ravel(), (widths * weights).ravel()
+
+    @property
+    def smooth(self) -> bool:
+        """Whether there is only one piece."""
+        return len(self.table) == 1
+
+    @property
+    def pace(self) -> float:
+        """About the highest angular frequency in a typical piece."""
+        widths = self.breaks[1:] - self.breaks[:-1]
+        typical = widths[0] if self.smooth else np.sqrt(widths @ widths**2 / widths.sum())
+        return float(self.omega * (self.table.shape[1] > 1) + (self.table.shape[2] - 1) / 2 / typical)
+
+
+@kernel(inline="always")
+def turned(breaks: Array, table: Array, piece: int, t: float, turn: complex) -> float:
+    """f(t) by the series of `piece`, for a caller who knows turn = e^{iωt}."""
+    terms = table.shape[2]
+    y = 2 * (t - breaks[piece]) / (breaks[piece + 1] - breaks[piece]) - 1 if terms > 1 else 0.0
+    total = 0j
+    for k in range(table.shape[1] - 1, -1, -1):
+        newer = older = 0j
+        for j in range(terms - 1, 0, -1):
+            newer, older = complex(2 * y * newer.real, 2 * y * newer.imag) + (table[piece, k, j] - older), newer
+        total = total * turn + (table[piece, k, 0] + complex(y * newer.real, y * newer.imag) - older)
+    return total.real
+
+
+@kernel
+def value_at(omega: float, breaks: Array, table: Array, piece: int, t: float) -> float:
+    """f(t) by the series of `piece`."""
+    turn = complex(np.cos(omega * t), np.sin(omega * t)) if table.shape[1] > 1 else 0j
+    return turned(breaks, table, piece, t, turn)  # type: ignore[no-any-return]
+
+
+@kernel
+def piece_at(breaks: Array, t: float) -> int:
+    """The piece that holds t; at a break, the one that starts there."""
+    low, high = 0, len(breaks) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if breaks[middle] <= t:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def sample(omega: float, breaks: Array, table: Array, points: Array) -> Array:
+    """f at each of `points`."""
+    out = np.empty(len(points))
+    for i in range(len(points)):
+        out[i] = value_at(omega, breaks, table, piece_at(breaks, points[i]), points[i])
+    return out
