@@ -1,0 +1,54 @@
+"""Expressions compiled to small functions that the stepper calls by address.
+
+The stepper is thus compiled once for all plants, laws and objectives, and a new one costs a fraction of a second.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import sympy as sp
+from numba import types
+
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import function_source, kernel, load_source
+
+_POINTER = types.CPointer(types.float64)
+_SIGNATURE = types.void(_POINTER, _POINTER, _POINTER, types.intp)
+
+
+def inner(function: Any) -> Any:
+    """A kernel that only kernels call. It allocates nothing, so it skips the reference counts of its arrays.
+
+    It has no cache of its own: its caller, loaded by `specialise`, names its module in `uses`.
+    """
+    return kernel(function, cache=False, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def routine(variables: Sequence[sp.Symbol], numbers: Sequence[sp.Symbol], results: Sequence[sp.Expr]) -> int:
+    """The address of `f(inputs, outputs, numbers, count)`, for `lanes.call`.
+
+    `inputs` holds `count` values of each variable in turn, and `outputs` gets as many of each result.
+    """
+    with compiling():
+        loaded = "".join(f"    p{i} = numbers[{i}]\n" for i in range(len(numbers)))
+        arguments = [f"inputs[{i} * count + i]" for i in range(len(variables))]
+        arguments += [f"p{i}" for i in range(len(numbers))]
+        targets = "".join(f"outputs[{i} * count + i], " for i in range(len(results)))
+        return _address(f"""
+@kernel(inline="always")
+{function_source("point", (*variables, *numbers), tuple(results))}
+@kernel(no_cpython_wrapper=True, fastmath={{"contract"}})
+def routine(inputs, outputs, numbers, count):
+{loaded}    for i in range(count):
+        {targets}= point({", ".join(arguments)})
+""")
+
+
+@cache
+def _address(source: str) -> int:
+    compiled = load_source(source).routine
+    compiled.compile(_SIGNATURE)
+    return int(types.CompileResultWAP(compiled.overloads[_SIGNATURE.args]).address)

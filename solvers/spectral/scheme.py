@@ -1,0 +1,57 @@
+"""The method of lines for plants that are nonlinear or vary in time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from solvers.forward import curve, scheme
+from solvers.forward.scheme import Level, Problem, Scheme
+from solvers.parameters import Array
+from solvers.runtime.codegen import specialise
+from solvers.spectral import driven, field, lanes, radau
+from solvers.spectral.grid import interpolation
+
+_MOST_POINTS = 130
+
+
+@cache
+def _compiled() -> ModuleType:
+    return specialise(driven, "", (curve, scheme, field, lanes, radau))
+
+
+def _levels(problem: Problem) -> Iterator[Level]:
+    """The first grid suits the tolerance and the thickness of the input's boundary layer."""
+    layers = problem.length * np.sqrt(problem.signal.pace)
+    count = int(np.clip(2.5 - 0.7 * np.log10(problem.tolerance) + 0.5 * layers, 4, 32))
+    for number in itertools.count():
+        yield Level(number, count, np.nan)
+        count += max(2, count // 3)
+        if count > _MOST_POINTS:
+            return
+
+
+def solve(problem: Problem, count: int, tolerance: float) -> tuple[Array, Array]:
+    """Θ and the field on `count` collocation points, with steps that keep to `tolerance`."""
+    plant, compiled = field.on_grid(problem.plant, problem.p, count), _compiled()
+    points, whole = plant.grid.points, len(problem.stations) > 0
+    mass, emphasis = field.layout(plant, whole)
+    stepper = radau.Stepper.of(mass, np.ones(len(mass)), emphasis, driven.GIVEN)
+    stepper.y[: len(points)], stepper.y[len(points)] = problem.initial.at(points), problem.length
+    out = np.full((len(problem.times), 1 + whole * len(points)), np.nan)
+    system = compiled.Driven(plant, *problem.signal, problem.times, out, np.zeros(3, np.intp))
+    first_step = 1 / (problem.signal.pace + 10 / problem.times[-1])
+    curve.call(compiled.run, system, stepper, first_step, tolerance)
+    return out[:, -1], out[:, :-1] @ interpolation(points, problem.stations).T if whole else out[:, :0]
+
+
+def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
+    step_tolerance = max(0.3 * problem.tolerance / 4**level.number, 1e-12 / (1 + level.number))
+    return solve(problem, level.resolution, step_tolerance)
+
+
+STIFF_LINES = Scheme("mol", np.inf, _levels, _run, resolutions=(2, 256))
