@@ -1,0 +1,10 @@
+from .law import LAWS as LAWS
+from .law import Law as Law
+from .law import load_law as load_law
+from .loops import FIGURES as FIGURES
+from .loops import Loops as Loops
+from .loops import Trajectory as Trajectory
+from .objective import Objective as Objective
+from .objective import load_objective as load_objective
+from .seeking import seek as seek
+from .settings import parameters as parameters

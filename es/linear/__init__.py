@@ -1,0 +1,1 @@
+"""Closed loops on linear, time-invariant plants, batched across vector lanes, threads or a GPU."""

@@ -1,0 +1,98 @@
+"""The outcome of a batch of closed loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from solvers.parameters import Array
+from solvers.planning.method import Plan
+from solvers.status import InputError, Verdicts
+
+FIGURES = ("mean_Theta", "sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "H_hat", "settling_time")
+"""The figures that every loop has; they are NaN where it reached none."""
+
+MOST_KEPT_SAMPLES = 2e7
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Signals of shape (members, times), padded with NaN. θ is what the plant receives, and y has no noise."""
+
+    t: Array
+    theta: Array
+    Theta: Array
+    y: Array
+    Z: Array
+    H_hat: Array
+    b: Array
+    U: Array
+
+    @classmethod
+    def gather(cls, count: int, pieces: Sequence[tuple[Array, Trajectory]]) -> Trajectory:
+        """One batch from (member indices, trajectory) pieces of any length."""
+        length = max((piece.t.shape[1] for _, piece in pieces), default=1)
+        whole = np.full((len(fields(cls)), count, length), np.nan)
+        for members, piece in pieces:
+            for signal, name in zip(whole, vars(piece), strict=True):
+                signal[members, : piece.t.shape[1]] = getattr(piece, name)
+        return cls(*whole)
+
+
+def check_kept(members: int, times: float) -> None:
+    """Refuse to keep trajectories that would take more than about 1.3 GB."""
+    if members * times > MOST_KEPT_SAMPLES:
+        raise InputError(
+            f"keeping {members:,} trajectories of {times:,.0f} samples is past the limit of "
+            f"{MOST_KEPT_SAMPLES:,.0f} samples; run fewer loops, shorten the horizon, or keep none"
+        )
+
+
+@dataclass
+class Loops:
+    """Closed loops, with one entry per member.
+
+    Attributes:
+        figures: `FIGURES`, and under its own name the value chosen for each setting that was left open.
+        plan, dither_of: the distinct dithers that were used, and each member's index into them or −1.
+        trajectory: the signals, if `Options.keep` asked for them.
+    """
+
+    verdicts: Verdicts
+    figures: dict[str, Array]
+    dither_of: Array
+    plan: Plan | None = None
+    device: str = "cpu"
+    trajectory: Trajectory | None = None
+    _kept: list[tuple[Array, Trajectory]] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def blank(cls, verdicts: Verdicts) -> Loops:
+        """Loops that have not run yet. Fill them with `enter`, then call `finish`."""
+        count = len(verdicts.status)
+        return cls(verdicts, {name: np.full(count, np.nan) for name in FIGURES}, np.full(count, -1))
+
+    def enter(
+        self,
+        members: Array,
+        verdicts: Verdicts | None,
+        figures: dict[str, Array],
+        trajectory: Trajectory | None = None,
+    ) -> None:
+        """Take over what was found for the members at an index."""
+        if verdicts is not None:
+            self.verdicts.absorb(verdicts, members)
+        for name, column in figures.items():
+            if name not in self.figures:
+                self.figures[name] = np.full(len(self.dither_of), np.nan)
+            self.figures[name][members] = column
+        if trajectory is not None:
+            self._kept.append((members, trajectory))
+
+    def finish(self, keep: bool) -> Loops:
+        """Join the trajectories that were entered."""
+        if keep:
+            self.trajectory, self._kept = Trajectory.gather(len(self.dither_of), self._kept), []
+        return self

@@ -1,0 +1,80 @@
+"""Close the extremum-seeking loop on a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es.law import Law, load_law
+from es.loops import Loops
+from es.objective import Objective, load_objective
+from es.settings import MapLike, is_time_invariant, parameters
+from solvers.parameters import Array, check_domains, complete, take
+from solvers.planning.dither import Dither
+from solvers.planning.method import Method, Options
+from solvers.planning.problem import sideways
+from solvers.planning.truth import truth
+from solvers.plant.description import Plant
+from solvers.plant.loading import load_plant
+from solvers.status import InputError, Verdicts
+
+
+def seek(
+    plant: Plant | str,
+    given: Mapping[str, ArrayLike] | None = None,
+    *,
+    dither: Dither | Method | None = None,
+    law: str | Law = "default",
+    objective: MapLike = None,
+    options: Options | None = None,
+) -> Loops:
+    """Run one closed loop per member.
+
+    Args:
+        given: numbers or equally long lists for `parameters(plant, law, objective)` and the method's settings.
+        dither: a method, which runs once per distinct dither; or dithers, one for all members or one each.
+            By default, ground truth.
+        objective: the map, if not the built-in one: a function of Θ, or a `.py` file that defines one.
+    """
+    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
+    options, dither = options or Options(), truth(plant) if dither is None else dither
+    values, verdicts = checked(plant, given, dither, law, objective)
+    if is_time_invariant(plant):
+        from es.linear import run
+    else:
+        from es.field import run  # type: ignore[no-redef]
+    valid = np.flatnonzero(verdicts.ok)
+    if len(valid) == len(verdicts.status):
+        return run(plant, values, law, objective, dither, options)
+    loops = Loops.blank(verdicts)
+    if len(valid):
+        share = dither[valid] if isinstance(dither, Dither) and len(dither) > 1 else dither
+        found = run(plant, take(values, valid), law, objective, share, options)
+        loops.enter(valid, found.verdicts, found.figures, found.trajectory)
+        loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
+    return loops.finish(options.keep)
+
+
+def checked(
+    plant: Plant, given: Mapping[str, ArrayLike] | None, dither: Dither | Method, law: Law, objective: Objective
+) -> tuple[dict[str, Array], Verdicts]:
+    """The full batch for what was given, with the members refused whose values cannot be used."""
+    sideways(plant)
+    listed = (*parameters(plant, law, objective), *(dither.parameters if isinstance(dither, Method) else ()))
+    values = complete(listed, given or {}, plant.settings)
+    verdicts = check_domains(listed, values)
+    if isinstance(dither, Dither):
+        if not law.planned:
+            raise InputError(f"the law {law.name!r} uses a*sin(omega*t) and takes no dither; give none")
+        if len(dither) not in (1, len(verdicts.status)):
+            raise InputError(
+                f"{len(dither)} dithers do not fit {len(verdicts.status)} loops; give one, or one per loop"
+            )
+        own, omega = np.broadcast_to(dither.omega, len(verdicts.status)), values["omega"]
+        verdicts.refuse(
+            np.abs(own - omega) > 1e-12 * omega,
+            lambda i: f"the dither is for omega={own[i]:.12g}, not {omega[i]:.12g}; set omega to match it",
+        )
+    return values, verdicts
