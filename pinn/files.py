@@ -28,9 +28,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeE
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-def write(
-    path: Path | str, kind: str, architecture: Mapping[str, Any], arrays: Mapping[str, ArrayLike]
-) -> None:
+def write(path: Path | str, kind: str, architecture: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> None:
     """Write a file whole or not at all. A network's `kind` is its method's name; `architecture` must fit JSON."""
     stored = {name: np.asarray(array) for name, array in arrays.items()}
     header = {"format": FORMAT, "kind": kind, "architecture": architecture, "arrays": _layout(stored)}
@@ -105,9 +103,7 @@ def _open(path: Path | str) -> tuple[str, dict[str, Any], dict[str, Array]]:
         raise InputError(f"{path} is truncated, damaged or not an archive ({error}); save it again") from None
 
 
-def _compare(
-    path: Path | str, found: Mapping[str, Any], expected: Mapping[str, Any], who: str = "this needs"
-) -> None:
+def _compare(path: Path | str, found: Mapping[str, Any], expected: Mapping[str, Any], who: str = "this needs") -> None:
     for name, value in dict(json.loads(json.dumps(expected))).items():
         if json.dumps(found.get(name)) != json.dumps(value) and found.get(name) != value:
             has = f"{name}={found[name]!r:.80}" if name in found else f"no {name}"

@@ -1,0 +1,70 @@
+"""All that the network is told of a plant: the equation, solved for ∂ₓᵐu = g, and the data at x = 0."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import jax.numpy as jnp
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array
+from solvers.planning.problem import Sideways
+from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import array_function
+
+_ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
+
+
+class Equation:
+    """Solving for the highest derivative scales each row of the residual, which Gauss–Newton needs.
+
+    Attributes:
+        terms: the orders in (x, t) of the derivatives of u that g takes.
+        highest, partials: g, and its derivatives by the terms, of (*terms, x, t, *parameters), for JAX.
+        uniform: whether the equation is linear with constant coefficients.
+    """
+
+    def __init__(self, problem: Sideways) -> None:
+        self.problem, self.order, self.linear = problem, problem.order, problem.linear
+        top = FIELD[self.order]
+        solved = -problem.residual.subs(top, 0) / problem.residual.diff(top)
+        fields = [field for field in _ORDERS if solved.has(field)]
+        arguments = (*fields, x, t, *problem.symbols)
+        partials = [solved.diff(field) for field in fields]
+        self.terms = tuple(_ORDERS[field] for field in fields)
+        self.uniform = self.linear and not solved.has(x)
+        self.highest = array_function(arguments, solved, jnp)
+        self.partials = array_function(arguments, partials, jnp)
+        self.omega_column = problem.symbols.index(omega)
+        self._partials = array_function(arguments, partials, np)
+        self._start = array_function((t, *problem.symbols), problem.start, np)
+
+    def start(self, table: Array) -> Array:
+        """Harmonics 0 to 2 of the data at x = 0, of shape (members, m, 3). What is only round-off is zero."""
+        times = np.arange(8) * (np.pi / 4) / table[:, self.omega_column, None]
+        samples = np.stack(np.broadcast_arrays(times, *self._start(times, *table.T[..., None]))[1:], axis=1)
+        harmonics = np.fft.rfft(samples)[..., :3] * [1 / 8, 1 / 4, 1 / 4]
+        return np.where(np.abs(harmonics) > 1e-15 * np.abs(samples).max(-1, keepdims=True), harmonics, 0)
+
+    def wavenumber(self, table: Array) -> Array:
+        """A bound on the rate at which the first harmonic turns, grows or decays in x, with the state as at x = 0."""
+        mean = self.start(table)[..., :1].real if not self.linear else np.zeros((1, self.order, 1))
+        fields = [0 * mean[:, 0] if in_t else mean[:, in_x] for in_x, in_t in self.terms]
+        places = (np.arange(16) + 0.5) / 16 if not self.uniform else np.zeros(1)
+        values = dict(zip(map(str, self.problem.symbols), table.T, strict=True))
+        length = self.problem.plant.evaluate(self.problem.length, values)[:, None]
+        partials = self._partials(*fields, length * places, 0.0, *table.T[..., None])
+        rate = table[:, self.omega_column, None]
+        sizes = np.zeros((self.order, len(table), len(places)))
+        for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
+            sizes[in_x] += np.abs(partial) * rate**in_t
+        return np.max([size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
+
+
+@cache
+def equation_of(problem: Sideways) -> Equation:
+    """The problem's `Equation`, made once."""
+    with compiling():
+        return Equation(problem)

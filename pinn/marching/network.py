@@ -1,0 +1,160 @@
+"""The network. In a window of width h, with ξ from 0 to 1, for an equation of order m in x,
+
+    u = Re Σₖ e^{ikωt} [Σ_{n<m} C_nk ξⁿ + ξᵐ Σⱼ V_jk sin(wⱼ(2ξ − 1) + bⱼ)].
+
+The window inherits C, its value and slope, from the one before. All windows share the frozen w and b; only V is
+trained. Evaluation is in NumPy, and arrays may have the members of a batch on leading axes.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pinn import files
+from solvers.parameters import Array
+from solvers.planning.dither import rotation
+from solvers.status import InputError
+
+NEURONS = 14
+HIGHEST_FREQUENCY = 3.0
+
+
+class SineLayer(eqx.Module):
+    """The hidden layer, ξᵐ sin(wⱼ(2ξ − 1) + bⱼ). Its first neuron is constant: the bias of the output."""
+
+    frequencies: Any
+    phases: Any
+    order: int = eqx.field(static=True)
+
+    @classmethod
+    def draw(cls, key: Any, order: int) -> SineLayer:
+        """One frequency from each of equal slices of the range, and any phases."""
+        within, turns = jax.random.uniform(key, (2, NEURONS - 1))
+        frequencies = (np.arange(NEURONS - 1) + within) * (HIGHEST_FREQUENCY / (NEURONS - 1))
+        return cls(jnp.append(0.0, frequencies), jnp.append(np.pi / 2, 2 * np.pi * turns), order)
+
+    def __call__(self, xi: Array, derivatives: int, library: ModuleType = np) -> list[Any]:
+        """The neurons and their derivatives up to this order, each of shape (..., points, neurons)."""
+        xi, rate = xi[..., None], 2 * self.frequencies[..., None, :]
+        angle = rate * (xi - 0.5) + self.phases[..., None, :]
+        waves = [library.sin(angle), rate * library.cos(angle)]
+        while len(waves) <= derivatives:
+            waves.append(-(rate**2) * waves[-2])
+        return [
+            sum(math.comb(n, i) * _power(xi, self.order, i) * waves[n - i] for i in range(n + 1))
+            for n in range(derivatives + 1)
+        ]
+
+    def inherited(self, xi: Array, derivative: int) -> Array:
+        """That derivative of 1, ξ, …, ξᵐ⁻¹, which carry the inherited data: of shape (..., points, m)."""
+        return np.stack([_power(xi, n, derivative) for n in range(self.order)], axis=-1)
+
+
+def _power(xi: Array, exponent: int, derivative: int) -> Array:
+    return math.perm(exponent, derivative) * xi ** max(exponent - derivative, 0)
+
+
+class MarchingNetwork(eqx.Module):
+    """A trained network on 0 ≤ x ≤ `length`, cut into `windows` equal parts."""
+
+    layer: SineLayer
+    omega: Array
+    length: Array
+    windows: Array
+
+    @abstractmethod
+    def weights(self, window: Array) -> Array:
+        """C above V in the windows of shape (..., points): of shape (..., points, m + neurons, harmonics)."""
+
+    def harmonics(self, fractions: Array) -> Array:
+        """Those of u and u_x at `fractions` of the length, of shape (..., points, 2, harmonics)."""
+        windows = self.windows[..., None]
+        window = np.minimum(np.floor(fractions * windows), windows - 1)
+        xi = fractions * windows - window
+        tables = [np.concatenate([self.layer.inherited(xi, n), f], -1) for n, f in enumerate(self.layer(xi, 1))]
+        tables[1] *= (self.windows / self.length)[..., None, None]
+        return np.stack(tables, axis=-2) @ self.weights(window.astype(int))
+
+    def __call__(self, x: ArrayLike, t: ArrayLike) -> Array:
+        """u of one member at points that broadcast together."""
+        x, t = np.broadcast_arrays(np.asarray(x, float), np.asarray(t, float))
+        if not ((x >= 0) & (x <= self.length)).all():
+            raise InputError(f"x leaves the network's domain, 0 to {self.length:g}")
+        places, index = np.unique(x.ravel(), return_inverse=True)
+        turn, total = rotation(self.omega, t.ravel()), 0j
+        for coefficient in self.harmonics(places / self.length)[:, 0].T[::-1]:
+            total = total * turn + coefficient[index]
+        return np.real(total).reshape(x.shape)
+
+    def save(self, path: Path | str) -> None:
+        """Write one member's network; `pinn.load_network` reads it."""
+        arrays = {**vars(self.layer), **vars(self)}
+        del arrays["layer"]
+        architecture = {
+            "tied": isinstance(self, TiedNetwork),
+            "order": arrays.pop("order"),
+            "neurons": len(self.layer.phases),
+            "windows": int(arrays.pop("windows")),
+            "harmonics": self.weights(np.zeros(1, int)).shape[-1],
+        }
+        files.write(path, "marching", architecture, arrays)
+
+
+class UntiedNetwork(MarchingNetwork):
+    """Each window has weights of its own: `stack`, of shape (windows, m + neurons, harmonics)."""
+
+    stack: Array
+
+    def weights(self, window: Array) -> Array:
+        return self.stack[window]
+
+
+class TiedNetwork(MarchingNetwork):
+    """For a linear equation with constant coefficients, where V is the same linear map of C in every window.
+
+    Attributes:
+        start: C of the first window, of shape (m, harmonics).
+        response: V for each unit C, of shape (m, neurons, harmonics).
+        gain: what each unit C adds to C across one window, of shape (m, m, harmonics).
+    """
+
+    start: Array
+    response: Array
+    gain: Array
+
+    def weights(self, window: Array) -> Array:
+        def applied(matrix: Array, vectors: Array) -> Any:
+            rows = range(self.layer.order)
+            return sum(matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in rows)
+
+        # (1 + gain)ⁿ by squaring. The 1 is kept apart, so that narrow windows lose no digits.
+        gain, inherited = self.gain, self.start[..., None, :, :] + np.zeros((*window.shape, 1, 1))
+        for bit in range(int(window.max()).bit_length()):
+            inherited = inherited + np.where(window[..., None, None] >> bit & 1, applied(gain, inherited), 0)
+            gain = 2 * gain + applied(gain, gain)
+        return np.concatenate([inherited, applied(self.response, inherited)], axis=-2)
+
+
+def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> MarchingNetwork:
+    """The network that `MarchingNetwork.save` took apart."""
+    order, neurons, windows, count = (architecture[n] for n in ("order", "neurons", "windows", "harmonics"))
+    kind: Any = TiedNetwork if architecture["tied"] else UntiedNetwork
+    own: files.Shapes = (
+        {"start": (order, count), "response": (order, neurons, count), "gain": (order, order, count)}
+        if architecture["tied"]
+        else {"stack": (windows, order + neurons, count)}
+    )
+    files.check_shapes(arrays, {"frequencies": (neurons,), "phases": (neurons,), "omega": (), "length": (), **own})
+    layer = SineLayer(arrays["frequencies"], arrays["phases"], order)
+    return kind(layer, arrays["omega"], arrays["length"], np.asarray(windows), *(arrays[name] for name in own))

@@ -1,0 +1,180 @@
+"""Fit the output layer of one member in one window, by block Gauss–Newton on the residual ∂ₓᵐu − g.
+
+With g's partial derivatives averaged over time, the Jacobian splits into one small block per harmonic. The
+blocks are inverted once, and the iteration runs on the full residual. Harmonics are held as real numbers along
+the last axis: all real parts, then all imaginary parts.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pinn.marching.equation import Equation
+from pinn.marching.network import NEURONS, SineLayer
+from solvers import chebyshev
+from solvers.parameters import Array
+
+NODES, _QUADRATURE = chebyshev.gauss(20)
+_ROOT_WEIGHTS = np.sqrt(_QUADRATURE)[:, None]
+_MOST_STEPS = 30
+
+
+class Basis(eqx.Module):
+    """A hidden layer, recombined so that its m-th derivatives are orthonormal on the nodes.
+
+    Attributes:
+        whitening: takes weights in this basis to the neurons' own.
+        tables: derivatives 0 to m of the inherited powers and of this basis, at the nodes and then at ξ = 1.
+    """
+
+    layer: SineLayer
+    whitening: Any
+    tables: list[Any]
+
+    @classmethod
+    def draw(cls, key: Any, order: int) -> Basis:
+        layer, points = SineLayer.draw(key, order), np.append(NODES, 1.0)
+        neurons = jnp.stack(layer(points, order, jnp))
+        whitening = _whitening(_ROOT_WEIGHTS * neurons[order, :-1])
+        tables = [jnp.hstack([layer.inherited(points, n), f]) for n, f in enumerate(neurons @ whitening)]
+        return cls(layer, whitening, tables)
+
+
+def _whitening(matrix: Any) -> Any:
+    """W with orthonormal `matrix @ W`, by Gram–Schmidt twice over. A column lost in round-off becomes zero."""
+    count = len(matrix)
+    rows = jnp.hstack([matrix.T, jnp.eye(NEURONS)])
+
+    def orthonormalise(j: Any, done: Any) -> Any:
+        row = rows[j]
+        for _ in range(2):
+            row = row - (done * (done[:, :count] * row[:count]).sum(1, keepdims=True)).sum(0)
+        norm = jnp.linalg.norm(row[:count])
+        return done.at[j].set(jnp.where(norm > 1e-14, row / norm, 0))
+
+    return jax.lax.fori_loop(0, NEURONS, orthonormalise, jnp.zeros_like(rows))[:, count:].T
+
+
+def _inverse(blocks: Any) -> Any:
+    """Gauss–Jordan on positive definite blocks of shape (n, n, harmonics), all harmonics at once."""
+    index = np.arange(len(blocks))[:, None]
+
+    def eliminate(j: Any, matrix: Any) -> Any:
+        pivot = index == j
+        row = jnp.where(pivot, 1, matrix[j]) * (1 / matrix[j, j].real)
+        rest = jnp.where(pivot, 0, matrix) - matrix[:, j, None] * row
+        return jnp.where(pivot[:, None], row, rest)
+
+    return jax.lax.fori_loop(0, len(blocks), eliminate, blocks)
+
+
+@cache
+def _circle(harmonics: int) -> Array:
+    """e^{ikφ} at equally spaced phases, of shape (harmonics, phases), with the exact symmetries of the circle."""
+    phases = 4 if harmonics == 2 else 3 * harmonics
+    quarter, rest = np.divmod(np.outer(np.arange(harmonics), np.arange(phases)) % phases, phases // 4)
+    return np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
+
+
+def split(harmonics: Any) -> Any:
+    """Complex harmonics as real numbers."""
+    return jnp.concatenate([harmonics.real, harmonics.imag], axis=-1)
+
+
+def join(parts: Any) -> Any:
+    """Undoes `split`."""
+    return jax.lax.complex(*jnp.split(parts, 2, axis=-1))
+
+
+class Window:
+    """The least-squares problem on `left` < x < `left` + `width`, for a member's `parameters`.
+
+    It is posed in ξ, so its residual is hᵐ (∂ₓᵐu − g), and the inherited data are u and h u_x.
+    """
+
+    def __init__(
+        self, equation: Equation, harmonics: int, basis: Basis, parameters: Any, left: Any, width: Any
+    ) -> None:
+        self.equation, self.basis, self.width, self.order = equation, basis, width, equation.order
+        circle = _circle(harmonics)
+        phases, omega = circle.shape[1], parameters[equation.omega_column]
+        self.rates = 1j * omega * np.arange(harmonics)
+        self.synthesis = np.vstack([circle.real, -circle.imag])
+        self.analysis = self.synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases
+        times = 2 * np.pi * np.arange(phases) / phases / omega
+        self.known = ((left + width * NODES)[:, None], times, *parameters)
+
+    def _fields(self, weights: Any) -> tuple[Any, list[Any]]:
+        """hᵐ ∂ₓᵐu and the equation's terms, at the nodes and phases."""
+        series = {}
+        for in_t in {0, *(in_t for _, in_t in self.equation.terms)}:
+            series[in_t] = (split(join(weights) * self.rates**in_t) if in_t else weights) @ self.synthesis
+        tables = [table[:-1] for table in self.basis.tables]
+        terms = [tables[in_x] / self.width**in_x @ series[in_t] for in_x, in_t in self.equation.terms]
+        return tables[self.order] @ series[0], terms
+
+    def _residual(self, weights: Any) -> tuple[Any, Any]:
+        """The residual's harmonics at the nodes, and the size of the terms that it is the sum of."""
+        top, terms = self._fields(weights)
+        g, partials = (f(*terms, *self.known) for f in (self.equation.highest, self.equation.partials))
+        size = jnp.abs(top) / self.width**self.order + sum(
+            jnp.abs(term * partial) for term, partial in zip(terms, partials, strict=True)
+        )
+        return (top - self.width**self.order * g) @ self.analysis, self.width**self.order * size.max()
+
+    def _solver(self, weights: Any) -> Any:
+        """The map from a residual to its Gauss–Newton step, linearised at `weights`."""
+        top, terms = self._fields(weights)
+        tables = [_ROOT_WEIGHTS * table[:-1, self.order :] for table in self.basis.tables]
+        parts = {0: tables[self.order]}  # The Jacobian of harmonic k is Σₙ (ikω)ⁿ parts[n].
+        for (in_x, in_t), partial in zip(self.equation.terms, self.equation.partials(*terms, *self.known), strict=True):
+            mean = jnp.broadcast_to(partial, top.shape).mean(axis=1, keepdims=True)
+            parts[in_t] = parts.get(in_t, 0) - self.width ** (self.order - in_x) * mean * tables[in_x]
+        powers, stacked = [self.rates**n for n in parts], jnp.hstack(list(parts.values()))
+        products = (stacked.T @ stacked).reshape(len(parts), NEURONS, len(parts), NEURONS, 1)
+        gram = sum(products[i, :, j] * (p.conj() * q) for i, p in enumerate(powers) for j, q in enumerate(powers))
+        inverse = _inverse(gram + jnp.diag(~self.basis.whitening.any(axis=0))[..., None])
+
+        def step(residual: Any) -> Any:
+            projected = join((_ROOT_WEIGHTS * stacked).T @ residual).reshape(len(parts), NEURONS, -1)
+            gradient = sum(p.conj() * part for p, part in zip(powers, projected, strict=True))
+            return split((inverse * gradient).sum(axis=1))
+
+        return step
+
+    def fit_linear(self, inherited: Any) -> Any:
+        """The weights, C above V, for each of several inherited C. They share one Jacobian, which is exact."""
+        untrained = jnp.pad(inherited, ((0, 0), (0, NEURONS), (0, 0)))
+        solve = self._solver(untrained[0])
+        return jax.vmap(lambda w: w.at[self.order :].set(-solve(self._residual(w)[0])))(untrained)
+
+    def fit(self, inherited: Any, live: Any, gate: Any) -> tuple[Any, Any]:
+        """The weights, C above V, and which harmonics are live.
+
+        Round-off in harmonic k would grow like exp(x√(kω/2)). So it stays exactly zero until its residual
+        exceeds its `gate` times the size of the equation's terms, and is live from then on.
+        """
+        untrained = jnp.pad(inherited, ((0, NEURONS), (0, 0)))
+        solve = self._solver(untrained)
+
+        def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            weights, live, before, count, _ = state
+            residual, size = self._residual(weights)
+            live = live | (jnp.abs(residual).reshape(-1, len(live)).max(axis=0) > gate * size)
+            step = jnp.where(jnp.tile(live, 2), solve(residual), 0)
+            change = jnp.abs(step).max()
+            going = (change > 1e-15 * size) & ((change > 1e-12 * size) | (change < before / 2))
+            return weights.at[self.order :].add(-step), live, change, count + 1, going & (count < _MOST_STEPS)
+
+        return jax.lax.while_loop(lambda state: state[-1], improve, (untrained, live, jnp.inf, 1, True))[:2]
+
+    def gain(self, weights: Any) -> Any:
+        """What the window adds to the inherited data, for the next one."""
+        ends = jnp.stack([table[-1] for table in self.basis.tables[: self.order]])
+        return (ends - np.eye(*ends.shape)) @ weights
