@@ -16,11 +16,8 @@ from bench import rows
 from bench.settings import grid
 from bench.tasks import make_task
 from bench.tasks.task import Task, perform
-from solvers import Array, Dither, InputError, Options, Plant, load_plant, plant_names
+from solvers import Array, Dither, InputError, Options, Plant
 from solvers.parameters import size, unknown_name
-
-MOST_KEPT = 256
-"""By default, networks and trajectories are kept for batches of up to this many members."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def execute(
     """Run a task on the grid of `settings`, and save its files in a new folder under `out`."""
     values = task.values(grid(settings, cases))
     check_device(device)
-    keep = size(values) <= MOST_KEPT if keep is None else keep
+    keep = size(values) <= task.most_kept if keep is None else keep
     with new_folder(out, f"{task.name}-{Path(task.plant.name).stem}") as folder:
         checkpoints = None if folder is None else folder.parent / "checkpoints"
         frame, outcome = perform(task, values, Options(device, keep, checkpoints))
@@ -106,25 +103,6 @@ def new_folder(out: str | Path | None, stem: str) -> Iterator[Path | None]:
     finally:
         with suppress(OSError):
             folder.rmdir()
-
-
-def plants() -> pd.DataFrame:
-    """The built-in plants: equation, boundary conditions, structure, parameters and own default settings."""
-    return pd.DataFrame([describe(load_plant(name)) for name in plant_names()])
-
-
-def describe(plant: Plant) -> dict[str, Any]:
-    """One row of `plants`."""
-    return {
-        "plant": plant.name,
-        "summary": plant.summary,
-        **{name: text or "" for name, text in plant.statement.items()},
-        "structure": plant.part.describe(),
-        "linear": plant.linear,
-        "closed_form": plant.exact is not None,
-        "parameters": {name: float(plant.values({})[name][0]) for name in plant.names},
-        "settings": plant.settings,
-    }
 
 
 def dither(

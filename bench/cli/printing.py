@@ -39,9 +39,9 @@ def print_json(rows: pd.DataFrame) -> None:
     sys.stdout.write("\n]\n")
 
 
-def print_table(header: Sequence[str], lines: Iterable[Sequence[Any]], title: str = "") -> None:
+def print_table(header: Sequence[str], lines: Iterable[Sequence[Any]], title: str = "", spaced: bool = False) -> None:
     """Print a table. No cell is read as markup, and no number is cut to fit the terminal."""
-    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold") if title else None, title_justify="left")
+    table = Table(box=box.SIMPLE_HEAD, leading=spaced)
     for name in header:
         table.add_column(Text(name), overflow="fold", max_width=72)
     for line in lines:
@@ -49,6 +49,8 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[Any]], title: st
     console = Console()
     needed = console.measure(table, options=console.options.update_width(10_000))
     console.width = max(console.width, needed.minimum if console.is_terminal else needed.maximum)
+    if title:
+        console.print(Text(title, "bold"), soft_wrap=True)
     console.print(table)
 
 

@@ -49,6 +49,9 @@ class Task(ABC):
     fields: ClassVar[tuple[str, ...]]
     """The figures that every row of this task has, also a failed one. People see these."""
 
+    most_kept: ClassVar[int] = 256
+    """Unless told otherwise, networks and trajectories are kept for batches of up to this many members."""
+
     plant: Plant
 
     @abstractmethod

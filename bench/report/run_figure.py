@@ -1,0 +1,55 @@
+"""The figure of the main job: the dither, its error, and the closed loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bench.report.style import COLOURS, REFERENCE, new_figure
+from bench.tasks.dither import signal
+from solvers import Array, Dither, Plant, Values
+
+
+def draw_run(
+    title: str, plant: Plant, member: Values, learned: Dither, true: Dither, trajectory: Any, index: int
+) -> Figure:
+    """One member's figure. `member` holds its parameters and figures, and `index` is its place in `trajectory`."""
+    figure, axes = new_figure(3, 2, height=2.1)
+    figure.suptitle(title, parse_math=False, fontsize=11)
+    value = {name: column[0] for name, column in member.items()}
+    _draw_dither(axes[0], plant, member, learned, true)
+
+    t, theta, output, y = (getattr(trajectory, name)[index] for name in ("t", "theta", "Theta", "y"))
+    optimum = value["Theta_star"]
+    (input_axes, output_axes), (map_axes, error_axes) = axes[1:]
+    ripple = np.abs(output - value["a"] * np.sin(value["omega"] * t) - optimum)
+    for panel, series, label in (
+        (input_axes, theta, "input θ"),
+        (output_axes, output, "plant output Θ"),
+        (map_axes, y, "map output y"),
+        (error_axes, np.maximum(ripple, 1e-16), "|ϑ| = |Θ − a sin ωt − Θ*|"),
+    ):
+        panel.plot(t, series, linewidth=0.5)
+        panel.set(xlabel="t (s)", ylabel=label)
+    error_axes.set_yscale("log")
+    for panel, level, label in ((output_axes, optimum, "Θ*"), (map_axes, value["y_star"], "y*")):
+        panel.axhline(level, label=f"{label} = {level:.6g}", **REFERENCE)
+        panel.legend(loc="center right")
+    return figure
+
+
+def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither, true: Dither) -> None:
+    times = np.linspace(0, 4 * np.pi / member["omega"][0], 401)
+    where = ""
+    if learned.schedule == "r" and learned.span is not None:
+        member = {**member, "r": np.clip(member["Theta_star"], *learned.span[0])}
+        where = f" at r = {member['r'][0]:.4g}"
+    ours, truth = (signal(plant, member, dither, times)[0] for dither in (learned, true))
+    panels[0].plot(times, ours, linewidth=2.4, color=COLOURS[4], label="learned")
+    panels[0].plot(times, truth, label="true", **REFERENCE)
+    panels[0].set(xlabel="t (s)", ylabel=f"dither S{where}")
+    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False)
+    panels[1].plot(times, ours - truth, linewidth=0.9, color=COLOURS[1])
+    panels[1].set(xlabel="t (s)", ylabel="learned − true")

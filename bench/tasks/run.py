@@ -1,0 +1,83 @@
+"""The main job: train the dither, score it, close the loop on it, and draw all three."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import es
+from bench.scoring import find_method, score, true_plan
+from bench.tasks import seek
+from bench.tasks.dither import save_plan
+from bench.tasks.task import Outcome
+from solvers import Array, Dither, Options, Plant, Values, Verdicts
+from solvers.parameters import size, take
+from solvers.runtime.clock import Stopwatch
+
+
+@dataclass(frozen=True)
+class RunTask(seek.SeekTask):
+    name = "run"
+    fields = ("dither_error", *seek.SeekTask.fields)  # type: ignore[assignment]
+    most_kept = 16
+
+    def labels(self) -> dict[str, str]:
+        labels = super().labels()
+        return {"method": labels.pop("dither"), **labels}
+
+    def compute(self, values: Values, options: Options) -> Outcome:
+        loops = self.call(es.seek, values, options)
+        count, planned = size(values), loops.dither_of >= 0
+        verdicts, error = Verdicts.passing(count), np.full(count, np.nan)
+        if not planned.any():
+            return Outcome(loops.verdicts, loops.figures, device=loops.device)
+        with Stopwatch() as judging:
+            used, first, kinds = np.unique(loops.dither_of[planned], return_index=True, return_inverse=True)
+            found = loops.plan[used]
+            relative, _ = score(self.plant, take(values, np.flatnonzero(planned)[first]), found, self.dither)
+            error[planned] = relative[kinds]
+        # A loop that fails says more than a dither that is merely inaccurate, so its verdict comes first.
+        verdicts.absorb(loops.verdicts)
+        verdicts.absorb(found.verdicts[kinds], planned)
+        dither = Dither.gather(count, [(planned, found.dither[kinds])]) if options.keep else None
+        figures = {"dither_error": error, **loops.figures}
+        save = partial(self._save, values, options, loops, verdicts.ok)
+        return Outcome(verdicts, figures, "float64", loops.device, judging.seconds, dither, loops.trajectory, save)
+
+    def _save(self, values: Values, options: Options, loops: Any, ok: Array, folder: Path, members: Array) -> None:
+        """Write the dithers, the trajectories, and the figure of the first member that is ok or has a dither."""
+        from bench.report.run_figure import draw_run
+        from bench.report.style import save_figure
+
+        used, first = np.unique(loops.dither_of, return_index=True)
+        first = np.sort(first[used >= 0])
+        save_plan(self.plant, take(values, first), loops.plan[loops.dither_of[first]], folder, members[first])
+        shown = int(np.argmax(2 * ok + (loops.dither_of >= 0)))
+        title = f"{self.plant.name}: {self.dither} dither, {self.law} law"
+        title += f", row {members[shown]}" if len(members) > 1 else ""
+        if loops.trajectory is None:
+            values, members, shown = take(values, [shown]), members[[shown]], 0
+            loops = self.call(es.seek, values, replace(options, keep=True))
+        seek.save_trajectory(loops.trajectory, folder, members)
+        member = take({**values, **loops.figures}, [shown])
+        learned = loops.plan.dither[loops.dither_of[shown]]
+        if np.isfinite(learned.harmonics).all():
+            true = true_plan(self.plant, member, learned).dither
+            figure = draw_run(title, self.plant, member, learned, true, loops.trajectory, shown)
+            save_figure(figure, folder / "figure.png")
+
+
+def make(
+    plant: Plant,
+    method: str = "marching",
+    law: str = "default",
+    objective: str | Path | Callable[[float], float] | None = None,
+) -> RunTask:
+    """The task, for the names of a method and a law."""
+    find_method(method, plant)
+    return RunTask(**vars(seek.make(plant, law, method, objective)))

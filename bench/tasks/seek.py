@@ -1,0 +1,140 @@
+"""Close the ES loop on a dither: ground truth, a method's, or one from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import es
+from bench import rows
+from bench.scoring import find_method, method_names
+from bench.tasks.task import Outcome, Task
+from solvers import Array, Dither, InputError, Method, Options, Parameter, Plant, Values
+from solvers.parameters import size, unknown_name, whole
+from solvers.planning.files import read_archive
+from solvers.planning.truth import truth
+from solvers.runtime.storage import replacing
+
+_MEMBER = "dither_member"
+
+
+@dataclass(frozen=True)
+class StoredDither:
+    """Dithers that the user supplies, and the parameters that they were planned for."""
+
+    dither: Dither
+    planned_for: Values
+
+    def parameter(self) -> Parameter:
+        meaning = "which of the given dithers to use; by default the first that was planned for this member"
+        return Parameter(_MEMBER, self._best_match, meaning, whole(0, len(self.dither) - 1))
+
+    def _best_match(self, values: Values) -> Array:
+        """The first dither that agrees with a member in all parameters or, failing that, in ω."""
+        stored = pd.DataFrame({**self.planned_for, "omega": self.dither.omega})
+        choice = np.zeros(size(values))
+        for names in (["omega"], [name for name in stored if name in values]):
+            candidates = stored[names].drop_duplicates().reset_index(names=_MEMBER)
+            found = pd.DataFrame({name: values[name] for name in names}).merge(candidates, "left", names)[_MEMBER]
+            choice = np.where(found.isna(), choice, found)
+        return choice
+
+
+@dataclass(frozen=True)
+class SeekTask(Task):
+    name = "seek"
+    fields = ("mean_Theta", "sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "H_hat", "settling_time")
+
+    law: str
+    dither: str
+    objective: Any = None
+    floquet: bool = False
+    stored: StoredDither | None = None
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        loop = es.parameters(self.plant, self.law, self.objective)
+        return (*loop, self.stored.parameter()) if self.stored else (*loop, *self._method().parameters)
+
+    def labels(self) -> dict[str, str]:
+        return {"law": self.law, "dither": self.dither, "objective": self.objective.name if self.objective else ""}
+
+    def sources(self) -> tuple[str | bytes, ...]:
+        given = self.stored.dither if self.stored else None
+        arrays = (getattr(given, name, None) for name in ("omega", "harmonics", "slope", "span"))
+        return (
+            *super().sources(),
+            self.objective.source if self.objective else "",
+            "floquet" * self.floquet,
+            *(array.tobytes() for array in arrays if array is not None),
+        )
+
+    def _method(self) -> Method:
+        return find_method(self.dither, self.plant)
+
+    def source(self, values: Values) -> Dither | Method:
+        """The dither as `es.seek` takes it for these members."""
+        if self.stored is None:
+            return self._method()
+        chosen = values[_MEMBER].astype(int)
+        return self.stored.dither[chosen[:1] if (chosen == chosen[0]).all() else chosen]
+
+    def call(self, analysis: Callable[..., Any], values: Values, options: Options) -> Any:
+        """Call `es.seek`, or another function with its arguments, for these members."""
+        given = {name: column for name, column in values.items() if name != _MEMBER}
+        choices = {"dither": self.source(values), "law": self.law, "objective": self.objective}
+        return analysis(self.plant, given, options=options, **choices)
+
+    def compute(self, values: Values, options: Options) -> Outcome:
+        extra = {}
+        if self.floquet:
+            extra["floquet"] = self.call(es.orbits, values, replace(options, keep=False)).figures["floquet"]
+        loops = self.call(es.seek, values, options)
+        save = None if loops.trajectory is None else partial(save_trajectory, loops.trajectory)
+        return Outcome(loops.verdicts, loops.figures | extra, "float64", loops.device, 0, None, loops.trajectory, save)
+
+
+def make(
+    plant: Plant,
+    law: str = "default",
+    dither: str | Path | Dither | None = None,
+    objective: str | Path | Callable[[float], float] | None = None,
+    floquet: bool = False,
+) -> SeekTask:
+    """The task. `dither` is a method's name, a file or a `Dither`, and ground truth by default."""
+    if law not in es.LAWS:
+        raise unknown_name("law", str(law), es.LAWS)
+    stored = None
+    if isinstance(dither, Dither):
+        stored, dither = StoredDither(dither, {}), "given"
+    elif dither is None:
+        dither = truth(plant).name
+    elif str(dither) in method_names():
+        find_method(str(dither), plant)
+    elif Path(dither).suffix or Path(dither).exists():
+        path = Path(dither).expanduser()
+        stored = StoredDither(*read_archive(path / "dither.npz" if path.is_dir() else path))
+    else:
+        raise unknown_name("dither", str(dither), (*method_names(), "path/to/dither.npz"))
+    if not isinstance(floquet, bool):
+        raise InputError(f"floquet={floquet!r} must be true or false")
+    return SeekTask(
+        plant, law, str(dither), None if objective is None else es.load_objective(objective), floquet, stored
+    )
+
+
+def save_trajectory(trajectory: Any, folder: Path, members: Array) -> None:
+    """Write one line per member and time: trajectory.csv or, past a spreadsheet's size, trajectory.parquet."""
+    sampled = ~np.isnan(trajectory.t)
+    columns = {field.name: getattr(trajectory, field.name)[sampled] for field in fields(trajectory)}
+    table = pd.DataFrame({"member": members.repeat(sampled.sum(axis=1)), **columns})
+    if len(table) <= 200_000:
+        rows.write_csv(table, folder / "trajectory.csv")
+    else:
+        with replacing(folder / "trajectory.parquet") as draft:
+            table.to_parquet(draft, index=False)

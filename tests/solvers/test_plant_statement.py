@@ -1,0 +1,102 @@
+"""Stating a plant: what is derived from it, and what a mistake is told."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from solvers import BoundaryDamper, InputError, Plant, load_plant, plan, plant_names
+from solvers.parameters import distinct, groups
+
+ENDS = {"left": "u_x = 0", "right": "u = theta"}
+FILE = 'from solvers import Plant\n\nplant = Plant("u_t = 2*u_xx", left="u_x = 0", right="u = theta")\n'
+
+
+def test_linearity_is_derived():
+    nonlinear = {name for name in plant_names() if not load_plant(name).linear}
+    assert len(plant_names()) == 11
+    assert nonlinear == {"stefan-free", "burgers", "cubic-reaction", "nonlinear-diffusivity"}
+    assert Plant("u_t = exp(x)*u_xx - u", **ENDS).linear
+    assert not Plant("u_t = u_xx + 1", **ENDS).linear
+    assert not Plant("u_t = u_xx", left="u_x = u - 1", right="u = theta").linear
+
+
+@pytest.mark.parametrize(
+    "equation",
+    ["u_t = (1 + u^2)*u_xx + 2*u*u_x^2", "u_t == dx((1 + u**2)*u_x)", "2*u_t − 2*dx((1 + u**2)*dx(u))\n = 0"],
+)
+def test_ways_to_write_one_equation(equation):
+    assert (Plant(equation, **ENDS).rate - Plant("u_t = dx(u_x + u**2*u_x)", **ENDS).rate).expand() == 0
+
+
+@pytest.mark.parametrize(
+    ("equation", "rest", "words"),
+    [
+        ("u_t = kapa*u_xx", {**ENDS, "parameters": {"kappa": 1}}, "unknown symbol 'kapa' .did you mean 'kappa'"),
+        ("u_t = u_xx", {"right": "u = theta"}, "too few boundary conditions"),
+        ("u_t = u_x", ENDS, "too many boundary conditions"),
+        ("u_t = u_xxx", ENDS, "u_xxx has an unsupported order"),
+        ("u_t = dx(u_xx)", ENDS, "unsupported order"),
+        ("u_tt = u_xx", ENDS, "unsupported order"),
+        ("u_tt = 2*u_xx", {**ENDS, "part": BoundaryDamper()}, "BoundaryDamper is for the plant"),
+        ("u_t = u_xx**2", ENDS, "linear in u_xx"),
+        ("u_t = -u", ENDS, "needs a derivative"),
+        ("u_t - u_xx", ENDS, "exactly one '='"),
+        ("u_t = 2 u_xx", ENDS, "write products with"),
+        ("u_t = u_xx + erf(u)", ENDS, "unknown function 'erf'"),
+        ("u_t = u_xx + np.sin(u)", ENDS, "is not arithmetic"),
+        ("u_t = u_xx/0", ENDS, "not a finite real"),
+        ("u_t = u_xx", {"left": "u_x(0) = 0", "right": "u = theta"}, "write u_x alone"),
+        ("u_t = u_xx", {"left": "u_x = 0", "right": "u = 1"}, "must hold the input"),
+        ("u_t = u_xx", {"left": "u = theta", "right": "u_x = 0"}, "the input enters on the right"),
+        ("u_t = u_xx", {"left": "u_x = u**4", "right": "u = theta"}, "Dirichlet, Neumann or Robin"),
+        ("u_t = u_xx", {"left": "u = 0", "right": "u = theta", "output": "u"}, "is fixed by the left condition"),
+        ("u_t = a*u_xx", {**ENDS, "parameters": {"a": 1}}, "rename it"),
+        ("u_t = k*u_xx", {**ENDS, "parameters": {"k": "1"}}, "must be a finite number"),
+        ("u_t = k*u_xx", {**ENDS, "parameters": ["k"]}, "give each name its default"),
+    ],
+)
+def test_mistakes_are_told_in_the_users_terms(equation, rest, words):
+    with pytest.raises(InputError, match=words):
+        Plant(equation, **rest)
+
+
+def test_an_equation_that_depends_on_time_has_no_dither():
+    with pytest.raises(InputError, match="depends on t"):
+        plan(Plant("u_t = u_xx + sin(t)", **ENDS))
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (FILE.replace('theta")', 'theta"'), "mine.py, line 3"),
+        (FILE.replace("left", "lfet"), "mine.py, line 3: TypeError.*lfet"),
+        (FILE.replace("2*", "k*"), "mine.py: the equation .* unknown symbol 'k'"),
+        ("x = 1", "defines 0 plants"),
+    ],
+)
+def test_mistakes_in_a_file_name_it(source, words, tmp_path):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(InputError, match=words):
+        load_plant(tmp_path / "mine.py")
+
+
+def test_a_file_saved_on_windows_is_read_anew_after_an_edit_and_travels_without_it(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_bytes(FILE.replace("\n", "\r\n").encode("utf-8-sig"))
+    packed = pickle.dumps(load_plant(path))
+    path.write_text(FILE.replace("2*", "3*"))
+    assert str(load_plant(path).rate) == "3*u_xx"
+    path.unlink()
+    assert str(pickle.loads(packed).rate) == "2*u_xx"
+
+
+def test_distinct_members_and_groups():
+    random = np.random.default_rng(1)
+    values = {name: random.integers(0, 3, 200).astype(float) for name in "pqs"}
+    first, kinds = distinct(values, "pq")
+    assert len(first) == 9
+    for name in "pq":
+        np.testing.assert_array_equal(values[name][first][kinds], values[name])
+    assert sorted(np.concatenate(list(groups(values, "pq")))) == list(range(200))
+    assert all(len(set(kinds[members])) == 1 for members in groups(values, "pq"))
