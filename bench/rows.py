@@ -116,9 +116,8 @@ def write_csv(rows: pd.DataFrame, path: Path, digits: int | None = None) -> None
 def read_csv(path: Path) -> pd.DataFrame:
     """Read the rows that `write_csv` wrote."""
     rows = pd.read_csv(
-        path, dtype={"commit": str, "reason": str}, float_precision="round_trip", low_memory=False,
-        keep_default_na=False, na_values=[""],
-    )  # fmt: skip
+        path, dtype={"commit": str, "reason": str}, low_memory=False, keep_default_na=False, na_values=""
+    )
     text = {name: _retext(rows[name], "^'", "") for name in rows.select_dtypes(exclude=["number", "bool"])}
     return check_format(rows.assign(**text).fillna({"reason": ""}), path)
 

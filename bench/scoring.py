@@ -50,7 +50,7 @@ def score(plant: Plant, values: Values, found: Plan, method: str) -> tuple[Array
         errors[:, members] = np.where(true.error_estimate <= np.maximum(1e-11, measured[0] / 10), measured, np.nan)
     relative, absolute = errors
     found.verdicts.fail(
-        relative > values["tolerance"] + 1e-13,
+        relative > values.get("tolerance", np.inf) + 1e-13,
         Status.INACCURATE,
         lambda i: (
             f"the error against ground truth, {relative[i]:.1e}, is above tolerance although the method's "

@@ -68,7 +68,7 @@ def show(rows: pd.DataFrame, as_json: bool) -> None:
         print_json(rows)
         return
     first = rows.iloc[0]
-    choices = ", ".join(f"{name} {first[name]}" for name in schema.LABELS[2:] if name in rows and first[name])
+    choices = ", ".join(f"{name} {first[name]}" for name in schema.LABELS[2:] if name in rows)
     title = f"{first['task']} {first['plant']} ({choices})"
     shown = schema.essentials(rows).drop(columns="plant")
     shown = shown.assign(**{name: shown[name].map("{:.3g}".format) for name in ("seconds", "compile_seconds")})

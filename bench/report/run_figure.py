@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 
 from bench.report.style import COLOURS, REFERENCE, new_figure
 from bench.tasks.dither import signal
+from es import Trajectory
 from solvers import Array, Dither, Plant, Values
 
 
 def draw_run(
-    title: str, plant: Plant, member: Values, learned: Dither, true: Dither, trajectory: Any, index: int
+    title: str, plant: Plant, member: Values, learned: Dither, true: Dither, trajectory: Trajectory, index: int
 ) -> Figure:
     """One member's figure. `member` holds its parameters and figures, and `index` is its place in `trajectory`."""
     figure, axes = new_figure(3, 2, height=2.1)

@@ -15,6 +15,7 @@ from bench.scoring import find_method, score, true_plan
 from bench.tasks import seek
 from bench.tasks.dither import save_plan
 from bench.tasks.task import Outcome
+from es.settings import model_values
 from solvers import Array, Dither, Options, Plant, Values, Verdicts
 from solvers.parameters import size, take
 from solvers.runtime.clock import Stopwatch
@@ -23,7 +24,7 @@ from solvers.runtime.clock import Stopwatch
 @dataclass(frozen=True)
 class RunTask(seek.SeekTask):
     name = "run"
-    fields = ("dither_error", *seek.SeekTask.fields)  # type: ignore[assignment]
+    fields = ("dither_error", *es.FIGURES)
     most_kept = 16
 
     def labels(self) -> dict[str, str]:
@@ -39,11 +40,13 @@ class RunTask(seek.SeekTask):
         with Stopwatch() as judging:
             used, first, kinds = np.unique(loops.dither_of[planned], return_index=True, return_inverse=True)
             found = loops.plan[used]
-            relative, _ = score(self.plant, take(values, np.flatnonzero(planned)[first]), found, self.dither)
+            modelled = take(model_values(values), np.flatnonzero(planned)[first])
+            relative, _ = score(self.plant, modelled, found, self.labels()["method"])
             error[planned] = relative[kinds]
         # A loop that fails says more than a dither that is merely inaccurate, so its verdict comes first.
         verdicts.absorb(loops.verdicts)
-        verdicts.absorb(found.verdicts[kinds], planned)
+        if es.LAWS[self.law].planned:
+            verdicts.absorb(found.verdicts[kinds], planned)
         dither = Dither.gather(count, [(planned, found.dither[kinds])]) if options.keep else None
         figures = {"dither_error": error, **loops.figures}
         save = partial(self._save, values, options, loops, verdicts.ok)
@@ -56,9 +59,11 @@ class RunTask(seek.SeekTask):
 
         used, first = np.unique(loops.dither_of, return_index=True)
         first = np.sort(first[used >= 0])
-        save_plan(self.plant, take(values, first), loops.plan[loops.dither_of[first]], folder, members[first])
+        save_plan(
+            self.plant, take(model_values(values), first), loops.plan[loops.dither_of[first]], folder, members[first]
+        )
         shown = int(np.argmax(2 * ok + (loops.dither_of >= 0)))
-        title = f"{self.plant.name}: {self.dither} dither, {self.law} law"
+        title = f"{self.plant.name}: {self.labels()['method']} dither, {self.law} law"
         title += f", row {members[shown]}" if len(members) > 1 else ""
         if loops.trajectory is None:
             values, members, shown = take(values, [shown]), members[[shown]], 0

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -49,11 +49,11 @@ class StoredDither:
 @dataclass(frozen=True)
 class SeekTask(Task):
     name = "seek"
-    fields = ("mean_Theta", "sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "H_hat", "settling_time")
+    fields: ClassVar[tuple[str, ...]] = es.FIGURES
 
     law: str
     dither: str
-    objective: Any = None
+    objective: es.Objective
     floquet: bool = False
     stored: StoredDither | None = None
 
@@ -62,14 +62,15 @@ class SeekTask(Task):
         return (*loop, self.stored.parameter()) if self.stored else (*loop, *self._method().parameters)
 
     def labels(self) -> dict[str, str]:
-        return {"law": self.law, "dither": self.dither, "objective": self.objective.name if self.objective else ""}
+        dither = self.dither if es.LAWS[self.law].planned else "sine"
+        return {"law": self.law, "dither": dither, "objective": self.objective.name}
 
     def sources(self) -> tuple[str | bytes, ...]:
         given = self.stored.dither if self.stored else None
         arrays = (getattr(given, name, None) for name in ("omega", "harmonics", "slope", "span"))
         return (
             *super().sources(),
-            self.objective.source if self.objective else "",
+            self.objective.source,
             "floquet" * self.floquet,
             *(array.tobytes() for array in arrays if array is not None),
         )
@@ -107,8 +108,7 @@ def make(
     floquet: bool = False,
 ) -> SeekTask:
     """The task. `dither` is a method's name, a file or a `Dither`, and ground truth by default."""
-    if law not in es.LAWS:
-        raise unknown_name("law", str(law), es.LAWS)
+    es.load_law(law)
     stored = None
     if isinstance(dither, Dither):
         stored, dither = StoredDither(dither, {}), "given"
@@ -123,15 +123,13 @@ def make(
         raise unknown_name("dither", str(dither), (*method_names(), "path/to/dither.npz"))
     if not isinstance(floquet, bool):
         raise InputError(f"floquet={floquet!r} must be true or false")
-    return SeekTask(
-        plant, law, str(dither), None if objective is None else es.load_objective(objective), floquet, stored
-    )
+    return SeekTask(plant, law, str(dither), es.load_objective(objective), floquet, stored)
 
 
-def save_trajectory(trajectory: Any, folder: Path, members: Array) -> None:
+def save_trajectory(trajectory: es.Trajectory, folder: Path, members: Array) -> None:
     """Write one line per member and time: trajectory.csv or, past a spreadsheet's size, trajectory.parquet."""
     sampled = ~np.isnan(trajectory.t)
-    columns = {field.name: getattr(trajectory, field.name)[sampled] for field in fields(trajectory)}
+    columns = {name: signal[sampled] for name, signal in vars(trajectory).items()}
     table = pd.DataFrame({"member": members.repeat(sampled.sum(axis=1)), **columns})
     if len(table) <= 200_000:
         rows.write_csv(table, folder / "trajectory.csv")

@@ -1,0 +1,105 @@
+"""The time that users wait: each command on each plant, as a new process and as a warm Python call."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bench
+from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
+from solvers import load_plant, plant_names
+
+_COMMANDS = ("dither", "solve", "seek", "run")
+_MODES = ("empty cache", "new process", "warm call", "warm batch, each")
+
+
+def _process(*arguments: str, cache: str | None = None) -> tuple[float, str]:
+    """The wall time and output of the installed command."""
+    environment = os.environ | ({"ESPINN_CACHE": cache} if cache else {})
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = [str(Path(sys.executable).with_name("espinn")), *arguments]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
+        return time.perf_counter() - start, done.stdout
+
+
+def _main_job(name: str, cache: str | None = None) -> dict[str, Any]:
+    seconds, output = _process("run", name, "--json", cache=cache)
+    row = json.loads(output)[0]
+    return {"seconds": seconds, "sup_vartheta": row["sup_vartheta"], "H_error": abs(row["H_hat"] / row["H"] - 1)}
+
+
+def _plant_rows(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
+    plant, random = load_plant(name), np.random.default_rng(15972)
+    defaults, paper = plant.values({}), scale == Scale.PAPER
+    for command in _COMMANDS:
+        call, row = partial(getattr(bench, command), plant), {"plant": name, "command": command}
+        # On a nonlinear plant, each ω in a loop needs its own table of dithers.
+        costly = command in ("seek", "run") and not plant.linear
+        count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.linear else 16, 1024)
+        cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.names, "omega", "a")}
+        yield row | {"mode": _MODES[2], "seconds": timed(call, budget=0.05)[1].seconds}
+        if command != "run" or paper:
+            rows = call(cases=cases, keep=False).rows
+            failed = (rows["status"] != "ok").sum()
+            yield row | {"mode": _MODES[3], "seconds": rows["seconds"].mean(), "members": count, "failed": failed}
+        if command == "run":
+            yield row | {"mode": _MODES[1], **_main_job(name)}
+        elif paper or name in scale.pick((), ("diffusion", "wave", "burgers"), ()):
+            yield row | {"mode": _MODES[1], "seconds": _process(command, name)[0]}
+    if paper or name in scale.pick((), ("diffusion",), ()):
+        with tempfile.TemporaryDirectory() as cache:
+            yield {"plant": name, "command": "run", "mode": _MODES[0], **_main_job(name, cache)}
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    rows = [
+        row for name in scale.pick(("diffusion",), plant_names(), plant_names()) for row in _plant_rows(name, scale)
+    ]
+    for command in ("--help", "plants"):
+        seconds = min(_process(command)[0] for _ in range(2))
+        rows.append({"plant": "none", "command": command, "mode": _MODES[1], "seconds": seconds})
+    return pd.DataFrame(rows)
+
+
+def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    table = rows.pivot_table("seconds", ["command", "plant"], "mode").reindex(columns=_MODES)
+    batches = rows[rows["mode"] == _MODES[3]].set_index(["command", "plant"])[["members", "failed"]]
+    yield Table(
+        "commands",
+        "Seconds for each command at the plant's defaults: as a process with an empty cache; as a process with "
+        "compiled code on disk, files and figure included; and as a warm Python call. The batch has every plant "
+        "parameter, ω and a scattered from 0.7 to 1.1 times their defaults, and its time leaves out scoring.",
+        table.join(batches).reset_index(),
+    )
+    runs = rows[(rows["command"] == "run") & (rows["mode"] == _MODES[1])].set_index("plant")
+    yield Table(
+        "main_job",
+        "`espinn run PLANT` at its defaults, as a new process: where the loop on the learned dither ends.",
+        runs[["seconds", "sup_vartheta", "H_error"]].set_axis(["seconds", "sup|ϑ|", "relative error of Ĥ"], axis=1),
+    )
+    targets = {
+        "`espinn run diffusion`, first time": (("run", "diffusion", _MODES[0]), 60),
+        "`espinn run diffusion`, after that": (("run", "diffusion", _MODES[1]), 10),
+        f"`espinn run`, slowest plant ({runs['seconds'].idxmax()})": (("run", runs["seconds"].idxmax(), _MODES[1]), 20),
+        "`espinn --help`": (("--help", "none", _MODES[1]), 0.5),
+    }
+    seconds = rows.set_index(["command", "plant", "mode"])["seconds"]
+    for what, (key, limit) in targets.items():
+        if key in seconds:
+            method = "Wall time of the whole process" + (", with an empty cache." if key[2] == _MODES[0] else ".")
+            yield Headline(what, f"{seconds[key]:.2g} s", f"under {limit} s", bool(seconds[key] < limit), method)
+
+
+EXPERIMENT = Experiment("Commands, cold and warm", 5, measure, present)

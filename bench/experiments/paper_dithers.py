@@ -1,0 +1,134 @@
+"""The paper's figures 5–9: learned dithers beside their closed forms, and the Stefan series beside the network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import bench
+from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
+from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
+from bench.tasks.dither import signal
+from solvers import load_plant, plan
+from solvers.planning import stefan
+
+_FIGURES = {5: "uniform-delay", 6: "rad", 7: "wave", 8: "transport", 9: "stefan-prescribed"}
+_LENGTHS = {"wave": {"D": 10.0}}
+_SERIES = {
+    "stefan-prescribed": lambda values, terms: stefan.boundary_series(values["k_t"], values, terms),
+    "stefan-free": stefan.front_series,
+}
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    parts = []
+    seeds = range(scale.pick(2, 8, 32))
+    for name in (*_FIGURES.values(), "stefan-free"):
+        plant, given = load_plant(name), _LENGTHS.get(name, {})
+        values = plant.values(given)
+        exact = plan(plant, given).dither
+        times = np.linspace(0, 8, 481) if exact.schedule else np.linspace(0, 4 * np.pi / values["omega"][0], 121)
+        true = signal(plant, values, exact, times)[0]
+        for method in scale.pick(("marching",), ("marching",), ("marching", "gauss-newton", "adam")):
+            result = bench.dither(plant, method=method, seed=seeds, at=times.tolist(), keep=False, **given)
+            rows, learned = result.rows, np.array(result.rows["S"].tolist())
+            scores = rows[["plant", "method", "seed", "status", "abs_error", "device"]]
+            parts.append(scores.assign(kind="seed", mse=((learned - true) ** 2).mean(axis=1)))
+            curve = {"t": times, "S": learned[0], "true": true}
+            parts.append(pd.DataFrame({"kind": "curve", "plant": name, "method": method, **curve}))
+        if name in _SERIES:
+            terms = np.arange(1, 19)
+            errors = [_SERIES[name](values, n).distance(exact, values["a"])[1][0] for n in terms.tolist()]
+            parts.append(pd.DataFrame({"kind": "series", "plant": name, "terms": terms, "abs_error": errors}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    curves, seeds, series = (rows[rows["kind"] == kind] for kind in ("curve", "seed", "series"))
+    yield Plot(
+        "paper_dithers",
+        "The paper's figures 5–9 at ω = 10 and a = 0.2: the learned dither of seed 0, the closed form, and their "
+        "difference. The uniform kernel stands for the paper's distributed delay; the wave has D = 10.",
+        _draw_curves(curves),
+    )
+    yield Plot(
+        "stefan_series",
+        "The Stefan dithers by truncated series and by network (median over seeds), at each plant's defaults.",
+        _draw_series(series, seeds),
+    )
+    summary = seeds.groupby(["plant", "method"], sort=False).apply(_summarise, include_groups=False).reset_index()
+    yield Table("paper_dithers", "The same dithers over seeds, as the MSE of S and its largest error.", summary)
+
+    marching = seeds[seeds["method"] == "marching"]
+    worst = marching.loc[marching["plant"].isin(list(_FIGURES.values())[:4]), "abs_error"].max()
+    yield Claim(
+        "Fig. 5–8",
+        "A PINN's dither agrees closely with the closed form.",
+        f"Worst error {worst:.0e}, with the marching network in place of the paper's.",
+        "holds with room" if worst < 1e-3 else "does not hold",
+    )
+    learned = marching.loc[marching["plant"] == _FIGURES[9], "abs_error"].max()
+    yield Claim(
+        "Fig. 9",
+        "A PINN finds the Stefan dither to 1e-4.",
+        f"Worst error {learned:.0e}, with the marching network in place of the paper's.",
+        "holds with room" if learned < 1e-4 else "does not hold",
+    )
+    errors = series[series["plant"] == _FIGURES[9]].set_index("terms")["abs_error"]
+    yield Claim(
+        "Fig. 9",
+        "The truncated series gets no closer than 1e-2.",
+        f"{errors[5]:.0e} with 5 terms, {errors[8]:.0e} with 8 and {errors[12]:.0e} with 12.",
+        "does not hold" if errors.min() < 1e-3 else "holds",
+    )
+
+
+def _summarise(seeds: pd.DataFrame) -> pd.Series:
+    low, median, high = seeds["mse"].quantile([0.25, 0.5, 0.75])
+    worst = seeds.loc[seeds["mse"].fillna(np.inf).idxmax()]
+    return pd.Series(
+        {
+            "seeds": len(seeds),
+            "failed": (seeds["status"] != "ok").sum(),
+            "median MSE": median,
+            "quartile range": high - low,
+            "worst MSE": worst["mse"],
+            "worst seed": worst["seed"],
+            "largest error": seeds["abs_error"].max(),
+        }
+    )
+
+
+def _draw_curves(curves: pd.DataFrame) -> Figure:
+    figure, axes = new_figure(len(_FIGURES), 2, height=1.55)
+    for (left, right), (number, name) in zip(axes, _FIGURES.items(), strict=True):
+        for method, curve in curves[curves["plant"] == name].groupby("method", sort=False):
+            left.plot(curve["t"], curve["S"], linewidth=2, alpha=0.7, label=method)
+            right.semilogy(curve["t"], (curve["S"] - curve["true"]).abs().clip(lower=1e-17), linewidth=0.9)
+        left.plot(curve["t"], curve["true"], label="closed form", **REFERENCE)
+        left.set(title=f"Figure {number}: {name}", ylabel="S")
+        right.set(ylabel="|error|")
+    for panel in axes[-1]:
+        panel.set(xlabel="t (s)")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _draw_series(series: pd.DataFrame, seeds: pd.DataFrame) -> Figure:
+    figure, axes = new_figure(1, 2, sharey=True)
+    for panel, (name, errors) in zip(axes[0], series.groupby("plant", sort=False), strict=True):
+        panel.semilogy(errors["terms"], errors["abs_error"], marker=MARKERS[0], markersize=4, label="series")
+        medians = seeds[seeds["plant"] == name].groupby("method", sort=False)["abs_error"].median()
+        for colour, (method, error) in zip(COLOURS[1:], medians.items(), strict=False):
+            panel.axhline(error, color=colour, label=method)
+        panel.axhline(1e-4, label="the paper's PINN, as claimed", **REFERENCE)
+        panel.set(title=name, xlabel="terms of the series", xticks=range(2, 19, 2))
+    axes[0, 0].set(ylabel="largest error of S")
+    axes[0, 1].legend()
+    return figure
+
+
+EXPERIMENT = Experiment("The paper's dithers, figures 5–9", 12, measure, present)
