@@ -13,13 +13,13 @@ import sympy as sp
 
 from solvers.parameters import Array, Values, size, take
 from solvers.planning import harmonic
-from solvers.planning.dither import Dither
+from solvers.planning.dither import Dither, analyse
 from solvers.planning.method import Method, Plan, tolerance
 from solvers.planning.problem import Sideways, sideways
 from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import across_threads, function_source, ready, specialise
+from solvers.runtime.codegen import across_threads, function_source, load_source
 from solvers.status import Status, Verdicts
 
 _LINEAR_LEVELS = tuple((steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000))
@@ -31,30 +31,29 @@ _AIM = 1e-13
 
 
 @cache
-def _kernel(problem: Sideways) -> Any:
-    with compiling():
-        top = FIELD[problem.order]
-        solved = -problem.residual.subs(top, 0) / problem.residual.diff(top)
-        terms = sp.Abs(solved, evaluate=False) + sum(
-            sp.Abs(f * solved.diff(f), evaluate=False) for f in FIELD if solved.has(f)
+@compiling()
+def _equation(problem: Sideways) -> Any:
+    """The equation as the C function that `harmonic.march` calls."""
+    top = FIELD[problem.order]
+    solved = -problem.residual.subs(top, 0) / problem.residual.diff(top)
+    terms = sum(sp.Abs(term, evaluate=False) for term in (solved, *(f * solved.diff(f) for f in FIELD)))
+    count = len(problem.symbols)
+    source = f"""
+@kernel
+{function_source("point", (u, u_x, u_t, u_tt, x, t, *problem.symbols), (solved, terms))}
+@callback({harmonic.SIGNATURE!r})
+def highest(samples, n, x, p):
+    scale = 0.0
+    for j in range(n):
+        t = 2 * np.pi * j / (n * p[{count - 3}])
+        samples[j], terms = point(
+            samples[j], samples[n + j], samples[2 * n + j], samples[3 * n + j], x, t,
+            {", ".join(f"p[{i}]" for i in range(count))}
         )
-        numbers = ", ".join(f"p[{i}]" for i in range(len(problem.symbols)))
-        definitions = f"""
-ORDER = {problem.order}
-
-@kernel
-{function_source("_highest", (u, u_x, u_t, u_tt, x, t, *problem.symbols), (solved, terms))}
-@kernel
-{function_source("_start", (t, *problem.symbols), problem.start)}
-@kernel(inline="always")
-def highest(u, u_x, u_t, u_tt, x, t, p):
-    return _highest(u, u_x, u_t, u_tt, x, t, {numbers})
-
-@kernel(inline="always")
-def start(t, p):
-    return _start(t, {numbers})
+        scale = max(scale, terms)
+    return scale
 """
-        return specialise(harmonic, definitions).march
+    return load_source(source).highest
 
 
 @cache
@@ -67,19 +66,35 @@ def _basis(harmonics: int) -> Array:
     return np.stack([circle.real, circle.imag], axis=1).reshape(-1, phases)
 
 
+def _start(problem: Sideways, values: Values, harmonics: int) -> Array:
+    """The data at x = 0, as the rows of `harmonic.march`, cleared of the round-off that would grow."""
+    times = np.outer(2 * np.pi / values["omega"], np.arange(8) / 8)
+    samples = np.stack([problem.plant.evaluate(datum, values, t=times) for datum in problem.start], axis=1)
+    known = np.ascontiguousarray(analyse(samples, min(harmonics, 3)).conj()).view(float)
+    rows = np.zeros((*known.shape[:2], 2 * harmonics))
+    rows[..., : known.shape[2]] = np.where(np.abs(known) < 1e-15 * np.abs(known).max(2, keepdims=True), 0, known)
+    return rows.reshape(len(rows), -1)
+
+
 def _field(problem: Sideways, values: Values, stations: Array, level: int, steps: int, harmonics: int) -> Array:
-    """The problem's `Field` at one resolution."""
-    table, basis = problem.table(values), _basis(harmonics)
-    lengths = problem.plant.evaluate(problem.length, values).astype(float)
-    stations = np.array(stations, float)
-    out = np.zeros((len(table), len(stations), 2, 2 * harmonics))
-    march = ready(_kernel(problem), table, lengths, stations, level, steps, basis, out)
-    across_threads(
-        lambda i, j: march(table[i:j], lengths[i:j], stations, level, steps, basis, out[i:j]),
-        len(table),
-        grain=64 if harmonics == 2 else 1,
-    )
-    return out.view(complex).conj()
+    """The problem's `Field` at one resolution.
+
+    The gate and the fewest steps between stations alternate with the level, so that the difference of two levels
+    shows their effect.
+    """
+    marks = np.append(0.0, stations)
+    pieces = np.where(np.diff(marks) > 0, np.maximum(np.ceil(steps * np.diff(marks)), 1 + level % 2), 0)
+    stops = np.append(0, np.cumsum(pieces, dtype=np.int64))
+    edges = np.outer(problem.plant.evaluate(problem.length, values), np.interp(np.arange(stops[-1] + 1), stops, marks))
+    table, start = problem.table(values), _start(problem, values, harmonics)
+    out = np.zeros((len(table), len(stations), 4 * harmonics))
+    highest, basis, gate = _equation(problem), _basis(harmonics), 1e-15 * (1 + level % 2)
+
+    def work(i: int, j: int) -> None:
+        harmonic.march(highest, table[i:j], start[i:j], edges[i:j], stops[1:], basis, gate, out[i:j])
+
+    across_threads(work, len(table), grain=64 if harmonics == 2 else 1)
+    return out.view(complex).conj().reshape(len(table), len(stations), 2, harmonics)
 
 
 def periodic_field(plant: Plant, values: Values, stations: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from solvers.parameters import AMPLITUDE, OMEGA, OPERATING_POINT, Array, Parameter, Values, complete
+from solvers.parameters import AMPLITUDE, OMEGA, OPERATING_POINT, Array, Parameter, Values, complete, size
 from solvers.plant.notation import (
     FIELD,
     FUNCTIONS,
@@ -82,7 +82,7 @@ class Plant:
         self.statement = {"equation": equation, "left": left, "right": right}
         self.parameters = _declare(parameters, self.part.parameters)
         self.symbols = tuple(symbol(parameter.name) for parameter in self.parameters)
-        self._functions: dict[Any, Callable[..., Any]] = {}
+        self._functions: dict[Any, tuple[list[str], Callable[..., Any]]] = {}
         self._read_equation(equation)
         self._read_ends(left, right, output)
         self.part.attach(self)
@@ -157,14 +157,13 @@ class Plant:
         """An expression for each member. `variables`, such as `x`, have the members on their first axis."""
         if expression not in self._functions:
             symbols = sorted(sp.sympify(expression).free_symbols, key=str)
-            function = array_function(symbols, expression, np)
-            self._functions[expression] = lambda known: function(*(known[s.name] for s in symbols))
+            self._functions[expression] = [s.name for s in symbols], array_function(symbols, expression, np)
+        names, function = self._functions[expression]
         arrays = {name: np.asarray(value) for name, value in variables.items()}
-        extra = (1,) * (max((array.ndim for array in arrays.values()), default=1) - 1)
-        known = {**{name: column.reshape(-1, *extra) for name, column in values.items()}, **arrays}
-        shape = np.broadcast_shapes(*{array.shape for array in known.values()})
+        column = (size(values), *(1,) * (max((array.ndim for array in arrays.values()), default=1) - 1))
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._functions[expression](known), shape)
+            result = function(*(arrays[name] if name in arrays else values[name].reshape(column) for name in names))
+        return np.broadcast_to(result, np.broadcast_shapes(column, *(array.shape for array in arrays.values())))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """A plant from a file travels as its source, so another process needs no access to the file."""

@@ -19,30 +19,50 @@ from typing import Any
 
 import numba
 import sympy as sp
+from numba.core import event
 from sympy.printing.numpy import NumPyPrinter
 
-from solvers.runtime.clock import compiling
+from solvers.runtime.clock import COMPILATION, compiling
 from solvers.runtime.storage import cache_folder, replacing
 
-HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import kernel\n\n"
+HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, kernel\n\n"
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """`numba.njit` with the disk cache, no GIL, and infinities and NaNs in place of exceptions."""
     if function is None:
         return partial(kernel, **options)
+    return _on_disk(numba.njit(**{"cache": True, "nogil": True, "error_model": "numpy", **options}), function)
+
+
+def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
+    return partial(_on_disk, numba.cfunc(signature, cache=True, error_model="numpy"))
+
+
+def _on_disk(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
     config: Any = numba.config
     before, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder() / "numba")
     try:
-        return numba.njit(**{"cache": True, "nogil": True, "error_model": "numpy", **options})(function)
+        return decorator(function)
     finally:
         config.CACHE_DIR = before
 
 
+class _BookCompilation(event.Listener):
+    """Numba holds its compiler's lock whenever it compiles a kernel or loads one from disk."""
+
+    def on_start(self, _: Any) -> None:
+        COMPILATION.advance(+1)
+
+    def on_end(self, _: Any) -> None:
+        COMPILATION.advance(-1)
+
+
+event.register("numba:compiler_lock", _BookCompilation())
+
+
 def ready(compiled: Any, *arguments: Any) -> Any:
-    """Compile or load a kernel for the types of `arguments`, booking the time as compilation, and return it."""
-    with compiling():
-        compiled.compile(tuple(map(numba.typeof, arguments)))
     return compiled
 
 
@@ -115,7 +135,7 @@ def array_function(
 
 @cache
 def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
-    """Import generated source, which may use `np`, `numpy` and `@kernel`, from a file named by its hash."""
+    """Import generated source, which may use `np`, `numpy`, `@kernel` and `@callback`, from a file named by its hash."""
     with compiling():
         text = source if source.startswith('"""') else HEADER + source
         material = "".join([text, *map(inspect.getsource, (*uses, sys.modules[__name__]))])
