@@ -31,10 +31,33 @@ class Curve(NamedTuple):
     breaks: Array
     table: Array
 
+    @classmethod
+    def periodic(cls, omega: float, harmonics: ArrayLike, end: float) -> Curve:
+        """Re Σₖ cₖ e^{ikωt} on 0 ≤ t ≤ end."""
+        return cls(omega, np.array([0.0, end]), np.array(harmonics, complex).reshape(1, -1, 1))
+
     def at(self, points: ArrayLike) -> Array:
         """f at `points` of any shape. The end pieces reach past the ends."""
         flat = np.array(points, float).ravel()
         return call(sample, *self, flat).reshape(np.shape(points))  # type: ignore[no-any-return]
+
+    def moved(self, start: float, scale: float) -> Curve:
+        """The same curve against the variable start + scale·t."""
+        omega = self.omega / scale
+        shift = np.exp(-1j * omega * start * np.arange(self.table.shape[1]))
+        return Curve(omega, start + scale * self.breaks, self.table * shift[:, None])
+
+    def antiderivative(self) -> Curve:
+        """∫f from the first break, for a piecewise polynomial or a periodic curve of zero mean."""
+        if self.table.shape[1] > 1:
+            table = self.table.copy()
+            table[0, 1:, 0] /= 1j * self.omega * np.arange(1, table.shape[1])
+            table[0, 0, 0] = -table[0, 1:, 0].sum().real
+            return self._replace(table=table)
+        series = np.polynomial.chebyshev.chebint(np.pad(self.table, ((0, 0), (0, 0), (0, 1))), lbnd=-1, axis=2)
+        series *= np.diff(self.breaks)[:, None, None] / 2
+        series[1:, 0, 0] += series[:-1, 0].sum(axis=1).cumsum()
+        return self._replace(table=np.ascontiguousarray(series))
 
     def quadrature(self, cuts: Array, count: int) -> tuple[Array, Array]:
         """Points and weights of `count`-point Gauss rules on the parts between this curve's breaks and `cuts`."""
@@ -47,6 +70,11 @@ class Curve(NamedTuple):
     def smooth(self) -> bool:
         """Whether there is only one piece."""
         return len(self.table) == 1
+
+    @property
+    def size(self) -> float:
+        """A bound on |f|."""
+        return float(np.abs(self.table).sum(axis=(1, 2)).max())
 
     @property
     def pace(self) -> float:

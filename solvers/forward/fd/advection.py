@@ -1,0 +1,97 @@
+"""Delay lines by the Lax–Wendroff scheme, and its like of order 4: each node takes the value from one step upstream.
+
+The schemes are explicit, and stable while a step is no longer than a cell.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from solvers.forward.curve import call
+from solvers.forward.fd import grid
+from solvers.forward.fitting import density
+from solvers.forward.scheme import Level, Problem, Scheme
+from solvers.parameters import Array
+from solvers.runtime.codegen import kernel
+
+_MOST_WORK = 2e9
+
+
+@kernel(fastmath={"contract"})
+def _advect(u: Array, order: int, courant: Array, counts: Array, inflow: Array, readout: tuple[Array, ...]) -> Array:
+    """The sparse `readout` of u after each run of `counts` steps, with `courant` cells to a step.
+
+    Near the ends the stencil is shifted to stay on the grid. `inflow` is the input after each step.
+    """
+    rows, columns, factors = readout
+    cells, half, taken = len(u) - 1, order // 2, 0
+    out, new = np.zeros((len(counts), rows[-1] + 1)), np.empty(len(u))
+    stencils = np.empty((order, order + 1))
+    for run in range(len(counts)):
+        for place in range(order):
+            for j in range(order + 1):
+                weight = 1.0
+                for k in range(order + 1):
+                    weight *= (place + courant[run] - k) / (j - k) if k != j else 1.0
+                stencils[place, j] = weight
+        w0, w1, w2 = stencils[half, 0], stencils[half, 1], stencils[half, 2]
+        w3, w4 = stencils[half, order - 1], stencils[half, order]
+        for _ in range(counts[run]):
+            inner = new[half : cells + 1 - half]
+            if order == 2:
+                for i in range(len(inner)):
+                    inner[i] = w0 * u[i] + w1 * u[i + 1] + w2 * u[i + 2]
+            else:
+                for i in range(len(inner)):
+                    inner[i] = w0 * u[i] + w1 * u[i + 1] + w2 * u[i + 2] + w3 * u[i + 3] + w4 * u[i + 4]
+            for place in range(order):
+                if place != half:
+                    first, total = 0 if place < half else cells - order, 0.0
+                    for j in range(order + 1):
+                        total += stencils[place, j] * u[first + j]
+                    new[first + place] = total
+            new[cells] = inflow[taken]
+            u, new, taken = new, u, taken + 1
+        for e in range(len(rows)):
+            out[run, rows[e]] += factors[e] * u[columns[e]]
+    return out
+
+
+def _readout(problem: Problem, cells: int) -> grid.Entries:
+    """Θ in row 0, then the field at the stations."""
+    output = grid.Entries.of(0, 0, 1.0)
+    if problem.plant.part.density is not None:  # type: ignore[attr-defined]
+        weight, length = density(problem), problem.length
+        points, widths = weight.quadrature(np.linspace(0, length, cells + 1), 8)
+        shares = grid.moments(cells, 1 - points / length, widths * weight.at(points))
+        output = grid.Entries.of(0, np.arange(cells + 1), shares)
+    rows = 1 + np.arange(len(problem.stations))[:, None]
+    return grid.Entries.join(output, grid.Entries.of(rows, *grid.interpolation(problem.stations, cells)))
+
+
+def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
+    cells, times = level.resolution, problem.times
+    gaps = np.diff(times, prepend=0.0)
+    counts = np.ceil(gaps / level.step * (1 - 1e-12)).astype(np.int64)
+    steps = gaps / np.maximum(counts, 1)
+    # Each run of steps ends on an output time.
+    to_go = np.repeat(counts.cumsum(), counts) - np.arange(1, counts.sum() + 1)
+    inflow = problem.signal.at(np.repeat(times, counts) - to_go * np.repeat(steps, counts))
+    start, readout = grid.project(problem.initial, cells, order), tuple(_readout(problem, cells))
+    out = call(_advect, start, order, steps * cells / problem.length, counts, inflow, readout)
+    return out[:, 0], out[:, 1:]
+
+
+def _levels(problem: Problem) -> Iterator[Level]:
+    """From a grid that carries the waves, because coarser ones would lose them alike; half a cell to a step."""
+    cells = max(16.0, 1.5 * grid.wavenumber(problem))
+    return grid.levels(problem, cells, problem.length / cells / 2, 1.0, _MOST_WORK)
+
+
+def scheme(order: int) -> Scheme:
+    """The scheme of order 2 or 4."""
+    name, run = f"explicit differences of order {order}", partial(_run, order)
+    return Scheme(name, order, _levels, run, lambda problem, cells: problem.length / cells, grid.RESOLUTIONS)

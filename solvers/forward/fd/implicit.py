@@ -1,0 +1,120 @@
+"""Differences of order 2 or 4 in space, with implicit steps: Radau IIA, which damps, or Gauss for a string.
+
+Both conserve whatever the differences conserve linearly, such as the energy of a Stefan front; Gauss also
+conserves the quadratic energy of a string. Neither has a stability limit. Between steps they are of order 4.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numba
+import numpy as np
+import sympy as sp
+
+from solvers.forward import curve
+from solvers.forward.curve import call
+from solvers.forward.fd import collocation, grid, systems
+from solvers.forward.fd.grid import Entries
+from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme
+from solvers.parameters import Array
+from solvers.plant.description import Plant
+from solvers.plant.notation import t, x
+from solvers.plant.parts import BoundaryDamper
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import function_source, load_source, specialise
+
+RADAU = ((4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0)
+GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5)
+
+_MOST_WORK = 1e8
+
+
+@cache
+def _tableau(stages: tuple[float, ...]) -> tuple[Array, Array]:
+    """The nodes, and what `collocation.march` needs of the Butcher matrix, with its real eigenvalue first."""
+    nodes, powers = np.array(stages), np.arange(1, 4)
+    inverse = (powers * nodes[:, None] ** (powers - 1)) @ np.linalg.inv(nodes[:, None] ** powers)
+    poles, vectors = np.linalg.eig(inverse)
+    order = np.abs(poles.imag).argsort()
+    return nodes, np.stack([inverse, vectors[:, order], np.linalg.inv(vectors[:, order]), [poles[order]] * 3])
+
+
+@cache
+def _loops() -> Any:
+    return specialise(collocation, "", uses=(curve,))
+
+
+@cache
+def _equation(plant: Plant) -> Any:
+    """A pointer to compiled code that gives F, and its derivatives in the four maps, on all nodes."""
+    with compiling():
+        rate = systems.pointwise(plant)
+        results = [rate, *(rate.diff(q).replace(sp.DiracDelta, lambda *_: 0) for q in systems.MAPPED)]
+        symbols = plant.symbols if rate.free_symbols else ()
+        numbers = "".join(f", p[{i}]" for i in range(len(symbols)))
+        source = f"""
+@kernel(inline="always")
+{function_source("node", (*systems.MAPPED, x, t, *symbols), results)}
+@kernel
+def equation(q, x, t, p, out):
+    for i in range(len(x)):
+        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = node(
+            q[1, i], q[2, i], q[3, i], q[4, i], x[i], t{numbers}
+        )
+"""
+        compiled = load_source(source).equation
+        vector, matrix = numba.float64[::1], numba.float64[:, ::1]
+        signature = (matrix, vector, numba.float64, vector, matrix)
+        compiled.compile(signature)
+        return numba.types.CompileResultWAP(compiled.overloads[signature])
+
+
+def _aligned(maps: list[Entries], n: int) -> tuple[Any, Array]:
+    """One sparse pattern that holds all the maps and their factorisation, and each map's weights on it."""
+    keys = [entries.rows * n + entries.columns for entries in maps]
+    rows, columns = np.divmod(np.sort(np.concatenate(keys)), n)
+    pattern = call(_loops().fill, np.searchsorted(rows, np.arange(n + 1)), columns)
+    filled = np.repeat(np.arange(n) * n, np.diff(pattern[0])) + pattern[1]
+    places = (np.searchsorted(filled, key) for key in keys)
+    return pattern, np.array([np.bincount(i, m.weights, len(filled)) for i, m in zip(places, maps, strict=True)])
+
+
+def history(problem: Problem, system: systems.System, level: Level, watched: Array) -> Array:
+    """The unknowns `watched` at the problem's times. Each piece of the input gets more steps at each level."""
+    signal, string = problem.signal, isinstance(problem.plant.part, BoundaryDamper)
+    counts = np.maximum(np.ceil(np.diff(signal.breaks) / level.step - 1e-9), 1 if signal.smooth else level.number + 1)
+    rows = np.stack([system.mass, system.x, system.acts, system.forcing, system.constant])
+    return call(  # type: ignore[no-any-return]
+        _loops().march,
+        *(_equation(problem.plant), problem.p, *_aligned(system.maps, len(system.start)), rows, system.start.copy()),
+        *(*_tableau(GAUSS if string else RADAU), *signal, counts, problem.times, watched, BLOW_UP),
+    )
+
+
+def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
+    system = systems.build(problem, level.resolution, order)
+    if not len(problem.stations):
+        y = history(problem, system, level, np.array(system.outputs))
+        return system.read(y), y[:, :0]
+    y = history(problem, system, level, np.arange(len(system.start)))
+    return system.read(y[:, system.outputs]), grid.interpolate(system.field(y), problem.stations)
+
+
+def _levels(order: int, problem: Problem) -> Iterator[Level]:
+    """Travelling waves start from a grid that carries them, because coarser ones would lose them alike."""
+    plant, signal = problem.plant, problem.signal
+    pace = signal.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
+    step = min(0.4 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 4, 32), 250))
+    if plant.order == 2 and plant.time_order == 1:
+        return grid.levels(problem, 16, step, order / 4, _MOST_WORK)
+    cells = max(16.0, 1.5 * grid.wavenumber(problem))
+    return grid.levels(problem, cells, min(step, problem.length / cells), order / 4, _MOST_WORK / plant.time_order)
+
+
+def scheme(order: int) -> Scheme:
+    """The scheme of order 2 or 4."""
+    name = f"implicit differences of order {order}"
+    return Scheme(name, order, partial(_levels, order), partial(_run, order), resolutions=grid.RESOLUTIONS)

@@ -1,0 +1,106 @@
+"""From a Python function to a `Curve`: pieces are halved until each is a polynomial, which also finds kinks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from solvers import chebyshev
+from solvers.forward.curve import Curve
+from solvers.forward.scheme import Problem
+from solvers.parameters import Array
+from solvers.status import InputError
+
+MOST_PIECES = 200_000
+_NARROWEST = 2.0**-46
+"""A jump is located to this fraction of the range."""
+
+
+def fit(role: str, function: Callable[[Array], Array], end: float, aim: float, terms: int = 17) -> Curve:
+    """`function` on [0, end], to within `aim` or round-off. `role` names it in errors.
+
+    The fit is checked on a fine grid, so that it cannot step over a narrow pulse.
+    """
+    probes = np.linspace(0, end, 4099)
+    wanted = _finite(role, function, probes)
+    breaks = np.array([0.0, end])
+    for _ in range(8):
+        curve = fit_harmonics(role, lambda points: function(points)[:, None], 0.0, breaks, aim, terms)
+        missed = np.abs(curve.at(probes) - wanted) > 30 * aim + 1e-11 * curve.size
+        missed &= ~np.isin(probes, curve.breaks) if missed.any() else missed
+        if not missed.any():
+            break
+        breaks = np.union1d(breaks, probes[missed])
+    return curve
+
+
+def fit_harmonics(
+    role: str, function: Callable[[Array], Array], omega: float, breaks: Array, aim: float, terms: int = 17
+) -> Curve:
+    """The curve whose cₖ(t) `function` gives, of shape (points, harmonics), starting from the pieces of `breaks`."""
+    nodes, end = chebyshev.nodes(terms), breaks[-1]
+    low, high = breaks[:-1], breaks[1:]
+    starts, tables, scale = [], [], 0.0
+    while len(low):
+        width = high - low
+        samples = _finite(role, function, np.minimum(low[:, None] + width[:, None] * nodes, end).ravel())
+        series = (chebyshev.to_series(terms) @ samples.reshape(len(low), terms, -1)).transpose(0, 2, 1)
+        sizes = np.abs(series).max(axis=1)
+        scale = max(scale, sizes.max())
+        # A point is itself rounded, which shows in the function in proportion to its slope.
+        noise = aim + 4e-15 * (scale + sizes[:, 1:].max(axis=1) * high / width)
+        narrow = width < _NARROWEST * end
+        done = narrow | (sizes[:, -4:].max(axis=1) <= noise)
+        series[narrow, :, 1:] = 0
+        series[..., 1:] *= (sizes[:, 1:] > noise[:, None] / 4)[:, None]
+        starts.append(low[done])
+        tables.append(series[done])
+        middle = (low + high)[~done] / 2
+        low, high = np.concatenate([low[~done], middle]), np.concatenate([middle, high[~done]])
+        if len(low) + sum(map(len, starts)) > MOST_PIECES:
+            raise InputError(
+                f"{role} is not smooth on any of {MOST_PIECES:,} pieces; if it is noisy, give it as samples instead"
+            )
+    start, table = np.concatenate(starts), np.concatenate(tables)
+    order, used = start.argsort(), np.flatnonzero(table.any(axis=(0, 1))).max(initial=0) + 1
+    return Curve(omega, np.append(start[order], end), np.ascontiguousarray(table[order, :, :used], complex))
+
+
+def _finite(role: str, function: Callable[[Array], Array], points: Array) -> Array:
+    with np.errstate(all="ignore"):
+        samples = function(points)
+    if not np.isfinite(samples).all():
+        raise InputError(f"{role} is not finite everywhere on its range; change it so that it is")
+    return samples
+
+
+def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Array]:
+    """A user's function of one number, which need not accept arrays, as a function of arrays."""
+
+    def mapped(points: Array) -> Array:
+        try:
+            samples = np.asarray(function(points.copy()))
+        except (TypeError, ValueError):
+            samples = np.empty(0)
+        if samples.shape != points.shape:
+            samples = np.array([function(point) for point in points.tolist()])
+        if samples.shape != points.shape or samples.dtype.kind not in "biuf":
+            raise InputError(f"{role} must return one real number for each number that it is given")
+        return samples.astype(float)
+
+    return mapped
+
+
+@lru_cache(maxsize=16)
+def density(problem: Problem) -> Curve:
+    """The kernel of a distributed delay against σ, with unit mass."""
+    kernel = (problem.plant.part.density,)  # type: ignore[attr-defined]
+    curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0)
+    even = curve.table[:, 0, ::2].real
+    mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ (1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2))
+    if not abs(mass) > 1e-13 * curve.size * problem.length:
+        raise InputError("the kernel's weight on 0 < sigma < D is zero; change it")
+    return curve._replace(table=curve.table / mass)

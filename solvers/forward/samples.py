@@ -1,0 +1,118 @@
+"""Sampled inputs and initial states, and the CSV files that hold them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from solvers.status import InputError
+
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Values at increasing points (times, or positions), joined by straight lines. `name` is used in errors."""
+
+    points: NDArray[np.float64]
+    values: NDArray[np.float64]
+    name: str = "the samples"
+
+    @classmethod
+    def of(cls, points: ArrayLike, values: ArrayLike, name: str, lines: list[int] | None = None) -> Samples:
+        """Checked samples. `lines` are their line numbers, if they come from a file."""
+
+        def place(i: int) -> str:
+            return f"{name}, line {lines[i]}" if lines else f"{name}, entry {i}"
+
+        try:
+            at, found = np.array(points, float), np.array(values, float)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be two lists of numbers: the points, then the values") from None
+        if at.ndim != 1 or at.shape != found.shape or len(at) < 2:
+            raise InputError(
+                f"{name} needs at least two points and a value for each, but has {at.size} and {found.size}"
+            )
+        for i in np.flatnonzero(~np.isfinite(at + found))[:1]:
+            raise InputError(f"{place(i)}: there is a gap in the values; fill it in, or remove that sample")
+        for i in np.flatnonzero(np.diff(at) <= 0)[:1] + 1:
+            raise InputError(
+                f"{place(i)}: {at[i]:g} follows {at[i - 1]:g}, so the samples are unsorted or repeated; "
+                "sort them so that the first column increases"
+            )
+        return cls(at, found, name)
+
+
+def read_samples(path: str | Path) -> Samples:
+    """Two columns of a CSV file, with or without a header: the time or position, then the value."""
+    try:
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise InputError(f"cannot read {path}: it is not UTF-8 text; save it as CSV in UTF-8")
+    try:
+        tables = [_data_rows(text, delimiter) for delimiter in "\t;, "]
+    except csv.Error as error:
+        raise InputError(f"cannot read {path} as CSV: {error}") from None
+    rows = next((table for table in tables if table), None)
+    if rows is None:
+        raise InputError(f"{path} has no row of two numbers; give the time in one column and the value in the next")
+    _check_cells(path, rows)
+    numbers = np.array([[cell.replace(",", ".") for cell in cells] for cells in rows.values()], float)
+    return Samples.of(numbers[:, 0], numbers[:, 1], str(path), list(rows))
+
+
+def _data_rows(text: str, delimiter: str) -> dict[int, list[str]]:
+    """The cells by line number, from the first row that starts with a number; nothing if no row holds two."""
+    reader = csv.reader(io.StringIO(text.replace("−", "-")), delimiter=delimiter, skipinitialspace=True)
+    rows: dict[int, list[str]] = {}
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        first = next(filter(None, cells), "#")
+        if not first.startswith("#") and (rows or any(map(_NUMBER.fullmatch, cells))):
+            rows[reader.line_num] = cells
+    pairs = sum(sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 1 for cells in rows.values())
+    if 2 * pairs < len(rows) or not pairs:
+        return {}
+    filled = Counter(i for cells in rows.values() for i, cell in enumerate(cells) if cell)
+    return {line: [cells[i] if i < len(cells) else "" for i in sorted(filled)] for line, cells in rows.items()}
+
+
+def _check_cells(path: str | Path, rows: dict[int, list[str]]) -> None:
+    """Refuse rows that are not two numbers, and numbers whose point or comma could be read in two ways."""
+    marked: dict[str, list[tuple[int, str]]] = {".": [], ",": []}
+    for line, cells in rows.items():
+        if any(cells[2:]):
+            raise InputError(
+                f"{path}, line {line} has more than two columns; keep only the time and the value, and with "
+                "decimal commas separate the columns by semicolons"
+            )
+        for cell in cells[:2]:
+            if not _NUMBER.fullmatch(cell):
+                cause = f"{cell!r} is not a number" if cell else "a cell is empty"
+                raise InputError(f"{path}, line {line}: {cause}, which leaves a gap; fill it in, or remove the row")
+            if cell.count(".") + cell.count(",") > 1:
+                raise InputError(f"{path}, line {line}: {cell!r} has a thousands separator; save numbers without one")
+            for mark in filter(cell.__contains__, marked):
+                marked[mark].append((line, cell))
+    if all(marked.values()):
+        (line, cell), (other_line, other) = marked["."][0], marked[","][0]
+        raise InputError(
+            f"{path} mixes decimal points ({cell!r}, line {line}) and commas ({other!r}, line {other_line}); "
+            "use one decimal mark and no thousands separator"
+        )
+    if marked[","] and all(_GROUPED.fullmatch(cell) for _, cell in marked[","]):
+        line, cell = marked[","][0]
+        raise InputError(
+            f"{path}, line {line}: the comma in {cell!r} could mark decimals or thousands; use decimal points "
+            "and no thousands separator"
+        )
