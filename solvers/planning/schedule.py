@@ -12,6 +12,16 @@ from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.plant.description import Plant
+from solvers.status import Status
+
+
+_NODE_COUNTS = (9, 17, 33, 65, 129)
+"""Each set of nodes holds the one before."""
+
+_USELESS = 0.03
+"""A dither whose error estimate is above this cannot drive a loop."""
+
+_BISECTIONS = 6
 
 
 def tabulate(
@@ -21,11 +31,98 @@ def tabulate(
 
     A member takes the verdict, figures and network of its worst node.
     """
-    count = size(values)
-    points = span[:, :1] + np.outer(span[:, 1] - span[:, 0], chebyshev.nodes(nodes))
-    spread = take(planning_values(plant, values, method), np.repeat(np.arange(count), nodes))
-    found = plan(plant, {**spread, "r": points.ravel()}, method, options)
-    badness = np.where(found.verdicts.ok, found.error_estimate, np.inf).reshape(count, nodes)
-    table = found.dither.harmonics.reshape(count, nodes, -1)
-    worst = found[nodes * np.arange(count) + badness.argmax(axis=1)]
-    return replace(worst, dither=Dither(values["omega"], table, schedule="r", span=span))
+    spread = take(planning_values(plant, values, method), np.repeat(np.arange(size(values)), nodes))
+    return _scheduled(plan(plant, {**spread, "r": _points(span, nodes).ravel()}, method, options), span)
+
+
+def _points(span: Array, nodes: int) -> Array:
+    fractions = chebyshev.nodes(nodes)
+    return span[:, :1] * (1 - fractions) + span[:, 1:] * fractions
+
+
+def _scheduled(found: Plan, span: Array) -> Plan:
+    """One member for each span, from the plans at its nodes."""
+    badness = np.where(found.verdicts.ok, found.error_estimate, np.where(usable(found), 1.0, np.inf))
+    badness = badness.reshape(len(span), -1)
+    table = found.dither.harmonics.reshape(*badness.shape, -1)
+    worst = found[badness.shape[1] * np.arange(len(span)) + badness.argmax(axis=1)]
+    return replace(worst, dither=Dither(worst.dither.omega, table, schedule="r", span=span))
+
+
+def usable(found: Plan) -> Array:
+    """Whether each member has a dither that can drive a loop, even if it misses its tolerance."""
+    merely_rough = (found.verdicts.status == Status.INACCURATE.value) & (found.error_estimate < _USELESS)
+    return np.asarray(found.verdicts.ok | merely_rough)
+
+
+def interpolation_error(dither: Dither) -> Array:
+    """The last two Chebyshev coefficients over the schedule's variable, relative to the peak of the dither."""
+    series = chebyshev.to_series(dither.harmonics.shape[1]) @ dither.harmonics
+    return np.asarray(np.abs(series[:, -2:]).max(axis=(1, 2)) / dither.peak())
+
+
+def padded(low: float, high: float, least: float) -> tuple[float, float]:
+    """A range with room on both sides of (low, high). Its ends are round, so that similar loops share it."""
+    margin = max((high - low) / 8, least)
+    unit = 2.0 ** np.floor(np.log2(margin))
+    return float(unit * np.floor((low - margin) / unit)), float(unit * np.ceil((high + margin) / unit))
+
+
+class Scheduler:
+    """The dithers of one set of parameters over any range of the operating point. No point is planned twice."""
+
+    def __init__(self, plant: Plant, values: Values, method: Method, options: Options) -> None:
+        self._plan = lambda r: plan(plant, {**planning_values(plant, values, method), "r": r}, method, options)
+        self._known: dict[float, Plan] = {}
+        self._tables: dict[tuple[float, float, float], Plan] = {}
+
+    def at(self, *points: float) -> list[Plan]:
+        """The plan at each point. The new ones are planned as one batch."""
+        if new := [r for r in dict.fromkeys(points) if r not in self._known]:
+            found = self._plan(new)
+            self._known |= {r: found[np.array([i])] for i, r in enumerate(new)}
+        return [self._known[r] for r in points]
+
+    def reach(self, needed: float, wanted: float) -> tuple[float, Plan | None]:
+        """How far a range may go past `needed` towards `wanted`, and the failed plan that stops it, if one does.
+
+        It goes only half way to such a point, because the dither may be singular there.
+        """
+        (wall,) = self.at(wanted)
+        if wall.verdicts.ok[0]:
+            return wanted, None
+        (inside,) = self.at(needed)
+        if not usable(inside)[0]:
+            return needed, inside
+        good = (lambda found: found.verdicts.ok) if inside.verdicts.ok[0] else usable
+        if good(wall)[0]:
+            return wanted, None
+        near, far = needed, wanted
+        for _ in range(_BISECTIONS):
+            (found,) = self.at(middle := (near + far) / 2)
+            near, far, wall = (middle, far, wall) if good(found)[0] else (near, middle, found)
+        if near == needed and usable(wall)[0]:
+            return far, None
+        return (needed + near) / 2, wall
+
+    def over(self, low: float, high: float, tolerance: float) -> Plan:
+        """The dither on a range, with nodes enough for `interpolation_error` to be within `tolerance`.
+
+        No more is asked of the interpolation than the method achieves at the nodes.
+        """
+        if (low, high, tolerance) not in self._tables:
+            span = np.array([[low, high]])
+            for nodes in _NODE_COUNTS:
+                pieces = [(np.array([i]), found) for i, found in enumerate(self.at(*_points(span, nodes)[0]))]
+                table = _scheduled(Plan.gather(nodes, pieces), span)
+                if not usable(table)[0] or interpolation_error(table.dither) <= max(tolerance, *table.error_estimate):
+                    break
+            else:
+                table.verdicts.fail(
+                    True,
+                    Status.INACCURATE,
+                    f"the dither varies too fast over operating points from {low:g} to {high:g} to be interpolated; "
+                    "start nearer to the optimum (Theta_0), or lower a or omega",
+                )
+            self._tables[low, high, tolerance] = table
+        return self._tables[low, high, tolerance]

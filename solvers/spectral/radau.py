@@ -43,6 +43,7 @@ def _tableau() -> tuple[Array, ...]:
 
 
 STAGES, _POLES, _TOP, _SLOPES, _INTO_MODES, _FROM_MODES, _DENSE = _tableau()
+_WEIGHTS = np.linalg.inv(_SLOPES)[:, -1].copy()
 _REAL = np.repeat([1.0, 0.0], WIDTH // 2)
 _MIDDLE = WIDTH // 2
 _NEWTON_AIM = 0.05
@@ -103,6 +104,15 @@ def rise(coefficients: Array, row: int, fraction: float) -> float:
     for power in range(WIDTH - 1, -1, -1):
         total = total * (2 * fraction - 1) + coefficients[row, power]
     return total * fraction
+
+
+@inner
+def average(s: Stepper, unknown: int) -> float:
+    """The mean of one unknown over the current step."""
+    total = s.y[unknown]
+    for lane in range(WIDTH):
+        total += _WEIGHTS[lane] * s.change[unknown, lane]
+    return float(total)
 
 
 @inner

@@ -6,17 +6,12 @@ The stepper is thus compiled once for all plants, laws and objectives, and a new
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import sympy as sp
-from numba import types
 
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import function_source, kernel, load_source
-
-_POINTER = types.CPointer(types.float64)
-_SIGNATURE = types.void(_POINTER, _POINTER, _POINTER, types.intp)
 
 
 def inner(function: Any) -> Any:
@@ -37,18 +32,12 @@ def routine(variables: Sequence[sp.Symbol], numbers: Sequence[sp.Symbol], result
         arguments = [f"inputs[{i} * count + i]" for i in range(len(variables))]
         arguments += [f"p{i}" for i in range(len(numbers))]
         targets = "".join(f"outputs[{i} * count + i], " for i in range(len(results)))
-        return _address(f"""
+        source = f"""
 @kernel(inline="always")
 {function_source("point", (*variables, *numbers), tuple(results))}
-@kernel(no_cpython_wrapper=True, fastmath={{"contract"}})
+@callback("void(CPointer(float64), CPointer(float64), CPointer(float64), intp)")
 def routine(inputs, outputs, numbers, count):
 {loaded}    for i in range(count):
         {targets}= point({", ".join(arguments)})
-""")
-
-
-@cache
-def _address(source: str) -> int:
-    compiled = load_source(source).routine
-    compiled.compile(_SIGNATURE)
-    return int(types.CompileResultWAP(compiled.overloads[_SIGNATURE.args]).address)
+"""
+        return int(load_source(source).routine.address)

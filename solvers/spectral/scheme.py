@@ -45,7 +45,7 @@ def solve(problem: Problem, count: int, tolerance: float) -> tuple[Array, Array]
     out = np.full((len(problem.times), 1 + whole * len(points)), np.nan)
     system = compiled.Driven(plant, *problem.signal, problem.times, out, np.zeros(3, np.intp))
     first_step = 1 / (problem.signal.pace + 10 / problem.times[-1])
-    curve.call(compiled.run, system, stepper, first_step, tolerance)
+    compiled.run(system, stepper, first_step, tolerance)
     return out[:, -1], out[:, :-1] @ interpolation(points, problem.stations).T if whole else out[:, :0]
 
 

@@ -1,0 +1,26 @@
+"""How a simulation can end, and what the user is told."""
+
+from __future__ import annotations
+
+from solvers.plant.parts import FreeBoundary
+from solvers.status import Status
+
+FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD = range(7)
+"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the front."""
+
+FAILURES = {
+    STALLED: (
+        Status.INACCURATE,
+        "the field is not resolved at t={t:.3g}: no time step is small enough; check that the equation stays "
+        "well posed and the objective is continuous, or lower a, omega or K",
+    ),
+    MELTED: (
+        Status.INVALID,
+        "the front reaches zero at t={t:.3g}; raise Theta_0 or Theta_star, or lower a, K or the size of input_offset",
+    ),
+    COLD: (
+        Status.INVALID,
+        f"the loop supercools the liquid past the bound {FreeBoundary.COLDEST:g} at t={{t:.3g}}; lower a, omega or K",
+    ),
+}
+"""The endings that neither the range of the dither nor the figures of the loop explain."""

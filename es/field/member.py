@@ -1,0 +1,137 @@
+"""One closed loop, refined in space and time until two resolutions agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+import es.law
+import es.objective
+import es.settings
+import solvers.plant.parts
+from es.field import closed, controller, endings
+from es.field.actuation import actuation
+from es.field.controller import Controller
+from es.settings import NOISE_HOLDS, period_count, unit_noise
+from solvers import chebyshev
+from solvers.parameters import Array, Values
+from solvers.planning.dither import Dither
+from solvers.plant.description import Plant
+from solvers.plant.parts import FreeBoundary
+from solvers.runtime.codegen import specialise
+from solvers.spectral import field, lanes, radau
+from solvers.spectral.lanes import WIDTH
+
+_MOST_POINTS = 80
+_MOST_STEPS = 2048
+"""In one period."""
+
+_TRANSIENT_SLACK = 10
+"""The period means of the whole run may change this many times more than Θ in the last period."""
+
+
+@cache
+def _compiled() -> ModuleType:
+    stated = (es.law, es.objective, es.settings, solvers.plant.parts)
+    return specialise(closed, "", (controller, endings, field, lanes, radau, *stated))
+
+
+@dataclass
+class Simulation:
+    """One run: how and when it ended, the `means` and `samples` of `closed.Loop`, and the estimated error of Θ."""
+
+    ending: int
+    time: float
+    means: Array
+    samples: Array
+    points: int
+    error: float = np.nan
+
+    def change_from(self, other: Simulation) -> float:
+        """How far Θ differs between two finished runs, relative to its size if that is above 1."""
+        mine, theirs = (run.samples[-closed.SAMPLES - 1 :, 1] for run in (self, other))
+        change = max(np.abs(mine - theirs).max(), np.abs(self.means - other.means).max() / _TRANSIENT_SLACK)
+        return float(change / max(np.abs(mine).max(), 1.0))
+
+
+@dataclass(frozen=True)
+class Member:
+    """A loop's set-up, apart from its dither.
+
+    Attributes:
+        values: a batch of one, with the model's `tau`, `gain`, `feedback` and `sense`.
+        length: of the domain at t = 0.
+        rest: the field at t = 0, on Chebyshev nodes.
+        keep: whether to sample every period, or only the last.
+    """
+
+    plant: Plant
+    control: Controller
+    values: Values
+    length: float
+    rest: Array
+    keep: bool
+
+    def numbers(self, *names: str) -> Array:
+        return np.array([self.values[name][0] for name in names], float)
+
+    def refined(self, dither: Dither) -> Simulation:
+        """The finer of the first two runs that agree. A run that breaks off is confirmed in the same way."""
+        omega, tolerance = self.numbers("omega", "loop_tolerance")
+        count = int(min(2 - 0.5 * np.log10(tolerance) + self.length * np.sqrt(omega), _MOST_POINTS / 2))
+        step_tolerance = tolerance / 10
+        found = self.simulate(dither, count, step_tolerance)
+        while (count := count + max(3, count // 3)) <= _MOST_POINTS:
+            step_tolerance = max(step_tolerance / 3, 1e-12)
+            previous, found = found, self.simulate(dither, count, step_tolerance)
+            if found.ending == previous.ending == endings.FINISHED:
+                found.error = found.change_from(previous)
+                if found.error <= tolerance:
+                    break
+            elif found.ending == previous.ending != endings.STALLED and abs(found.time - previous.time) * omega < 2:
+                break
+        return found
+
+    def simulate(self, dither: Dither, count: int, tolerance: float) -> Simulation:
+        """One run on `count` collocation points, with steps that keep to `tolerance`."""
+        omega, a, noise, seed, feedback, start = self.numbers("omega", "a", "noise", "seed", "feedback", "Theta_0")
+        control, compiled, periods = self.control, _compiled(), int(period_count(self.values)[0])
+        rule, Z = actuation(dither, self.values, isinstance(self.plant.part, FreeBoundary))
+        plant = field.on_grid(self.plant, self.numbers(*self.plant.names), count, feedback)
+        points = plant.grid.points
+        mass, emphasis = (np.append(part, np.ones(control.states)) for part in field.layout(plant))
+        unit = np.ones(len(mass))
+        unit[len(unit) - control.integrals :] = min(a, 1.0)
+        stepper = radau.Stepper.of(mass, unit, emphasis, closed.given_rows(control.integrals, rule.table))
+        stepper.y[: len(points)] = chebyshev.interpolation(points, len(self.rest)) @ self.rest
+        stepper.y[len(points)], stepper.y[-control.states] = start, Z
+        means = np.full(periods, np.nan)
+        samples = np.full(((periods if self.keep else 1) * closed.SAMPLES + 1, 7), np.nan)
+        loop = compiled.Loop(
+            plant,
+            control.law,
+            self.numbers(*control.constants),
+            control.objective,
+            control.own_map,
+            self.numbers(*control.shape),
+            omega,
+            a,
+            noise * unit_noise(seed, periods) if noise else np.zeros(0),
+            control.integrals,
+            *rule,
+            np.empty((2, _MOST_STEPS, 2)),
+            np.empty((4 * _MOST_STEPS * control.integrals, WIDTH)),
+            means,
+            samples,
+            *np.zeros((2, len(es.law.SIGNALS) + 2 * control.states, WIDTH)),
+            np.zeros((2 * rule.table.shape[1], WIDTH)),
+            np.zeros(6, np.intp),
+        )
+        ending, time = compiled.run(loop, stepper, NOISE_HOLDS if noise else 1, tolerance)
+        size = max(np.abs(self.rest).max(), abs(start), a, 1.0)
+        if ending == endings.STALLED and np.abs(stepper.y[: len(unit) - control.states + 2]).max() > 1e3 * size:
+            ending = endings.ESCAPED
+        return Simulation(ending, time, means, samples, count)

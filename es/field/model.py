@@ -1,0 +1,128 @@
+"""What the controller knows of the plant before a run, and the plant's states of rest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from es.settings import model_values, period_count
+from solvers import chebyshev
+from solvers.linear.stability import best_feedback, refuse_unstable, stability
+from solvers.linear.statespace import gain_and_lag, state_space
+from solvers.parameters import Array, Values, distinct, size, take
+from solvers.planning.numerical import steady_state
+from solvers.planning.validity import obstacles
+from solvers.plant.description import Plant
+from solvers.plant.parts import FreeBoundary
+from solvers.status import Verdicts
+
+_PROFILE_NODES = 49
+_WAY = np.linspace(0, 1, 5)
+"""Where stability is checked, from the start to the optimum."""
+
+
+def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tuple[Verdicts, dict[str, Array]]:
+    """Check each member's way to `target`, and derive its model at the start.
+
+    The model is the inner loop's `feedback`; under that loop, the mean lag `tau` and the DC `gain`; and the `bias`
+    by which the steady input at the start exceeds Theta_0/gain.
+    """
+    count, start = size(values), values["Theta_0"]
+    verdicts, beyond = _obstacles(plant, values, start, "Theta_0"), _obstacles(plant, values, target, "Theta_star")
+    if certain:
+        verdicts.absorb(beyond)
+    model = {name: np.full(count, np.nan) for name in ("feedback", "tau", "gain", "bias")}
+    if not (valid := verdicts.ok).any():
+        return verdicts, model
+    batch = {**take(values, valid), "r": start[valid], "target": np.where(beyond.ok, target, start)[valid]}
+    if isinstance(plant.part, FreeBoundary):
+        feedback = np.zeros(size(batch))
+    else:
+        deciding = (*plant.names, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "target")))
+        first, kinds = distinct(batch, (name for name in deciding if name in batch))
+        feedback = np.zeros(size(batch))
+        for piece in np.array_split(np.arange(len(first)), len(first) // 256 + 1):
+            members = np.flatnonzero(np.isin(kinds, piece))
+            found, gains = _inner_loop(plant, take(batch, first[piece]))
+            feedback[members] = gains[kinds[members] - piece[0]]
+            verdicts.absorb(found[kinds[members] - piece[0]], np.flatnonzero(valid)[members])
+    assumed = model_values(batch)
+    gain, lag = gain_and_lag(plant, assumed, feedback)
+    with np.errstate(all="ignore"):
+        bias = _steady_input(plant, assumed, 1.0) + (feedback - 1 / gain) * batch["r"]
+    asked = batch.get("tau", lag)
+    for name, column in zip(model, (feedback, np.where(np.isnan(asked), np.abs(lag), asked), gain, bias), strict=True):
+        model[name][valid] = column
+    return verdicts, model
+
+
+def _obstacles(plant: Plant, values: Values, point: Array, name: str) -> Verdicts:
+    batch = {**values, "r": point}
+    first, kinds = distinct(batch, (parameter.name for parameter in plant.dither_parameters))
+    verdicts = obstacles(plant, take(batch, first))[kinds]
+    for i in np.flatnonzero(~verdicts.ok):
+        verdicts.reason[i] = at_point(name, point[i]) + verdicts.reason[i]
+    return verdicts
+
+
+def at_point(name: str, value: float) -> str:
+    """Opens a reason that speaks of the operating point r, which is no setting of a loop."""
+    return f"with the operating point r at {name}={value:g}, "
+
+
+def _inner_loop(plant: Plant, values: Values) -> tuple[Verdicts, Array]:
+    """The gain of θ = v − kΘ: the user's, or the best for the least stable point of the way, or 0 if none is due."""
+    count, way = size(values), _WAY[:1] if plant.linear else _WAY
+    points = values["r"][:, None] * (1 - way) + values["target"][:, None] * way
+    along = {**take(values, np.repeat(np.arange(count), len(way))), "r": points.ravel()}
+    system, offered = state_space(plant, along), "stabilise" in values
+    worst = np.arange(count) * len(way) + np.nan_to_num(system.growth(), nan=-np.inf).reshape(count, -1).argmax(axis=1)
+    least_stable, open_loop = take(along, worst), stability(system)[worst]
+    feedback = np.array(values["feedback"]) if offered else np.zeros(count)
+    chosen = np.isnan(feedback) & ((open_loop == 0) | (values.get("stabilise", 0) == 1))
+    if chosen.any():
+        feedback[chosen] = best_feedback(state_space(plant, model_values(take(least_stable, chosen))))
+    feedback = np.nan_to_num(feedback)
+    verdicts = refuse_unstable(plant, least_stable, (open_loop < 0) & (feedback == 0), inner_loop=offered)
+    if feedback.any():
+        closed = stability(system.closed(np.repeat(feedback, len(way)))).reshape(count, -1)
+        verdicts.refuse(
+            (closed <= 0).any(axis=1) & (feedback != 0),
+            lambda i: (
+                f"the inner loop with feedback={feedback[i]:.4g} does not make the plant stable"
+                + ("" if plant.linear else f" at the operating point {points[i, closed[i].argmin()]:g}")
+                + f"; change feedback or {' or '.join(plant.names)}"
+            ),
+        )
+    return verdicts, feedback
+
+
+def _length(plant: Plant, values: Values, time: Array | float) -> Array:
+    assert plant.part.length is not None
+    return plant.evaluate(plant.part.length, values, t=time)
+
+
+def at_rest(plant: Plant, values: Values) -> tuple[Array, Array]:
+    """The domain's length and the steady field, on Chebyshev nodes, when the output rests at `Theta_0`."""
+    if isinstance(plant.part, FreeBoundary):
+        return values["Theta_0"], np.zeros((size(values), 1))
+    return _length(plant, values, 0.0), _profile(plant, {**values, "r": values["Theta_0"]})[..., 0]
+
+
+def _profile(plant: Plant, values: Values) -> Array:
+    return steady_state(plant, values, chebyshev.nodes(_PROFILE_NODES))
+
+
+def _steady_input(plant: Plant, values: Values, fraction: Array | float) -> Array:
+    """The input that holds the output at r, once the domain has shrunk to a fraction of its first length."""
+    if isinstance(plant.part, FreeBoundary):
+        return np.zeros(size(values))
+    weights = chebyshev.interpolation(np.broadcast_to(fraction, size(values)), _PROFILE_NODES)
+    value, slope = np.einsum("mn,mnd->dm", weights, _profile(plant, values))
+    return plant.evaluate(plant.right.expression, values, u=value, u_x=slope)
+
+
+def final_input(plant: Plant, values: Values, output: Array) -> Array:
+    """The constant input that would hold the output at `output` at the end of the run."""
+    end = period_count(values) * 2 * np.pi / values["omega"]
+    fraction = _length(plant, values, end) / _length(plant, values, 0.0) if plant.part.schedule else 1.0
+    return _steady_input(plant, {**values, "r": output}, fraction)

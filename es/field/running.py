@@ -1,0 +1,143 @@
+"""A batch of closed loops: set up, run across threads, rerun where the dither's range was too short, and judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from es.field import endings
+from es.field.closed import SAMPLES
+from es.field.controller import controller
+from es.field.member import Member, Simulation
+from es.field.model import at_rest, believed, final_input
+from es.field.supply import Supply, supplier
+from es.law import Law
+from es.loops import Loops, Trajectory, check_kept
+from es.metrics import Record, score
+from es.objective import Objective
+from es.settings import period_count
+from solvers.parameters import Array, Values, size, take
+from solvers.planning.dither import Dither
+from solvers.planning.method import Method, Options, Plan
+from solvers.planning.schedule import interpolation_error
+from solvers.plant.description import Plant
+from solvers.runtime import progress
+from solvers.runtime.codegen import across_threads, thread_count
+from solvers.status import Status, Verdicts
+
+_MOST_PERIODS = 1e6
+
+
+def run(
+    plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither | Method, options: Options
+) -> Loops:
+    """Close the loop for each member, from rest at `Theta_0`."""
+    count, periods = size(values), period_count(values)
+    if options.keep:
+        check_kept(count, periods.max() * SAMPLES)
+    target = objective.optimum(values, values["Theta_0"])["Theta_star"]
+    target, certain = np.where(np.isnan(target), values["Theta_0"], target), objective.expression is not None
+    verdicts, model = believed(plant, values, target, certain)
+    verdicts.refuse(
+        periods > _MOST_PERIODS,
+        lambda i: f"{periods[i]:.3g} dither periods are past the limit of {_MOST_PERIODS:g}; lower horizon or omega",
+    )
+    loops = Loops.blank(verdicts)
+    loops.enter(np.arange(count), None, {name: model[name] for name in ("tau", "feedback") if name in values})
+    valid = np.flatnonzero(verdicts.ok)
+    if not len(valid):
+        return loops.finish(options.keep)
+    if isinstance(dither, Dither) and len(dither) > 1:
+        dither = dither[valid]
+    supply_of = supplier(plant, take(values, valid), law, dither, options, target[valid], certain)
+    values, control = {**values, **model, "sense": objective.sense(values)}, controller(law, objective)
+    plans: dict[int, tuple[int, Plan]] = {}
+    chunk = 32 * thread_count()
+    for first in range(0, len(valid), chunk):
+        progress.report("loops", first, len(valid))
+        indices = valid[first : first + chunk]
+        batch = take(values, indices)
+        lengths, fields = at_rest(plant, batch)
+        members = [
+            Member(plant, control, take(batch, [i]), lengths[i], fields[i], options.keep) for i in range(len(indices))
+        ]
+        supplies = [supply_of(first + i) for i in range(len(indices))]
+        runs = _close(members, supplies)
+        loops.enter(indices, *_judge(plant, batch, law, objective, supplies, runs))
+        for index, supply, found in zip(indices, supplies, runs, strict=True):
+            if found:
+                loops.dither_of[index] = plans.setdefault(id(supply.plan), (len(plans), supply.plan))[0]
+            if found and options.keep:
+                loops.enter(np.array([index]), None, {}, _trajectory(found, values["omega"][index]))
+    progress.report("loops", len(valid), len(valid))
+    if plans:
+        loops.plan = Plan.gather(len(plans), [(np.array([number]), found) for number, found in plans.values()])
+    return loops.finish(options.keep)
+
+
+def _close(members: Sequence[Member], supplies: Sequence[Supply]) -> list[Simulation | None]:
+    """Run the members that have a dither, and run again those whose dither had to grow."""
+    runs: list[Simulation | None] = [None] * len(members)
+
+    def work_on(indices: Sequence[int]) -> Callable[[int, int], None]:
+        def work(start: int, stop: int) -> None:
+            for i in indices[start:stop]:
+                runs[i] = members[i].refined(supplies[i].plan.dither)
+
+        return work
+
+    pending = list(range(len(members)))
+    while pending := [i for i in pending if not supplies[i].failure]:
+        across_threads(work_on(pending), len(pending))
+        outside = {i: run for i in pending if (run := runs[i]) and run.ending in (endings.TOO_LOW, endings.TOO_HIGH)}
+        for i, found in outside.items():
+            supplies[i].extend(int(found.ending == endings.TOO_HIGH), found.time)
+        pending = list(outside)
+    return runs
+
+
+def _judge(
+    plant: Plant,
+    values: Values,
+    law: Law,
+    objective: Objective,
+    supplies: Sequence[Supply],
+    runs: Sequence[Simulation | None],
+) -> tuple[Verdicts, dict[str, Array]]:
+    """What stopped a run comes first, then how the loop behaved, then the accuracy of the run and of its dither."""
+    count = len(runs)
+    verdicts, planning = Verdicts.passing(count), Verdicts.passing(count)
+    means, last = np.full((count, int(period_count(values).max())), np.nan), np.full((count, SAMPLES + 1, 7), np.nan)
+    error, points, interpolation = np.full((3, count), np.nan)
+    for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
+        if supply.failure:
+            verdicts.fail(np.arange(count) == i, *supply.failure)
+        if found is None:
+            continue
+        if found.ending in endings.FAILURES:
+            status, reason = endings.FAILURES[found.ending]
+            verdicts.fail(np.arange(count) == i, status, reason.format(t=found.time))
+        means[i, : len(found.means)], last[i] = found.means, found.samples[-SAMPLES - 1 :]
+        error[i], points[i], planning[[i]] = found.error, found.points, supply.plan.verdicts
+        if supply.plan.dither.schedule:
+            interpolation[i] = interpolation_error(supply.plan.dither)[0]
+    theta, Theta, y, _, H_hat, *_ = np.moveaxis(last, 2, 0)
+    record = Record(means, Theta, y, theta, H_hat)
+    behaviour, figures = score(values, law, objective, record, lambda optimum: final_input(plant, values, optimum))
+    verdicts.absorb(behaviour)
+    verdicts.fail(
+        ~(error <= values["loop_tolerance"]),
+        Status.INACCURATE,
+        lambda i: (
+            f"the field is not resolved: Theta still changes by {error[i]:.1e} on {points[i]:.0f} points; "
+            "raise loop_tolerance, or lower omega, a or K"
+        ),
+    )
+    verdicts.absorb(planning)
+    return verdicts, {**figures, "loop_error": error, "grid_points": points, "schedule_error": interpolation}
+
+
+def _trajectory(found: Simulation, omega: float) -> Trajectory:
+    times = np.arange(len(found.samples)) * (2 * np.pi / (omega * SAMPLES))
+    return Trajectory(np.where(np.isnan(found.samples[:, 1]), np.nan, times)[None], *found.samples.T[:, None])
