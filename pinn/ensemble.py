@@ -19,6 +19,11 @@ _MEMORY_SHARE = 0.5
 _HOST_BYTES = 2**31
 
 
+def device_kind(device: str | None) -> str:
+    """Where an ensemble that is given this choice runs: "cpu" or "gpu"."""
+    return "cpu" if devices(device)[0].platform == "cpu" else "gpu"
+
+
 class Ensemble:
     """A way to spread up to `count` members over devices. Every chunk has one shape, so it compiles once.
 
@@ -33,11 +38,9 @@ class Ensemble:
         lanes: members to a call on each device. A GPU takes as many as fit, rounded to a few sizes.
     """
 
-    def __init__(
-        self, count: int, member_bytes: float, device: str | None = None, cpu_lanes: int = 1
-    ) -> None:
+    def __init__(self, count: int, member_bytes: float, device: str | None = None, cpu_lanes: int = 1) -> None:
         found = devices(device)[:count]
-        self.kind = "cpu" if found[0].platform == "cpu" else "gpu"
+        self.kind = device_kind(device)
         if self.kind == "cpu":
             self.lanes = int(np.clip(_HOST_BYTES // member_bytes, 1, cpu_lanes))
         else:
@@ -62,9 +65,7 @@ class Ensemble:
             padded = np.minimum(np.arange(start, start + width), count - 1)
             chunk = jax.tree.map(lambda array: array[padded], members)
             chunk = jax.device_put(chunk, NamedSharding(self._mesh, PartitionSpec("members")))
-            return jax.tree.map(
-                lambda x: np.asarray(x)[: count - start], call_compiled(mapped, chunk, common)
-            )
+            return jax.tree.map(lambda x: np.asarray(x)[: count - start], call_compiled(mapped, chunk, common))
 
         starts = range(0, count, width)
         # Compilation is booked per thread, so a function's first call stays in this one.
@@ -98,6 +99,4 @@ def _mapped(function: Callable[..., Any], mesh: Mesh) -> Callable[[Any, Any], An
     if mesh.size == 1:
         return lanes
     split = PartitionSpec("members")
-    return jax.shard_map(
-        lanes, mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False
-    )
+    return jax.shard_map(lanes, mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False)
