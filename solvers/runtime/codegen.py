@@ -11,6 +11,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -26,6 +27,8 @@ from solvers.runtime.clock import COMPILATION, compiling
 from solvers.runtime.storage import cache_folder, replacing
 
 HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, kernel\n\n"
+
+_loading = threading.RLock()
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -135,11 +138,13 @@ def array_function(
 
 @cache
 def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
-    """Import generated source, which may use `np`, `numpy`, `@kernel` and `@callback`, from a file named by its hash."""
-    with compiling():
+    """Import generated source, which may use `np`, `numpy`, `@kernel` and `@callback`, from a hash-named file."""
+    with _loading, compiling():
         text = source if source.startswith('"""') else HEADER + source
         material = "".join([text, *map(inspect.getsource, (*uses, sys.modules[__name__]))])
         name = f"espinn_{hashlib.sha256(material.encode()).hexdigest()[:24]}"
+        if name in sys.modules:
+            return sys.modules[name]
         path = cache_folder() / "generated" / f"{name}.py"
         if not path.exists():
             with replacing(path) as draft:
@@ -148,7 +153,11 @@ def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
         return module
 
 
