@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -83,8 +84,8 @@ def supremum(samples: Array, centre: Array, amplitude: Array | float = 0.0) -> A
     count, length = samples.shape
     centre, amplitude = (np.array(np.broadcast_to(v, count), float) for v in (centre, amplitude))
     wave, out = np.sin(np.linspace(0, 2 * np.pi, length)), np.empty(count)
-    arguments = (np.require(samples, float, "CW"), centre, amplitude, wave, out)
-    ready(_suprema, *arguments)(*arguments)
+    prepare()
+    _suprema(np.require(samples, float, "CW"), centre, amplitude, wave, out)
     return out
 
 
@@ -107,6 +108,14 @@ def _scan(means: Array, periods: Array, centre: Array, band: Array, escape: Arra
         out[0, member], out[1, member], out[2, member], out[3, member] = settled, escaped, early, late
 
 
+@cache
+def prepare() -> None:
+    """Compile the kernels of this module."""
+    table, column = np.zeros((1, 1)), np.zeros(1)
+    ready(_suprema, table, column, column, column, column)
+    ready(_scan, table, column.astype(np.int64), column, column, column, table)
+
+
 def score(
     values: Values, law: Law, objective: Objective, record: Record, theta_star: Callable[[Array], Array]
 ) -> tuple[Verdicts, dict[str, Array]]:
@@ -118,8 +127,8 @@ def score(
     optimum = objective.optimum(values, near)
     target, found = np.array(optimum["Theta_star"]), np.empty((4, count))
     escape = np.maximum(np.abs(values["Theta_0"] - target), np.maximum(a, 1)) * (1e100 if law.clip else _RUNAWAY)
-    arguments = (np.require(record.means, float, "CW"), periods, target, band, escape, found)
-    ready(_scan, *arguments)(*arguments)
+    prepare()
+    _scan(np.require(record.means, float, "CW"), periods, target, band, escape, found)
     settled, escaped, early, late = found
     with np.errstate(all="ignore"):
         figures = {

@@ -42,7 +42,7 @@ def seek(
     options, dither = options or Options(), truth(plant) if dither is None else dither
     values, verdicts = checked(plant, given, dither, law, objective)
     if is_time_invariant(plant):
-        from es.linear import run
+        from es.linear.batch import run
     else:
         from es.field import run  # type: ignore[no-redef]
     valid = np.flatnonzero(verdicts.ok)

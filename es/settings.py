@@ -9,6 +9,7 @@ import numpy as np
 
 from es.law import Law, load_law
 from es.objective import Objective, load_objective
+from solvers.linear.survey import has_poles
 from solvers.parameters import (
     AMPLITUDE,
     NON_NEGATIVE,
@@ -25,7 +26,6 @@ from solvers.parameters import (
 )
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
-from solvers.plant.parts import Part
 
 MapLike = Objective | Callable[[float], float] | str | Path | None
 
@@ -33,6 +33,7 @@ NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
 
 _FRACTION = Domain("above -1", lambda v: v > -1)
+_EVEN = Domain("an even number from 2 to 20", lambda v: (v >= 2) & (v <= 20) & (v % 2 == 0), whole=True)
 
 
 def is_time_invariant(plant: Plant) -> bool:
@@ -40,15 +41,10 @@ def is_time_invariant(plant: Plant) -> bool:
     return plant.linear and not plant.part.schedule
 
 
-def takes_inner_loop(plant: Plant) -> bool:
-    """Whether the plant has poles that feeding its output back can move."""
-    return plant.linear and plant.order == 2 and type(plant.part) is Part
-
-
 def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLike = None) -> tuple[Parameter, ...]:
     """All that can be set in a loop of this plant, law and map, apart from the settings of a dither's method."""
     plant, law = load_plant(plant), load_law(law)
-    inner_loop = takes_inner_loop(plant)
+    inner_loop = has_poles(plant)
     optional = (
         (
             law.washout,
@@ -68,6 +64,7 @@ def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLik
         (True, Parameter("phase_error", 0.0, "error put on the dither's phase, in rad")),
         (inner_loop, Parameter("stabilise", 0, "add the inner loop theta = v - feedback*Theta", SWITCH)),
         (inner_loop, Parameter("feedback", np.nan, "gain of the inner loop")),
+        (inner_loop, Parameter("plant_modes", np.nan, "modes to which the plant is reduced", _EVEN)),
     )
     listed = (
         *plant.parameters,

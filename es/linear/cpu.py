@@ -1,0 +1,65 @@
+"""Run a job with Numba."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from es.linear import lanes, march
+from es.linear.job import Engine, Job
+from es.linear.step import OBSERVED, Line, Shape, step_of
+from solvers.parameters import Array
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import ready, specialise, thread_count
+
+
+def numba_engine() -> Engine:
+    """Vector lanes and threads, on chunks that stay in the cache."""
+    return Engine("cpu", _compiled, _simulate, lambda count: count + -count % lanes.WIDTH, 1024, 4e6, thread_count())
+
+
+@cache
+@compiling()
+def _compiled(shape: Shape) -> Any:
+    """The kernel for a shape."""
+    step = step_of(shape)
+    switches = {
+        "CONSTANTS": len(step.hoisted),
+        "REMEMBERED": step.remembered,
+        "DELAYED": shape.line in (Line.DELAY, Line.ECHO),
+        "CONVOLVED": shape.line == Line.KERNEL,
+        "ECHOING": shape.line == Line.ECHO,
+        "NOISY": shape.noisy,
+    }
+    definitions = "from es.linear import lanes as numpy\nfrom es.linear.lanes import call_each\n\n"
+    definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
+    table, cube, index = np.zeros((1, 1)), np.zeros((1, 1, 1)), np.zeros(1, np.int64)
+    job = Job(table, table, table, table, table, index[None], table, cube, index, index)
+    return ready(specialise(march, definitions, (lanes,)).march, *job, 0, (table,) * 6, table, cube, cube)
+
+
+def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+    """The period means, the last period, and with `keep` all of `OBSERVED`. The members must fill whole lanes."""
+    steps, count, periods = len(job.feed) - 1, len(job.periods), int(job.periods.max())
+    assert count % lanes.WIDTH == 0
+    rows = (
+        len(job.ripple),
+        len(job.weights),
+        job.ring_length(shape.line),
+        steps * step_of(shape).remembered,
+        (steps + 1) * len(OBSERVED),
+        1,
+    )
+    means, last = np.empty((count, periods)), np.empty((4, count, steps + 1))
+    kept = np.full((len(OBSERVED), count, keep * (periods * steps + 1)), np.nan)
+    _compiled(shape)(*job, address, tuple(map(_aligned, rows)), means, last, kept)
+    return means, last, kept
+
+
+def _aligned(rows: int) -> Array:
+    """Scratch space whose rows do not straddle cache lines."""
+    space = np.empty((rows + 1) * lanes.WIDTH)
+    start = -space.ctypes.data % 64 // 8
+    return space[start : start + rows * lanes.WIDTH].reshape(rows, lanes.WIDTH)

@@ -1,0 +1,229 @@
+"""One time step of the loop, as straight-line source that Numba compiles for vector lanes and JAX traces.
+
+By linearity Θ is the periodic response to the dither, which is tabulated, plus the response to Z, which is all that
+is simulated. The law takes a classical Runge–Kutta step. Z is twice integrated, so on each step it is known as a
+cubic before the last stage, and the plant's modes are advanced exactly under that cubic. The middle of the step is
+read from a predicted cubic. The scheme is of fourth order, and evaluates the plant and the map twice a step.
+
+    X = direct·z + lead·z′ + modes,  z = Z − Z(0)
+    Q = X + ramp + reflection·Q(t − 2D)      on the wave; else Q = X
+    Θ − a sin ωt = ripple(t) + taps on Q     with a delay line; else ripple(t) + X
+
+The buffers stay outside: the step is given the taps on samples at least one step old, and the integrands that the
+same stages had one period ago.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from es.law import SIGNALS, Law, Theta_hat, U, Z, equations, y
+from es.objective import Theta
+from solvers.plant.notation import a, symbol
+from solvers.runtime.clock import compiling
+from solvers.runtime.codegen import array_function, straight_line
+
+OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")
+"""What `observe` returns. The first four are kept of every loop's last period."""
+
+
+class Line(IntEnum):
+    """How past samples of Q reach the output."""
+
+    NONE = 0
+    DELAY = 1
+    ECHO = 2
+    KERNEL = 3
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that decides the generated code. `objective` is the map's expression, or None if it is called."""
+
+    law: Law
+    objective: sp.Expr | None
+    pairs: int
+    line: Line
+    noisy: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """The source of `start`, `advance` and `observe`, and the constants `p` that they take.
+
+    Attributes:
+        inputs: the names of the columns from which `constants` computes `p`.
+        remembered: the number of integrands that a step stores for the period means.
+    """
+
+    source: str
+    inputs: tuple[str, ...]
+    hoisted: tuple[sp.Expr, ...]
+    remembered: int
+
+    @cached_property
+    def constants(self) -> Callable[..., Any]:
+        return array_function([symbol(name) for name in self.inputs], self.hoisted, np)
+
+
+class _Writer:
+    """Collects assignments. Whatever depends on constants alone is moved into `p`, to be computed once."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.lines: list[str] = []
+        self.hoisted: dict[sp.Expr, sp.Symbol] = {}
+        self.variables: set[sp.Symbol] = set()
+
+    def named(self, *names: str) -> list[sp.Symbol]:
+        symbols = [sp.Symbol(f"_{name}") for name in names]
+        self.variables.update(symbols)
+        return symbols
+
+    def unpack(self, source: str, names: Iterable[str]) -> list[sp.Symbol]:
+        symbols = self.named(*names)
+        self.lines += [f"{name} = {source}[{i}]" for i, name in enumerate(symbols)]
+        return symbols
+
+    def _hoist(self, expression: sp.Expr) -> sp.Expr:
+        if self.variables.isdisjoint(expression.free_symbols):
+            return self.hoisted.setdefault(expression, sp.Symbol(f"p[{len(self.hoisted)}]"))
+        if expression.is_Add or expression.is_Mul:
+            moving = [term for term in expression.args if not self.variables.isdisjoint(term.free_symbols)]
+            fixed = expression.func(*(term for term in expression.args if term not in moving))
+            return expression.func(fixed if fixed.is_Integer else self._hoist(fixed), *map(self._hoist, moving))
+        if expression.is_Pow:
+            return self._hoist(expression.base) ** expression.exp
+        return expression.func(*map(self._hoist, expression.args), evaluate=False) if expression.args else expression
+
+    def let(self, *expressions: sp.Expr) -> list[sp.Symbol]:
+        targets = self.named(*(f"v{len(self.variables) + i}" for i in range(len(expressions))))
+        assignments = [(str(t), self._hoist(sp.sympify(e))) for t, e in zip(targets, expressions, strict=True)]
+        self.lines += straight_line(assignments, f"{targets[0]}_") if targets else []
+        return targets
+
+    def objective(self, at: sp.Expr) -> sp.Symbol:
+        (argument,) = self.let(at)
+        if self.shape.objective is not None:
+            return self.let(self.shape.objective.xreplace({Theta: argument}))[0]
+        self.lines.append(f"{argument} = call_each(address, {argument})")
+        return argument
+
+    def function(self, header: str, *results: Iterable[sp.Expr]) -> str:
+        tuples = ", ".join(f"({''.join(f'{name}, ' for name in self.let(*group))})" for group in results)
+        body, self.lines = [*self.lines, f"return {tuples}"], []
+        return f"@inlined\ndef {header}:\n" + "".join(f"    {line}\n" for line in body)
+
+
+def _dot(name: str, terms: Iterable[sp.Expr]) -> sp.Expr:
+    return sum(symbol(f"{name}_{i}") * term for i, term in enumerate(terms))
+
+
+class _Generator:
+    """The state is Θ − a sin ωt, y, the last U′, Q, its echo and the ramp; then the law's states; then the modes."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.law, self.w = shape, equations(shape.law), _Writer(shape)
+        self.h, self.origin = symbol("h"), symbol("Z_0")
+
+    def _unpack_state(self) -> tuple[list[sp.Symbol], dict[sp.Symbol, sp.Expr], list[sp.Symbol]]:
+        count = len(self.law.rates)
+        state = self.w.unpack("state", (f"s{i}" for i in range(6 + count + 2 * self.shape.pairs)))
+        return state[:6], dict(zip(self.law.rates, state[6 : 6 + count], strict=True)), state[6 + count :]
+
+    def start(self) -> str:
+        first = self.w.let(symbol("first"))[0]
+        known = {Z: self.origin, Theta_hat: first, y: self.w.objective(first)}
+        initial = {name: value.xreplace(known) for name, value in self.law.initial.items()}
+        rate = self.law.rates[U].xreplace({**initial, **dict(zip(SIGNALS, (known[y], first, 0, 1), strict=True))})
+        line = (symbol("Q_0"), symbol("echo_0"), 0) if self.shape.line == Line.ECHO else (0, 0, 0)
+        state = [first, known[y], rate, *line, *map(initial.get, self.law.rates), *[0] * (2 * self.shape.pairs)]
+        return self.w.function("start(p, address)", state, [initial[past] for past in self.law.integrands] * 4)
+
+    def observe(self) -> str:
+        (output, height, _, line, echo, _), states, _ = self._unpack_state()
+        sine, cosine2, feed = self.w.unpack("given", ("sine", "cosine2", "feed"))
+        known = {**states, **dict(zip(SIGNALS, (height, output, sine, cosine2), strict=True))}
+        parts = (line + echo,) if self.shape.line == Line.ECHO else (states[Z] - self.origin, output)
+        signals = {"Theta": output + a * sine, "y": height, "theta": feed + _dot("input", parts)}
+        signals |= {name: e.xreplace(known) for name, e in {**self.law.outputs, "Z": Z, "U": U}.items()}
+        return self.w.function("observe(state, p, given)", [signals[name] for name in OBSERVED])
+
+    def advance(self) -> str:
+        w, shape, h = self.w, self.shape, self.h
+        (output, height, last_rate, line, echo, ramp), states, modes = self._unpack_state()
+        phases = w.unpack("phases", (f"phase{i}" for i in range(6)))
+        ripples = w.unpack("ripples", ("ripple0", "ripple1"))
+        taps = w.unpack("taps", (f"tap{i}" for i in range((0, 2, 4, 2)[shape.line])))
+        past = w.unpack("past", (f"past{i}" for i in range(4 * len(self.law.integrands))))
+        noise = symbol("noise") * w.unpack("noise", ["noise"])[0] if shape.noisy else 0
+        moving = (*self.law.rates, *self.law.integrands, *SIGNALS)
+        factors = {s: rate.as_independent(*moving, as_Add=False) for s, rate in self.law.rates.items()}
+        stored: list[sp.Symbol] = []
+
+        def stage(at: dict[sp.Symbol, sp.Expr], half: int, output: sp.Expr, height: sp.Expr) -> dict[Any, sp.Symbol]:
+            """Each rate without its constant factor, `half` half-steps into the step."""
+            signals = (height + noise, output, *phases[2 * half : 2 * half + 2])
+            known = {**at, **dict(zip(SIGNALS, signals, strict=True))}
+            known |= dict(zip(self.law.integrands, past[len(stored) :], strict=False))
+            wanted = (*(rest for _, rest in factors.values()), *self.law.integrands.values())
+            found = w.let(*(e.xreplace(known) for e in wanted))
+            stored.extend(found[len(states) :])
+            return dict(zip(states, found, strict=False))
+
+        def moved(slopes: dict[Any, sp.Expr], share: sp.Expr) -> dict[sp.Symbol, sp.Expr]:
+            found = w.let(*(states[s] + sp.Mul(share * h * factors[s][0], slopes[s], evaluate=False) for s in states))
+            return dict(zip(states, found, strict=True))
+
+        def arriving(half: int, newest: sp.Expr, older: sp.Expr) -> tuple[sp.Symbol, sp.Symbol]:
+            through = _dot("recent", (newest, older)) + taps[half - 1] if shape.line else newest
+            (found,) = w.let(through + ripples[half - 1])
+            return found, w.objective(found + a * phases[2 * half])
+
+        def sent(half: int, response: sp.Expr) -> sp.Expr:
+            if shape.line != Line.ECHO:
+                return response
+            return response + ramp + half * h / 2 * symbol("drift") + symbol("reflection") * taps[1 + half]
+
+        k1 = stage(states, 0, output, height)
+        z, rate = w.let(states[Z] - self.origin, factors[U][0] * k1[U])
+        drive = (z, states[U], rate)
+        (predicted,) = w.let(sent(1, _dot("middle", (*drive, last_rate, *modes))))
+        middle = arriving(1, predicted, line)
+        second = moved(k1, sp.S.Half)
+        k2 = stage(second, 1, *middle)
+        k3 = stage(moved(k2, sp.S.Half), 1, *middle)
+        fourth = moved(k3, sp.S.One)
+        inner = dict(zip(states, w.let(*(k2[s] + k3[s] for s in states)), strict=True))
+        (change,) = w.let(h / 6 * w.let(k1[Z] + 2 * inner[Z] + fourth[U])[0])
+        new_modes = w.let(*(_dot(f"mode{i}", (*drive, *modes[i - i % 2 :][:2])) for i in range(len(modes))))
+        response = _dot("end", (z + change, fourth[U])[: 1 + bool(modes)]) + sum(new_modes[::2])
+        samples = w.let(sent(2, response))
+        if shape.line:
+            samples = w.let(predicted + _dot("amend", (change, *drive[1:], last_rate))) + samples
+        end = arriving(2, samples[-1], samples[0])
+        k4 = stage(fourth, 2, *end)
+        totals = w.let(*(k1[s] + 2 * inner[s] + k4[s] for s in states))
+        new = {**moved(dict(zip(states, totals, strict=True)), sp.Rational(1, 6)), Z: states[Z] + change}
+        rest = (taps[3], ramp + h * symbol("drift")) if shape.line == Line.ECHO else (echo, ramp)
+        state = (*end, rate, samples[-1] if shape.line else line, *rest, *new.values(), *new_modes)
+        header = "advance(state, p, phases, ripples, taps, past, noise, address)"
+        return w.function(header, state, stored, samples if shape.line else ())
+
+
+@cache
+@compiling()
+def step_of(shape: Shape) -> Step:
+    """Generate the step. Its source expects `numpy`, the decorator `inlined` and, for a called map, `call_each`."""
+    generator = _Generator(shape)
+    source = "\n".join((generator.start(), generator.advance(), generator.observe()))
+    hoisted = tuple(generator.w.hoisted)
+    inputs = sorted({s.name for expression in hoisted for s in expression.free_symbols})
+    return Step(source, tuple(inputs), hoisted, 4 * len(generator.law.integrands))

@@ -1,0 +1,52 @@
+"""Delays as weights on past samples of a signal."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array, Values, size, take
+from solvers.planning.kernels import kernel_rule
+from solvers.plant.description import Plant
+from solvers.plant.notation import sigma
+from solvers.plant.parts import DelayLine
+
+
+def lagrange(delay: Array, points: int) -> tuple[Array, Array]:
+    """Read a signal `delay` samples back: (lag of the newest sample used, weights along a new first axis).
+
+    The stencil is centred, or as nearly so as it can be without samples from the future.
+    """
+    newest = np.maximum(np.floor(delay) - (points // 2 - 1), 0)
+    gaps = [delay - newest - k for k in range(points)]
+    weights = np.ones((points, *delay.shape))
+    for i in range(points):
+        for k in range(points):
+            if k != i:
+                weights[i] *= gaps[k] / (i - k)
+    return newest.astype(np.int64), weights
+
+
+def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
+    """The kernel's mean of a smooth signal, as weights of shape (lags, members) on samples `step` apart."""
+    spans = values["D"] / step
+    weights = np.zeros((int(spans.max()) + 7, size(values)))
+    for member, span in enumerate(spans):
+        # Sixteen points to every four steps integrate the piecewise interpolant far below its own error.
+        delays, masses, _ = kernel_rule(plant, {**take(values, [member]), "omega": 1.5 / step[member, None]})
+        newest, shares = lagrange(delays * span, 6)
+        lags = newest + np.arange(6)[:, None]
+        weights[:, member] = np.bincount(lags.ravel(), (shares * masses).ravel(), len(weights))
+    return weights
+
+
+@cache
+def kernel_decay(plant: Plant) -> sp.Expr | None:
+    """μ if the plant's kernel is proportional to e^{−μσ}, which one state can carry; else None."""
+    density = plant.part.density if isinstance(plant.part, DelayLine) else None
+    if density is None:
+        return None
+    decay = -density.diff(sigma) / density
+    return None if decay.has(sigma) else decay

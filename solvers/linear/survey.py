@@ -1,0 +1,114 @@
+"""What a loop must know of a linear plant before it closes: stability, the inner loop's gain, DC gain and lag."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from solvers import chebyshev
+from solvers.linear.stability import best_feedback, natural_rate, refuse_unstable, response, stability
+from solvers.linear.statespace import StateSpace, gain_and_lag, solve_each, state_space
+from solvers.parameters import Array, Values, distinct, groups, size, take
+from solvers.plant.description import Plant
+from solvers.plant.notation import u_x
+from solvers.plant.parts import Part
+from solvers.runtime.progress import report
+from solvers.status import Status, Verdicts
+
+_DEGREES = (24, 36, 54, 80, 120)
+_AIM, _ACCEPTED = 1e-9, 1e-6
+_PIECE = 256
+
+
+def has_poles(plant: Plant) -> bool:
+    """Whether the plant is linear and parabolic on a fixed domain, so that an inner loop can move its poles.
+
+    A linear plant of first order in x has none: whatever its coefficients, it is a gain and a pure delay.
+    """
+    return plant.linear and plant.order == 2 and type(plant.part) is Part
+
+
+def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
+    """Each member's verdict, and its `feedback` k, its `gain` and `lag` under that loop, and the `degree` needed.
+
+    A plant with poles takes `stabilise` and `feedback` (NaN for the best) from `values`. A marginal plant, such as
+    an integrator, gets the inner loop unasked.
+    """
+    count = size(values)
+    if not has_poles(plant):
+        verdicts, zero = Verdicts.passing(count), np.broadcast_to(0.0, count)
+        if type(plant.part) is Part:
+            speed = plant.evaluate(plant.rate.diff(u_x), values, x=np.outer(values["D"], chebyshev.nodes(25)))
+            verdicts.refuse(
+                ~(speed > 0).all(axis=1),
+                "the input never reaches the output: the factor of u_x in u_t = ... must be positive for 0 <= x <= D",
+            )
+        gain, lag = gain_and_lag(plant, values)
+        return verdicts, {"feedback": zero, "gain": gain, "lag": lag, "degree": zero}
+    asked = {**values, "feedback": np.nan_to_num(values["feedback"], nan=np.inf)}
+    first, kinds = distinct(asked, (*plant.names, "stabilise", "feedback"))
+    plants = take(values, first)
+    degree, error, open_loop, closed_loop, feedback, gain, lag = found = np.empty((7, len(first)))
+    with np.errstate(all="ignore"):
+        for start in range(0, len(first), _PIECE):
+            found[:, start : start + _PIECE] = _examine(plant, take(plants, slice(start, start + _PIECE)))
+            if len(first) > _PIECE:
+                report("examining plants", min(start + _PIECE, len(first)), len(first))
+    names = " or ".join(plant.names)
+    verdicts = Verdicts.passing(len(first))
+    verdicts.refuse(np.isnan(open_loop), f"the plant's coefficients or ends are singular; change {names}")
+    unaided = (open_loop < 0) & (plants["stabilise"] == 0) & np.isnan(plants["feedback"])
+    for members in groups({"degree": degree}, ["degree"]) if unaided.any() else ():
+        refused = refuse_unstable(plant, take(plants, members), unaided[members], int(degree[members[0]]), True)
+        verdicts.absorb(refused, members)
+    verdicts.refuse(
+        ~(closed_loop > 0),
+        lambda i: (
+            f"no gain of the inner loop will stabilise this plant; change {names}"
+            if np.isnan(plants["feedback"][i])
+            else f"the plant is not stable with feedback={feedback[i]:g}; set stabilise=1 instead, for the best gain"
+        ),
+    )
+    verdicts.fail(
+        ~(error < _ACCEPTED),
+        Status.INACCURATE,
+        lambda i: f"{_DEGREES[-1]} points resolve the plant only to {error[i]:.1e}; smooth it, or change {names}",
+    )
+    columns = {"feedback": feedback, "gain": gain, "lag": lag, "degree": degree}
+    if len(first) == 1:
+        return verdicts[kinds], {name: np.broadcast_to(column, count) for name, column in columns.items()}
+    return verdicts[kinds], {name: column[kinds] for name, column in columns.items()}
+
+
+def _resolution(plant: Plant, values: Values) -> tuple[Array, Array]:
+    """The lowest degree whose response agrees with the next one's, and how far apart they are."""
+    system = state_space(plant, values, _DEGREES[0])
+    points = 1j * np.outer(natural_rate(system), (0.5, 10, 200))
+    degree, error = np.full(size(values), _DEGREES[0]), np.full(size(values), np.inf)
+    active, coarse = np.arange(size(values)), response(system, points)
+    for lower, higher in zip(_DEGREES, _DEGREES[1:], strict=False):
+        fine = response(state_space(plant, take(values, active), higher), points[active])
+        change = np.abs(fine - coarse).max(axis=1) / np.abs(fine).max(axis=1)
+        better = change < error[active]
+        degree[active[better]], error[active[better]] = lower, change[better]
+        active, coarse = active[change > _AIM], fine[change > _AIM]
+        if not len(active):
+            break
+    return degree, error
+
+
+def _examine(plant: Plant, values: Values) -> Array:
+    degree, error = _resolution(plant, values)
+    found = np.empty((5, size(values)))
+    for members in groups({"degree": degree}, ["degree"]):
+        batch = take(values, members)
+        system = state_space(plant, batch, int(degree[members[0]]))
+        open_loop, feedback = stability(system), np.nan_to_num(batch["feedback"])
+        search = np.isnan(batch["feedback"]) & ((batch["stabilise"] == 1) | (open_loop == 0))
+        if search.any():
+            feedback[search] = best_feedback(StateSpace(*(part[search] for part in vars(system).values())))
+        closed = system.closed(feedback)
+        once = solve_each(closed.A, closed.B[..., None])
+        gain = closed.E - (closed.C[:, None] @ once)[:, 0, 0]
+        lag = (closed.C[:, None] @ solve_each(closed.A, once))[:, 0, 0] / gain
+        found[:, members] = open_loop, stability(closed) if feedback.any() else open_loop, feedback, gain, lag
+    return np.vstack([degree, error, found])
