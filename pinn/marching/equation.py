@@ -39,14 +39,14 @@ class Equation:
         self.partials = array_function(arguments, partials, jnp)
         self.omega_column = problem.symbols.index(omega)
         self._partials = array_function(arguments, partials, np)
-        self._start = array_function((t, *problem.symbols), problem.start, np)
+        self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
 
     def start(self, table: Array) -> Array:
-        """Harmonics 0 to 2 of the data at x = 0, of shape (members, m, 3). What is only round-off is zero."""
-        times = np.arange(8) * (np.pi / 4) / table[:, self.omega_column, None]
-        samples = np.stack(np.broadcast_arrays(times, *self._start(times, *table.T[..., None]))[1:], axis=1)
-        harmonics = np.fft.rfft(samples)[..., :3] * [1 / 8, 1 / 4, 1 / 4]
-        return np.where(np.abs(harmonics) > 1e-15 * np.abs(samples).max(-1, keepdims=True), harmonics, 0)
+        """Harmonics 0 to 2 of the data at x = 0, of shape (members, m, 3)."""
+        parts = np.empty((len(table), self.order * 6))
+        for column, part in zip(parts.T, self._start(*table.T), strict=True):
+            column[:] = part
+        return parts.view(complex).reshape(-1, self.order, 3)
 
     def wavenumber(self, table: Array) -> Array:
         """A bound on the rate at which the first harmonic turns, grows or decays in x, with the state as at x = 0."""
@@ -61,6 +61,14 @@ class Equation:
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
             sizes[in_x] += np.abs(partial) * rate**in_t
         return np.max([size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
+
+
+def _harmonics(data: sp.Expr) -> list[sp.Expr]:
+    """The real and imaginary parts of harmonics 0 to 2. Found symbolically, a large mean costs them no digits."""
+    z, unit = sp.Dummy(), sp.Dummy()
+    waves = {sp.sin(omega * t): unit * (1 / z - z) / 2, sp.cos(omega * t): (1 / z + z) / 2}
+    series = sp.expand(data.xreplace(waves)).subs(unit**2, -1)
+    return [(2 if k else 1) * series.coeff(z, k).coeff(unit, n) for k in range(3) for n in range(2)]
 
 
 @cache

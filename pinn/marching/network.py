@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,19 +37,17 @@ class SineLayer(eqx.Module):
     order: int = eqx.field(static=True)
 
     @classmethod
-    def draw(cls, key: Any, order: int) -> SineLayer:
+    def draw(cls, seed: Any, level: Any, order: int) -> SineLayer:
         """One frequency from each of equal slices of the range, and any phases."""
-        within, turns = jax.random.uniform(key, (2, NEURONS - 1))
+        within, turns = _uniform(seed, level, 2 * (NEURONS - 1)).reshape(2, -1)
         frequencies = (np.arange(NEURONS - 1) + within) * (HIGHEST_FREQUENCY / (NEURONS - 1))
         return cls(jnp.append(0.0, frequencies), jnp.append(np.pi / 2, 2 * np.pi * turns), order)
 
     def __call__(self, xi: Array, derivatives: int, library: ModuleType = np) -> list[Any]:
         """The neurons and their derivatives up to this order, each of shape (..., points, neurons)."""
         xi, rate = xi[..., None], 2 * self.frequencies[..., None, :]
-        angle = rate * (xi - 0.5) + self.phases[..., None, :]
-        waves = [library.sin(angle), rate * library.cos(angle)]
-        while len(waves) <= derivatives:
-            waves.append(-(rate**2) * waves[-2])
+        turn = library.exp(1j * (rate * (xi - 0.5) + self.phases[..., None, :]))
+        waves = [(1j**n * turn).imag * rate**n for n in range(derivatives + 1)]
         return [
             sum(math.comb(n, i) * _power(xi, self.order, i) * waves[n - i] for i in range(n + 1))
             for n in range(derivatives + 1)
@@ -59,6 +56,16 @@ class SineLayer(eqx.Module):
     def inherited(self, xi: Array, derivative: int) -> Array:
         """That derivative of 1, ξ, …, ξᵐ⁻¹, which carry the inherited data: of shape (..., points, m)."""
         return np.stack([_power(xi, n, derivative) for n in range(self.order)], axis=-1)
+
+
+def _uniform(seed: Any, level: Any, count: int) -> Any:
+    """Numbers in [0, 1) by SplitMix64. `jax.random` would take as long to compile as all the training."""
+    word = np.uint64
+    z = (seed.astype(word) << 32 | level.astype(word) << 16) + np.arange(1, count + 1, dtype=word)
+    z = z * word(0x9E3779B97F4A7C15)
+    z = (z ^ z >> 30) * word(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> 27) * word(0x94D049BB133111EB)
+    return ((z ^ z >> 31) >> 11).astype(float) * 2.0**-53
 
 
 def _power(xi: Array, exponent: int, derivative: int) -> Array:

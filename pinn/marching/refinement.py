@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from pinn.marching.equation import Equation, equation_of
-from pinn.marching.training import CAPACITIES, LEG, Trainer
+from pinn.marching.training import CAPACITIES, LEG, Trained, Trainer
 from solvers.parameters import Array, Values, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Options, Plan
@@ -21,6 +21,7 @@ from solvers.status import Status, Verdicts
 
 _LEVELS = 12
 _GROWTH = 1.5
+_NUDGE = 2.0**-36
 _PATIENCE = 3
 """Levels that may pass without halving the estimate."""
 _ONE_TWIN, _TWO_TWINS = 10.0, 2.0
@@ -49,14 +50,14 @@ def _most_windows(equation: Equation) -> int:
     return 2**30 if equation.uniform else 2**13 if equation.linear else 2**9
 
 
-def _first_windows(equation: Equation, values: Values) -> tuple[Array, Array]:
-    """The windows of level 0, and the radians or e-foldings that the first harmonic passes through."""
+def _first_windows(equation: Equation, values: Values) -> Array:
+    """The windows of level 0, from the radians or e-foldings that the first harmonic passes through."""
     problem = equation.problem
     turns = equation.wavenumber(problem.table(values)) * problem.plant.evaluate(problem.length, values)
-    turns = np.nan_to_num(turns, nan=0.0)
     # Tied windows cost nothing; harmonics above the first need narrower ones.
-    per_radian = 4.0 if equation.uniform else 0.6 if equation.linear else 0.8
-    return np.clip(per_radian * turns, 1, _most_windows(equation) / 2), turns
+    per_radian = 32.0 if equation.uniform else 0.6 if equation.linear else 0.8
+    windows = np.clip(per_radian * np.nan_to_num(turns), 1, _most_windows(equation) / 2)
+    return LEG * np.ceil(windows / LEG).astype(int)
 
 
 def _finer(windows: Array) -> Array:
@@ -65,8 +66,7 @@ def _finer(windows: Array) -> Array:
 
 def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
     equation, count = trainer.equation, size(values)
-    coarse, turns = _first_windows(equation, values)
-    coarse = LEG * np.ceil(coarse / LEG).astype(int)
+    coarse = _first_windows(equation, values)
     active, windows = np.arange(count), _finer(coarse)
     estimate, before, waited = np.full(count, np.inf), np.full(count, np.inf), np.zeros(count, int)
     figures = {name: np.zeros(count) for name in ("windows", "harmonics", "refinements")}
@@ -78,12 +78,12 @@ def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
         levels = np.repeat([level, 0][: 1 + twice], len(active))
         trained = trainer(batch, levels, np.append(windows, coarse) if twice else windows)
         dither = equation.problem.read(batch, trained.field)
+        floor = _round_off(equation, batch, trained, dither)[: len(active)]
         if twice:
             dither, twin = dither[:count], dither[count:]
         a, tolerance = values["a"][active], values["tolerance"][active]
         change = np.nan_to_num(twin.distance(dither, a)[0], nan=np.inf, posinf=np.inf)
         found = np.minimum(_ONE_TWIN * change, _TWO_TWINS * np.maximum(change, before[active]))
-        floor = _round_off(equation, dither, a, turns[active])
         settled = found <= np.maximum(tolerance, floor)
         found = np.fmax(found, floor)
         better = (found < estimate[active]) | twice
@@ -101,18 +101,19 @@ def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
             break
         active, twin, windows = active[going], dither[going], _finer(windows[going])
     dither = Dither.gather(count, best) if len(best) > 1 else best[0][1]
-    verdicts = _verdicts(equation, values, dither, estimate, figures, turns)
+    verdicts = _verdicts(equation, values, dither, estimate, figures)
     return Plan(dither, estimate, verdicts, figures, networks=networks if keep else None, device=trainer.device)
 
 
-def _round_off(equation: Equation, dither: Dither, a: Array, turns: Array) -> Array:
-    """The error that twins share, because they round the same inputs."""
-    return 0 * turns
+def _round_off(equation: Equation, values: Values, trained: Trained, dither: Dither) -> Array:
+    """The effect of an error in the last digits of x. Twins can share it, as at a zero of the plant's gain."""
+    if not equation.linear:
+        return np.zeros(len(dither))
+    moved = equation.problem.read(values, lambda stations: trained.field(stations * (1 - _NUDGE)))
+    return np.nan_to_num(moved.distance(dither, values["a"])[0]) * (3 * np.finfo(float).eps / _NUDGE)
 
 
-def _verdicts(
-    equation: Equation, values: Values, dither: Dither, estimate: Array, figures: Values, turns: Array
-) -> Verdicts:
+def _verdicts(equation: Equation, values: Values, dither: Dither, estimate: Array, figures: Values) -> Verdicts:
     plant = equation.problem.plant
     finite = np.isfinite(dither.harmonics).all(axis=(1, 2))
     others = f", or change {' or '.join(plant.names)}" if plant.names else ""

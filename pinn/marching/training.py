@@ -53,14 +53,10 @@ class Trained:
         return field
 
 
-def _basis(equation: Equation, seed: Any, level: Any) -> Basis:
-    return Basis.draw(jax.random.fold_in(jax.random.key(seed), level), equation.order)
-
-
 @cache
 def _tied(equation: Equation) -> Callable[..., Any]:
     def respond(seed: Any, level: Any, parameters: Any, width: Any) -> Any:
-        basis = _basis(equation, seed, level)
+        basis = Basis.draw(seed, level, equation.order)
         window = Window(equation, 2, basis, parameters, 0.0, width)
         weights = window.fit_linear(np.eye(equation.order)[..., None] * [1.0, 1.0, 0.0, 0.0])
         return basis.layer, join(basis.whitening @ weights[:, equation.order :]), join(window.gain(weights))
@@ -71,7 +67,7 @@ def _tied(equation: Equation) -> Callable[..., Any]:
 @cache
 def _leg(equation: Equation) -> Callable[..., Any]:
     def march(seed: Any, level: Any, parameters: Any, width: Any, first: Any, inherited: Any, live: Any) -> Any:
-        basis, order, room = _basis(equation, seed, level), equation.order, len(live)
+        basis, order, room = Basis.draw(seed, level, equation.order), equation.order, len(live)
         # The gate and the last harmonic alternate, so that the difference of two levels shows their effect.
         last = room - 16 * (1 - level % 2) if room == CAPACITIES[-1] else room
         gate = jnp.where(np.arange(room) < last, 3e-15 - 2e-15 * (level % 2), np.inf)

@@ -17,11 +17,20 @@ import numpy as np
 
 from pinn.marching.equation import Equation
 from pinn.marching.network import NEURONS, SineLayer
-from solvers import chebyshev
 from solvers.parameters import Array
 
-NODES, _QUADRATURE = chebyshev.gauss(20)
-_ROOT_WEIGHTS = np.sqrt(_QUADRATURE)[:, None]
+
+def _lobatto(count: int) -> tuple[Array, Array]:
+    """Gauss–Lobatto nodes of [0, 1], and the roots of their weights.
+
+    The end nodes leave no room for a kink to hide in. They stand just inside, for coefficients such as 1/x.
+    """
+    legendre = np.polynomial.Legendre.basis(count - 1)
+    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    return 0.5 + (0.5 - 1e-10) * nodes, 1 / np.abs(legendre(nodes)[:, None]) / np.sqrt(count * (count - 1))
+
+
+NODES, _ROOT_WEIGHTS = _lobatto(20)
 _MOST_STEPS = 30
 
 
@@ -38,8 +47,8 @@ class Basis(eqx.Module):
     tables: list[Any]
 
     @classmethod
-    def draw(cls, key: Any, order: int) -> Basis:
-        layer, points = SineLayer.draw(key, order), np.append(NODES, 1.0)
+    def draw(cls, seed: Any, level: Any, order: int) -> Basis:
+        layer, points = SineLayer.draw(seed, level, order), np.append(NODES, 1.0)
         neurons = jnp.stack(layer(points, order, jnp))
         whitening = _whitening(_ROOT_WEIGHTS * neurons[order, :-1])
         tables = [jnp.hstack([layer.inherited(points, n), f]) for n, f in enumerate(neurons @ whitening)]
@@ -49,13 +58,13 @@ class Basis(eqx.Module):
 def _whitening(matrix: Any) -> Any:
     """W with orthonormal `matrix @ W`, by Gram–Schmidt twice over. A column lost in round-off becomes zero."""
     count = len(matrix)
-    rows = jnp.hstack([matrix.T, jnp.eye(NEURONS)])
+    rows, measured = jnp.hstack([matrix.T, jnp.eye(NEURONS)]), np.arange(count + NEURONS) < count
 
     def orthonormalise(j: Any, done: Any) -> Any:
         row = rows[j]
         for _ in range(2):
-            row = row - (done * (done[:, :count] * row[:count]).sum(1, keepdims=True)).sum(0)
-        norm = jnp.linalg.norm(row[:count])
+            row = row - (done @ (row * measured)) @ done
+        norm = jnp.sqrt(row @ (row * measured))
         return done.at[j].set(jnp.where(norm > 1e-14, row / norm, 0))
 
     return jax.lax.fori_loop(0, NEURONS, orthonormalise, jnp.zeros_like(rows))[:, count:].T
@@ -66,20 +75,21 @@ def _inverse(blocks: Any) -> Any:
     index = np.arange(len(blocks))[:, None]
 
     def eliminate(j: Any, matrix: Any) -> Any:
-        pivot = index == j
-        row = jnp.where(pivot, 1, matrix[j]) * (1 / matrix[j, j].real)
-        rest = jnp.where(pivot, 0, matrix) - matrix[:, j, None] * row
-        return jnp.where(pivot[:, None], row, rest)
+        pivot, row = index == j, matrix[j]
+        row = jnp.where(pivot, 1, row) * (1 / row[j].real)
+        return jnp.where(pivot[:, None], row, jnp.where(pivot, 0, matrix) - matrix[:, j, None] * row)
 
     return jax.lax.fori_loop(0, len(blocks), eliminate, blocks)
 
 
 @cache
-def _circle(harmonics: int) -> Array:
-    """e^{ikφ} at equally spaced phases, of shape (harmonics, phases), with the exact symmetries of the circle."""
-    phases = 4 if harmonics == 2 else 3 * harmonics
+def _transforms(harmonics: int) -> tuple[Array, Array]:
+    """The matrices from harmonics to equally spaced phases and back, with the exact symmetries of the circle."""
+    phases = 3 * harmonics
     quarter, rest = np.divmod(np.outer(np.arange(harmonics), np.arange(phases)) % phases, phases // 4)
-    return np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
+    circle = np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
+    synthesis = np.vstack([circle.real, -circle.imag])
+    return synthesis, synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases
 
 
 def split(harmonics: Any) -> Any:
@@ -102,11 +112,10 @@ class Window:
         self, equation: Equation, harmonics: int, basis: Basis, parameters: Any, left: Any, width: Any
     ) -> None:
         self.equation, self.basis, self.width, self.order = equation, basis, width, equation.order
-        circle = _circle(harmonics)
-        phases, omega = circle.shape[1], parameters[equation.omega_column]
+        # A linear equation acts on each harmonic alone, so it needs no phases.
+        self.synthesis, self.analysis = [np.eye(2 * harmonics)] * 2 if equation.linear else _transforms(harmonics)
+        phases, omega = len(self.analysis), parameters[equation.omega_column]
         self.rates = 1j * omega * np.arange(harmonics)
-        self.synthesis = np.vstack([circle.real, -circle.imag])
-        self.analysis = self.synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases
         times = 2 * np.pi * np.arange(phases) / phases / omega
         self.known = ((left + width * NODES)[:, None], times, *parameters)
 
@@ -123,9 +132,7 @@ class Window:
         """The residual's harmonics at the nodes, and the size of the terms that it is the sum of."""
         top, terms = self._fields(weights)
         g, partials = (f(*terms, *self.known) for f in (self.equation.highest, self.equation.partials))
-        size = jnp.abs(top) / self.width**self.order + sum(
-            jnp.abs(term * partial) for term, partial in zip(terms, partials, strict=True)
-        )
+        size = jnp.abs(g) + sum(jnp.abs(term * partial) for term, partial in zip(terms, partials, strict=True))
         return (top - self.width**self.order * g) @ self.analysis, self.width**self.order * size.max()
 
     def _solver(self, weights: Any) -> Any:
