@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers import chebyshev
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel, ready
-
-
-def call(compiled: Any, *arguments: Any) -> Any:
-    """Call a kernel that always gets the same types, booking its first use as compilation."""
-    return (compiled if compiled.overloads else ready(compiled, *arguments))(*arguments)
+from solvers.runtime.codegen import kernel
 
 
 class Curve(NamedTuple):
@@ -39,7 +34,7 @@ class Curve(NamedTuple):
     def at(self, points: ArrayLike) -> Array:
         """f at `points` of any shape. The end pieces reach past the ends."""
         flat = np.array(points, float).ravel()
-        return call(sample, *self, flat).reshape(np.shape(points))  # type: ignore[no-any-return]
+        return sample(*self, flat).reshape(np.shape(points))  # type: ignore[no-any-return]
 
     def moved(self, start: float, scale: float) -> Curve:
         """The same curve against the variable start + scale·t."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from functools import cache
 
@@ -41,13 +40,19 @@ def scheme_for(plant: Plant, method: str, order: float | None = None) -> Scheme:
     part = plant.part
     with compiling():
         if method == "fd":
-            module = "advection" if isinstance(part, DelayLine) else "implicit"
-            return importlib.import_module(f"solvers.forward.fd.{module}").scheme(int(order or 4))  # type: ignore[no-any-return]
+            from solvers.forward.fd import advection, implicit
+
+            return (advection if isinstance(part, DelayLine) else implicit).scheme(int(order or 4))
         if isinstance(part, DelayLine | BoundaryDamper):
             from solvers.forward.mol import characteristics as lines
 
             if isinstance(part, BoundaryDamper):
                 return lines.STRING
             return lines.DELAY if part.density is None else lines.DISTRIBUTED_DELAY
-        module = "forward.mol.exponential" if time_invariant(plant) else "spectral.forward"
-        return importlib.import_module(f"solvers.{module}").SCHEME  # type: ignore[no-any-return]
+        if time_invariant(plant):
+            from solvers.forward.mol.exponential import EXPONENTIAL_LINES
+
+            return EXPONENTIAL_LINES
+        from solvers.spectral.scheme import STIFF_LINES
+
+        return STIFF_LINES

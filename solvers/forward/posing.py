@@ -46,6 +46,8 @@ def _names_a_file(text: str) -> bool:
 
 def as_curve(role: str, given: Any, plant: Plant, p: Array, end: float, aim: float, variable: Any) -> Curve:
     """A `loaded` input on 0 ≤ t ≤ end, or a state on 0 ≤ x ≤ end, to within `aim`."""
+    if isinstance(given, Curve):
+        return given
     if isinstance(given, Samples):
         return _joined(given, end, variable.name)
     if isinstance(given, str):

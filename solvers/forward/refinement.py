@@ -9,7 +9,8 @@ import numpy as np
 
 from solvers.forward.scheme import Level, Problem, Scheme
 from solvers.parameters import Array
-from solvers.status import InputError
+from solvers.plant.parts import FreeBoundary
+from solvers.status import InputError, Status
 
 MOST_FORCED_WORK = 1e9
 """Steps times resolution that a user may force."""
@@ -93,6 +94,8 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     if resolution < low or resolution > high:
         raise InputError(f"resolution={resolution:g} is out of range: {scheme.name} takes {low} to {high}")
     reference = refine(scheme, problem, floor)
+    if math.isnan(reference.level.step) and not math.isnan(step):
+        raise InputError(f"step={step:g} cannot be forced: {scheme.name} picks its own steps; use method 'fd' for that")
     cells = reference.level.resolution if math.isnan(resolution) else int(resolution)
     limit = scheme.largest_step(problem, cells) if scheme.largest_step else math.inf
     if step > limit * (1 + 1e-12):
@@ -107,3 +110,32 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     forced = attempt(scheme, problem, Level(reference.level.number, cells, step))
     change, field_change = forced.distance(reference)
     return replace(forced, estimate=change + reference.estimate, field_estimate=field_change + reference.field_estimate)
+
+
+def judge(problem: Problem, found: Attempt, floor: float, forced: bool) -> tuple[Status, str] | None:
+    """The member's failure, if any."""
+    times, plant = problem.times, problem.plant
+    if isinstance(plant.part, FreeBoundary):
+        fronts = found.Theta[: found.reached]
+        if fronts.min() <= 0 or (not found.finite and len(fronts) > 1 and fronts[-1] < 0.05 * fronts.max()):
+            when = times[min(int(np.append(fronts <= 0, True).argmax()), len(times) - 1)]
+            return Status.INVALID, f"the front reaches zero by t={when:.4g}; draw less heat, or shorten the horizon"
+    if not found.finite:
+        culprits = "step, resolution" if forced else ", ".join(plant.names) or "the initial state"
+        return Status.DIVERGED, (
+            f"the solution blows up between t={times[found.reached - 1]:.4g} and t={times[found.reached]:.4g}; "
+            f"shorten the horizon, or change {culprits} or the input"
+        )
+    if found.estimate <= problem.tolerance:
+        return None
+    peak = np.abs(found.Theta).max()
+    if forced:
+        remedy = "raise resolution or lower step, or leave them to the solver"
+    elif floor > problem.tolerance / 2 or found.estimate < 1e-9 * peak:
+        remedy = f"round-off on values up to {max(peak, problem.signal.size):.1e} allows no better, so raise tolerance"
+    else:
+        remedy = "refining further is too much work; raise tolerance, smooth the input or start, or change method"
+    return (
+        Status.INACCURATE,
+        f"the error estimate {found.estimate:.1e} is above tolerance={problem.tolerance:g}: {remedy}",
+    )

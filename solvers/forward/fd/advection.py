@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from solvers.forward.curve import call
 from solvers.forward.fd import grid
 from solvers.forward.fitting import density
 from solvers.forward.scheme import Level, Problem, Scheme
@@ -81,7 +80,7 @@ def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
     to_go = np.repeat(counts.cumsum(), counts) - np.arange(1, counts.sum() + 1)
     inflow = problem.signal.at(np.repeat(times, counts) - to_go * np.repeat(steps, counts))
     start, readout = grid.project(problem.initial, cells, order), tuple(_readout(problem, cells))
-    out = call(_advect, start, order, steps * cells / problem.length, counts, inflow, readout)
+    out = _advect(start, order, steps * cells / problem.length, counts, inflow, readout)
     return out[:, 0], out[:, 1:]
 
 

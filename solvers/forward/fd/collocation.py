@@ -13,6 +13,8 @@ from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
 FAST = {"contract"}
+SIGNATURE = "void(intp, CPointer(f8), CPointer(f8), f8, CPointer(f8), CPointer(f8))"
+"""Of the equation: (nodes, the maps' values, x, t, parameters, F and its derivatives)."""
 
 
 @kernel
@@ -158,7 +160,7 @@ def march(
             for iteration in range(12):
                 _apply(pattern, maps, y, z, q)
                 for s in range(0 if linear else 3):
-                    equation(q[s], x, t + nodes[s] * h, p, rates[s])
+                    equation(n, q[s].ctypes, x.ctypes, t + nodes[s] * h, p.ctypes, rates[s].ctypes)
                 if iteration % 4 == 0 and not (linear and h == factored):
                     factored = h
                     for i in range(n):

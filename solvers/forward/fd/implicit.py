@@ -10,12 +10,10 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-import numba
 import numpy as np
 import sympy as sp
 
 from solvers.forward import curve
-from solvers.forward.curve import call
 from solvers.forward.fd import collocation, grid, systems
 from solvers.forward.fd.grid import Entries
 from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme
@@ -48,35 +46,31 @@ def _loops() -> Any:
 
 
 @cache
+@compiling()
 def _equation(plant: Plant) -> Any:
-    """A pointer to compiled code that gives F, and its derivatives in the four maps, on all nodes."""
-    with compiling():
-        rate = systems.pointwise(plant)
-        results = [rate, *(rate.diff(q).replace(sp.DiracDelta, lambda *_: 0) for q in systems.MAPPED)]
-        symbols = plant.symbols if rate.free_symbols else ()
-        numbers = "".join(f", p[{i}]" for i in range(len(symbols)))
-        source = f"""
+    """The C function that gives F, and its derivatives in the four maps, on all nodes."""
+    rate = systems.pointwise(plant)
+    results = [rate, *(rate.diff(q).replace(sp.DiracDelta, lambda *_: 0) for q in systems.MAPPED)]
+    symbols = plant.symbols if rate.free_symbols else ()
+    source = f"""
 @kernel(inline="always")
 {function_source("node", (*systems.MAPPED, x, t, *symbols), results)}
-@kernel
-def equation(q, x, t, p, out):
-    for i in range(len(x)):
-        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = node(
-            q[1, i], q[2, i], q[3, i], q[4, i], x[i], t{numbers}
+@callback({collocation.SIGNATURE!r})
+def equation(n, q, x, t, p, out):
+    for i in range(n):
+        out[i], out[n + i], out[2 * n + i], out[3 * n + i], out[4 * n + i] = node(
+            q[n + i], q[2 * n + i], q[3 * n + i], q[4 * n + i], x[i], t,
+            {", ".join(f"p[{i}]" for i in range(len(symbols)))}
         )
 """
-        compiled = load_source(source).equation
-        vector, matrix = numba.float64[::1], numba.float64[:, ::1]
-        signature = (matrix, vector, numba.float64, vector, matrix)
-        compiled.compile(signature)
-        return numba.types.CompileResultWAP(compiled.overloads[signature])
+    return load_source(source).equation
 
 
 def _aligned(maps: list[Entries], n: int) -> tuple[Any, Array]:
     """One sparse pattern that holds all the maps and their factorisation, and each map's weights on it."""
     keys = [entries.rows * n + entries.columns for entries in maps]
     rows, columns = np.divmod(np.sort(np.concatenate(keys)), n)
-    pattern = call(_loops().fill, np.searchsorted(rows, np.arange(n + 1)), columns)
+    pattern = _loops().fill(np.searchsorted(rows, np.arange(n + 1)), columns)
     filled = np.repeat(np.arange(n) * n, np.diff(pattern[0])) + pattern[1]
     places = (np.searchsorted(filled, key) for key in keys)
     return pattern, np.array([np.bincount(i, m.weights, len(filled)) for i, m in zip(places, maps, strict=True)])
@@ -87,8 +81,7 @@ def history(problem: Problem, system: systems.System, level: Level, watched: Arr
     signal, string = problem.signal, isinstance(problem.plant.part, BoundaryDamper)
     counts = np.maximum(np.ceil(np.diff(signal.breaks) / level.step - 1e-9), 1 if signal.smooth else level.number + 1)
     rows = np.stack([system.mass, system.x, system.acts, system.forcing, system.constant])
-    return call(  # type: ignore[no-any-return]
-        _loops().march,
+    return _loops().march(  # type: ignore[no-any-return]
         *(_equation(problem.plant), problem.p, *_aligned(system.maps, len(system.start)), rows, system.start.copy()),
         *(*_tableau(GAUSS if string else RADAU), *signal, counts, problem.times, watched, BLOW_UP),
     )

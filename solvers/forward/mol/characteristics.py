@@ -11,7 +11,6 @@ import numpy as np
 
 from solvers import chebyshev
 from solvers.forward import curve
-from solvers.forward.curve import call
 from solvers.forward.fitting import density
 from solvers.forward.mol import convolution
 from solvers.forward.scheme import Level, Problem, Scheme
@@ -62,7 +61,7 @@ def _distributed_delay(problem: Problem, level: Level) -> tuple[Array, Array]:
     edges = edges if weight.smooth else np.union1d(edges, weight.breaks)
     rest = (weight.breaks, weight.table, edges, *chebyshev.gauss(level.resolution), problem.times)
     history = problem.initial.moved(-length, length)
-    return call(_convolve(), *history, *rest) + call(_convolve(), *problem.signal, *rest), _line_field(problem)
+    return _convolve()(*history, *rest) + _convolve()(*problem.signal, *rest), _line_field(problem)
 
 
 def _reflections(problem: Problem) -> tuple[float, int]:

@@ -16,7 +16,7 @@ from numpy.polynomial import legendre
 
 from solvers import chebyshev
 from solvers.forward import curve
-from solvers.forward.curve import Curve, call
+from solvers.forward.curve import Curve
 from solvers.forward.mol import ladder
 from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, coefficients, ends
 from solvers.parameters import Array
@@ -128,10 +128,10 @@ def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
     factors[0], factors[1], factors[2] = problem.evaluate(coefficients(plant), problem.length * nodes)
     cardinals = _cardinals(problem.stations, degree) if len(problem.stations) else np.empty((0, degree + 1))
     conditions = np.array(problem.evaluate(ends(plant)))
-    system, readout = call(_assemble, powers, factors, weights[0], problem.length, conditions, cardinals)
+    system, readout = _assemble(powers, factors, weights[0], problem.length, conditions, cardinals)
     start, sampling = _start(problem.initial, degree), _sampling(4 + 3 * level.number // 2)
-    out = call(_march(), system, start, readout, level.step, *sampling, *problem.signal, problem.times, BLOW_UP)
+    out = _march()(system, start, readout, level.step, *sampling, *problem.signal, problem.times, BLOW_UP)
     return out[:, 0], out[:, 1:]
 
 
-SCHEME = Scheme("the spectral element", math.inf, _levels, _run, resolutions=(3, _HIGHEST))
+EXPONENTIAL_LINES = Scheme("the spectral element", math.inf, _levels, _run, resolutions=(3, _HIGHEST))
