@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from es.field.settings import PARAMETERS as FIELD_PARAMETERS
 from es.law import Law, load_law
 from es.objective import Objective, load_objective
 from solvers.linear.survey import has_poles
@@ -26,6 +27,7 @@ from solvers.parameters import (
 )
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
+from solvers.plant.parts import Part
 
 MapLike = Objective | Callable[[float], float] | str | Path | None
 
@@ -33,6 +35,7 @@ NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
 
 _FRACTION = Domain("above -1", lambda v: v > -1)
+_STEPS = Parameter("steps_per_period", np.nan, "time steps in a dither period", whole(8, 2**17))
 _EVEN = Domain("an even number from 2 to 20", lambda v: (v >= 2) & (v <= 20) & (v % 2 == 0), whole=True)
 
 
@@ -44,7 +47,8 @@ def is_time_invariant(plant: Plant) -> bool:
 def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLike = None) -> tuple[Parameter, ...]:
     """All that can be set in a loop of this plant, law and map, apart from the settings of a dither's method."""
     plant, law = load_plant(plant), load_law(law)
-    inner_loop = has_poles(plant)
+    inner_loop = plant.order == 2 and (type(plant.part) is Part or bool(plant.part.schedule))
+    stepping = (_STEPS,) if is_time_invariant(plant) else FIELD_PARAMETERS
     optional = (
         (
             law.washout,
@@ -64,7 +68,7 @@ def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLik
         (True, Parameter("phase_error", 0.0, "error put on the dither's phase, in rad")),
         (inner_loop, Parameter("stabilise", 0, "add the inner loop theta = v - feedback*Theta", SWITCH)),
         (inner_loop, Parameter("feedback", np.nan, "gain of the inner loop")),
-        (inner_loop, Parameter("plant_modes", np.nan, "modes to which the plant is reduced", _EVEN)),
+        (has_poles(plant), Parameter("plant_modes", np.nan, "modes to which the plant is reduced", _EVEN)),
     )
     listed = (
         *plant.parameters,
@@ -80,7 +84,7 @@ def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLik
         Parameter("noise", 0.0, "standard deviation of the noise on y", NON_NEGATIVE),
         SEED,
         *(parameter for applies, parameter in optional if applies),
-        Parameter("steps_per_period", np.nan, "time steps in a dither period", whole(8, 2**17)),
+        *stepping,
     )
     return tuple(by_name(listed).values())
 
