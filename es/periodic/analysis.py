@@ -1,0 +1,201 @@
+"""The periodic orbit of each member of a batch, its figures and its largest Floquet multiplier."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es.law import Law, load_law
+from es.linear.wiring import usable, wire
+from es.metrics import supremum
+from es.objective import Objective, load_objective
+from es.periodic.balance import SAMPLES, Balance
+from es.periodic.cascade import Signals, cascade
+from es.periodic.multipliers import Linearised, largest_exponent
+from es.periodic.responses import Responses
+from es.seeking import checked
+from es.settings import MapLike, is_time_invariant
+from solvers.parameters import Array, size, take
+from solvers.planning.dither import Dither, analyse, synthesise
+from solvers.planning.method import Method, Options
+from solvers.planning.truth import truth
+from solvers.plant.description import Plant
+from solvers.plant.loading import load_plant
+from solvers.runtime import progress
+from solvers.runtime.codegen import across_threads
+from solvers.status import InputError, Status, Verdicts
+
+FIGURES = (
+    *("floquet", "decay_rate", "mean_Theta", "H_hat"),
+    *("sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "sup_thetahat", "sup_U"),
+)
+MOST_ORBITS = 200_000
+"""An orbit takes milliseconds, against microseconds for a run."""
+KEPT_HARMONICS = 32
+
+_CHUNK = 256
+_AIM, _ACCEPTED = 1e-10, 1e-6
+
+
+@dataclass
+class Orbits:
+    """Periodic orbits, with one entry per member. An unstable orbit is `ok`, and has `floquet` above 1.
+
+    Attributes:
+        figures: `FIGURES`. `floquet` is the largest modulus of a multiplier per dither period, and `decay_rate`
+            is −ln(floquet) per second. The rest are suprema and means over the orbit, as `seek` gives them for
+            the last period; θ̂ is Z over the model's DC gain.
+        command: the first `KEPT_HARMONICS` Fourier coefficients of U, if `Options.keep` asked for them.
+    """
+
+    verdicts: Verdicts
+    figures: dict[str, Array]
+    command: Array | None = None
+
+
+def orbits(
+    plant: Plant | str,
+    given: Mapping[str, ArrayLike] | None = None,
+    *,
+    dither: Dither | Method | None = None,
+    law: str | Law = "default",
+    objective: MapLike = None,
+    options: Options | None = None,
+) -> Orbits:
+    """The orbit at the optimum for each of the loops that `seek` runs with these arguments, without their noise."""
+    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
+    if not is_time_invariant(plant):
+        raise InputError(
+            f"periodic orbits and Floquet multipliers need a linear plant on a fixed domain, which {plant.name} "
+            "is not; judge it by the figures of a run of `espinn seek`"
+        )
+    options, dither = options or Options(), truth(plant) if dither is None else dither
+    values, verdicts = checked(plant, given, dither, law, objective)
+    count, valid = size(values), np.flatnonzero(verdicts.ok)
+    if count > MOST_ORBITS:
+        raise InputError(f"{count:,} orbits are past the limit of {MOST_ORBITS:,}; use fewer, or `espinn sweep`")
+    command = np.full((count, KEPT_HARMONICS), np.nan, complex) if options.keep else None
+    found = Orbits(verdicts, {name: np.full(count, np.nan) for name in FIGURES}, command)
+    if not len(valid):
+        return found
+    share = dither[valid] if isinstance(dither, Dither) and len(dither) > 1 else dither
+    wiring = wire(plant, take(values, valid), law, share, Options(options.device, False, options.checkpoints))
+    verdicts.absorb(wiring.verdicts, valid)
+    wired = np.flatnonzero(usable(wiring.verdicts))
+    for start in range(0, len(wired), _CHUNK):
+        progress.report("orbits", start, len(wired))
+        chunk = wired[start : start + _CHUNK]
+        batch = take(wiring.values, chunk)
+        batch |= {"sense": objective.sense(batch), **objective.optimum(batch, batch["Theta_0"])}
+        with np.errstate(all="ignore"):
+            _analyse(plant, law, objective, batch, wiring.arrival[chunk], wiring.applied[chunk], found, valid[chunk])
+    progress.report("orbits", len(wired), len(wired))
+    return found
+
+
+def _analyse(
+    plant: Plant,
+    law: Law,
+    objective: Objective,
+    values: dict[str, Array],
+    arrival: Array,
+    applied: Array,
+    found: Orbits,
+    members: Array,
+) -> None:
+    """Enter the orbits of `members`, each at the first resolution that holds it."""
+    responses, verdicts = Responses(plant, values), Verdicts.passing(len(members))
+    verdicts.refuse(np.isnan(values["Theta_star"]), "the objective has no extremum of this kind; change maximise")
+    verdicts.fail(np.abs(values.get("drift", 0)) > 1e-6 * values["a"], Status.INVALID, _DRIFTING)
+    active = np.flatnonzero(verdicts.ok)
+    at_rest = (values["Theta_star"] - arrival[:, 0].real) * values["model_gain"] / values["gain"]
+    guess = at_rest[:, None].astype(complex)[active]
+    lost = np.zeros(0, bool)
+    for samples in SAMPLES:
+        if not len(active):
+            break
+        count = samples // 2 + 1
+        transfer = responses.transfer(active, count)
+        balance = Balance(law, objective, take(values, active), transfer, _padded(arrival[active], count))
+        pieces = np.array_split(np.arange(len(active)), len(active) * samples**2 // 2**19 + 1)
+        Z = np.concatenate(
+            [balance[piece].solve(synthesise(_padded(guess[piece], count), samples)) for piece in pieces]
+        )
+        signals = balance.signals(Z)
+        dropped = np.abs(arrival[active, count:]).sum(axis=1) / balance.values["a"]
+        error = np.maximum(balance.truncation(signals), dropped)
+        done = error <= (_ACCEPTED if samples == SAMPLES[-1] else _AIM)
+        if done.any():
+            ready, solved = active[done], {name: f[done] if f.ndim == 2 else f for name, f in signals.items()}
+            exponent, settled = _exponents(law, solved, responses, ready)
+            for name, column in _figures(
+                law, solved, exponent, responses.input(ready, transfer[done]), applied[ready]
+            ).items():
+                found.figures[name][members[ready]] = column
+            if found.command is not None:
+                found.command[members[ready]] = _padded(analyse(solved["U"], count), KEPT_HARMONICS)
+            verdicts.fail(np.isin(np.arange(len(members)), ready[~settled]), Status.INACCURATE, _UNSETTLED)
+        guess = np.where(np.isnan(Z[:, :1]), _padded(at_rest[active, None], count), analyse(Z, count))[~done]
+        active, lost = active[~done], np.isnan(Z[~done, 0])
+    verdicts.fail(np.isin(np.arange(len(members)), active[lost]), Status.NOT_CONVERGED, _LOST)
+    verdicts.fail(np.isin(np.arange(len(members)), active), Status.INACCURATE, _ROUGH)
+    found.verdicts.absorb(verdicts, members)
+
+
+_UNSETTLED = "the multiplier does not settle as the time step shrinks; lower K or c, or omega*D"
+_DRIFTING = "the dither's slope has a mean, so Z drifts and there is no periodic orbit; use a better dither"
+_LOST = "no periodic orbit was found near the optimum; lower K, raise omega or a, or check the dither and the model"
+_ROUGH = f"the orbit needs more than {SAMPLES[-1] // 2} harmonics; lower K, raise a, or smooth the objective"
+
+
+def _padded(harmonics: Array, count: int) -> Array:
+    whole = np.zeros((len(harmonics), count), complex)
+    whole[:, : harmonics.shape[1]] = harmonics[:, :count]
+    return whole
+
+
+def _exponents(law: Law, signals: Signals, responses: Responses, members: Array) -> tuple[Array, Array]:
+    """ln |μ| of each member's largest multiplier, and whether it is accurate."""
+    steady = cascade(law)
+    rows, columns, entries = steady.jacobian(signals)
+    harmonics = analyse(entries, entries.shape[2] // 2 + 1)
+    means, periods = len(steady.means), 2 * np.pi / signals["omega"][:, 0]
+    exponent, settled = np.empty(len(periods)), np.empty(len(periods), bool)
+
+    def work(start: int, stop: int) -> None:
+        for i in range(start, stop):
+            linearised = Linearised(len(steady.formulas) - means, means, rows, columns, harmonics[i], periods[i])
+            with np.errstate(all="ignore"):
+                exponent[i], settled[i] = largest_exponent(linearised, *responses.sampler(members[i]))
+
+    work(0, 1)  # Compiling is booked by thread.
+    across_threads(lambda start, stop: work(start + 1, stop + 1), len(periods) - 1, grain=8)
+    return exponent, settled
+
+
+def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, applied: Array) -> dict[str, Array]:
+    known = {name: f[:, 0] for name, f in signals.items() if f.ndim == 2}
+    count = max(signals["Z"].shape[1] // 2 + 1, applied.shape[1])
+
+    def fine(harmonics: Array) -> Array:
+        samples = synthesise(_padded(harmonics, count), 16 * count)
+        return np.hstack([samples, samples[:, :1]])
+
+    Z, U, Theta, y = (fine(analyse(signals[n], signals[n].shape[1] // 2 + 1)) for n in ("Z", "U", "Theta", "y"))
+    target, estimate = known["Theta_star"], Z / signals["model_gain"]
+    theta = fine(analyse(signals["Z"], to_input.shape[1]) * to_input) + fine(applied)
+    return {
+        "floquet": np.exp(exponent),
+        "decay_rate": -exponent * known["omega"] / (2 * np.pi),
+        "mean_Theta": signals["Theta"].mean(axis=1),
+        "H_hat": cascade(law).hessian(signals).mean(axis=1),
+        "sup_vartheta": supremum(Theta, target, known["a"]),
+        "sup_Theta": supremum(Theta, target),
+        "sup_y": supremum(y, known["y_star"]),
+        "sup_theta": supremum(theta, target * (1 / known["gain"] - known["feedback"])),
+        "sup_thetahat": supremum(estimate, target / known["gain"]),
+        "sup_U": supremum(U / signals["model_gain"], 0 * target),
+    }

@@ -1,0 +1,101 @@
+"""The periodic orbit by harmonic balance: Newton's method on one period of Z, with the plant's exact P(ikω).
+
+It needs no stability, so it finds the orbits that no run reaches too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from es.law import Law
+from es.objective import Objective
+from es.periodic.cascade import Signals, cascade, filtered, map_and_slope
+from solvers.linear.statespace import solve_each
+from solvers.parameters import Array, Values, take
+from solvers.planning.dither import analyse, synthesise
+
+SAMPLES = (27, 45, 81, 135, 243, 405)
+"""Samples of a period at each resolution. An odd number has no harmonic that is known only in part."""
+
+_ITERATIONS = 16
+_RAMP = np.geomspace(1 / 64, 1, 13)
+
+
+@dataclass(frozen=True)
+class Balance:
+    """A batch of loops at one resolution: Θ is Z filtered by `transfer`, plus the signal with harmonics `drive`.
+
+    `values` holds the law's constants, the map's parameters, and `H` and `y_star` at the optimum.
+    """
+
+    law: Law
+    objective: Objective
+    values: Values
+    transfer: Array
+    drive: Array
+
+    def __getitem__(self, members: Array) -> Balance:
+        values = take(self.values, members)
+        return replace(self, values=values, transfer=self.transfer[members], drive=self.drive[members])
+
+    def signals(self, Z: Array, tangents: Signals | None = None) -> Signals:
+        """All signals of the loop while Z repeats these samples."""
+        phase = np.linspace(0, 2 * np.pi, Z.shape[1], endpoint=False)
+        found = {name: column[:, None] for name, column in self.values.items()}
+        found |= {"Z": Z, "sine": np.sin(phase), "cosine2": np.cos(2 * phase)}
+        found["Theta"] = filtered(Z, self.transfer) + synthesise(self.drive, Z.shape[1])
+        found["Theta_hat"] = found["Theta"] - found["a"] * found["sine"]
+        found["y"], found["y_slope"] = map_and_slope(self.objective)(found)
+        cascade(self.law).sweep(found, tangents)
+        return found
+
+    def solve(self, guess: Array) -> Array:
+        """Z on the orbit next to `guess`, or NaN.
+
+        A saturated command has no slope, so the search starts without the rate limit. Where it fails, the orbit
+        is followed from a small gain, at which it lies next to the optimum.
+        """
+        free = replace(self, law=replace(self.law, clip=False))
+        Z = free._newton(guess)
+        if len(lost := np.flatnonzero(np.isnan(Z[:, 0]))):
+            rest, Z[lost] = free[lost], guess[lost].mean(axis=1, keepdims=True)
+            for share in _RAMP:
+                Z[lost] = replace(rest, values={**rest.values, "K": share * rest.values["K"]})._newton(Z[lost])
+        return self._newton(Z) if self.law.clip else Z
+
+    def _newton(self, guess: Array) -> Array:
+        Z, samples = guess.copy(), guess.shape[1]
+        unit = np.eye(samples)[None]
+        derivative = filtered(unit, 1j * np.arange(samples // 2 + 1))
+        active = np.flatnonzero(np.isfinite(Z).all(axis=1))
+        for _ in range(_ITERATIONS):
+            if not len(active):
+                break
+            part = self[active]
+            tangents = {"Z": unit, "Theta_hat": filtered(unit, part.transfer[:, None])}
+            signals = part.signals(Z[active], tangents)
+            omega = signals["omega"]
+            residual = signals["U"] - omega * (Z[active] @ derivative[0])
+            jacobian = (omega[:, None] * derivative - tangents["U"]).transpose(0, 2, 1)
+            change = solve_each(jacobian, residual[..., None])[..., 0]
+            Z[active] += change
+            active = active[np.abs(change).max(axis=1) > 1e-8 * part.values["a"] + 100 * part.round_off(Z[active])]
+        Z[active] = np.nan
+        return Z
+
+    def round_off(self, Z: Array) -> Array:
+        """How far rounding errors in Z and y move the orbit."""
+        y_star, a, H = (np.abs(self.values[name]) for name in ("y_star", "a", "H"))
+        return 1e-15 * (np.abs(Z).max(axis=1) + y_star / (a * H))
+
+    def truncation(self, signals: Signals) -> Array:
+        """The size of the highest harmonics of Z and y, above round-off and relative to the signals' swing."""
+        Z, y = signals["Z"], signals["y"]
+        count = Z.shape[1] // 2 + 1
+        top_Z, top_y = (np.abs(analyse(f, count)[:, -4:]).max(axis=1) for f in (Z, y))
+        return np.maximum(
+            (top_Z - self.round_off(Z)) / (self.values["a"] + np.ptp(Z, axis=1)),
+            (top_y - 1e-15 * np.abs(y).max(axis=1)) / np.ptp(y, axis=1),
+        )

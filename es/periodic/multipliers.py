@@ -1,0 +1,123 @@
+"""The largest Floquet multiplier, as the outermost eigenvalue of the period map.
+
+Arnoldi's process finds the outer eigenvalues first and needs no guess, so it cannot settle on a small one as a
+root search of the Hill determinant can. Time and space are refined until two resolutions agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from es.periodic.monodromy import arnoldi
+from es.periodic.sampled import Sampled
+from solvers.parameters import Array
+from solvers.planning.dither import synthesise
+from solvers.runtime.codegen import ready
+
+TOLERANCE = 1e-5
+"""Two resolutions must agree this well in ln μ, and in ln μ per second where the period is shorter than a second."""
+MOST_STEPS = 2**16
+"""Steps per period."""
+MOST_WORK = 2e9
+"""Arithmetic in one application of the map, which covers many periods behind a long delay."""
+_DIMENSIONS = (10, 14, 20, 28, 40)
+_LEVELS = 7
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """One member's law about its orbit.
+
+    Attributes:
+        rows, columns: where the Jacobian has entries. It takes (states, means, Θ) to (rates, integrands), and
+            the first state is the one that drives the plant.
+        harmonics: the Fourier coefficients of each entry.
+    """
+
+    states: int
+    means: int
+    rows: Array
+    columns: Array
+    harmonics: Array
+    period: float
+
+    def on_grid(self, steps: int) -> tuple:
+        """The law as `monodromy.advance` takes it."""
+        table = (
+            synthesise(self.harmonics, 2 * steps) * np.where(self.rows < self.states, self.period / steps, 1)[:, None]
+        )
+        return (
+            self.states,
+            self.means,
+            self.rows,
+            self.columns,
+            np.ascontiguousarray(np.hstack([table, table[:, :1]]).T),
+        )
+
+    def fewest_steps(self) -> int:
+        """Steps per period that hold the Jacobian's harmonics and keep the fastest filter stable."""
+        corner = np.abs(self.harmonics[self.rows == self.columns, 0]).max(initial=0)
+        return int(2 ** np.ceil(np.log2(max(32, self.harmonics.shape[1], corner * self.period))))
+
+
+def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float) -> tuple[float, bool]:
+    """ln |μ| of the largest multiplier, and whether it met `TOLERANCE`.
+
+    `sample(steps, level)` gives the plant on `steps` steps per period, finer in space at each `level`. `delay`
+    is how far back the plant reads its input.
+    """
+    allowed = TOLERANCE * min(1.0, law.period)
+    periods, dimension = max(1, int(delay / law.period / 3)), _DIMENSIONS[0]
+    steps, before, exponent = law.fewest_steps(), np.nan, np.nan
+    for level in range(_LEVELS):
+        if steps > MOST_STEPS or delay / law.period * steps > MOST_WORK / 500:
+            break
+        grid, plant = law.on_grid(steps), sample(steps, level)
+        for _ in range(6):
+            if periods * steps * (plant.matrix.size + 100) > MOST_WORK:
+                return exponent, False
+            exponent, doubt, dimension = _outermost(grid, plant, periods, dimension, allowed * 1e-3)
+            if not doubt > allowed * 1e-3:
+                break
+            periods *= 3
+        if abs(exponent - before) + doubt < allowed * max(1.0, abs(exponent)):
+            return exponent + (exponent - before) / 15, True
+        before, steps = exponent, 2 * steps
+    return exponent, False
+
+
+def _outermost(law: tuple, sampled: Sampled, periods: int, least: int, aim: float) -> tuple[float, float, int]:
+    """(ln |μ| per period, its uncertainty, the Krylov dimension used) for the map over `periods` periods."""
+    depth = max(int(sampled.lags.max()) + 1, len(sampled.window))
+    modes = 0 if len(sampled.window) else sampled.matrix.shape[1] - 4
+    length = law[0] + 2 * (len(law[4]) - 1) * law[1] + depth + modes
+    plant, most = (sampled.matrix, sampled.lags, sampled.window, depth), _DIMENSIONS[-1]
+    basis, hessenberg = np.empty((most + 1, length)), np.zeros((most + 1, most))
+    basis[0] = _start(length)
+    extend, first = _ready(basis, hessenberg, law, plant), 0
+    for last in _DIMENSIONS[_DIMENSIONS.index(least) :]:
+        extend(basis, hessenberg, first, last, periods, law, plant)
+        if not np.isfinite(hessenberg).all():
+            return np.nan, np.nan, least
+        ritz, vectors = np.linalg.eig(hessenberg[:last, :last])
+        # An inner Ritz value that has not settled may yet move outwards by its residual.
+        largest = np.abs(ritz).max()
+        reach = (np.abs(ritz) + hessenberg[last, last - 1] * np.abs(vectors[-1])).max()
+        first, doubt = last, (reach / largest - 1) / periods
+        if doubt <= aim:
+            break
+    return float(np.log(largest) / periods), float(doubt), first
+
+
+@lru_cache(maxsize=16)
+def _start(length: int) -> Array:
+    vector = np.random.default_rng(0).standard_normal(length)
+    return vector / np.linalg.norm(vector)
+
+
+def _ready(basis: Array, hessenberg: Array, law: tuple, plant: tuple) -> Callable[..., None]:
+    return arnoldi if arnoldi.signatures else ready(arnoldi, basis, hessenberg, 0, 0, 0, law, plant)  # type: ignore[no-any-return]

@@ -1,0 +1,109 @@
+"""A linear plant on a grid of equal time steps, as one matrix that acts on its state and its past inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import factorial
+
+import numpy as np
+from scipy.linalg import expm
+
+from solvers import chebyshev
+from solvers.linear.delays import lagrange
+from solvers.linear.statespace import StateSpace
+from solvers.parameters import Array, Values
+from solvers.plant.description import Plant
+from solvers.plant.parts import BoundaryDamper, DelayLine
+
+STENCIL = 6
+"""Past inputs are read through the polynomial that fits this many of them."""
+STAGES = np.array([0.0, 0.5, 1.0])
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """One step from tₙ: (Θ at the three `STAGES`, echo, zₙ₊₁) = (zₙ, Vₙ₋ⱼ for j in `lags`) @ `matrix`.
+
+    V is the input plus the echo that returns to it. With `window`, z is no state of its own but the sum of the
+    past V under these weights, which the recursion only keeps up to date.
+    """
+
+    matrix: Array
+    lags: Array
+    window: Array = field(default_factory=lambda: np.zeros(0))
+
+
+def sample_system(system: StateSpace, step: float) -> Sampled:
+    """The one member of `system`, integrated exactly for the polynomial through its latest inputs."""
+    size = system.A.shape[1]
+    generator = np.zeros((size + STENCIL, size + STENCIL))
+    generator[:size, :size], generator[:size, size] = step * system.A[0], step * system.B[0]
+    generator[size:, size:] = np.eye(STENCIL, k=1)
+    start = np.eye(size + STENCIL)
+    powers = np.linalg.inv(np.vander(-np.arange(STENCIL, dtype=float), increasing=True))
+    start[size:, size:] = np.array([factorial(k) for k in range(STENCIL)])[:, None] * powers
+    half = expm(generator / 2)
+    middle = half @ start
+    end = half @ middle
+    output = np.concatenate([system.C[0], system.E, np.zeros(STENCIL - 1)])
+    rows = [output @ start, output @ middle, output @ end, np.zeros(size + STENCIL), *end[:size]]
+    return Sampled(np.column_stack(rows), np.arange(STENCIL))
+
+
+def sample_delay(plant: Plant, member: Values, step: float) -> Sampled:
+    """A plant without poles: a gain and a delay, a distributed delay or a damped string. `member` is a batch of one.
+
+    The string is Θ(t) = (1 + ρ) V(t − D) with V(t) = θ(t) − ρ V(t − 2D), where ρ is its `reflection`.
+    """
+    delay, part = float(reach(plant, member)[0]) / step, plant.part
+    if isinstance(part, DelayLine) and part.density is not None:
+        taps = np.zeros((int(delay) + STENCIL, 4))
+        points, weights = chebyshev.gauss(4)
+        for column, stage in enumerate(STAGES):
+            edges = np.unique(np.clip(np.arange(-1, delay + 2) + stage, 0, delay))
+            sigma = (edges[:-1, None] + np.diff(edges)[:, None] * points).ravel()
+            mass = np.outer(np.diff(edges), weights).ravel()
+            mass *= plant.evaluate(part.density, member, sigma=step * sigma[None])[0]
+            taps[:, column] = _taps(sigma - stage, mass / mass.sum(), len(taps))
+        return _recursive(taps)
+    rho = float(reflection(plant, member)[0])
+    readings = [*((delay - stage, (1 + rho) * member["gain"][0]) for stage in STAGES), (2 * delay - 1, -rho)]
+    length = int(delay * (2 if rho else 1)) + STENCIL
+    taps = np.column_stack(
+        [_taps(np.array([lag if gain else 0.0]), np.array([gain]), length) for lag, gain in readings]
+    )
+    lags = np.flatnonzero(taps.any(axis=1))
+    return Sampled(taps[lags], lags)
+
+
+def reach(plant: Plant, values: Values) -> Array:
+    """The time that the input takes to cross a plant without poles."""
+    return values["D"] if isinstance(plant.part, DelayLine) else values["lag"]
+
+
+def reflection(plant: Plant, values: Values) -> Array:
+    """The factor (1 − c₀)/(1 + c₀) by which a round trip multiplies free waves; zero without a damper."""
+    damping = values["c0"] if isinstance(plant.part, BoundaryDamper) else np.ones_like(values["D"])
+    return (1 - damping) / (1 + damping)
+
+
+def _taps(lags: Array, masses: Array, length: int) -> Array:
+    """The weights on whole lags that give the sum of `masses` times the input at fractional `lags`."""
+    newest, weights = lagrange(lags, STENCIL)
+    return np.bincount((newest + np.arange(STENCIL)[:, None]).ravel(), (weights * masses).ravel(), length)
+
+
+def _recursive(taps: Array) -> Sampled:
+    """Where the taps form a geometric series, one running sum stands for all but those at the ends."""
+    length, probe = len(taps), 2 * STENCIL
+    if length > 4 * probe:
+        with np.errstate(all="ignore"):
+            ratio = taps[probe + 1, 0] / taps[probe, 0]
+            window = np.concatenate([[0.0], ratio ** np.arange(1, length)])
+            share = taps[probe] / window[probe]
+            rest = np.column_stack([taps - np.outer(window, share), np.zeros(length)])
+            rest[[0, -1], -1] = ratio, -ratio * window[-1]
+            lags = np.flatnonzero(~(np.abs(rest) <= 1e-10 * np.abs(taps).max()).all(axis=1))
+        if len(lags) < 2 * probe:
+            return Sampled(np.vstack([[*share, ratio], rest[lags]]), lags, window)
+    return Sampled(taps, np.arange(length))
