@@ -5,3 +5,5 @@ from .api import seek as seek
 from .catalogue import parameters as parameters
 from .catalogue import plants as plants
 from .report.folders import write_report as write_report
+from .sweeps.running import sweep as sweep
+from .tasks.solve import solve as solve

@@ -21,7 +21,7 @@ from solvers.runtime.codegen import thread_count
 from solvers.runtime.storage import replacing
 
 FORMAT = 1
-LABELS = ("task", "plant", "method", "law", "dither", "objective", "input")
+LABELS = ("task", "plant", "method", "law", "dither", "objective", "input", "initial")
 PROVENANCE = ("dtype", "device", "hardware", "threads", "commit", "versions", "created", "format")
 
 

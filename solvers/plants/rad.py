@@ -12,10 +12,12 @@ def exact(p: Values) -> Dither:
     q = p["D"] * p["b"] / (2 * p["eps"])
 
     def inverse_transfer(s: Array) -> Array:
-        kappa = np.sqrt(q**2 + p["D"] ** 2 * (s - p["lam"]) / p["eps"])
-        # With e^κ taken out, strong advection does not overflow.
+        z = p["D"] ** 2 * (s - p["lam"]) / p["eps"]
+        kappa = np.sqrt(q**2 + z)
+        # With e^κ taken out and κ − q formed without cancellation, strong advection loses no digits.
+        excess = np.where(q > 0, z / (kappa + q), kappa - q)
         sinh_ratio = np.where(kappa == 0, 1, -np.expm1(-2 * kappa) / (2 * kappa))
-        return np.exp(kappa - q) * (1 + (q - kappa) * sinh_ratio)
+        return np.exp(excess) * (1 - excess * sinh_ratio)
 
     return Dither.through(inverse_transfer, p)
 
