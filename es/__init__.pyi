@@ -6,5 +6,7 @@ from .loops import Loops as Loops
 from .loops import Trajectory as Trajectory
 from .objective import Objective as Objective
 from .objective import load_objective as load_objective
+from .periodic import Orbits as Orbits
+from .periodic import orbits as orbits
 from .seeking import seek as seek
 from .settings import parameters as parameters
