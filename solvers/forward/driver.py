@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 from numpy.typing import ArrayLike
 
@@ -39,5 +40,15 @@ def solve(
         times: the output times, in place of `horizon` and `outputs`.
     """
     job = Job.of(load_plant(plant), method, input, initial, velocity, times, keep_field)
-    values = job.values(given or {})
-    return job.solve(values, check_domains(parameters(job.plant, method), values))
+    given = given or {}
+    values, sound = job.values(given), _sound_defaults(job.plant, method)
+    doubtful = [p for p in parameters(job.plant, method) if p.name in given or p.name not in sound]
+    return job.solve(values, check_domains(doubtful, values))
+
+
+@cache
+def _sound_defaults(plant: Plant, method: str) -> set[str]:
+    """The parameters whose fixed defaults are in range. Checking them each time would be a fifth of a solve."""
+    values = Job.of(plant, method).values({})
+    fixed = (p for p in parameters(plant, method) if not callable(p.default))
+    return {p.name for p in fixed if check_domains([p], values).ok[0]}

@@ -19,12 +19,14 @@ _NARROWEST = 2.0**-46
 """A jump is located to this fraction of the range."""
 
 
-def fit(role: str, function: Callable[[Array], Array], end: float, aim: float, terms: int = 17) -> Curve:
+def fit(
+    role: str, function: Callable[[Array], Array], end: float, aim: float, terms: int = 17, checks: int = 4099
+) -> Curve:
     """`function` on [0, end], to within `aim` or round-off. `role` names it in errors.
 
-    The fit is checked on a fine grid, so that it cannot step over a narrow pulse.
+    The fit is checked at `checks` points, so that it cannot step over a narrow pulse.
     """
-    probes = np.linspace(0, end, 4099)
+    probes = np.arange(checks) * end / (checks - 1)
     wanted = _finite(role, function, probes)
     breaks = np.array([0.0, end])
     for _ in range(8):
@@ -98,7 +100,7 @@ def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Ar
 def density(problem: Problem) -> Curve:
     """The kernel of a distributed delay against σ, with unit mass."""
     kernel = (problem.plant.part.density,)  # type: ignore[attr-defined]
-    curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0)
+    curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0, 25, 515)
     even = curve.table[:, 0, ::2].real
     mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ (1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2))
     if not abs(mass) > 1e-13 * curve.size * problem.length:

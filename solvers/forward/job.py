@@ -53,7 +53,14 @@ class Job:
 
     @classmethod
     def of(
-        cls, plant: Plant, method: str, input: Any, initial: Any, velocity: Any, times: Any, keep_field: bool
+        cls,
+        plant: Plant,
+        method: str = "mol",
+        input: Any = None,
+        initial: Any = None,
+        velocity: Any = None,
+        times: Any = None,
+        keep_field: bool = False,
     ) -> Job:
         """The job for the arguments of `solve`."""
         parameters(plant, method)
@@ -127,6 +134,15 @@ class Job:
             chunk = members[start : start + _CHUNK]
             across_threads(partial(work, chunk), len(chunk))
         return solution
+
+    def problem(self, given: Mapping[str, float]) -> Problem:
+        """One member as a scheme gets it, for code that wants to solve the very same problem."""
+        values, verdicts = self.values(given), Verdicts.passing(1)
+        planned = self._plan(values, verdicts)
+        if not verdicts.ok[0]:
+            raise InputError(verdicts.reason[0])
+        member = {name: float(column[0]) for name, column in values.items()}
+        return self._pose(member, int(self.counts(values)[0]), 0, planned.get(0))
 
     def _plan(self, values: Values, verdicts: Verdicts) -> dict[int, _Planned]:
         """Ground truth for the members, where the input or the initial state is to come from it."""

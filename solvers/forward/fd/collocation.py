@@ -13,6 +13,8 @@ from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
 FAST = {"contract"}
+MASS, X, ACTS, FORCING, CONSTANT = range(5)
+"""What `rows` holds for each equation; see `systems.System`."""
 SIGNATURE = "void(intp, CPointer(f8), CPointer(f8), f8, CPointer(f8), CPointer(f8))"
 """Of the equation: (nodes, the maps' values, x, t, parameters, F and its derivatives)."""
 
@@ -80,19 +82,88 @@ def _substitute(pattern: Any, real: Array, pair: Array, a: Array, b: Array) -> N
 
 
 @kernel(fastmath=FAST)
-def _apply(pattern: Any, maps: Array, y: Array, z: Array, q: Array) -> None:
-    """q[s, k] = Mₖ (y + zₛ) for the three stages s."""
+def _apply(pattern: Any, weights: Array, y: Array, out: Array) -> None:
+    """out = My."""
+    starts, columns, _ = pattern
+    for i in range(len(y)):
+        total = 0.0
+        for e in range(starts[i], starts[i + 1]):
+            total += weights[e] * y[columns[e]]
+        out[i] = total
+
+
+@kernel(fastmath=FAST)
+def _apply_stages(pattern: Any, maps: Array, base: Array, z: Array, q: Array) -> None:
+    """q[s, k] = base[k] + Mₖzₛ for the three stages s."""
     starts, columns, _ = pattern
     for k in range(len(maps)):
-        for i in range(len(y)):
-            base = first = second = third = 0.0
+        for i in range(z.shape[1]):
+            first = second = third = base[k, i]
             for e in range(starts[i], starts[i + 1]):
                 weight, j = maps[k, e], columns[e]
-                base += weight * y[j]
                 first += weight * z[0, j]
                 second += weight * z[1, j]
                 third += weight * z[2, j]
-            q[0, k, i], q[1, k, i], q[2, k, i] = base + first, base + second, base + third
+            q[0, k, i], q[1, k, i], q[2, k, i] = first, second, third
+
+
+@kernel(fastmath=FAST)
+def _jacobians(pattern: Any, maps: Array, slopes: Array, rows: Array, poles: Array, real: Array, pair: Array) -> None:
+    """pole·mass − J for the real pole and for one of the complex pair. `slopes` are those of F."""
+    starts, _, diagonal = pattern
+    for i in range(len(diagonal)):
+        for e in range(starts[i], starts[i + 1]):
+            total = maps[0, e]
+            for k in range(1, len(maps) if rows[ACTS, i] else 0):
+                total += slopes[k, i] * maps[k, e]
+            real[e] = pair[e] = -total
+        real[diagonal[i]] += rows[MASS, i] * poles[0].real
+        pair[diagonal[i]] += rows[MASS, i] * poles[1]
+
+
+@kernel(fastmath=FAST)
+def _linear_defects(base: Array, rows: Array, theta: Array, forth: Array, a: Array, b: Array) -> None:
+    """`_defects` where there is no F and z = 0, so that the stages differ only in the input."""
+    a0, a1, b0, b1 = 0.0, 0.0, 0j, 0j
+    for s in range(3):
+        a0, a1 = a0 + forth[0, s].real, a1 + forth[0, s].real * theta[s]
+        b0, b1 = b0 + forth[1, s], b1 + forth[1, s] * theta[s]
+    for i in range(len(a)):
+        rate, forcing = base[0, i] + rows[CONSTANT, i], rows[FORCING, i]
+        a[i] = a0 * rate + a1 * forcing
+        b[i] = complex(b0.real * rate + b1.real * forcing, b0.imag * rate + b1.imag * forcing)
+
+
+@kernel(fastmath=FAST)
+def _defects(
+    q: Array, f: Array, rows: Array, theta: Array, z: Array, h: float, tableau: Array, a: Array, b: Array
+) -> None:
+    """What the stages miss of the equations, along the real and the complex eigenvector of the Butcher matrix."""
+    for i in range(len(a)):
+        a[i] = b[i] = 0.0
+    for s in range(3):
+        d0, d1, d2 = tableau[0, s, 0].real / h, tableau[0, s, 1].real / h, tableau[0, s, 2].real / h
+        first, second, given = tableau[2, 0, s].real, tableau[2, 1, s], theta[s]
+        for i in range(len(a)):
+            rate = q[s, 0, i] + (f[s, 0, i] if rows[ACTS, i] else 0.0) + rows[FORCING, i] * given + rows[CONSTANT, i]
+            defect = rate - rows[MASS, i] * (d0 * z[0, i] + d1 * z[1, i] + d2 * z[2, i])
+            a[i] += first * defect
+            b[i] += complex(second.real * defect, second.imag * defect)
+
+
+@kernel(fastmath={"contract", "reassoc"})
+def _correct(z: Array, a: Array, b: Array, back: Array, rows: Array, y: Array) -> tuple[float, float]:
+    """Add Newton's correction to the stages; return its size and the solution's, over the differential unknowns."""
+    for s in range(3):
+        first, second = back[s, 0].real, 2 * back[s, 1]
+        for i in range(len(a)):
+            z[s, i] += first * a[i] + second.real * b[i].real - second.imag * b[i].imag
+    change, size = 0.0, 1e-300
+    for i in range(len(a)):
+        counted = 1.0 if rows[MASS, i] else 0.0
+        change += counted * (abs(a[i]) + abs(b[i].real) + abs(b[i].imag))
+        size += counted * abs(y[i] + z[2, i])
+    return change, size
 
 
 @kernel(fastmath=FAST)
@@ -126,16 +197,13 @@ def march(
 ) -> Array:
     """y[watched] at `times`, in `counts` equal steps on each piece of the input; NaN from a blow-up on.
 
-    `rows` holds the mass, x, whether F acts, the input's factor and the constant of each equation. `tableau`
-    holds the inverse Butcher matrix, its eigenvectors, their inverse and its eigenvalues. The first steps are
-    short, which settles the algebraic unknowns and a rough start; a step shrinks when Newton's method fails.
+    `tableau` holds the inverse Butcher matrix, its eigenvectors, their inverse and its eigenvalues. The first steps
+    are short, which settles the algebraic unknowns and a rough start; a step shrinks when Newton's method fails.
     """
-    n, starts, diagonal = len(y), pattern[0], pattern[2]
-    mass, x, acts, forcing, constant = rows[0], rows[1], rows[2], rows[3], rows[4]
-    butcher, back, forth, poles = tableau[0].real, tableau[1], tableau[2], tableau[3, 0]
-    linear = len(maps) == 1
+    n, linear, x = len(y), len(maps) == 1, rows[X]
+    back, forth, poles = tableau[1], tableau[2], np.zeros(2, np.complex128)
     z, guess, q = np.zeros((3, n)), np.zeros((3, n)), np.zeros((3, len(maps), n))
-    rates, theta = np.zeros((3, len(maps), n)), np.zeros(3)
+    rates, base, theta = np.zeros((3, len(maps), n)), np.zeros((len(maps), n)), np.zeros(3)
     real, pair = np.zeros(maps.shape[1]), np.zeros(maps.shape[1], np.complex128)
     a, b, place = np.zeros(n), np.zeros(n, np.complex128), np.zeros(n, np.uint32)
     out = np.full((len(times), len(watched)), np.nan)
@@ -156,38 +224,23 @@ def march(
                 w0, w1, w2 = _cardinals(nodes, 1 + nodes[s] * h / taken) if h < 1.5 * taken else (0.0, 0.0, 1.0)
                 for i in range(n):
                     z[s, i] = 0.0 if linear else w0 * guess[0, i] + w1 * guess[1, i] + (w2 - 1) * guess[2, i]
+            for k in range(len(maps)):
+                _apply(pattern, maps[k], y, base[k])
             settled, before = False, np.inf
             for iteration in range(12):
-                _apply(pattern, maps, y, z, q)
-                for s in range(0 if linear else 3):
-                    equation(n, q[s].ctypes, x.ctypes, t + nodes[s] * h, p.ctypes, rates[s].ctypes)
+                if linear:
+                    _linear_defects(base, rows, theta, forth, a, b)
+                else:
+                    _apply_stages(pattern, maps, base, z, q)
+                    for s in range(3):
+                        equation(n, q[s].ctypes, x.ctypes, t + nodes[s] * h, p.ctypes, rates[s].ctypes)
+                    _defects(q, rates, rows, theta, z, h, tableau, a, b)
                 if iteration % 4 == 0 and not (linear and h == factored):
-                    factored = h
-                    for i in range(n):
-                        for e in range(starts[i], starts[i + 1]):
-                            slope = maps[0, e]
-                            for k in range(1, len(maps) if acts[i] else 0):
-                                slope += rates[1, k, i] * maps[k, e]
-                            real[e] = pair[e] = -slope
-                        real[diagonal[i]] += mass[i] / h * poles[0].real
-                        pair[diagonal[i]] += mass[i] / h * poles[1]
+                    factored, poles[0], poles[1] = h, tableau[3, 0, 0] / h, tableau[3, 0, 1] / h
+                    _jacobians(pattern, maps, rates[1], rows, poles, real, pair)
                     _factor(pattern, real, pair, place)
-                for i in range(n):
-                    first, second = 0.0, 0j
-                    for s in range(3):
-                        rate = q[s, 0, i] + (rates[s, 0, i] if acts[i] else 0.0) + forcing[i] * theta[s] + constant[i]
-                        speed = butcher[s, 0] * z[0, i] + butcher[s, 1] * z[1, i] + butcher[s, 2] * z[2, i]
-                        defect = rate - mass[i] * (1 / h) * speed
-                        first += forth[0, s].real * defect
-                        second += complex(forth[1, s].real * defect, forth[1, s].imag * defect)
-                    a[i], b[i] = first, second
                 _substitute(pattern, real, pair, a, b)
-                change, size = 0.0, 1e-300
-                for i in range(n):
-                    for s in range(3):
-                        z[s, i] += back[s, 0].real * a[i] + 2 * (back[s, 1] * b[i]).real
-                    change += (mass[i] != 0) * (abs(a[i]) + abs(b[i].real) + abs(b[i].imag))
-                    size += (mass[i] != 0) * abs(y[i] + z[2, i])
+                change, size = _correct(z, a, b, back, rows, y)
                 remaining = change * min(1.0, 3 * change / before) if iteration else change
                 settled = linear or remaining <= 1e-14 * size or before / 2 < change <= 1e-11 * size
                 if settled or not change < 2 * before:

@@ -100,9 +100,9 @@ def _levels(order: int, problem: Problem) -> Iterator[Level]:
     """Travelling waves start from a grid that carries them, because coarser ones would lose them alike."""
     plant, signal = problem.plant, problem.signal
     pace = signal.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
-    step = min(0.4 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 4, 32), 250))
+    step = min(0.3 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 3, 32), 333))
     if plant.order == 2 and plant.time_order == 1:
-        return grid.levels(problem, 16, step, order / 4, _MOST_WORK)
+        return grid.levels(problem, 24, step, order / 4, _MOST_WORK)
     cells = max(16.0, 1.5 * grid.wavenumber(problem))
     return grid.levels(problem, cells, min(step, problem.length / cells), order / 4, _MOST_WORK / plant.time_order)
 

@@ -1,0 +1,212 @@
+"""Time against error of the forward solvers on every plant, beside SciPy, Diffrax and py-pde at their best."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table, timed
+from bench.peers import scipy_forward
+from bench.peers.lines import is_heat_like
+from bench.peers.tuning import Tuned, tune
+from bench.report.style import COLOURS, MARKERS, new_figure
+from solvers import Array, load_plant, plan, plant_names
+from solvers.forward.driver import solve
+from solvers.forward.job import Job
+from solvers.forward.scheme import Problem
+
+TARGET = 1e-6
+HEAT = "diffusion"
+OURS: dict[str, tuple[str, dict[str, float]]] = {
+    "mol": ("mol", {}),
+    "fd, order 4": ("fd", {"order": 4}),
+    "fd, order 2": ("fd", {"order": 2}),
+}
+ODEINT, IVP, TSIT5 = "odeint, Chebyshev", "solve_ivp, Chebyshev", "Diffrax, Chebyshev"
+BANDED, PYPDE = "odeint, banded", "py-pde, banded"
+SOLVERS = (*OURS, ODEINT, IVP, TSIT5, BANDED, PYPDE)
+
+_CASE = "The dither drives the plant from its periodic solution for 10 s, with 1,001 output times."
+_FAIRNESS = (
+    "All are warm, on one thread, and are handed the dither and the initial state. Ours is a whole `solvers.solve` "
+    "call that is told only the tolerance, and pays for choosing its resolution and estimating its error. A peer "
+    "gets its matrices built in advance, and the coarsest grid and loosest tolerance that meet the error."
+)
+
+
+def _call(problem: Problem, method: str, given: dict[str, Any]) -> Callable[[], Any]:
+    """Our solve of a problem whose input and initial state are ready, as they are for the peers."""
+    velocity = problem.velocity if problem.plant.time_order == 2 else None
+    ready = {"input": plan(problem.plant).dither, "initial": problem.initial, "velocity": velocity}
+    return partial(solve, problem.plant, given, method=method, **ready)
+
+
+def _ours(problem: Problem, exact: Array, target: float) -> Iterator[dict[str, Any]]:
+    for solver, (method, given) in OURS.items():
+        if given.get("order") != 2 or target >= TARGET:
+            budget = 0.3 if target == TARGET else 0.05
+            found, timing = timed(_call(problem, method, {**given, "tolerance": target}), budget, most=200)
+            yield {
+                "solver": solver,
+                "status": found.verdicts.status[0],
+                "error": np.abs(found.Theta[0] - exact).max(),
+                "error_estimate": found.error_estimate[0],
+                "resolution": found.resolution[0],
+                **asdict(timing),
+            }
+
+
+def _peers(problem: Problem, exact: Array, target: float, scale: Scale, degree: int) -> dict[str, Tuned | str | None]:
+    """Each peer's best set-up, or why it was skipped. The others start from the grid that `odeint` needed."""
+    plant, thorough = problem.plant, scale == Scale.PAPER or (scale == Scale.STANDARD and problem.plant.name == HEAT)
+
+    def best(prepare: Callable[..., Any], resolutions: Any, grids: int = 1) -> Tuned | None:
+        return tune(partial(prepare, problem), resolutions, exact, target, grids)
+
+    def optional(package: str, module: str, name: str, resolutions: Any) -> Tuned | str | None:
+        if importlib.util.find_spec(package) is None:
+            return f"skipped: {package} is not installed"
+        return best(getattr(importlib.import_module(f"bench.peers.{module}"), name), resolutions)
+
+    first = best(scipy_forward.chebyshev_odeint, range(degree, degree + 40), 2 if target == TARGET else 1)
+    found: dict[str, Tuned | str | None] = {ODEINT: first}
+    if first and (thorough or target == TARGET):
+        degrees = range(first.resolution, first.resolution + 3)
+        methods = ("LSODA",) if plant.order == 2 and plant.time_order == 1 else ("LSODA", "DOP853")
+        tried = filter(None, (best(partial(scipy_forward.chebyshev_solve_ivp, m), degrees) for m in methods))
+        found[IVP] = min(tried, key=lambda tuned: tuned.timing.seconds, default=None)
+        if scale != Scale.SMOKE:
+            found[TSIT5] = optional("diffrax", "diffrax_forward", "chebyshev_tsit5", degrees)
+    if is_heat_like(plant) and target >= TARGET and (thorough or (plant.name, target) == (HEAT, TARGET)):
+        found[BANDED] = banded = best(scipy_forward.banded_lsoda, _cells(problem, exact, target))
+        if banded and thorough and target == TARGET:
+            found[PYPDE] = optional("pde", "pypde_forward", "banded_pypde", _growing(1.1 * banded.resolution, 1.2))
+    return found
+
+
+def _cells(problem: Problem, exact: Array, target: float) -> list[int]:
+    """Grids from just under the one at which second-order differences reach `target`."""
+    error = np.abs(scipy_forward.banded_lsoda(problem, 32)(1e-8) - exact).max()
+    return _growing(32 * np.sqrt(error / target) * 1.05, 1.1)
+
+
+def _growing(first: float, factor: float) -> list[int]:
+    return [round(first * factor**k) for k in range(5)]
+
+
+def _precision(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
+    job = Job.of(load_plant(name))
+    values, degree = job.values({}), 4
+    for target in scale.pick((TARGET,), (1e-4, TARGET, 1e-8), (1e-2, 1e-4, TARGET, 1e-8, 1e-10)):
+        problem = job.problem({"tolerance": target})
+        exact = values["r"] + values["a"] * np.sin(values["omega"] * problem.times)
+        found = list(_ours(problem, exact, target))
+        peers = _peers(problem, exact, target, scale, degree)
+        for solver, tuned in peers.items():
+            row: dict[str, Any] = {"solver": solver, "status": tuned or "does not reach the error"}
+            if isinstance(tuned, Tuned):
+                row |= {"status": "ok", "error": tuned.error, "resolution": tuned.resolution, **asdict(tuned.timing)}
+                degree = tuned.resolution if solver == ODEINT else degree
+            found.append(row)
+        yield from ({"study": "precision", "plant": name, "target": target, **row} for row in found)
+
+
+def _growth(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
+    """The usual solve against one ten times as long, and a batch against one ten times as large."""
+    problem, members = Job.of(load_plant(name)).problem({}), scale.pick(2, 8, 64)
+    for solver, (method, given) in list(OURS.items())[:2]:
+        for size in (1, 10):
+            cases = {"horizon": {"horizon": 10 * size}, "batch": {"tolerance": np.full(members * size, TARGET)}}
+            for study, setting in cases.items():
+                _, timing = timed(_call(problem, method, {**given, **setting}), budget=0.1)
+                yield {"study": study, "plant": name, "solver": solver, "size": size, "seconds": timing.seconds}
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    names = scale.pick((HEAT, "uniform-delay"), plant_names(), plant_names())
+    grown = scale.pick((HEAT,), (HEAT, "burgers"), plant_names())
+    rows = [row for name in names for row in _precision(name, scale)]
+    return pd.DataFrame(rows + [row for name in grown for row in _growth(name, scale)])
+
+
+def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    precision = rows[rows["study"] == "precision"]
+    usual = precision[(precision["target"] == TARGET) & (precision["status"] == "ok")]
+    times = 1e3 * usual.pivot(index="plant", columns="solver", values="seconds").reindex(columns=SOLVERS)
+    peers = times[list(SOLVERS[len(OURS) :])]
+    gain = (peers.min(axis=1) / times["mol"]).fillna(0)
+    heat, method = times.loc[HEAT], f"{_CASE} Error {TARGET:g}. {_FAIRNESS}"
+    yield _headline("Heat equation: `mol` against the fastest peer", gain[HEAT], 5, peers.loc[HEAT].idxmin(), method)
+    yield _headline(
+        "Heat equation: `fd` against banded LSODA", heat[BANDED] / heat["fd, order 4"], 10, BANDED, "The same case."
+    )
+    worst = gain.drop(HEAT).idxmin()
+    where = f"{peers.loc[worst].idxmin()}, on {worst}; up to {gain.drop(HEAT).max():.0f}x"
+    yield _headline("Other plants: `mol` against the fastest peer", gain[worst], 3, where, "The least gain of all.")
+    costs = rows[rows["study"] != "precision"].pivot(
+        index=["plant", "solver"], columns=["study", "size"], values="seconds"
+    )
+    growth = costs.xs(10, axis=1, level="size") / costs.xs(1, axis=1, level="size")
+    yield Headline(
+        "Cost of a forward solve at ten times the horizon, and ten times the batch",
+        f"at most {growth['horizon'].max():.1f}x and {growth['batch'].max():.1f}x",
+        "linear: at most 13x, which allows for noise",
+        bool(growth.max(axis=None) <= 13),
+        "The largest ratio over `mol` and `fd` on the plants of the table; output times grow with the horizon.",
+    )
+    yield Table(
+        "forward_speed",
+        f"Milliseconds to an error of {TARGET:g}. {_CASE} {_FAIRNESS} A blank is a peer that cannot express the plant "
+        "or, below paper scale, one of the two banded peers, which are far slower and then run on the heat equation "
+        "only. `solve_ivp` is the better of LSODA and, for waves and delays, DOP853; Diffrax uses Tsit5.",
+        times.dropna(axis=1, how="all").assign(**{"gain of mol": gain}).rename_axis(columns=None).reset_index(),
+    )
+    yield Plot("work_precision", f"Time against the largest error of Θ. {_CASE} {_FAIRNESS}", _draw(precision))
+    shown = ["plant", "solver", "target", "status", "error", "error_estimate", "resolution", "seconds"]
+    yield Table(
+        "work_precision",
+        "The points of the figure. `target` is our tolerance and the error that a peer was tuned to; the resolution "
+        "is a polynomial degree or a number of cells.",
+        precision.sort_values(["plant", "solver"], kind="stable")[shown].rename(columns=lambda c: c.replace("_", " ")),
+    )
+    yield Table(
+        "forward_growth",
+        "Time at ten times the size over time at the usual size.",
+        growth.rename_axis(columns=None).reset_index(),
+    )
+
+
+def _headline(what: str, gain: float, target: float, peer: Any, method: str) -> Headline:
+    return Headline(what, f"{gain:.1f}x faster ({peer})", f"at least {target}x", bool(gain >= target), method)
+
+
+def _draw(rows: pd.DataFrame) -> Figure:
+    rows = rows.dropna(subset="seconds")
+    plants = sorted(set(rows["plant"]))
+    columns = min(len(plants), 4)
+    figure, axes = new_figure(-(-len(plants) // columns), columns, height=2.3, sharey=True)
+    handles = {}
+    for panel, plant in zip(axes.flat, plants, strict=False):
+        for solver, colour, marker in zip(SOLVERS, COLOURS, MARKERS, strict=True):
+            if len(points := rows[(rows["plant"] == plant) & (rows["solver"] == solver)]):
+                look = {"color": colour, "marker": marker, "markersize": 4, "linestyle": "-" if solver in OURS else ":"}
+                (handles[solver],) = panel.loglog(points["error"].clip(lower=1e-16), 1e3 * points["seconds"], **look)
+        panel.set(title=plant, xlabel="error of Θ")
+    for panel in axes[:, 0]:
+        panel.set_ylabel("time (ms)")
+    for panel in axes.flat[len(plants) :]:
+        panel.remove()
+    order = [solver for solver in SOLVERS if solver in handles]
+    figure.legend([handles[solver] for solver in order], order, loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+EXPERIMENT = Experiment("Forward solvers", 60, measure, present)

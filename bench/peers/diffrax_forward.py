@@ -1,0 +1,55 @@
+"""Diffrax on a forward problem: Tsit5 on a Chebyshev grid, which beats its implicit solvers at these sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bench.peers.lines import collocate, pointwise
+from bench.peers.tuning import Run
+from solvers import Array, FreeBoundary
+from solvers.forward.scheme import Problem, time_invariant
+from solvers.runtime.accelerator import call_compiled, devices
+from solvers.runtime.codegen import array_function
+
+
+def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
+    """The whole solve as one compiled call, on the processor: a single small system gains nothing from a GPU."""
+    lines, plant = collocate(problem, degree), problem.plant
+    point, front = array_function(*pointwise(plant), jnp), isinstance(plant.part, FreeBoundary)
+    count, (harmonics, terms) = len(lines.points), lines.harmonics.shape
+
+    def rate(t: Any, y: Any, _: None) -> Any:
+        series = jnp.cos(np.arange(terms) * jnp.arccos(jnp.minimum(2 * t / problem.times[-1] - 1, 1)))
+        factors = lines.harmonics[:, 0] if terms == 1 else lines.harmonics @ series
+        phases = np.arange(harmonics) * problem.signal.omega * t
+        theta = (factors.real * jnp.cos(phases) - factors.imag * jnp.sin(phases)).sum() * (y[-1] if front else 1)
+        mapped = (lines.matrix[:, :-1] * y).sum(axis=1) + lines.matrix[:, -1] * theta
+        if time_invariant(plant):
+            return mapped
+        rates = point(*mapped[: 3 * count].reshape(3, count), lines.points, t, y[-1], mapped[-1], *problem.p)
+        return jnp.append(rates, -mapped[-1] / y[-1]) if front else rates
+
+    def solve(tolerance: Any) -> Any:
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(rate),
+            diffrax.Tsit5(),
+            0.0,
+            problem.times[-1],
+            1e-4,
+            jnp.asarray(lines.start),
+            saveat=diffrax.SaveAt(ts=problem.times),
+            stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance, pcoeff=0.3, icoeff=0.4),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=200_000,
+            throw=False,
+        ).ys
+
+    def run(tolerance: float) -> Array:
+        return lines.output(np.asarray(call_compiled(solve, jax.device_put(tolerance, devices("cpu")[0]))))
+
+    return run

@@ -1,0 +1,94 @@
+"""A plant as ordinary differential equations, in the form that suits general-purpose integrators best."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from solvers import Array, BoundaryDamper, DelayLine, FreeBoundary, Plant, chebyshev
+from solvers.forward.fitting import density
+from solvers.forward.scheme import Problem, coefficients, ends, time_invariant
+from solvers.plant.notation import t, u, u_x, u_xx, x
+
+FRONT = sp.symbols("front slope", cls=sp.Dummy, real=True)
+"""A free front's position, and u_ξ there."""
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Chebyshev collocation with the boundary conditions eliminated. With z = (y, θ), Θ = `readout`·z.
+
+    A linear, time-invariant plant is y′ = `matrix`·z. For any other, `matrix`·z stacks u, u_ξ and u_ξξ at the
+    fractions `points` of the length, and `pointwise` gives their rates. A front's position is the last of y; its
+    flux θ comes times that position, and a last row gives u_ξ there.
+
+    Attributes:
+        harmonics: of θ, each a Chebyshev series over the horizon.
+    """
+
+    problem: Problem
+    matrix: Array
+    start: Array
+    readout: Array
+    points: Array
+    harmonics: Array
+
+    def output(self, y: Array) -> Array:
+        """Θ from y at the problem's times."""
+        return y @ self.readout[:-1] + self.readout[-1] * self.problem.signal.at(self.problem.times)
+
+
+@cache
+def pointwise(plant: Plant) -> tuple[tuple[sp.Symbol, ...], sp.Expr]:
+    """The arguments and the rate at a point of the domain scaled to [0, 1], where u_x stands for u_ξ and x for ξ."""
+    free = isinstance(plant.part, FreeBoundary)
+    length = FRONT[0] if free else sp.sympify(plant.part.length)
+    speed = -FRONT[1] / length if free else length.diff(t)
+    rate = plant.rate.xreplace({u_x: u_x / length, u_xx: u_xx / length**2, x: x * length})
+    return (u, u_x, u_xx, x, t, *FRONT, *plant.symbols), rate + x * speed / length * u_x
+
+
+def collocate(problem: Problem, degree: int) -> Lines:
+    """A built-in plant under its dither, on `degree` + 1 Chebyshev points."""
+    plant, length, part = problem.plant, problem.length, problem.plant.part
+    nodes, first, identity = chebyshev.nodes(degree + 1), chebyshev.derivative(degree + 1), np.eye(degree + 1)
+    (harmonics,), start = problem.signal.table, problem.initial.at(nodes)
+    left, left_slope, _, right, right_slope, *_ = problem.evaluate(ends(plant))
+    conditions = np.stack([left * identity[0] + left_slope * first[0], right * identity[-1] + right_slope * first[-1]])
+    fixed = [0, degree][-plant.order :]
+    inner = np.setdiff1d(np.arange(degree + 1), fixed)
+    known = np.pad(-conditions[-plant.order :, inner], ((0, 0), (0, 1)))
+    known[0 if part.input_side == "left" else -1, -1] = 1
+    lift = np.zeros((degree + 1, len(inner) + 1))
+    lift[inner, :-1], lift[fixed] = np.eye(len(inner)), np.linalg.solve(conditions[-plant.order :, fixed], known)
+    maps = np.stack([identity, first, first @ first])[:, inner] @ lift
+    matrix, readout, start = maps.reshape(-1, len(inner) + 1), lift[0], start[inner]
+    if isinstance(part, BoundaryDamper):
+        # y holds u inside, u at the driven end and u_t inside. The end obeys u_t + c₀ u_x = g′, so θ stands for g′.
+        count = len(inner)
+        matrix = np.zeros((2 * count + 1, 2 * count + 2))
+        matrix[:count, count + 1 : -1], matrix[count + 1 :, : count + 1] = np.eye(count), maps[2] / length**2
+        matrix[count, : count + 1], matrix[count, -1] = -problem.value("c0") * first[-1] @ lift / length, 1
+        readout = np.pad(readout, (0, count + 1))
+        start = np.concatenate([start, [problem.initial.at(1.0)], problem.velocity.at(nodes[inner])])
+        harmonics = harmonics * 1j * problem.signal.omega * np.arange(len(harmonics))[:, None]
+    elif isinstance(part, FreeBoundary):
+        matrix = np.insert(np.vstack([matrix, first[-1] @ lift]), -1, 0, axis=1)
+        readout, start = np.eye(len(inner) + 2)[-2], np.append(start, length)
+    elif time_invariant(plant):
+        factors = problem.evaluate(coefficients(plant), length * nodes[inner, None])
+        matrix = sum(factor * maps[k] / length**k for k, factor in enumerate(factors))
+        if isinstance(part, DelayLine) and part.density is not None:
+            points, weights = chebyshev.gauss(degree + 16)
+            weights = length * weights * density(problem).at(length * points)
+            readout = weights @ chebyshev.interpolation(1 - points, degree + 1) @ lift
+    return Lines(problem, np.ascontiguousarray(matrix), start, readout, nodes[inner], harmonics)
+
+
+def is_heat_like(plant: Plant) -> bool:
+    """Whether the plant diffuses on a fixed domain, insulated on the left and with u = θ on the right."""
+    plain = plant.order == 2 and plant.time_order == 1 and "D" in plant.names
+    return plain and plant.left is not None and (plant.left.expression, plant.right.expression) == (u_x, u)

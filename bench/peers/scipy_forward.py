@@ -1,0 +1,137 @@
+"""SciPy's integrators on a forward problem, with right-hand sides compiled by Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+from scipy.integrate import odeint, solve_ivp
+
+from bench.peers.lines import Lines, collocate, pointwise
+from bench.peers.tuning import Run
+from solvers import Array, FreeBoundary, Plant
+from solvers.forward.scheme import Problem, time_invariant
+from solvers.runtime.codegen import function_source, load_source
+
+# The integrator's time goes on calls, so they are lean: the numbers travel in one array, and `out` is reused.
+_SOURCE = """
+@kernel(inline="always")
+{point}
+@kernel(inline="always")
+def signal(t, data):
+    harmonics, terms = int(data[0]), int(data[1])
+    turn, y, total = complex(np.cos(data[2] * t), np.sin(data[2] * t)), 2 * t / data[3] - 1, 0j
+    for k in range(harmonics - 1, -1, -1):
+        newer, older, at = 0j, 0j, {header} + 2 * k * terms
+        for j in range(terms - 1, 0, -1):
+            newer, older = 2 * y * newer - older + complex(data[at + 2 * j], data[at + 2 * j + 1]), newer
+        total = total * turn + (y * newer - older + complex(data[at], data[at + 1]))
+    return total.real, {header} + 2 * harmonics * terms
+
+@kernel(fastmath=True)
+def row(data, matrix, i, y, theta):
+    at = np.uint64(matrix + i * (len(y) + 1))
+    total = data[at + np.uint64(len(y))] * theta
+    for j in range(np.uint64(len(y))):
+        total += data[at + j] * y[j]
+    return total
+
+@kernel(fastmath=True, nogil=False)
+def spectral(t, y, data, out):
+    (theta, rest), n = signal(t, data), len(y) - {front}
+    if {linear}:
+        for i in range(n):
+            out[i] = row(data, rest, i, y, theta)
+        return out
+    matrix, slope = rest + n, 0.0
+    if {front}:
+        theta *= y[n]
+        slope = row(data, matrix, 3 * n, y, theta)
+        out[n] = -slope / y[n]
+    for i in range(n):
+        u_x, u_xx = row(data, matrix, n + i, y, theta), row(data, matrix, 2 * n + i, y, theta)
+        out[i] = point(y[i], u_x, u_xx, data[rest + i], t, y[-1], slope{numbers})
+    return out
+
+@kernel(fastmath=True, nogil=False)
+def differences(t, y, data, out):
+    n, theta = len(y), signal(t, data)[0]
+    out[0] = point(y[0], 0.0, 2 * (y[1] - y[0]) * n * n, 0.0, t, 0.0, 0.0{numbers})
+    for i in range(n - 2):
+        left, here, right = y[i], y[i + 1], y[i + 2]
+        u_x, u_xx = (right - left) * n / 2, (right - 2 * here + left) * n * n
+        out[i + 1] = point(here, u_x, u_xx, (i + 1) / n, t, 0.0, 0.0{numbers})
+    u_x, u_xx = (theta - y[-2]) * n / 2, (theta - 2 * y[-1] + y[-2]) * n * n
+    out[-1] = point(y[-1], u_x, u_xx, 1 - 1 / n, t, 0.0, 0.0{numbers})
+    return out
+"""
+
+
+@cache
+def _compiled(plant: Plant) -> ModuleType:
+    return load_source(
+        _SOURCE.format(
+            point=function_source("point", *pointwise(plant)),
+            header=4 + len(plant.symbols),
+            numbers="".join(f", data[{4 + i}]" for i in range(len(plant.symbols))),
+            front=int(isinstance(plant.part, FreeBoundary)),
+            linear=time_invariant(plant),
+        )
+    )
+
+
+def _packed(problem: Problem, harmonics: Array, *rest: Array) -> Array:
+    header = [*harmonics.shape, problem.signal.omega, problem.times[-1], *problem.p]
+    return np.concatenate([header, harmonics.view(float).ravel(), *(part.ravel() for part in rest)])
+
+
+def _spectral(lines: Lines) -> tuple[Callable[..., Array], Array, Callable[..., Array] | None]:
+    """The right-hand side, its data, and its Jacobian where that is constant."""
+    problem = lines.problem
+    if not time_invariant(problem.plant):
+        return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.points, lines.matrix), None
+    jacobian = lines.matrix[:, :-1].copy()
+    return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.matrix), lambda *_: jacobian
+
+
+def chebyshev_odeint(problem: Problem, degree: int) -> Run:
+    """`odeint` (LSODA) on a Chebyshev grid."""
+    lines = collocate(problem, degree)
+    rate, data, jacobian = _spectral(lines)
+
+    def run(tolerance: float) -> Array:
+        options = {"rtol": tolerance, "atol": tolerance, "tfirst": True, "mxstep": 5000}
+        return lines.output(odeint(rate, lines.start, problem.times, (data, lines.start.copy()), jacobian, **options))
+
+    return run
+
+
+def chebyshev_solve_ivp(method: str, problem: Problem, degree: int) -> Run:
+    """`solve_ivp` with one of its methods on a Chebyshev grid."""
+    lines = collocate(problem, degree)
+    rate, data, jacobian = _spectral(lines)
+    options, size = {"jac": jacobian} if method == "LSODA" else {}, len(lines.start)
+
+    def fresh(t: float, y: Array) -> Array:
+        return rate(t, y, data, np.empty(size))
+
+    def run(tolerance: float) -> Array:
+        span, times = (0, problem.times[-1]), problem.times
+        found = solve_ivp(fresh, span, lines.start, method, times, rtol=tolerance, atol=tolerance, **options)
+        return lines.output(found.y.T) if found.success else np.full(len(times), np.nan)
+
+    return run
+
+
+def banded_lsoda(problem: Problem, cells: int) -> Run:
+    """`odeint` with a banded Jacobian on second-order differences, for a plant that `is_heat_like`."""
+    rate, data = _compiled(problem.plant).differences, _packed(problem, problem.signal.table[0])
+    start = problem.initial.at(np.arange(cells) / cells)
+
+    def run(tolerance: float) -> Array:
+        options = {"rtol": tolerance, "atol": tolerance, "tfirst": True, "mxstep": 5000}
+        return odeint(rate, start, problem.times, (data, start.copy()), ml=1, mu=1, **options)[:, 0]  # type: ignore[no-any-return]
+
+    return run
