@@ -51,17 +51,18 @@ def actuation(dither: Dither, values: Values, front: bool) -> tuple[Actuation, f
         energy[:, 1:] = table[:, 1:] / (1j * omega * np.arange(1, table.shape[1]))
         slope = np.zeros_like(table)
         slope[: max(len(table) - 1, 1)] = chebder(energy, scl=2 / (high - low))
-        start = _matching_energy(energy.real.sum(axis=1), slope.real.sum(axis=1), low, high, start)
+        if not values["primed"][0]:
+            start = _matching_energy(energy.real.sum(axis=1), slope.real.sum(axis=1), low, high, start)
         slope[0, 0] = share
         table = np.vstack([table, slope])
     elif dither.schedule == "r":
         table[:, 0] *= share
-        table[0, 1] -= 1j * a * feedback
         direct = share * feedback
     else:
-        table[0, 1] -= 1j * a * feedback
         table[0, 0] += share * values["bias"][0]
         direct = share / values["gain"][0]
+    if dither.schedule:
+        table[0, 1] -= 1j * a * feedback
     table[0, 0] += values["input_offset"][0]
     return Actuation(table, len(harmonics), low, high, float(direct), dither.schedule == "s"), start
 

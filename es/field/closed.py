@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.field.controller import LAW_OUTPUTS
-from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH, TOO_LOW
+from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH, TOO_LOW, VANISHED
 from es.law import SIGNALS
 from es.objective import call_map
 from es.settings import NOISE_HOLDS
@@ -27,7 +27,7 @@ _COLDEST = FreeBoundary.COLDEST
 _SINE, _COSINE2, _NOISE, _PAST = range(field.GIVEN, field.GIVEN + 4)
 _SIGNALS, _OUTPUTS = len(SIGNALS), len(LAW_OUTPUTS)
 _PERIOD, _HOLD, _STEPS, _EARLIER_STEPS, _SAMPLE, _ENDING = range(6)
-_HUGE = 1e12
+_HUGE, _SHORTEST = 1e12, 1e-50
 
 
 class Loop(NamedTuple):
@@ -147,6 +147,8 @@ def _ending(loop: Loop, s: radau.Stepper) -> int:
     output = len(loop.plant.grid.points)
     Z = output + 1 + loop.plant.front
     for lane in range(WIDTH):
+        if s.given[field.LENGTH, lane] < _SHORTEST:
+            return VANISHED
         at = s.given[field.LENGTH, lane] if loop.on_length else s.y[Z] + s.change[Z, lane]
         if at < loop.low or at > loop.high * (1 + 1e-12 * loop.on_length):
             return TOO_LOW if at < loop.low else TOO_HIGH

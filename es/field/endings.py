@@ -5,8 +5,8 @@ from __future__ import annotations
 from solvers.plant.parts import FreeBoundary
 from solvers.status import Status
 
-FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD = range(7)
-"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the front."""
+FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD, VANISHED = range(8)
+"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the boundary."""
 
 FAILURES = {
     STALLED: (
@@ -18,6 +18,7 @@ FAILURES = {
         Status.INVALID,
         "the front reaches zero at t={t:.3g}; raise Theta_0 or Theta_star, or lower a, K or the size of input_offset",
     ),
+    VANISHED: (Status.INVALID, "the boundary reaches zero at t={t:.3g}; shorten the horizon, or change {names}"),
     COLD: (
         Status.INVALID,
         f"the loop supercools the liquid past the bound {FreeBoundary.COLDEST:g} at t={{t:.3g}}; lower a, omega or K",

@@ -29,9 +29,6 @@ _MOST_POINTS = 80
 _MOST_STEPS = 2048
 """In one period."""
 
-_TRANSIENT_SLACK = 10
-"""The period means of the whole run may change this many times more than Θ in the last period."""
-
 
 @cache
 def _compiled() -> ModuleType:
@@ -41,7 +38,11 @@ def _compiled() -> ModuleType:
 
 @dataclass
 class Simulation:
-    """One run: how and when it ended, the `means` and `samples` of `closed.Loop`, and the estimated error of Θ."""
+    """One run: how and when it ended, and the `means` and `samples` of `closed.Loop`.
+
+    Attributes:
+        error, transient_error: how far Θ is from a coarser run, in the last period and in the mean of any period.
+    """
 
     ending: int
     time: float
@@ -49,12 +50,21 @@ class Simulation:
     samples: Array
     points: int
     error: float = np.nan
+    transient_error: float = np.nan
+    resolved: bool = False
 
-    def change_from(self, other: Simulation) -> float:
-        """How far Θ differs between two finished runs, relative to its size if that is above 1."""
-        mine, theirs = (run.samples[-closed.SAMPLES - 1 :, 1] for run in (self, other))
-        change = max(np.abs(mine - theirs).max(), np.abs(self.means - other.means).max() / _TRANSIENT_SLACK)
-        return float(change / max(np.abs(mine).max(), 1.0))
+    def compare(self, coarser: Simulation, tolerance: float, band: float) -> bool:
+        """Estimate the errors of a finished run, and say whether a finer one is worth its cost.
+
+        The figures are read from the last period. Only the settling time depends on the way there, which may
+        hold a travelling jump that no grid resolves quickly.
+        """
+        mine, theirs = (run.samples[-closed.SAMPLES - 1 :, 1] for run in (self, coarser))
+        self.error, self.transient_error = np.abs(mine - theirs).max(), np.abs(self.means - coarser.means).max()
+        tolerance *= max(np.abs(mine).max(), 1.0)
+        self.resolved = self.error <= tolerance and self.transient_error <= max(10 * tolerance, band / 100)
+        improving = self.transient_error > 10 * tolerance and not self.transient_error > coarser.transient_error / 3
+        return improving or not self.resolved
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,7 @@ class Member:
     Attributes:
         values: a batch of one, with the model's `tau`, `gain`, `feedback` and `sense`.
         length: of the domain at t = 0.
-        rest: the field at t = 0, on Chebyshev nodes.
+        initial: the field at t = 0, on Chebyshev nodes.
         keep: whether to sample every period, or only the last.
     """
 
@@ -72,7 +82,7 @@ class Member:
     control: Controller
     values: Values
     length: float
-    rest: Array
+    initial: Array
     keep: bool
 
     def numbers(self, *names: str) -> Array:
@@ -80,7 +90,7 @@ class Member:
 
     def refined(self, dither: Dither) -> Simulation:
         """The finer of the first two runs that agree. A run that breaks off is confirmed in the same way."""
-        omega, tolerance = self.numbers("omega", "loop_tolerance")
+        omega, tolerance, band = self.numbers("omega", "loop_tolerance", "band")
         count = int(min(2 - 0.5 * np.log10(tolerance) + self.length * np.sqrt(omega), _MOST_POINTS / 2))
         step_tolerance = tolerance / 10
         found = self.simulate(dither, count, step_tolerance)
@@ -88,8 +98,7 @@ class Member:
             step_tolerance = max(step_tolerance / 3, 1e-12)
             previous, found = found, self.simulate(dither, count, step_tolerance)
             if found.ending == previous.ending == endings.FINISHED:
-                found.error = found.change_from(previous)
-                if found.error <= tolerance:
+                if not found.compare(previous, tolerance, band):
                     break
             elif found.ending == previous.ending != endings.STALLED and abs(found.time - previous.time) * omega < 2:
                 break
@@ -106,7 +115,7 @@ class Member:
         unit = np.ones(len(mass))
         unit[len(unit) - control.integrals :] = min(a, 1.0)
         stepper = radau.Stepper.of(mass, unit, emphasis, closed.given_rows(control.integrals, rule.table))
-        stepper.y[: len(points)] = chebyshev.interpolation(points, len(self.rest)) @ self.rest
+        stepper.y[: len(points)] = chebyshev.interpolation(points, len(self.initial)) @ self.initial
         stepper.y[len(points)], stepper.y[-control.states] = start, Z
         means = np.full(periods, np.nan)
         samples = np.full(((periods if self.keep else 1) * closed.SAMPLES + 1, 7), np.nan)
@@ -131,7 +140,7 @@ class Member:
             np.zeros(6, np.intp),
         )
         ending, time = compiled.run(loop, stepper, NOISE_HOLDS if noise else 1, tolerance)
-        size = max(np.abs(self.rest).max(), abs(start), a, 1.0)
+        size = max(np.abs(self.initial).max(), abs(start), a, 1.0)
         if ending == endings.STALLED and np.abs(stepper.y[: len(unit) - control.states + 2]).max() > 1e3 * size:
             ending = endings.ESCAPED
         return Simulation(ending, time, means, samples, count)

@@ -1,4 +1,4 @@
-"""What the controller knows of the plant before a run, and the plant's states of rest."""
+"""What the controller knows of the plant before a run, and the plant's initial and steady states."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from solvers import chebyshev
 from solvers.linear.stability import best_feedback, refuse_unstable, stability
 from solvers.linear.statespace import gain_and_lag, state_space
 from solvers.parameters import Array, Values, distinct, size, take
-from solvers.planning.numerical import steady_state
+from solvers.planning.numerical import periodic_field, steady_state
 from solvers.planning.validity import obstacles
 from solvers.plant.description import Plant
 from solvers.plant.parts import FreeBoundary
@@ -24,22 +24,22 @@ def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tupl
     """Check each member's way to `target`, and derive its model at the start.
 
     The model is the inner loop's `feedback`; under that loop, the mean lag `tau` and the DC `gain`; and the `bias`
-    by which the steady input at the start exceeds Theta_0/gain.
+    by which the steady input at the start exceeds Theta_0/gain. `primed` is settled here too.
     """
     count, start = size(values), values["Theta_0"]
     verdicts, beyond = _obstacles(plant, values, start, "Theta_0"), _obstacles(plant, values, target, "Theta_star")
     if certain:
         verdicts.absorb(beyond)
     model = {name: np.full(count, np.nan) for name in ("feedback", "tau", "gain", "bias")}
+    # Switching the dither on is a jump, which an equation of first order would carry to the output unsmoothed.
+    model["primed"] = np.where(np.isnan(values["primed"]), plant.order == 1, values["primed"])
     if not (valid := verdicts.ok).any():
         return verdicts, model
     batch = {**take(values, valid), "r": start[valid], "target": np.where(beyond.ok, target, start)[valid]}
-    if isinstance(plant.part, FreeBoundary):
-        feedback = np.zeros(size(batch))
-    else:
+    feedback = np.zeros(size(batch))
+    if not isinstance(plant.part, FreeBoundary):
         deciding = (*plant.names, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "target")))
         first, kinds = distinct(batch, (name for name in deciding if name in batch))
-        feedback = np.zeros(size(batch))
         for piece in np.array_split(np.arange(len(first)), len(first) // 256 + 1):
             members = np.flatnonzero(np.isin(kinds, piece))
             found, gains = _inner_loop(plant, take(batch, first[piece]))
@@ -50,7 +50,8 @@ def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tupl
     with np.errstate(all="ignore"):
         bias = _steady_input(plant, assumed, 1.0) + (feedback - 1 / gain) * batch["r"]
     asked = batch.get("tau", lag)
-    for name, column in zip(model, (feedback, np.where(np.isnan(asked), np.abs(lag), asked), gain, bias), strict=True):
+    tau = np.where(np.isnan(asked), np.abs(lag), asked)
+    for name, column in {"feedback": feedback, "tau": tau, "gain": gain, "bias": bias}.items():
         model[name][valid] = column
     return verdicts, model
 
@@ -77,7 +78,7 @@ def _inner_loop(plant: Plant, values: Values) -> tuple[Verdicts, Array]:
     system, offered = state_space(plant, along), "stabilise" in values
     worst = np.arange(count) * len(way) + np.nan_to_num(system.growth(), nan=-np.inf).reshape(count, -1).argmax(axis=1)
     least_stable, open_loop = take(along, worst), stability(system)[worst]
-    feedback = np.array(values["feedback"]) if offered else np.zeros(count)
+    feedback = np.array(values["feedback"]) if offered else np.full(count, np.nan)
     chosen = np.isnan(feedback) & ((open_loop == 0) | (values.get("stabilise", 0) == 1))
     if chosen.any():
         feedback[chosen] = best_feedback(state_space(plant, model_values(take(least_stable, chosen))))
@@ -88,9 +89,10 @@ def _inner_loop(plant: Plant, values: Values) -> tuple[Verdicts, Array]:
         verdicts.refuse(
             (closed <= 0).any(axis=1) & (feedback != 0),
             lambda i: (
-                f"the inner loop with feedback={feedback[i]:.4g} does not make the plant stable"
+                ("no gain of the inner loop will" if chosen[i] else f"feedback={feedback[i]:g} does not")
+                + " stabilise the plant"
                 + ("" if plant.linear else f" at the operating point {points[i, closed[i].argmin()]:g}")
-                + f"; change feedback or {' or '.join(plant.names)}"
+                + f"; change {' or '.join(plant.names if chosen[i] else ('feedback', *plant.names))}"
             ),
         )
     return verdicts, feedback
@@ -101,11 +103,16 @@ def _length(plant: Plant, values: Values, time: Array | float) -> Array:
     return plant.evaluate(plant.part.length, values, t=time)
 
 
-def at_rest(plant: Plant, values: Values) -> tuple[Array, Array]:
-    """The domain's length and the steady field, on Chebyshev nodes, when the output rests at `Theta_0`."""
-    if isinstance(plant.part, FreeBoundary):
-        return values["Theta_0"], np.zeros((size(values), 1))
-    return _length(plant, values, 0.0), _profile(plant, {**values, "r": values["Theta_0"]})[..., 0]
+def initial_field(plant: Plant, values: Values) -> tuple[Array, Array]:
+    """The domain's length and the field on Chebyshev nodes at t = 0, when the output is `Theta_0`."""
+    batch, front = {**values, "r": values["Theta_0"]}, isinstance(plant.part, FreeBoundary)
+    fields = np.zeros((size(values), _PROFILE_NODES)) if front else _profile(plant, batch)[..., 0]
+    if (primed := values["primed"] == 1).any():
+        batch = take(batch, primed)
+        first, kinds = distinct(batch, (parameter.name for parameter in plant.dither_parameters))
+        moving = periodic_field(plant, take(batch, first), chebyshev.nodes(_PROFILE_NODES))[:, :, 0].real.sum(axis=2)
+        fields[primed] = moving[kinds, ::-1] if front else moving[kinds]
+    return values["Theta_0"] if front else _length(plant, values, 0.0), fields
 
 
 def _profile(plant: Plant, values: Values) -> Array:

@@ -10,7 +10,7 @@ from es.field import endings
 from es.field.closed import SAMPLES
 from es.field.controller import controller
 from es.field.member import Member, Simulation
-from es.field.model import at_rest, believed, final_input
+from es.field.model import initial_field, believed, final_input
 from es.field.supply import Supply, supplier
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept
@@ -44,7 +44,7 @@ def run(
         lambda i: f"{periods[i]:.3g} dither periods are past the limit of {_MOST_PERIODS:g}; lower horizon or omega",
     )
     loops = Loops.blank(verdicts)
-    loops.enter(np.arange(count), None, {name: model[name] for name in ("tau", "feedback") if name in values})
+    loops.enter(np.arange(count), None, {name: model[name] for name in ("tau", "feedback", "primed") if name in values})
     valid = np.flatnonzero(verdicts.ok)
     if not len(valid):
         return loops.finish(options.keep)
@@ -58,7 +58,7 @@ def run(
         progress.report("loops", first, len(valid))
         indices = valid[first : first + chunk]
         batch = take(values, indices)
-        lengths, fields = at_rest(plant, batch)
+        lengths, fields = initial_field(plant, batch)
         members = [
             Member(plant, control, take(batch, [i]), lengths[i], fields[i], options.keep) for i in range(len(indices))
         ]
@@ -108,8 +108,9 @@ def _judge(
     """What stopped a run comes first, then how the loop behaved, then the accuracy of the run and of its dither."""
     count = len(runs)
     verdicts, planning = Verdicts.passing(count), Verdicts.passing(count)
+    resolved = np.zeros(count, bool)
     means, last = np.full((count, int(period_count(values).max())), np.nan), np.full((count, SAMPLES + 1, 7), np.nan)
-    error, points, interpolation = np.full((3, count), np.nan)
+    error, transient, points, interpolation = np.full((4, count), np.nan)
     for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
         if supply.failure:
             verdicts.fail(np.arange(count) == i, *supply.failure)
@@ -117,9 +118,14 @@ def _judge(
             continue
         if found.ending in endings.FAILURES:
             status, reason = endings.FAILURES[found.ending]
-            verdicts.fail(np.arange(count) == i, status, reason.format(t=found.time))
+            verdicts.fail(
+                np.arange(count) == i,
+                status,
+                reason.format(t=found.time, names=" or ".join(plant.names) or "its position"),
+            )
         means[i, : len(found.means)], last[i] = found.means, found.samples[-SAMPLES - 1 :]
-        error[i], points[i], planning[[i]] = found.error, found.points, supply.plan.verdicts
+        error[i], transient[i], points[i] = found.error, found.transient_error, found.points
+        planning[[i]], resolved[i] = supply.plan.verdicts, found.resolved
         if supply.plan.dither.schedule:
             interpolation[i] = interpolation_error(supply.plan.dither)[0]
     theta, Theta, y, _, H_hat, *_ = np.moveaxis(last, 2, 0)
@@ -127,15 +133,16 @@ def _judge(
     behaviour, figures = score(values, law, objective, record, lambda optimum: final_input(plant, values, optimum))
     verdicts.absorb(behaviour)
     verdicts.fail(
-        ~(error <= values["loop_tolerance"]),
+        ~resolved,
         Status.INACCURATE,
         lambda i: (
-            f"the field is not resolved: Theta still changes by {error[i]:.1e} on {points[i]:.0f} points; "
-            "raise loop_tolerance, or lower omega, a or K"
+            f"the field is not resolved: on {points[i]:.0f} points Theta still changes by {error[i]:.1e} at the end "
+            f"and {transient[i]:.1e} on the way; raise loop_tolerance, set primed=1, or lower omega, a or K"
         ),
     )
     verdicts.absorb(planning)
-    return verdicts, {**figures, "loop_error": error, "grid_points": points, "schedule_error": interpolation}
+    accuracy = {"loop_error": error, "transient_error": transient, "schedule_error": interpolation}
+    return verdicts, {**figures, **accuracy, "grid_points": points}
 
 
 def _trajectory(found: Simulation, omega: float) -> Trajectory:

@@ -1,8 +1,11 @@
 """The settings that only these loops have."""
 
-from solvers.parameters import Parameter, between
+import numpy as np
+
+from solvers.parameters import SWITCH, Parameter, between
 
 PARAMETERS = (
+    Parameter("primed", np.nan, "1 starts the plant on its periodic motion, and 0 at rest", SWITCH),
     Parameter(
         "loop_tolerance",
         1e-6,

@@ -68,9 +68,9 @@ class Growing(Supply):
         scheduler.at(*wanted)
         self._ends = list(needed)
         for side in (0, 1):
-            end, wall = scheduler.reach(needed[side], wanted[side])
+            end, wall = scheduler.reach(needed[side], wanted[side], accurate=True)
             if end == needed[side] != start and not certain:
-                end, wall = scheduler.reach(start, wanted[side])
+                end, wall = scheduler.reach(start, wanted[side], accurate=True)
             if wall and end in needed:
                 name = "Theta_0" if end == start else "Theta_star"
                 self.plan, self.failure = wall, failure_of(wall, at_point(name, end))
@@ -85,11 +85,12 @@ class Growing(Supply):
         end, growth = self._ends[side], (self._ends[1] - self._ends[0]) * (2 if self._extensions else 0.5)
         further, wall = end, None
         if self._extensions < _MOST_EXTENSIONS:
-            further, wall = self._scheduler.reach(end, end + (2 * side - 1) * growth)
+            further, wall = self._scheduler.reach(end, end + (2 * side - 1) * growth, accurate=False)
         self._extensions += 1
         if wall and (abs(further - end) < abs(growth) / 64 or self._extensions >= _MOST_EXTENSIONS):
-            prefix = f"the loop drives Z past {end:.3g} at t={time:.3g} (a lower K may prevent that), and there "
-            self.failure = failure_of(wall, prefix)
+            prefix = f"the loop drives Z past {end:.3g} at t={time:.3g} (a lower K may prevent that), and beyond it "
+            status, reason = failure_of(wall, prefix)
+            self.failure = status if status == Status.INVALID else Status.DIVERGED, reason
         elif further == end:
             self.failure = Status.DIVERGED, f"diverged: Z runs past {end:.3g} at t={time:.3g}; lower K"
         else:

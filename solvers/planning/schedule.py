@@ -14,7 +14,6 @@ from solvers.planning.method import Method, Options, Plan
 from solvers.plant.description import Plant
 from solvers.status import Status
 
-
 _NODE_COUNTS = (9, 17, 33, 65, 129)
 """Each set of nodes holds the one before."""
 
@@ -83,10 +82,11 @@ class Scheduler:
             self._known |= {r: found[np.array([i])] for i, r in enumerate(new)}
         return [self._known[r] for r in points]
 
-    def reach(self, needed: float, wanted: float) -> tuple[float, Plan | None]:
+    def reach(self, needed: float, wanted: float, accurate: bool) -> tuple[float, Plan | None]:
         """How far a range may go past `needed` towards `wanted`, and the failed plan that stops it, if one does.
 
-        It goes only half way to such a point, because the dither may be singular there.
+        It goes only half way to such a point, because the dither may be singular there. If `accurate`, a point
+        that misses the tolerance stops it too, unless `needed` misses it as well.
         """
         (wall,) = self.at(wanted)
         if wall.verdicts.ok[0]:
@@ -94,7 +94,7 @@ class Scheduler:
         (inside,) = self.at(needed)
         if not usable(inside)[0]:
             return needed, inside
-        good = (lambda found: found.verdicts.ok) if inside.verdicts.ok[0] else usable
+        good = (lambda found: found.verdicts.ok) if accurate and inside.verdicts.ok[0] else usable
         if good(wall)[0]:
             return wanted, None
         near, far = needed, wanted

@@ -113,11 +113,12 @@ def times(typing: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def inverse(typing: Any, value: Any) -> Any:
-    """The reciprocal of complex lanes."""
+    """The reciprocal of complex lanes; NaN, not zero, where the square of the modulus overflows."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a, b = _halves(builder, arguments[0])
         square = builder.fadd(builder.fmul(a, a), builder.fmul(b, b))
+        square = builder.fadd(square, builder.fsub(square, square))
         return _pick(builder, builder.fdiv(a, square), builder.fdiv(builder.fneg(b), square), range(WIDTH))
 
     return _LANES(_LANES), build
