@@ -130,14 +130,14 @@ def _analyse(
         done = error <= (_ACCEPTED if samples == SAMPLES[-1] else _AIM)
         if done.any():
             ready, solved = active[done], {name: f[done] if f.ndim == 2 else f for name, f in signals.items()}
-            exponent, settled = _exponents(law, solved, responses, ready)
+            exponent = _exponents(law, solved, responses, ready)
             for name, column in _figures(
                 law, solved, exponent, responses.input(ready, transfer[done]), applied[ready]
             ).items():
                 found.figures[name][members[ready]] = column
             if found.command is not None:
                 found.command[members[ready]] = _padded(analyse(solved["U"], count), KEPT_HARMONICS)
-            verdicts.fail(np.isin(np.arange(len(members)), ready[~settled]), Status.INACCURATE, _UNSETTLED)
+            verdicts.fail(np.isin(np.arange(len(members)), ready[np.isnan(exponent)]), Status.INACCURATE, _UNSETTLED)
         guess = np.where(np.isnan(Z[:, :1]), _padded(at_rest[active, None], count), analyse(Z, count))[~done]
         active, lost = active[~done], np.isnan(Z[~done, 0])
     verdicts.fail(np.isin(np.arange(len(members)), active[lost]), Status.NOT_CONVERGED, _LOST)
@@ -157,8 +157,8 @@ def _padded(harmonics: Array, count: int) -> Array:
     return whole
 
 
-def _exponents(law: Law, signals: Signals, responses: Responses, members: Array) -> tuple[Array, Array]:
-    """ln |μ| of each member's largest multiplier, and whether it is accurate."""
+def _exponents(law: Law, signals: Signals, responses: Responses, members: Array) -> Array:
+    """ln |μ| of each member's largest multiplier; NaN where it is not accurate."""
     steady = cascade(law)
     rows, columns, entries = steady.jacobian(signals)
     harmonics = analyse(entries, entries.shape[2] // 2 + 1)
@@ -173,7 +173,7 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
 
     work(0, 1)  # Compiling is booked by thread.
     across_threads(lambda start, stop: work(start + 1, stop + 1), len(periods) - 1, grain=8)
-    return exponent, settled
+    return np.where(settled, exponent, np.nan)
 
 
 def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, applied: Array) -> dict[str, Array]:

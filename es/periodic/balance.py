@@ -21,6 +21,7 @@ SAMPLES = (27, 45, 81, 135, 243, 405)
 
 _ITERATIONS = 16
 _RAMP = np.geomspace(1 / 64, 1, 13)
+_MOST_RAMPED = 81
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Balance:
         """
         free = replace(self, law=replace(self.law, clip=False))
         Z = free._newton(guess)
-        if len(lost := np.flatnonzero(np.isnan(Z[:, 0]))):
+        lost = np.flatnonzero(np.isnan(Z[:, 0]))
+        if len(lost) and guess.shape[1] <= _MOST_RAMPED:
             rest, Z[lost] = free[lost], guess[lost].mean(axis=1, keepdims=True)
             for share in _RAMP:
                 Z[lost] = replace(rest, values={**rest.values, "K": share * rest.values["K"]})._newton(Z[lost])

@@ -1,0 +1,164 @@
+"""`bounds`: run every check that applies to a plant, and give one row for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench import rows as schema
+from bench.api import new_folder
+from bench.settings import parse_values
+from bench.tasks import seek
+from bench.theorem.catalogue import Catalogue
+from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, judge
+from bench.theorem.sweep import Sweep, covers, measure
+from solvers import Array, Dither, InputError, Plant, Values, Verdicts, load_plant, plant_names
+from solvers.parameters import check_domains, size, unknown_name
+from solvers.runtime import progress
+from solvers.runtime.clock import Stopwatch
+
+SWEPT = ("omega", "a", "K")
+MOST_POINTS = 64
+SHOWN = ("check", "where", "law", "slope", "slope_low", "slope_high", "value", "expected", "verdict", "status")
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What the checks found.
+
+    Attributes:
+        rows: one row per check, as `--json` prints them.
+        points: the sweeps behind the slopes, in the columns `plant`, `check`, `x` and `y`.
+        left_out: the checks for which a stored dither has no member.
+        folder: where the files are, if `out` was given.
+    """
+
+    rows: pd.DataFrame
+    points: pd.DataFrame
+    left_out: tuple[str, ...]
+    folder: Path | None
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check found what it expected."""
+        return bool((self.rows["status"] == "ok").all())
+
+    def __repr__(self) -> str:
+        return repr(self.rows[["plant", *SHOWN]])
+
+
+def bounds(
+    plant: str | Path | Plant | None = None,
+    *,
+    dither: str | Path | Dither | None = None,
+    out: str | Path | None = None,
+    **settings: Any,
+) -> Bounds:
+    """Check Theorem 1 on a plant, or on all the built-in linear plants. `dither` is as for `seek`.
+
+    A setting changes the nominal loop. A list for `omega`, `a` or `K` is the grid of the checks that sweep it.
+    """
+    return check_bounds(plant, dither, settings, out)
+
+
+def check_bounds(
+    plant: str | Path | Plant | None,
+    dither: str | Path | Dither | None,
+    settings: Mapping[str, Any],
+    out: str | Path | None,
+) -> Bounds:
+    """`bounds`, with settings that may bear any name."""
+    numbers, grids = _split(settings)
+    plants = [load_plant(plant)] if plant is not None else [p for p in map(load_plant, plant_names()) if p.linear]
+    tasks = [seek.make(each, dither=dither) for each in plants]
+    if plant is None and tasks[0].stored:
+        raise InputError("a stored dither belongs to one plant; name that plant")
+    known = dict.fromkeys(parameter.name for task in tasks for parameter in task.parameters())
+    for name in numbers.keys() - known.keys():
+        raise unknown_name("parameter", name, known)
+    nominals = [_nominal(task, numbers, grids) for task in tasks]
+    planned = [
+        (task, nominal, check)
+        for task, nominal in zip(tasks, nominals, strict=True)
+        for check in Catalogue(task.plant, nominal, grids)
+    ]
+    left_out = tuple(check.name for task, nominal, check in planned if not covers(task, check.settings, nominal))
+    planned = [entry for entry in planned if entry[2].name not in left_out]
+    with new_folder(out, "bounds" if plant is None else f"bounds-{Path(plants[0].name).stem}") as folder:
+        rows, points = (pd.concat(parts, ignore_index=True) for parts in zip(*_run(planned, numbers), strict=True))
+        rows = _in_order(rows)
+        if folder:
+            from bench.theorem.plot import save_plots
+
+            schema.save(rows, folder)
+            schema.write_csv(points, folder / "points.csv")
+            save_plots(rows, points, folder)
+    return Bounds(rows, points, left_out, folder)
+
+
+def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """(the settings with one value, the grids)"""
+    parsed = {name: np.unique(parse_values(name, given)) for name, given in settings.items()}
+    grids = {name: column for name, column in parsed.items() if len(column) > 1}
+    for name, grid in grids.items():
+        if name not in SWEPT:
+            raise InputError(f"{name} has {len(grid)} values, but only omega, a and K are swept; give {name} one")
+        if not FEWEST_POINTS <= len(grid) <= MOST_POINTS:
+            raise InputError(f"{name} has {len(grid)} values; give one, or {FEWEST_POINTS} to {MOST_POINTS} to sweep")
+    return {name: column for name, column in parsed.items() if name not in grids}, grids
+
+
+def _nominal(task: seek.SeekTask, numbers: Values, grids: Values) -> Values:
+    """The loop around which the checks sweep. What `seek` would refuse is refused here."""
+    names = {parameter.name for parameter in task.parameters()}
+    given = {name: column for name, column in numbers.items() if name in names}
+    for extra in ({}, *({name: grid} for name, grid in grids.items())):
+        verdicts = check_domains(task.parameters(), task.values(given | extra))
+        if not verdicts.ok.all():
+            raise InputError(verdicts.reason[~verdicts.ok][0])
+    nominal = task.values(given)
+    if nominal["noise"][0]:
+        raise InputError(
+            f"noise={nominal['noise'][0]:g} leaves no periodic orbit to bound; study it with `espinn seek`"
+        )
+    if not covers(task, {}, nominal):
+        assert task.stored is not None
+        own = task.stored.dither.omega[0]
+        raise InputError(f"the dither is for omega={own:.12g}, not {nominal['omega'][0]:.12g}; set omega to match it")
+    return nominal
+
+
+def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) -> Iterator[tuple[pd.DataFrame, ...]]:
+    """The row and the points of each check. Checks that read the same sweep share it."""
+    sweeps: dict[str, Sweep] = {}
+    for done, (task, nominal, check) in enumerate(planned):
+        progress.report("checks", done, len(planned))
+        grid = {name: np.asarray(value).tolist() for name, value in check.settings.items()}
+        key = repr((task.plant.name, check.law, check.by_run, grid))
+        with Stopwatch() as watch:
+            sweep = sweeps[key] = sweeps.get(key) or measure(task, check, numbers, nominal)
+            if not check.against and sweep.verdicts.refused[0]:
+                raise InputError(sweep.verdicts.reason[0])
+            x, y = check.abscissa(sweep.values), sweep.figure(task.plant, check.quantity)
+            found = judge(check, x, y, sweep.floor(check.quantity), sweep.fault(check))
+        verdicts = Verdicts(*(np.array([found[name]], object) for name in ("status", "reason")), np.zeros(1, bool))
+        labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}
+        labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
+        fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}
+        figures = {name: found[name] for name in FIELDS} | {"points": size(sweep.values)}
+        figures |= {"seconds": watch.seconds, "compile_seconds": watch.compile_seconds, "dtype": "float64"}
+        points = pd.DataFrame({"plant": task.plant.name, "check": check.name, "x": x, "y": y})
+        yield schema.assemble(labels, fixed, verdicts, figures, "cpu"), points
+    progress.report("checks", len(planned), len(planned))
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """Parameters that only some plants or laws have join the others, before the status."""
+    names = list(rows.columns)
+    first, last = names.index("status"), names.index(schema.PROVENANCE[-1]) + 1
+    return rows[names[:first] + names[last:] + names[first:last]]

@@ -1,0 +1,114 @@
+"""One sweep of a check: its loops, from their periodic orbits or from runs, and whether they can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import es
+from bench.tasks.seek import SeekTask, StoredDither
+from bench.theorem.check import Check
+from bench.theorem.fields import NORMS, field_norms
+from es.settings import is_time_invariant
+from solvers import Array, Dither, Options, Plant, Status, Values, Verdicts
+from solvers.parameters import size, take
+
+_DECAYED = 20
+"""A run lasts at least this many time constants of its orbit."""
+_MOST_PERIODS = 200_000
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The loops of a check. `earlier` holds the figures of runs that were stopped a quarter sooner."""
+
+    values: Values
+    figures: dict[str, Array]
+    verdicts: Verdicts
+    earlier: dict[str, Array] | None = None
+    command: Array | None = None
+
+    def figure(self, plant: Plant, quantity: str) -> Array:
+        """One figure of each loop."""
+        if quantity in NORMS and quantity not in self.figures:
+            assert self.command is not None
+            self.figures.update(field_norms(plant, self.values, self.command))
+        return self.figures[quantity]
+
+    def fault(self, check: Check) -> tuple[str, str] | None:
+        """The status and reason of the first loop whose figure is not that of a settled loop."""
+        verdicts = self.verdicts[np.arange(size(self.values))]
+        if self.earlier is not None:
+            last, change = self.figures[check.quantity], self.figures[check.quantity] - self.earlier[check.quantity]
+            allowed = check.tolerance * np.abs(last) / 10 if check.against else check.tolerance
+            passing = not check.against and abs(last[0] - check.expected) <= check.tolerance
+            reason = f"the run has not settled: {check.quantity} still changes; raise horizon"
+            verdicts.fail(~(np.abs(change) <= allowed) & (not passing), Status.NOT_CONVERGED, reason)
+        for i in np.flatnonzero(~verdicts.ok)[:1]:
+            place = ", ".join(f"{name}={self.values[name][i]:.4g}" for name in ("omega", "a", "K"))
+            return verdicts.status[i], f"at {place}: {verdicts.reason[i]}"
+        return None
+
+    def floor(self, quantity: str) -> Array:
+        """A hundred times the round-off in a figure."""
+        v = {name: np.abs(column) for name, column in self.values.items()}
+        position = v["Theta_star"] + v["a"] + v["y_star"] / (v["a"] * v["H"])
+        return 1e-14 * {"sup_y": v["y_star"] + position * v["a"] * v["H"], "decay_rate": 1e5 * v["omega"]}.get(
+            quantity, position
+        )
+
+
+def covers(task: SeekTask, settings: Mapping[str, Any], nominal: Values) -> bool:
+    """Whether the task has a dither for each loop of a check's `settings`. A file serves only its own frequencies."""
+    if task.stored is None:
+        return True
+    omega = np.atleast_1d(settings.get("omega", nominal["omega"]))
+    held = np.isclose(omega[:, None], task.stored.dither.omega, rtol=1e-12, atol=0).any(axis=1).all()
+    return bool(held) and (task.plant.linear or "a" not in settings)
+
+
+def measure(task: SeekTask, check: Check, settings: Mapping[str, Any], nominal: Values) -> Sweep:
+    """The loops of a check, with the user's `settings` under the check's own."""
+    task = replace(task, law=check.law)
+    names = {parameter.name for parameter in task.parameters()}
+    given = {name: value for name, value in {**settings, **check.settings}.items() if name in names}
+    if task.stored:
+        task = replace(task, stored=_scaled(task, given, nominal))
+        given.pop(task.stored.parameter().name, None)  # type: ignore[union-attr]
+    values = task.values(given)
+    if not is_time_invariant(task.plant):
+        return _run(task, given, values)
+    found = task.call(es.orbits, values, Options(keep=True))
+    largest = found.figures["floquet"]
+    remedy = "check the dither, or lower K"
+    found.verdicts.fail(
+        largest >= 1, Status.NOT_CONVERGED, lambda i: f"the orbit is unstable (multiplier {largest[i]:.4g}); {remedy}"
+    )
+    if check.by_run and found.verdicts.ok.all():
+        needed = np.minimum(_DECAYED / found.figures["decay_rate"], _MOST_PERIODS * 2 * np.pi / values["omega"])
+        return _run(task, {"horizon": np.maximum(values["horizon"], needed), **given}, values)
+    return Sweep(values, found.figures, found.verdicts, command=found.command)
+
+
+def _run(task: SeekTask, given: Mapping[str, Any], values: Values) -> Sweep:
+    """Runs that start half a dither's amplitude below the optimum: the theorem is local."""
+    values = task.values({"Theta_0": values["Theta_star"] - values["a"] / 2, **given})
+    count = size(values)
+    both = take(values, np.tile(np.arange(count), 2))
+    both["horizon"] = both["horizon"] * np.repeat([1, 0.75], count)
+    loops = task.call(es.seek, both, Options(device="cpu"))
+    last, earlier = ({name: f[half] for name, f in loops.figures.items()} for half in np.split(np.arange(2 * count), 2))
+    return Sweep(values, last, loops.verdicts[:count], earlier)
+
+
+def _scaled(task: SeekTask, given: Mapping[str, Any], nominal: Values) -> StoredDither:
+    """For each loop, the stored dither that `seek` would take at the nominal a, scaled to the loop's own a."""
+    a = task.values(given)["a"]
+    stored = task.source(task.values({**given, "a": nominal["a"].repeat(len(a))}))
+    assert isinstance(stored, Dither)
+    each, scale = stored[np.arange(len(a)) % len(stored)], (a / nominal["a"])[:, None, None]
+    slope = None if each.slope is None else each.slope * scale
+    return StoredDither(replace(each, harmonics=each.harmonics * scale, slope=slope), {"a": a})
