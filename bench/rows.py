@@ -119,7 +119,9 @@ def read_csv(path: Path) -> pd.DataFrame:
         path, dtype={"commit": str, "reason": str}, low_memory=False, keep_default_na=False, na_values=""
     )
     text = {name: _retext(rows[name], "^'", "") for name in rows.select_dtypes(exclude=["number", "bool"])}
-    return check_format(rows.assign(**text).fillna({"reason": ""}), path)
+    if "reason" in rows:
+        text["reason"] = _retext(rows["reason"], "^'", "").astype(object).fillna("")
+    return check_format(rows.assign(**text), path)
 
 
 def _retext(column: pd.Series, pattern: str, replacement: str) -> pd.Series:
