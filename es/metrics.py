@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from es.law import Law
 from es.objective import Objective
 from es.settings import period_count
 from solvers.parameters import Array, Values, size
-from solvers.runtime.codegen import kernel, ready
+from solvers.runtime.codegen import kernel
 from solvers.status import Status, Verdicts
 
 SETTLED_BY = 0.75
@@ -84,14 +83,13 @@ def supremum(samples: Array, centre: Array, amplitude: Array | float = 0.0) -> A
     count, length = samples.shape
     centre, amplitude = (np.array(np.broadcast_to(v, count), float) for v in (centre, amplitude))
     wave, out = np.sin(np.linspace(0, 2 * np.pi, length)), np.empty(count)
-    prepare()
     _suprema(np.require(samples, float, "CW"), centre, amplitude, wave, out)
     return out
 
 
 @kernel
 def _scan(means: Array, periods: Array, centre: Array, band: Array, escape: Array, out: Array) -> None:
-    """Per member: the periods until it is in the band for good, and until it escapes; its worst error early and late."""
+    """Per member: the periods until it settles and until it escapes, and its worst error early and late."""
     for member in range(len(periods)):
         settled, escaped, early, late = 0, 0, 0.0, 0.0
         for period in range(periods[member]):
@@ -108,14 +106,6 @@ def _scan(means: Array, periods: Array, centre: Array, band: Array, escape: Arra
         out[0, member], out[1, member], out[2, member], out[3, member] = settled, escaped, early, late
 
 
-@cache
-def prepare() -> None:
-    """Compile the kernels of this module."""
-    table, column = np.zeros((1, 1)), np.zeros(1)
-    ready(_suprema, table, column, column, column, column)
-    ready(_scan, table, column.astype(np.int64), column, column, column, table)
-
-
 def score(
     values: Values, law: Law, objective: Objective, record: Record, theta_star: Callable[[Array], Array]
 ) -> tuple[Verdicts, dict[str, Array]]:
@@ -127,7 +117,6 @@ def score(
     optimum = objective.optimum(values, near)
     target, found = np.array(optimum["Theta_star"]), np.empty((4, count))
     escape = np.maximum(np.abs(values["Theta_0"] - target), np.maximum(a, 1)) * (1e100 if law.clip else _RUNAWAY)
-    prepare()
     _scan(np.require(record.means, float, "CW"), periods, target, band, escape, found)
     settled, escaped, early, late = found
     with np.errstate(all="ignore"):

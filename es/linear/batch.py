@@ -65,9 +65,6 @@ def run(
             return _run_chunk(plant, wiring, objective, engine, options.keep, *chunk)
 
     for chunks in _slabs(plant, wired, members, law, objective, engine):
-        metrics.prepare()
-        for shape, _, _ in chunks:
-            engine.prepare(shape)
         with ThreadPoolExecutor(engine.threads) as pool:
             for found in (pool.map if engine.threads > 1 < len(chunks) else map)(work, chunks):
                 loops.enter(*found)

@@ -12,12 +12,12 @@ from es.linear.job import Engine, Job
 from es.linear.step import OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import ready, specialise, thread_count
+from solvers.runtime.codegen import specialise, thread_count
 
 
 def numba_engine() -> Engine:
     """Vector lanes and threads, on chunks that stay in the cache."""
-    return Engine("cpu", _compiled, _simulate, lambda count: count + -count % lanes.WIDTH, 1024, 4e6, thread_count())
+    return Engine("cpu", _simulate, lambda count: count + -count % lanes.WIDTH, 1024, 4e6, thread_count())
 
 
 @cache
@@ -35,9 +35,7 @@ def _compiled(shape: Shape) -> Any:
     }
     definitions = "from es.linear import lanes as numpy\nfrom es.linear.lanes import call_each\n\n"
     definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
-    table, cube, index = np.zeros((1, 1)), np.zeros((1, 1, 1)), np.zeros(1, np.int64)
-    job = Job(table, table, table, table, table, index[None], table, cube, index, index)
-    return ready(specialise(march, definitions, (lanes,)).march, *job, 0, (table,) * 6, table, cube, cube)
+    return specialise(march, definitions, (lanes,)).march
 
 
 def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:

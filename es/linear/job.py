@@ -53,13 +53,11 @@ class Engine:
     """Where jobs run.
 
     Attributes:
-        prepare: compiles for a shape ahead of the threads, so that the time is booked as compilation.
         padded: the size to which a chunk of so many members is filled up.
         most_members, most_numbers: the bounds on one chunk, in members and in the float64s that it holds.
     """
 
     device: str
-    prepare: Callable[[Shape], object]
     simulate: Callable[[Shape, Job, int, bool], tuple[Array, Array, Array]]
     padded: Callable[[int], int]
     most_members: int

@@ -23,7 +23,7 @@ _UNROLL = {"gpu": 8, "cpu": 1}
 def jax_engine(kind: str | None = None) -> Engine:
     """The engine on JAX's first device of a kind. Sizes are powers of two, so that few programs are compiled."""
     device = devices(kind)[0]
-    return Engine(device.platform, step_functions, partial(_simulate, device), _power_of_two, 2**17, 4e8, 1)
+    return Engine(device.platform, partial(_simulate, device), _power_of_two, 2**17, 4e8, 1)
 
 
 def _power_of_two(count: int) -> int:

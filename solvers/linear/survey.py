@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from solvers import chebyshev
@@ -85,7 +87,7 @@ def _resolution(plant: Plant, values: Values) -> tuple[Array, Array]:
     points = 1j * np.outer(natural_rate(system), (0.5, 10, 200))
     degree, error = np.full(size(values), _DEGREES[0]), np.full(size(values), np.inf)
     active, coarse = np.arange(size(values)), response(system, points)
-    for lower, higher in zip(_DEGREES, _DEGREES[1:], strict=False):
+    for lower, higher in pairwise(_DEGREES):
         fine = response(state_space(plant, take(values, active), higher), points[active])
         change = np.abs(fine - coarse).max(axis=1) / np.abs(fine).max(axis=1)
         better = change < error[active]
