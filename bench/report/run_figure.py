@@ -24,15 +24,17 @@ def draw_run(
     optimum = value["Theta_star"]
     (input_axes, output_axes), (map_axes, error_axes) = axes[1:]
     ripple = np.abs(output - value["a"] * np.sin(value["omega"] * t) - optimum)
+    # The signals are drawn until well after they have settled, and the error over the whole run.
+    early = ~(t > np.maximum(3 * value["settling_time"], 40 * np.pi / value["omega"]))
     for panel, series, label in (
         (input_axes, theta, "input θ"),
         (output_axes, output, "plant output Θ"),
         (map_axes, y, "map output y"),
-        (error_axes, np.maximum(ripple, 1e-16), "|ϑ| = |Θ − a sin ωt − Θ*|"),
     ):
-        panel.plot(t, series, linewidth=0.5)
+        panel.plot(t[early], series[early], linewidth=0.8)
         panel.set(xlabel="t (s)", ylabel=label)
-    error_axes.set_yscale("log")
+    error_axes.semilogy(t, np.maximum(ripple, 1e-16), linewidth=0.8, color=COLOURS[1])
+    error_axes.set(xlabel="t (s)", ylabel="|Θ − a sin ωt − Θ*|")
     for panel, level, label in ((output_axes, optimum, "Θ*"), (map_axes, value["y_star"], "y*")):
         panel.axhline(level, label=f"{label} = {level:.6g}", **REFERENCE)
         panel.legend(loc="center right")
