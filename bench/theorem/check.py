@@ -82,5 +82,7 @@ def judge(check: Check, x: Array, y: Array, floor: Array, fault: tuple[str, str]
     if abs(found - check.expected) <= check.tolerance:
         return {"status": Status.OK.value, "reason": "", **row}
     what = f"the slope of {check.quantity} against {check.against}" if check.against else check.quantity
-    reason = f"{what} is {found:.4g}, not {check.expected:.4g} ± {check.tolerance:.2g}; check the dither and the model"
+    reason = (
+        f"{what} is {found:.4g}, not {check.expected:.4g} ± {check.tolerance:.2g}; check the dither, model and sweep"
+    )
     return {"status": Status.INACCURATE.value, "reason": reason, **row}

@@ -134,14 +134,17 @@ def _nominal(task: seek.SeekTask, numbers: Values, grids: Values) -> Values:
 
 
 def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) -> Iterator[tuple[pd.DataFrame, ...]]:
-    """The row and the points of each check. Checks that read the same sweep share it."""
+    """The row and the points of each check. Checks that read the same sweep share it.
+
+    The theorem is about a quadratic map, so `Q3` reaches only the check that asks for it.
+    """
     sweeps: dict[str, Sweep] = {}
     for done, (task, nominal, check) in enumerate(planned):
         progress.report("checks", done, len(planned))
         grid = {name: np.asarray(value).tolist() for name, value in check.settings.items()}
         key = repr((task.plant.name, check.law, check.by_run, grid))
         with Stopwatch() as watch:
-            sweep = sweeps[key] = sweeps.get(key) or measure(task, check, numbers, nominal)
+            sweep = sweeps[key] = sweeps.get(key) or measure(task, check, {**numbers, "Q3": 0}, nominal)
             if not check.against and sweep.verdicts.refused[0]:
                 raise InputError(sweep.verdicts.reason[0])
             x, y = check.abscissa(sweep.values), sweep.figure(task.plant, check.quantity)
