@@ -23,7 +23,7 @@ from pinn.deep.formulation import Formulation
 from pinn.deep.jets import MLP
 from pinn.ensemble import Ensemble
 from solvers import chebyshev
-from solvers.parameters import Array, Values, size
+from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.planning.problem import Sideways, sideways
 from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x

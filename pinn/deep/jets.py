@@ -84,7 +84,7 @@ class Jet:
         return self._propagate(mlp, points, numbers, [0.0] * len(mlp.weights))[0]
 
     def jacobian(self, mlp: MLP, points: Any, numbers: Any) -> tuple[Any, Any]:
-        """The expressions, flattened, and their derivatives by the weights in the order of `ravel_pytree`.
+        """A single expression, and its derivatives by the weights in the order of `ravel_pytree`.
 
         Points do not interact, so one backward pass gives each its own sensitivity to every neuron.
         """
@@ -93,15 +93,12 @@ class Jet:
         values, backward, layers = jax.vjp(
             lambda nudges: self._propagate(mlp, points, numbers, nudges), nudges, has_aux=True
         )
-        rows = []
-        for pick in jnp.eye(len(values), dtype=values.dtype):
-            (pulls,) = backward(jnp.broadcast_to(pick[:, None], values.shape))
-            by_weight = [
-                sum(h[:, :, None] * p[:, None, :] for h, p in zip(layer, pull, strict=True)).reshape(count, -1)
-                for layer, pull in zip(layers, pulls, strict=True)
-            ]
-            rows.append(jnp.concatenate([*by_weight, *(pull[0] for pull in pulls)], axis=1))
-        return values.ravel(), jnp.concatenate(rows)
+        (pulls,) = backward(jnp.ones_like(values))
+        by_weight = [
+            sum(h[:, :, None] * p[:, None, :] for h, p in zip(layer, pull, strict=True)).reshape(count, -1)
+            for layer, pull in zip(layers, pulls, strict=True)
+        ]
+        return values[0], jnp.concatenate([*by_weight, *(pull[0] for pull in pulls)], axis=1)
 
     def _propagate(self, mlp: MLP, points: Any, numbers: Any, nudges: Any) -> tuple[Any, list[Any]]:
         """The expressions, and each layer's input. `nudges` are added to the layers' outputs."""

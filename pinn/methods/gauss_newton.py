@@ -37,7 +37,7 @@ _MOST_ENTRIES = 1e8
 
 
 class GaussNewton(Optimiser):
-    """Collocates on Gauss points in x, times equal steps of the period (Gauss points where there is no period)."""
+    """Collocates the PDE, its only loss, on Gauss points in x times equal steps of the period, in staggered rows."""
 
     name = "gauss-newton"
     parameters = (
@@ -55,24 +55,19 @@ class GaussNewton(Optimiser):
 
     def choose(self, values: Values, linear: bool, kind: str) -> dict[str, Array]:
         """Sizes grow with the radians that the first harmonic turns through, and with the number of harmonics."""
-        ones = np.ones(size(values))
-        periodic = values.get("periodic", ones)
-        level = np.digitize(values["#radians"], [4, 12, 24, 36, 60])
+        level, ones = np.digitize(values["#radians"], [4, 12, 24, 36, 60]), np.ones(size(values))
         rows, phases = np.array([14, 24, 36, 48, 64, 96])[level], 20 if linear else 48
         width = np.array([16, 20, 24, 24, 32, 40])[level] if linear else 32
-        rows, phases, width = (np.where(periodic, v, other) for v, other in ((rows, 28), (phases, 32), (width, 24)))
         stretch = np.sqrt(np.nan_to_num(values["points"] / (rows * phases), nan=1.0))
         phases = np.maximum(np.round(phases * stretch), 1).astype(int)
         rows = np.maximum(np.round(rows * stretch), 1).astype(int)
         return {
             "width": np.where(np.isnan(values["width"]), width, values["width"]),
-            "sine": np.where(np.isnan(values["sine"]), periodic * linear, values["sine"]),
+            "sine": np.where(np.isnan(values["sine"]), linear, values["sine"]),
             "points": 1.0 * rows * phases,
             "#rows": rows,
             "#phases": phases,
-            "periodic": periodic,
-            "hard_boundary": ones,
-            "scaled": ones,
+            **dict.fromkeys(("periodic", "hard_boundary", "scaled"), ones),
             "precision": 64 * ones,
         }
 
@@ -91,7 +86,7 @@ class GaussNewton(Optimiser):
         """Glorot's weights, with the first layer as fast in x as the field, a small output, and random biases."""
         sine = bool(settings["sine"])
         first, *middle, last = MLP.glorot(random, inputs, int(settings["width"]), int(settings["depth"])).weights
-        in_space, in_time = (2.0, 0.5) if sine else (1.0, 1.0) if settings["periodic"] else (3.0, 3.0)
+        in_space, in_time = (2.0, 0.5) if sine else (1.0, 1.0)
         gains = [max(in_space, 0.4 * settings["#radians"]), *[in_time] * (inputs - 1)]
         biases = [random.normal(0, 1.0 if sine else 0.5, len(last)) for _ in (first, *middle)]
         mlp = MLP((first * np.array(gains)[:, None], *middle, 0.1 * last), (*biases, np.zeros(1)), sine)
@@ -99,24 +94,15 @@ class GaussNewton(Optimiser):
 
     def place(self, random: np.random.Generator, region: Region, settings: Settings) -> tuple[Array, Array, Array]:
         rows, phases = int(settings["#rows"]), int(settings["#phases"])
-        if region != "inside":
-            along, shares = chebyshev.gauss(2 * max(rows, phases))
-            return along, along, shares
-        places, across = chebyshev.gauss(rows)
-        times, shares = chebyshev.gauss(phases)
-        if settings["periodic"]:  # Staggered rows leave no gap in time for the network to hide an error in.
-            times, shares = (np.arange(phases) + np.arange(rows)[:, None] % 2 / 2) / phases, np.full(phases, 1 / phases)
-        return places.repeat(phases), np.broadcast_to(times, (rows, phases)).ravel(), np.outer(across, shares).ravel()
+        places, shares = chebyshev.gauss(rows)
+        times = (np.arange(phases) + np.arange(rows)[:, None] % 2 / 2) / phases
+        return places.repeat(phases), times.ravel(), shares.repeat(phases) / phases
 
     def step(self, stated: Formulation, shape: Settings, state: State, member: Member, number: Any) -> State:
         weights, rebuild = ravel_pytree(state.mlp)
-        pieces = [
-            (*term.jet.jacobian(state.mlp, points, member.numbers), jnp.sqrt(shares))
-            for term, points, shares in zip(stated.terms, member.points, member.shares, strict=True)
-        ]
-        scale = jnp.concatenate([jnp.resize(root, len(values)) for values, _, root in pieces])
-        residual = scale * jnp.concatenate([values for values, *_ in pieces])
-        jacobian = scale[:, None] * jnp.concatenate([rows for _, rows, _ in pieces])
+        (term,), (points,), scale = stated.terms, member.points, jnp.sqrt(member.shares[0])
+        residual, jacobian = term.jet.jacobian(state.mlp, points, member.numbers)
+        residual, jacobian = scale * residual, scale[:, None] * jacobian
         wide, loss = jacobian.shape[0] < jacobian.shape[1], residual @ residual
         gram = jacobian @ jacobian.T if wide else jacobian.T @ jacobian
 
@@ -153,8 +139,7 @@ class GaussNewton(Optimiser):
 
 
 def _residuals(stated: Formulation, mlp: MLP, member: Member) -> Any:
-    terms = zip(stated.terms, member.points, member.shares, strict=True)
-    return jnp.concatenate([(jnp.sqrt(s) * term(mlp, points, member.numbers)).ravel() for term, points, s in terms])
+    return jnp.sqrt(member.shares[0]) * stated.terms[0](mlp, member.points[0], member.numbers)[0]
 
 
 OPTIMISER = GaussNewton()

@@ -1,0 +1,107 @@
+"""From the paper's plain recipe towards its claimed 1e-3: what each ingredient gains on the planning problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import pinn
+from bench.experiment import Claim, Exhibit, Experiment, Headline, Plot, Scale, Table
+from bench.recipe import describe_size, over_seeds, recipe_size, train_on_diffusion
+from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
+from solvers import Array, Values
+
+_CLAIMED = 1e-3
+_BARE, _RECIPE, _SECOND_ORDER = "PDE and boundary losses", "+ initial loss u(x, 0) = u(x, T)", "gauss-newton"
+_LADDER: dict[str, dict[str, float]] = {
+    _BARE: {"initial_weight": 0},
+    _RECIPE: {"initial_weight": 1},
+    "+ periodic inputs": {"periodic": 1},
+    "+ hard boundary data": {"hard_boundary": 1},
+    "+ scaling": {"scaled": 1},
+    "+ rate from 1e-2 down to 1e-5": {"learning_rate": 1e-2, "rate_decay": 1e-3},
+}
+"""Each rung keeps the settings of those before it."""
+
+_LEAKS = {"plain, given the true initial state": "initial", "plain, given 200 true values": "data"}
+
+
+def _true_field(values: Values, x: Array, t: Array) -> Array:
+    s = 1j * values["omega"][:, None]
+    return np.asarray(values["a"][:, None] * (np.cosh(np.sqrt(s) * x) * np.exp(s * t)).imag)
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    from pinn.methods.adam import informed
+
+    plain: dict[str, Any] = {**recipe_size(scale), "seed": range(scale.pick(2, 4, 4))}
+    runs, settings = {}, plain
+    for label, change in list(_LADDER.items())[: scale.pick(2, None, None)]:
+        settings = settings | change
+        runs[label] = informed(), settings
+    runs[_SECOND_ORDER] = pinn.load_method(_SECOND_ORDER), {"seed": range(scale.pick(2, 16, 64))}
+    for label, term in list(_LEAKS.items())[: scale.pick(1, None, None)]:
+        runs[label] = informed(**{term: _true_field}), plain
+    return pd.concat(
+        [train_on_diffusion(*run)[0].assign(recipe=label) for label, run in runs.items()], ignore_index=True
+    )
+
+
+def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    size = describe_size(rows.iloc[0])
+    summary = over_seeds(rows, ["recipe"], "raw_error", "error").set_index("recipe")
+    error = summary["median error"]
+    before = error.shift().where(~error.index.isin(list(_LEAKS)), error[_BARE])
+    summary.insert(2, "share of gap (%)", (100 * np.log(before / error) / np.log(error[_BARE] / _CLAIMED)).round())
+    summary.insert(3, "projected", rows.groupby("recipe")["abs_error"].median())
+    method = (
+        f"Largest error of S on diffusion, whose peak is 0.93. Adam: {size}; each “+” keeps the ingredients above it. "
+        "gauss-newton runs at its own defaults. The “given” recipes leak the closed form into a loss."
+    )
+    yield Plot("recipe_ingredients", method, _draw(rows))
+    yield Table(
+        "recipe_ingredients",
+        f"{method} A line's share is its gain over the line above (for “given”, over the first line), in decades, as a "
+        "part of the way from the first line to 1e-3. “Projected” is the median error once S is cut to its mean and "
+        "first harmonic, which is the dither that espinn returns; a seed fails if that misses the method's tolerance.",
+        summary.reset_index(),
+    )
+    plain, best = error[[_BARE, _RECIPE]].min(), error[error.index.isin(list(_LADDER))].min()
+    verdict: Any = "holds" if plain < 5 * _CLAIMED else "does not hold"
+    yield Claim(
+        "Sec. 5.1–5.2",
+        "The network of Table 2, whose errors are about 1e-3, also finds the dither accurately.",
+        f"Median error {plain:.1e} by the plain recipe, and {best:.1e} with our ingredients ({size}).",
+        verdict if rows["scale"].iloc[0] == Scale.PAPER else "not tested at this scale",
+    )
+    second = rows[rows["recipe"] == _SECOND_ORDER]["abs_error"].fillna(np.inf)
+    yield Headline(
+        "gauss-newton: median error on diffusion",
+        f"{second.median():.1e} (worst {second.max():.1e})",
+        "1e-7 or less",
+        bool(second.median() <= 1e-7),
+        f"Largest absolute error of the dither against the closed form, at the defaults, over {len(second)} seeds.",
+    )
+
+
+def _draw(rows: pd.DataFrame) -> Figure:
+    figure, axes = new_figure(1, 1, height=3.2)
+    panel, labels = axes[0, 0], list(rows["recipe"].unique())
+    figure.set_figwidth(7.5)
+    line = rows["recipe"].map(labels.index)
+    for i, (column, words) in enumerate((("raw_error", "the network's own S"), ("abs_error", "projected"))):
+        style = {"color": COLOURS[i], "markersize": 4, "alpha": 0.7, "label": words}
+        panel.semilogx(rows[column], line + 0.3 * (i - 0.5), MARKERS[i], **style)
+    panel.axvline(_CLAIMED, label="claimed", **REFERENCE)
+    panel.set_yticks(range(len(labels)), labels)
+    panel.invert_yaxis()
+    panel.set(xlabel="largest error of S, one mark per seed")
+    panel.legend(loc="upper left")
+    return figure
+
+
+EXPERIMENT = Experiment("What the paper's recipe needs", 14, measure, present)

@@ -1,0 +1,71 @@
+"""What the experiments on the paper's training recipe share: its size at each scale, and scores over seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.experiment import Scale
+from bench.scoring import score
+from bench.settings import grid
+from solvers import Array, Method, Options, load_plant, plan
+
+_SIZE = ("depth", "width", "steps", "batch_size", "points")
+PHASES = np.arange(64) / 64
+"""The fractions of a period at which a network's own S is scored."""
+
+
+def recipe_size(scale: Scale) -> dict[str, int]:
+    """Settings for `adam`. Only the `paper` scale has the paper's size; all train in float32, as TensorFlow does."""
+    sizes = scale.pick((2, 8, 20, 128, 1000), (3, 32, 5000, 128, 10_000), (5, 100, 40_000, 10_000, 10_000))
+    return {**dict(zip(_SIZE, sizes, strict=True)), "precision": 32}
+
+
+def describe_size(row: pd.Series, batch: bool = True) -> str:
+    """The size of a row's training, in words."""
+    depth, width, steps, batch_size, points = (int(row[name]) for name in _SIZE)
+    taken = f"batches of {batch_size:,} from " if batch and batch_size < points else ""
+    return f"{depth} × {width} network, {steps:,} steps, {taken}{points:,} points"
+
+
+def train_on_diffusion(method: Method, settings: Mapping[str, Any]) -> tuple[pd.DataFrame, Array, Array]:
+    """Train the grid of `settings` as one batch: (rows, each network's own S at `PHASES`, the true S there).
+
+    `mse` and `raw_error` score the network's own S, as the paper does; `abs_error` scores the dither, which is
+    its projection onto the harmonics that can occur.
+    """
+    plant = load_plant("diffusion")
+    values = plant.values(grid(settings, None), method.parameters)
+    found = plan(plant, values, method, Options(keep=True))
+    times = PHASES * 2 * np.pi / values["omega"][0]
+    assert found.networks is not None
+    learned, true = np.array([net(values["D"][0], times) for net in found.networks]), plan(plant).dither(times)[0]
+    scores = {
+        "abs_error": score(plant, values, found, method.name)[1],
+        "raw_error": np.abs(learned - true).max(axis=1),
+        "mse": ((learned - true) ** 2).mean(axis=1),
+    }
+    chosen = {name: found.figures.get(name, values.get(name)) for name in (*_SIZE, "seed", "learning_rate", "loss")}
+    return pd.DataFrame({**chosen, **scores, "status": found.verdicts.status, "device": found.device}), learned, true
+
+
+def over_seeds(rows: pd.DataFrame, by: list[str], column: str, label: str) -> pd.DataFrame:
+    """Median, quartile range, worst value and worst seed of a column, and the failures. NaN counts as the worst."""
+
+    def summarise(seeds: pd.DataFrame) -> dict[str, Any]:
+        figure = seeds[column].fillna(np.inf).to_numpy()
+        low, high = np.quantile(figure, 0.25, method="lower"), np.quantile(figure, 0.75, method="higher")
+        return {
+            **seeds.iloc[0][by],
+            "seeds": len(seeds),
+            f"median {label}": np.median(figure),
+            "quartile range": high - low if np.isfinite(high) else np.inf,
+            "worst": figure.max(),
+            "worst seed": int(seeds["seed"].iloc[figure.argmax()]),
+            **({"failed": int((seeds["status"] != "ok").sum())} if "status" in seeds else {}),
+        }
+
+    return pd.DataFrame([summarise(seeds) for _, seeds in rows.groupby(by, sort=False)])
