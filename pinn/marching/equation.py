@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import sympy as sp
 
-from solvers.parameters import Array
+from solvers.parameters import Array, Values
 from solvers.planning.problem import Sideways
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
@@ -48,19 +48,18 @@ class Equation:
             column[:] = part
         return parts.view(complex).reshape(-1, self.order, 3)
 
-    def wavenumber(self, table: Array) -> Array:
-        """A bound on the rate at which the first harmonic turns, grows or decays in x, with the state as at x = 0."""
-        mean = self.start(table)[..., :1].real if not self.linear else np.zeros((1, self.order, 1))
-        fields = [0 * mean[:, 0] if in_t else mean[:, in_x] for in_x, in_t in self.terms]
-        places = (np.arange(16) + 0.5) / 16 if not self.uniform else np.zeros(1)
-        values = dict(zip(map(str, self.problem.symbols), table.T, strict=True))
+    def radians(self, values: Values) -> Array:
+        """A bound on how far the first harmonic turns, grows or decays along x, with the state as at x = 0."""
+        table = self.problem.table(values)
         length = self.problem.plant.evaluate(self.problem.length, values)[:, None]
+        places = np.zeros(1) if self.uniform else (np.arange(16) + 0.5) / 16
+        mean = self.start(table)[..., :1].real
+        fields = [0 * mean[:, 0] if in_t else mean[:, in_x] for in_x, in_t in self.terms]
         partials = self._partials(*fields, length * places, 0.0, *table.T[..., None])
-        rate = table[:, self.omega_column, None]
         sizes = np.zeros((self.order, len(table), len(places)))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
-            sizes[in_x] += np.abs(partial) * rate**in_t
-        return np.max([size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
+            sizes[in_x] += np.abs(partial) * values["omega"][:, None] ** in_t
+        return np.max([length * size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
 
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:

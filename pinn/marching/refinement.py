@@ -7,7 +7,9 @@ difference of their dithers estimates the error; the finer one is returned.
 from __future__ import annotations
 
 import numpy as np
+import sympy as sp
 
+from pinn.ensemble import device_kind
 from pinn.marching.equation import Equation, equation_of
 from pinn.marching.training import CAPACITIES, LEG, Trained, Trainer
 from solvers.parameters import Array, Values, size, take
@@ -17,47 +19,42 @@ from solvers.planning.problem import sideways
 from solvers.plant.description import Plant
 from solvers.plant.parts import DelayLine
 from solvers.runtime import progress
+from solvers.runtime.codegen import thread_count
 from solvers.status import Status, Verdicts
 
 _LEVELS = 12
 _GROWTH = 1.5
-_NUDGE = 2.0**-36
 _PATIENCE = 3
 """Levels that may pass without halving the estimate."""
 _ONE_TWIN, _TWO_TWINS = 10.0, 2.0
 """Safety factors. Two networks can agree by chance, so a difference near the tolerance needs a third network."""
+_NUDGE = 2.0**-36
 
 
 def solve(plant: Plant, values: Values, options: Options) -> Plan:
-    """Train each member, in pieces that bound the memory."""
+    """Train each member, in pieces that bound the memory and the time between reports of progress."""
     equation, count = equation_of(sideways(plant)), size(values)
-    piece = min(count, 4096 if equation.uniform and not _weighted(plant) else 512 if equation.linear else 128)
-    trainer, pieces = Trainer(equation, 2 * piece, options.device), []
+    if equation.uniform and not _has_kernel(plant):
+        piece = 4096
+    else:
+        piece = 256 if equation.linear or device_kind(options.device) == "gpu" else min(16 * thread_count(), 256)
+    trainer, pieces = Trainer(equation, 2 * min(piece, count), options.device), []
     for start in range(0, count, piece):
-        members = np.arange(start, min(start + piece, count))
         progress.report("marching", start, count)
+        members = slice(start, start + piece)
         with np.errstate(all="ignore"):
-            pieces.append((members, _refine(trainer, take(values, members), options.keep)))
+            pieces.append((np.arange(count)[members], _refine(trainer, take(values, members), options.keep)))
     progress.report("marching", count, count)
     return Plan.gather(count, pieces) if len(pieces) > 1 else pieces[0][1]
 
 
-def _weighted(plant: Plant) -> bool:
+def _has_kernel(plant: Plant) -> bool:
     return isinstance(plant.part, DelayLine) and plant.part.density is not None
 
 
-def _most_windows(equation: Equation) -> int:
-    return 2**30 if equation.uniform else 2**13 if equation.linear else 2**9
-
-
-def _first_windows(equation: Equation, values: Values) -> Array:
-    """The windows of level 0, from the radians or e-foldings that the first harmonic passes through."""
-    problem = equation.problem
-    turns = equation.wavenumber(problem.table(values)) * problem.plant.evaluate(problem.length, values)
-    # Tied windows cost nothing; harmonics above the first need narrower ones.
-    per_radian = 32.0 if equation.uniform else 0.6 if equation.linear else 0.8
-    windows = np.clip(per_radian * np.nan_to_num(turns), 1, _most_windows(equation) / 2)
-    return LEG * np.ceil(windows / LEG).astype(int)
+def _resolution(equation: Equation) -> tuple[float, int]:
+    """(Windows per radian of the first harmonic at level 0, most windows). Tied windows cost next to nothing."""
+    return (32.0, 2**48) if equation.uniform else (0.6, 2**13) if equation.linear else (1.2, 2**10)
 
 
 def _finer(windows: Array) -> Array:
@@ -66,70 +63,72 @@ def _finer(windows: Array) -> Array:
 
 def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
     equation, count = trainer.equation, size(values)
-    coarse = _first_windows(equation, values)
-    active, windows = np.arange(count), _finer(coarse)
+    per_radian, most = _resolution(equation)
+    wanted = per_radian * np.nan_to_num(equation.radians(values))
+    # Windows that are far too wide damp the field to zero, on which twins would agree.
+    beyond = wanted > most / 2
+    coarse = LEG * np.ceil(np.where(beyond, 1, np.maximum(wanted, 1)) / LEG).astype(int)
+    active, windows, best = np.arange(count), _finer(coarse), []
     estimate, before, waited = np.full(count, np.inf), np.full(count, np.inf), np.zeros(count, int)
-    figures = {name: np.zeros(count) for name in ("windows", "harmonics", "refinements")}
-    networks, best = np.full(count, None, object), []
     for level in range(1, _LEVELS):
-        # The first call trains two levels at once.
-        twice = level == 1
-        batch = take(values, np.tile(active, 1 + twice))
-        levels = np.repeat([level, 0][: 1 + twice], len(active))
-        trained = trainer(batch, levels, np.append(windows, coarse) if twice else windows)
+        first, now = level == 1, len(active)  # The first call trains levels 1 and 0 at once.
+        batch = take(values, np.tile(active, 1 + first))
+        trained = trainer(batch, np.repeat([level, 0][: 1 + first], now), np.append(windows, coarse)[: size(batch)])
         dither = equation.problem.read(batch, trained.field)
-        floor = _round_off(equation, batch, trained, dither)[: len(active)]
-        if twice:
-            dither, twin = dither[:count], dither[count:]
-        a, tolerance = values["a"][active], values["tolerance"][active]
-        change = np.nan_to_num(twin.distance(dither, a)[0], nan=np.inf, posinf=np.inf)
+        floor = np.where(beyond[active], np.inf, _round_off(equation, batch, trained, dither)[:now])
+        if first:
+            dither, twin = dither[:now], dither[now:]
+        change = twin.distance(dither, batch["a"][:now])[0]
+        change[np.isnan(change)] = np.inf
         found = np.minimum(_ONE_TWIN * change, _TWO_TWINS * np.maximum(change, before[active]))
-        settled = found <= np.maximum(tolerance, floor)
-        found = np.fmax(found, floor)
-        better = (found < estimate[active]) | twice
+        settled, found = found <= np.maximum(batch["tolerance"][:now], floor), np.maximum(found, floor)
+
+        figures = {"windows": windows, "harmonics": trained.harmonics[:now], "refinements": np.full(now, level - 1)}
+        networks = np.fromiter((trained[i] for i in range(now)), object) if keep else None
+        plan = Plan(dither, found, Verdicts.passing(now), figures, networks=networks, device=trainer.device)
+        better = (found < estimate[active]) | first
+        if better.any():
+            best.append((active[better], plan[better]))
         waited[active] = np.where(found < estimate[active] / 2, 0, waited[active] + 1)
-        before[active], improved = change, active[better]
-        if len(improved):
-            best.append((improved, dither[better]))
-        estimate[improved] = found[better]
-        for name, column in zip(figures, (windows, trained.harmonics, levels - 1), strict=True):
-            figures[name][improved] = column[: len(active)][better]
-        for row in np.flatnonzero(better & keep):
-            networks[active[row]] = trained[row]
-        going = ~settled & (waited[active] < _PATIENCE) & (_finer(windows) <= _most_windows(equation))
+        estimate[active], before[active] = np.minimum(estimate[active], found), change
+        going = ~settled & (waited[active] < _PATIENCE) & (_finer(windows) <= most)
         if not going.any():
             break
         active, twin, windows = active[going], dither[going], _finer(windows[going])
-    dither = Dither.gather(count, best) if len(best) > 1 else best[0][1]
-    verdicts = _verdicts(equation, values, dither, estimate, figures)
-    return Plan(dither, estimate, verdicts, figures, networks=networks if keep else None, device=trainer.device)
+    plan = Plan.gather(count, best) if len(best) > 1 else best[0][1]
+    _judge(equation, values, plan, beyond)
+    return plan
 
 
 def _round_off(equation: Equation, values: Values, trained: Trained, dither: Dither) -> Array:
-    """The effect of an error in the last digits of x. Twins can share it, as at a zero of the plant's gain."""
+    """The effect of an error in the last digits of x. Twins can share it, as near a zero of the plant's gain."""
     if not equation.linear:
         return np.zeros(len(dither))
     moved = equation.problem.read(values, lambda stations: trained.field(stations * (1 - _NUDGE)))
     return np.nan_to_num(moved.distance(dither, values["a"])[0]) * (3 * np.finfo(float).eps / _NUDGE)
 
 
-def _verdicts(equation: Equation, values: Values, dither: Dither, estimate: Array, figures: Values) -> Verdicts:
-    plant = equation.problem.plant
-    finite = np.isfinite(dither.harmonics).all(axis=(1, 2))
+def _judge(equation: Equation, values: Values, plan: Plan, beyond: Array) -> None:
+    """Fail the members whose estimate is above the tolerance, each with its likeliest cause."""
+    plant, estimate = equation.problem.plant, plan.error_estimate
+    finite = np.isfinite(plan.dither.harmonics).all(axis=(1, 2))
     others = f", or change {' or '.join(plant.names)}" if plant.names else ""
 
     def reason(i: int) -> str:
         above = f"estimate {estimate[i]:.1e}, tolerance {values['tolerance'][i]:g}"
-        if not equation.linear and (not finite[i] or figures["harmonics"][i] >= CAPACITIES[-1] - 16):
+        if beyond[i]:
+            return f"the field varies too fast in x for {_resolution(equation)[1]:,} windows; lower omega{others}"
+        if not finite[i] and equation.linear:
+            return f"the field is not finite somewhere in the domain; lower omega{others}"
+        if plant.residual.has(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside):
+            return f"twin networks disagree ({above}); smooth the equation's abs, min or max, or raise tolerance"
+        if not finite[i] or plan.figures["harmonics"][i] >= CAPACITIES[-1] - 16:
             return f"the dither's harmonics do not converge ({above}); lower a or omega"
-        if _weighted(plant):
-            return f"the kernel passes so little of this frequency that round-off shows ({above}); change omega or D"
-        return (
-            f"twin networks disagree at {figures['windows'][i]:.0f} windows ({above}); "
-            f"raise tolerance or lower omega{others}"
-        )
+        if _has_kernel(plant):
+            return f"the kernel passes too little of this frequency to hide round-off ({above}); change omega or D"
+        lower = "omega" if equation.linear else "a or omega"
+        return f"round-off grows too much along the domain ({above}); raise tolerance, lower {lower}{others}"
 
-    verdicts = Verdicts.passing(len(estimate))
-    # A linear dither that overflows is left to `plan`, which calls it invalid.
-    verdicts.fail(~(estimate <= values["tolerance"]) & (finite | (not equation.uniform)), Status.INACCURATE, reason)
-    return verdicts
+    # With constant coefficients, a dither that is not finite has overflowed: `plan` calls that invalid.
+    overflowed = ~finite & equation.uniform
+    plan.verdicts.fail(~(estimate <= values["tolerance"]) & ~overflowed, Status.INACCURATE, reason)

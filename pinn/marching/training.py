@@ -23,7 +23,7 @@ from solvers.parameters import Array, Values
 
 LEG = 4
 """Windows to a call."""
-CAPACITIES = (32, 64, 128)
+CAPACITIES = (32, 96, 160)
 """Harmonics that a nonlinear member has room for. It moves up when its highest ones come alive."""
 _STATIONS_AT_ONCE = 2**15
 
@@ -94,7 +94,7 @@ class Trainer:
     def __init__(self, equation: Equation, count: int, device: str | None) -> None:
         self.equation = equation
         self.rooms = (2,) if equation.linear else CAPACITIES
-        lanes = 16 if equation.uniform else 4 if equation.linear else 1
+        lanes = 8 if equation.uniform else 4 if equation.linear else 1
         self.ensembles = {room: Ensemble(count, 4e4 * room, device, lanes) for room in self.rooms}
         self.device = self.ensembles[self.rooms[0]].kind
 
@@ -116,7 +116,7 @@ class Trainer:
         return Trained(networks, np.array([network.stack.shape[-1] for network in networks]))
 
     def _march(self, inputs: tuple[Array, ...], start: Array, windows: Array) -> list[tuple[Any, Array]]:
-        """Each member's hidden layer and weights. Once they are not finite, it stops, and the rest are NaN."""
+        """Each member's hidden layer and weights. It stops once they are not finite."""
         count, most = len(start), self.rooms[-1]
         inherited = np.pad(start[..., :most], ((0, 0), (0, 0), (0, max(most - 3, 0))))
         live = (inherited != 0).any(axis=1) | (np.arange(most) < 2)
@@ -148,8 +148,11 @@ class Trainer:
 
 
 def _stacked(legs: list[Array], windows: int, harmonics: int) -> Array:
-    stack = np.zeros((windows, legs[0].shape[1], harmonics), complex)
+    """The legs as one array of `harmonics`; NaN for a member that did not finish."""
+    shape = (windows, legs[0].shape[1], harmonics)
+    if LEG * len(legs) < windows:
+        return np.broadcast_to(np.nan + 0j, shape)
+    stack = np.zeros(shape, complex)
     for i, leg in enumerate(legs):
         stack[LEG * i : LEG * (i + 1), :, : leg.shape[-1]] = leg[..., :harmonics]
-    stack[LEG * len(legs) :] = np.nan
     return stack
