@@ -1,0 +1,61 @@
+"""`espinn sweep`"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bench.cli import common
+
+_MOST_REASONS = 12
+
+
+def command(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC.toml", help="What to sweep; docs/sweeps.md gives the keys.")],
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Run here with N workers, even if the spec has a [slurm] table.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on an existing Dask cluster.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show cells, batches and what is done, and stop.")] = False,
+    device: common.DeviceOption = None,
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="Rows are stored in DIR/rows.")] = common.RUNS,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Run a sweep on a Dask cluster. Run it again to finish or extend it."""
+    import pandas as pd
+
+    from bench.cli import printing
+    from bench.sweeps.running import sweep
+
+    # A batch system ends a job with SIGTERM, and the workers should be dismissed as after Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with common.progress_display(f"sweep {spec.name}"):
+            summary = sweep(spec, out, workers=workers, scheduler=scheduler, device=device, dry_run=dry_run)
+    except KeyboardInterrupt:
+        print(f"Stopped. Finished batches are in {out / 'rows'}; the same command does the rest.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if as_json:
+        printing.print_json(pd.DataFrame([{**summary.counts(), "failures": summary.failures.to_dict("records")}]))
+    else:
+        printing.print_table(summary.families.columns, summary.families.itertuples(index=False))
+        work = f"{summary.missing:,} to compute" if dry_run else f"{summary.computed:,} computed"
+        print(
+            f"{summary.cells:,} cells: {work} in {summary.batches:,} batches, {summary.reused:,} reused, "
+            f"{summary.failed:,} failed."
+        )
+        if summary.failed:
+            reasons = summary.failures.head(_MOST_REASONS).itertuples(index=False)
+            printing.print_table(("cells", "status", "reason, as for one of them"), reasons)
+    if dry_run:
+        return
+    if summary.missing:
+        print(f"{summary.missing:,} cells have no row; the same command tries them again.", file=sys.stderr)
+    printing.say_saved(out / "rows")
+    raise typer.Exit(0 if summary.failed < summary.cells else 1)

@@ -1,0 +1,129 @@
+"""The cells of a spec, numbered so that any of them can be had without listing the others."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from bench.scoring import find_method, method_names
+from bench.sweeps import checks
+from bench.sweeps.spec import Cases, Spec, too_many
+from bench.tasks import choice_names, make_task
+from bench.tasks.task import Task
+from solvers import Array, InputError, Method
+from solvers.parameters import by_name, unknown_name
+
+MOST_FAMILIES = 1000
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Parameters that vary together. Each column gives its values at positions along the axis."""
+
+    length: int
+    columns: dict[str, Callable[[Array], Array]]
+
+
+@dataclass
+class Family:
+    """The cells of one task: one block of crossed axes for each kind of case, numbered one block after another."""
+
+    task: Task
+    blocks: list[list[Axis]] = field(default_factory=list)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(axis.length for axis in block) for block in self.blocks]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def stated(self) -> list[str]:
+        """The parameters that the spec sets."""
+        return list(dict.fromkeys(name for block in self.blocks for axis in block for name in axis.columns))
+
+    def values(self, cells: Array) -> dict[str, Array]:
+        """The full batch of these cells, whose numbers ascend."""
+        starts = np.cumsum([0, *self.sizes])
+        pieces = np.split(cells, np.searchsorted(cells, starts[1:-1]))
+        found = [
+            self._block_values(block, piece - start)
+            for block, piece, start in zip(self.blocks, pieces, starts, strict=False)
+            if len(piece)
+        ]
+        return found[0] if len(found) == 1 else {name: np.concatenate([v[name] for v in found]) for name in found[0]}
+
+    def _block_values(self, block: list[Axis], cells: Array) -> dict[str, Array]:
+        given, rest = {}, cells
+        for axis in reversed(block):
+            rest, positions = np.divmod(rest, axis.length) if axis.length > 1 else (rest, np.zeros(1, int))
+            given |= {name: column(positions) for name, column in axis.columns.items()}
+        return {name: np.broadcast_to(column, len(cells)) for name, column in self.task.values(given).items()}
+
+
+def dither_method(task: Task) -> Method | None:
+    """The method that finds this task's dithers, if it names one."""
+    labels = task.labels()
+    name = labels.get("dither", labels.get("method"))
+    return find_method(name, task.plant) if name in method_names() else None
+
+
+def expand(spec: Spec) -> list[Family]:
+    """The spec's families. A parameter or choice applies to the tasks that have it, and at least one must."""
+    if (combinations := sum(math.prod(map(len, cases.choices.values())) for cases in spec.cases)) > MOST_FAMILIES:
+        raise InputError(
+            f"{combinations:,} combinations of plants, choices and kinds of case are past the limit of "
+            f"{MOST_FAMILIES:,}; split the spec"
+        )
+    families: dict[object, Family] = {}
+    known: dict[str, None] = {}
+    for cases in spec.cases:
+        with contextlib.chdir(spec.folder):
+            tasks = list(_tasks(cases))
+        names = dict.fromkeys(parameter.name for task in tasks for parameter in task.parameters())
+        _check_names(cases.columns, names)
+        known |= names
+        for task in tasks:
+            identity = (task.name, task.plant.name, *task.labels().values(), task.sources())
+            families.setdefault(identity, Family(task)).blocks.append(_axes(spec, cases, task))
+    _check_names(spec.grid | (spec.sobol.ranges if spec.sobol else {}), known)
+    if (total := sum(family.size for family in families.values())) > checks.MOST_CELLS:
+        raise too_many(total)
+    return list(families.values())
+
+
+def _check_names(given: dict[str, object] | dict[str, Array], known: dict[str, None]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name("parameter", name, known)
+
+
+def _tasks(cases: Cases) -> Iterator[Task]:
+    for task, plant in itertools.product(cases.choices["task"], cases.choices["plant"]):
+        own = {name: cases.choices[name] for name in choice_names(task) if name in cases.choices}
+        for chosen in itertools.product(*own.values()):
+            yield make_task(task, plant, **dict(zip(own, chosen, strict=True)))
+
+
+def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
+    """The axes, slowest first, so that cells that share compiled code, and then a dither, are neighbours."""
+    parameters = by_name(task.parameters())
+    free = parameters.keys() - cases.columns.keys()
+    axes = [Axis(len(column), {name: column.take}) for name, column in spec.grid.items() if name in free]
+    if listed := {name: column for name, column in cases.columns.items() if name in parameters}:
+        axes.append(Axis(len(next(iter(listed.values()))), {name: column.take for name, column in listed.items()}))
+    if spec.sobol and (sampled := [name for name in spec.sobol.ranges if name in free]):
+        columns = {name: partial(spec.sobol.column, name, whole=parameters[name].domain.whole) for name in sampled}
+        axes.append(Axis(spec.sobol.points, dict(columns)))
+    method = dither_method(task)
+    planning = {p.name for p in (*task.plant.dither_parameters, *(method.parameters if method else ()))}
+    rank = {name: (not p.static, name not in planning, i) for i, (name, p) in enumerate(parameters.items())}
+    return sorted(axes, key=lambda axis: min(rank[name] for name in axis.columns))

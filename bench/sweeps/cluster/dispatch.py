@@ -1,0 +1,140 @@
+"""Handing batches to a Dask cluster, a few at a time, and collecting what becomes of them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent import futures
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, Scheduler, SpecCluster
+from distributed.utils import silence_logging_cmgr
+
+from bench.sweeps.cluster import worker
+from bench.sweeps.cluster.crew import Crew
+from bench.sweeps.cluster.local import HOST, LocalCrew
+from bench.sweeps.cluster.placement import Placement
+from bench.sweeps.keys import code_version
+from bench.sweeps.ledger import Batch
+from solvers import InputError
+
+CONNECT_SECONDS = 4
+_QUIET_SECONDS = 20
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Why a batch gave no rows."""
+
+    reason: str
+    killed: bool = False
+
+
+@dataclass
+class Cluster:
+    """A connected client, with the crew of workers if the sweep started them."""
+
+    client: Client
+    crew: Crew[Any] | None
+    device: str | None
+    checkpoints: Path | None
+
+    def compute(self, batches: list[Batch]) -> Iterator[tuple[Batch, worker.Part | Lost]]:
+        """Each batch with its result, as they finish.
+
+        Dask blames a worker's death on all the batches that it held, so each of those gets a last try on its own.
+        """
+        suspects = []
+        for batch, result in self._round(batches, alone=False):
+            if isinstance(result, Lost) and result.killed:
+                suspects.append(batch)
+            else:
+                yield batch, result
+        yield from self._round(suspects, alone=True)
+
+    def _round(self, batches: list[Batch], alone: bool) -> Iterator[tuple[Batch, worker.Part | Lost]]:
+        executor = self.client.get_executor(pure=False)
+        waiting, silent_until = deque(batches), time.monotonic() + _QUIET_SECONDS
+        running: dict[futures.Future[worker.Part], Batch] = {}
+        while waiting or running:
+            workers = self._workers()
+            if self.crew:
+                self.crew.tend(1 if alone else len(waiting) + len(running), workers)
+            if not workers and time.monotonic() > silent_until:
+                _log.warning("The cluster has no workers yet; waiting for one.")
+                silent_until = float("inf")
+            # A second batch for each worker hides the round trip. Near the end it would leave others idle.
+            room = 1 if alone else max(1, workers * (2 if len(waiting) > 2 * workers else 1))
+            while waiting and len(running) < room:
+                packed = worker.pack(waiting[0], self.device, self.checkpoints)
+                running[executor.submit(worker.compute, code_version(), packed)] = waiting.popleft()
+            for future in futures.wait(running, 0.25, futures.FIRST_COMPLETED).done:
+                if self.crew:
+                    self.crew.made_progress()
+                yield running.pop(future), _result(future)
+
+    def _workers(self) -> int:
+        if self.client.status != "running":
+            raise _disconnected()
+        try:
+            return len(self.client.nthreads())
+        except OSError:
+            raise _disconnected() from None
+
+
+def _disconnected() -> InputError:
+    return InputError("the scheduler is gone; run the sweep again, which keeps what is stored")
+
+
+def _result(future: futures.Future[worker.Part]) -> worker.Part | Lost:
+    error = futures.CancelledError() if future.cancelled() else future.exception()
+    if error is None:
+        return future.result()
+    if isinstance(error, futures.CancelledError):
+        raise _disconnected()
+    if isinstance(error, worker.OtherCodeError):
+        raise InputError(str(error))
+    if isinstance(error, KilledWorker):
+        return Lost("its batch killed each worker that took it; lower batch, or give workers more memory or time", True)
+    return Lost(" ".join(f"{type(error).__name__}: {error}".removeprefix("InputError: ").split()))
+
+
+@contextmanager
+def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
+    """Join or start a cluster for this many batches. Whatever was started ends with the block."""
+    with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+        if place.scheduler:
+            yield Cluster(stack.enter_context(_join(place.scheduler)), None, place.device, None)
+            return
+        options = {"interface": place.slurm.interface} if place.slurm else {"host": HOST, "allowed_failures": 1}
+        options |= {"port": 0, "dashboard": False, "dashboard_address": f"{HOST}:0"}
+        try:
+            cluster = stack.enter_context(SpecCluster(scheduler={"cls": Scheduler, "options": options}))
+        except RuntimeError as error:
+            raise InputError(f"cannot start the scheduler: {error.__cause__ or error}") from None
+        client = stack.enter_context(Client(cluster.scheduler_address, set_as_default=False))
+        crew: Crew[Any]
+        if place.slurm:
+            from bench.sweeps.cluster.slurm import SlurmCrew
+
+            crew = SlurmCrew(client, place.slurm, folder / "logs", batches)
+        else:
+            crew = LocalCrew(cluster.scheduler_address, place.workers, place.local_gpus, batches)
+        stack.callback(crew.close)
+        yield Cluster(client, crew, place.device, folder / "checkpoints")
+
+
+def _join(address: str) -> Client:
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, OverflowError):
+        raise InputError(
+            f"no Dask scheduler answers at {address}; check the address, or use --workers N to run here"
+        ) from None

@@ -1,0 +1,75 @@
+"""Workers on this machine, on 127.0.0.1. Run as a module, this file is one of them.
+
+They are new programs, not forks or `multiprocessing` children, so they inherit nothing from JAX and never run the
+caller's script again. Each ends when its standard input closes, so none outlives a killed client.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable
+
+from distributed import Worker
+
+from bench.sweeps.cluster.crew import Crew
+from bench.sweeps.cluster.placement import PYTHON, inherited, worker_environment
+from solvers.runtime.codegen import thread_count
+
+HOST = "127.0.0.1"
+
+
+class LocalCrew(Crew[subprocess.Popen[bytes]]):
+    """One worker for each of `gpus` or, without any, `workers` that share the cores; by default one a core."""
+
+    def __init__(self, address: str, workers: int | None, gpus: list[str], batches: int) -> None:
+        size = min(len(gpus) or workers or thread_count(), batches)
+        super().__init__(size, "see their messages above, or give each more memory with fewer --workers")
+        self._address, self._gpus = address, gpus
+
+    def environment(self, slot: int) -> dict[str, str]:
+        """The variables that give the worker in this slot its threads and its GPU."""
+        own = worker_environment(max(1, thread_count() // self.size), bool(self._gpus))
+        return own | {"CUDA_VISIBLE_DEVICES": self._gpus[slot] if self._gpus else ""}
+
+    def start(self, slot: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [*PYTHON, "-m", __name__, self._address],
+            env=inherited() | self.environment(slot),
+            stdin=subprocess.PIPE,
+            stdout=2,
+            start_new_session=True,  # Ctrl-C is for the client.
+        )
+
+    def ended(self, connected: int) -> Iterable[int]:
+        for slot, process in self.members.items():
+            if process.poll() is not None:
+                process.communicate()
+                yield slot
+
+    def close(self) -> None:
+        for process in self.members.values():
+            process.kill()
+        for process in self.members.values():
+            process.communicate()
+
+
+def _end_with_the_client() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+async def _serve(address: str) -> None:
+    async with Worker(address, host=HOST, nthreads=1, memory_limit=0, death_timeout=60) as worker:
+        await worker.finished()
+        os._exit(0)  # An orderly end would wait for the batch in hand, which nobody wants now.
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_client, daemon=True).start()
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    asyncio.run(_serve(sys.argv[1]))

@@ -1,0 +1,96 @@
+"""Which cells of a spec the store has, and the batches that make up the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+import pinn
+from bench.sweeps.cells import Family, dither_method
+from bench.sweeps.keys import KEY, cell_keys
+from bench.sweeps.spec import MOST_BATCH
+from bench.sweeps.store import Store, keys_of
+from bench.tasks.task import Task
+from solvers import Array
+from solvers.parameters import groups
+
+_CHUNK = 2**15
+_BATCHES_WANTED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Cells of one family that share compiled code, by their numbers in the family."""
+
+    family: Family
+    cells: Array
+
+
+class Ledger:
+    """The sorted keys of all cells, at about 21 bytes a cell. A cell that a spec lists twice counts once.
+
+    Attributes:
+        missing: for each family, a mask of the cells that have not been ticked off.
+    """
+
+    def __init__(self, families: list[Family]) -> None:
+        starts = np.cumsum([0, *(family.size for family in families)])
+        keys = np.empty(starts[-1], KEY)
+        for family, start in zip(families, starts, strict=False):
+            for first in range(0, family.size, _CHUNK):
+                cells = np.arange(first, min(first + _CHUNK, family.size))
+                keys[start + first :][: len(cells)] = cell_keys(family.task, family.values(cells))
+        self._cell_of = keys.argsort().astype(np.uint32)
+        self._keys = keys = keys[self._cell_of]
+        self._missing = np.ones(len(keys), bool)
+        self._missing[self._cell_of[1:][keys[1:] == keys[:-1]]] = False
+        self.missing = np.split(self._missing, starts[1:-1])
+
+    def tick_off(self, store: Store) -> Iterator[pa.Table]:
+        """Go through the store, and give the rows of this spec's cells, one file at a time."""
+        for _, table in store.scan():
+            keys = keys_of(table)
+            order = keys.argsort()
+            places = np.empty_like(order)
+            places[order] = np.minimum(self._keys.searchsorted(keys[order]), len(self._keys) - 1)
+            cells = self._cell_of[places]
+            wanted = (self._keys[places] == keys) & self._missing[cells]
+            self._missing[cells[wanted]] = False
+            if wanted.any():
+                yield table if wanted.all() else table.filter(wanted)
+
+
+def trains_deep_networks(task: Task) -> bool:
+    """Whether a cell costs thousands of optimiser steps, and so gains from a GPU."""
+    method = dither_method(task)
+    return method is not None and any(parameter.name == "steps" for parameter in method.parameters)
+
+
+def batch_size(family: Family, total: int, gpu: bool) -> int:
+    """A 64th of the sweep's `total`, held between a size that fills the vector lanes and one that is cheap to lose."""
+    task, method = family.task, dither_method(family.task)
+    learned = method is not None and method.name in pinn.method_names()
+    if trains_deep_networks(task):
+        least, most = 4, 16
+    elif learned or task.name == "solve" or not task.plant.linear or task.plant.part.schedule:
+        least, most = 16, 512
+    else:
+        least, most = 256, 2**15
+    scale = 8 if gpu else 1
+    return int(np.clip(-(-total // _BATCHES_WANTED), least * scale, most * scale))
+
+
+def split(family: Family, missing: Array, size: int) -> Iterator[Batch]:
+    """The missing cells as batches of nearly equal length, none longer than `size`."""
+    static = [parameter.name for parameter in family.task.parameters() if parameter.static]
+    cells = np.flatnonzero(missing).astype(np.uint32)
+    for window in _even_parts(cells, MOST_BATCH // size * size):
+        for members in groups(family.values(window), static) if static else [slice(None)]:
+            yield from (Batch(family, part) for part in _even_parts(window[members], size))
+
+
+def _even_parts(cells: Array, most: int) -> list[Array]:
+    return np.array_split(cells, -(-len(cells) // most)) if len(cells) else []

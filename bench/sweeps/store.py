@@ -1,0 +1,176 @@
+"""The store: DIR/rows, with one Parquet file for each batch. See docs/sweeps.md for the layout.
+
+Readers take a folder's columns from its first file, so an empty one that sorts first lists those of all the others.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bench import rows as schema
+from bench.sweeps.keys import KEY
+from solvers import Array, InputError
+from solvers.runtime.storage import replacing
+
+COLUMNS = "columns.parquet"
+VERSIONS = ("code", "source")
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_log = logging.getLogger(__name__)
+
+
+def encode(rows: pd.DataFrame, keys: Array, versions: Mapping[str, str], notes: Mapping[str, Any]) -> bytes:
+    """A batch as a Parquet file. A column's type does not depend on how the members of this batch ended."""
+    columns = {}
+    for name in rows:
+        column = pa.array(rows[name])
+        if pa.types.is_list(column.type):
+            columns[name] = column.cast(pa.list_(pa.float64()))
+        elif pd.api.types.is_numeric_dtype(rows[name]):
+            columns[name] = column.cast(pa.int64() if name in schema.PROVENANCE else pa.float64())
+        elif not pa.types.is_null(column.type):
+            columns[name] = column.cast(pa.string()) if name in ("status", "reason") else column.cast(_TEXT)
+    own = {name: pa.repeat(pa.scalar(text, _TEXT), len(rows)) for name, text in versions.items()}
+    own["key"] = pa.array(np.frombuffer(keys.tobytes().hex().encode(), "S32")).cast(pa.string())
+    for name in own.keys() & columns.keys():
+        raise InputError(f"the plant's parameter {name!r} has the name of a sweep's column; rename it in its file")
+    found = (*schema.figures(rows), "key")
+    repeated = [name for name in columns | own if name not in found or name.endswith("seconds")]
+    return _parquet(pa.table(columns | own, metadata={"espinn": json.dumps(notes)}), use_dictionary=repeated)
+
+
+def _parquet(table: pa.Table, **options: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_page_checksum=True, **options)
+    return bytes(sink.getvalue())
+
+
+def notes_of(table: pa.Table) -> dict[str, Any]:
+    """What `encode` was told about a batch."""
+    return dict(json.loads((table.schema.metadata or {}).get(b"espinn", "{}")))
+
+
+def keys_of(table: pa.Table) -> Array:
+    """The keys of stored rows, as `cell_keys` gives them."""
+    return np.frombuffer(bytes.fromhex("".join(table["key"].to_numpy())), KEY)
+
+
+def _read(path: Path) -> pa.Table | None:
+    """A whole file, or None if it is damaged. An error of the disk is no damage, and is raised."""
+    content = pa.BufferReader(path.read_bytes())
+    try:
+        return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+    except (pa.ArrowInvalid, OSError):
+        return None
+
+
+class Store:
+    """The rows under a folder. Anyone may read; one sweep at a time writes, inside `writing()`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.rows = folder, folder / "rows"
+        self._writing = False
+        self._fields: dict[str, tuple[int, pa.Field]] = {}
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the folder's lock, which ends with the process, however that ends."""
+        lock = filelock.FileLock(self.folder / ".lock")
+        with self._explaining():
+            self.rows.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                _log.warning("Another sweep is writing to %s; waiting for it to end.", self.folder)
+                lock.acquire(poll_interval=0.25)
+        try:
+            for draft in self.rows.glob(".*.parquet"):
+                draft.unlink()
+            self._writing = True
+            yield
+        finally:
+            self._writing = False
+            lock.release()
+
+    def scan(self) -> Iterator[tuple[Path, pa.Table]]:
+        """Each sound file, one at a time. A writer also sets damaged files aside, and mends the list of columns."""
+        for path in sorted(self.rows.glob("[!._]*.parquet")):
+            if path.name == COLUMNS:
+                continue
+            table = _read(path)
+            if table is None:
+                self._set_aside(path)
+            elif table.num_rows:
+                if not {"key", "format", "status"} <= set(table.column_names):
+                    raise InputError(f"{path} is not a sweep's file; move it away, or choose another folder")
+                schema.check_format(table.select(["format"]).to_pandas(), path)
+                self._learn(table.schema)
+                yield path, table
+        if self._writing and self._fields:
+            listed = _read(self.rows / COLUMNS) if (self.rows / COLUMNS).exists() else None
+            if listed is None or set(listed.column_names) != self._fields.keys():
+                self._write_columns()
+
+    def add(self, name: str, content: bytes) -> None:
+        """Store an encoded batch: all of it, or nothing."""
+        if self._learn(pq.read_schema(pa.BufferReader(content))):
+            self._write_columns()
+        path = self.rows / f"part-{name}.parquet"
+        while path.exists():
+            path = path.with_stem(f"{path.stem}+")
+        self._write(path, content)
+
+    def _set_aside(self, path: Path) -> None:
+        if not self._writing:
+            _log.warning("%s is damaged, and is left out; run the sweep again to replace it.", path)
+            return
+        with self._explaining():
+            (self.folder / "damaged").mkdir(exist_ok=True)
+            path.replace(self.folder / "damaged" / path.name)
+        _log.warning("%s was damaged, and is now in %s. Its cells count as not done.", path, self.folder / "damaged")
+
+    def _learn(self, columns: pa.Schema) -> bool:
+        """Note a file's columns, each with its section of the row, and say whether any was new."""
+        before, verdict = len(self._fields), columns.get_field_index("status")
+        for position, field in enumerate(columns):
+            closing = field.name in (*schema.PROVENANCE, *VERSIONS, "key")
+            section = 3 if closing else 2 if position >= verdict else 0 if field.name in schema.LABELS else 1
+            known = self._fields.setdefault(field.name, (section, field))[1]
+            if known.type != field.type:
+                raise InputError(
+                    f"the column {field.name!r} holds {known.type} in {self.rows}, but {field.type} in other rows; "
+                    "rename the plant's parameter, or choose another folder with --out"
+                )
+        return len(self._fields) > before
+
+    def _write_columns(self) -> None:
+        fields = [field for _, field in sorted(self._fields.values(), key=lambda entry: entry[0])]
+        self._write(self.rows / COLUMNS, _parquet(pa.schema(fields).empty_table()))
+
+    def _write(self, path: Path, content: bytes) -> None:
+        with self._explaining(), replacing(path) as draft, draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.folder}: {error.strerror}; mend that and run the sweep again, "
+                "which keeps what is stored, or choose another folder with --out"
+            ) from None

@@ -1,0 +1,64 @@
+"""What a sweep did, or would do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bench.summary import failures
+from bench.sweeps.cells import Family
+from bench.sweeps.ledger import Ledger
+from bench.sweeps.store import Store
+
+NOT_STORED = "not stored"
+"""The status, in a summary, of the cells of a batch that raised an error or killed its worker."""
+
+
+def failures_in(table: pa.Table) -> list[pd.DataFrame]:
+    """The failures among stored rows, by kind; an empty list if there are none."""
+    failed = table.select(["status", "reason"]).filter(pc.field("status") != "ok")
+    return [failures(failed.to_pandas())] if failed.num_rows else []
+
+
+def merged(tallies: list[pd.DataFrame]) -> pd.DataFrame:
+    """One tally from those of many files: `cells`, `status` and a `reason` that stands for its kind."""
+    if not tallies:
+        return pd.DataFrame({"cells": pd.Series(dtype=int), "status": [], "reason": []})
+    return failures(pd.concat(tallies, ignore_index=True)).rename(columns={"members": "cells"}).reset_index(drop=True)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The outcome of a sweep, in which `cells` = `computed` + `reused` + `missing`.
+
+    Attributes:
+        failed: the cells that are not `ok`, computed or reused, and those whose batch was lost.
+        missing: the cells without a row, which the next run computes.
+        batches: the batches that this run had to compute.
+        families: one line for each plant and set of choices, with its `cells`, `reused` and `batches`.
+        failures: the failed cells by status and reason.
+    """
+
+    cells: int
+    computed: int
+    reused: int
+    failed: int
+    missing: int
+    batches: int
+    folder: Path
+    families: pd.DataFrame = field(repr=False)
+    failures: pd.DataFrame = field(repr=False)
+    _cells: list[Family] = field(repr=False)
+
+    def counts(self) -> dict[str, int]:
+        """The numbers above, by name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, int)}
+
+    def rows(self) -> pd.DataFrame:
+        """The stored rows of this spec's cells, without those of other specs or of older code."""
+        tables = list(Ledger(self._cells).tick_off(Store(self.folder)))
+        return pa.concat_tables(tables, promote_options="default").to_pandas() if tables else pd.DataFrame()
