@@ -6,6 +6,7 @@ Only code that runs JAX imports it, so that ground truth and CPU loops start wit
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -40,17 +41,19 @@ def devices(kind: str | None = None) -> list[Any]:
 
 
 _executables: dict[Hashable, Any] = {}
+_one_at_a_time = threading.RLock()
 
 
 def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `jax.jit(function)` on pytrees of arrays and wait for it, booking compilation apart.
 
     `function` is the key to its compiled code, so make it once, in a cached factory. It runs on the devices
-    that its arguments were put on.
+    that its arguments were put on. Threads that need the same code wait for one compilation.
     """
     leaves, structure = jax.tree.flatten(arguments)
     key = (function, structure, *((jax.typeof(x), getattr(x, "sharding", None)) for x in leaves))
     if key not in _executables:
-        with compiling():
-            _executables[key] = jax.jit(function).lower(*arguments).compile()
+        with compiling(), _one_at_a_time:
+            if key not in _executables:
+                _executables[key] = jax.jit(function).lower(*arguments).compile()
     return jax.block_until_ready(_executables[key](*arguments))
