@@ -38,7 +38,7 @@ def measure(scale: Scale) -> pd.DataFrame:
 
     settings: dict[str, Any] = {**recipe_size(scale), "seed": range(scale.pick(1, 2, 4))}
     sine, parts = f"{_INPUT['a']}*sin({_INPUT['omega']}*t)", []
-    for plant, given in _PLANTS.items():
+    for plant, given in list(_PLANTS.items())[: scale.pick(1, None, None)]:
         true = solvers.solve(plant, given, input=sine, times=_TIMES, keep_field=True)
         assert true.field is not None and true.x is not None and true.field_estimate is not None
         field, x = true.field[0], true.x[0]
@@ -63,7 +63,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     size = describe_size(seeds.iloc[0])
     for number, plants in _FIGURES.items():
         caption = f"The paper's figure {number}, by its recipe ({size}; seed 0). {_SETTING}"
-        yield Plot(f"paper_figure_{number}", caption, _draw(rows, plants))
+        if measured := [plant for plant in plants if (seeds["plant"] == plant).any()]:
+            yield Plot(f"paper_figure_{number}", caption, _draw(rows, measured))
     summary = over_seeds(seeds, ["plant"], "error", "largest error")
     by_line = seeds.groupby("plant", sort=False)
     summary["median mean error"] = by_line["mean_error"].median().to_numpy()

@@ -71,7 +71,7 @@ def train(
     known: Mapping[str, Known] | None = None,
 ) -> list[Trained]:
     """Train all members, in groups that agree in the static settings and in the "#" columns that are whole numbers."""
-    static = [p.name for p in optimiser.parameters if p.static]
+    static = [p.name for p in optimiser.parameters if p.static and p.name in values]
     static += [name for name, column in values.items() if name.startswith("#") and column.dtype.kind == "i"]
     checkpoints = Checkpoints(options.checkpoints)
     total, done, results = float(values["steps"].sum()), 0.0, []
@@ -85,8 +85,8 @@ def train(
             ensemble = Ensemble(len(members), optimiser.member_bytes(settings), options.device)
             shape = tuple((name, settings[name]) for name in static)
             run = _Run(optimiser, stated, shape, ensemble, batch, known or {}, examine, options.keep)
-            job = (optimiser.name, stated.plant.source, stated.plant.statement, options.keep, batch, run.member)
-            key = checkpoints.key(job)
+            plant = (stated.plant.statement, repr(stated.plant.output), stated.plant.part.describe())
+            key = checkpoints.key((optimiser.name, plant, options.keep, batch, run.member))
             run.record = checkpoints.resume(key, run.record)
             while (run.record["stop"] == _RUNNING).any():
                 run.advance()

@@ -78,7 +78,7 @@ class Adam(Optimiser):
     )
     traced = ("learning_rate", "rate_decay", "steps", "batch_size")
     against_overflow = "lower learning_rate"
-    against_error = "set periodic=1, hard_boundary=1 and scaled=1, raise steps, or use the method gauss-newton"
+    against_error = "tune learning_rate and steps, switch on periodic, hard_boundary and scaled, or use gauss-newton"
 
     def choose(self, values: Values, linear: bool, kind: str) -> dict[str, Array]:
         batch = np.fmin(values["batch_size"], np.maximum(values["points"], values["edge_points"]))

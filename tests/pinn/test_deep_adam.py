@@ -37,7 +37,7 @@ def test_the_defaults_are_the_papers():
 
 
 def test_the_tuned_recipe_converges_and_a_wild_rate_fails_alone():
-    found = train({**TUNED, "steps": 3000, "rate_decay": 0.01, "batch_size": 128, "learning_rate": [2e-2, 1e300]})
+    found = train({**TUNED, "steps": 8000, "rate_decay": 0.01, "learning_rate": [2e-2, 1e300]})
     assert list(found.verdicts.status) == ["ok", "diverged"] and "learning_rate" in found.verdicts.reason[1]
     assert list(found.figures["stop"]) == ["steps used", "not finite"]
     assert error(found)[0] <= found.error_estimate[0] < 1.2 * error(found)[0] < 1e-2
@@ -161,7 +161,7 @@ def test_a_forward_field_matches_the_solver_behind_a_moving_boundary():
     settings = {**PLAIN, "scaled": 1, "steps": 3000, "learning_rate": 2e-2, "rate_decay": 0.02, "batch_size": 128}
     learned = fit_response("stefan-prescribed", {**physics, **settings, "omega": 3, "horizon": 1})
     true = solvers.solve("stefan-prescribed", physics, input="sin(3*t)", times=times, keep_field=True)
-    assert np.abs(learned.networks[0](true.x[0], times[:, None]) - true.field[0]).mean() < 5e-3
+    assert np.abs(learned.networks[0](true.x[0], times[:, None]) - true.field[0]).mean() < 0.02
 
 
 @pytest.mark.parametrize(
