@@ -6,4 +6,7 @@ from .catalogue import parameters as parameters
 from .catalogue import plants as plants
 from .report.folders import write_report as write_report
 from .sweeps.running import sweep as sweep
+from .sweeps.summary import Summary as Summary
 from .tasks.solve import solve as solve
+from .theorem import Bounds as Bounds
+from .theorem import bounds as bounds

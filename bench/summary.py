@@ -28,9 +28,11 @@ def spread(rows: pd.DataFrame) -> pd.DataFrame:
 def failures(rows: pd.DataFrame) -> pd.DataFrame:
     """The failures by kind, commonest first: `members`, `status` and the first such member's `reason`.
 
-    Reasons that differ only in their numbers are of one kind.
+    Reasons that differ only in their numbers are of one kind. Given several such tallies, it merges them.
     """
-    failed = rows.loc[rows["status"] != "ok", ["status", "reason"]].astype(str)
+    where = rows["status"] != "ok"
+    failed = rows.loc[where, ["status", "reason"]].astype(str)
+    failed["members"] = rows.loc[where, "members"].to_numpy() if "members" in rows else 1
     kind = failed["reason"].str.replace(r"-?(\d[\d.]*(e[-+]?\d+)?|\binf\b|\bnan\b)", "#", regex=True).rename("kind")
-    counted = failed.groupby([failed["status"], kind]).agg(members=("reason", "size"), reason=("reason", "first"))
+    counted = failed.groupby([failed["status"], kind]).agg(members=("members", "sum"), reason=("reason", "first"))
     return counted.reset_index().sort_values("members", ascending=False)[["members", "status", "reason"]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -69,7 +70,14 @@ def progress_display(title: str) -> Iterator[None]:
     console = Console(stderr=True)
     label = TextColumn("{task.description}", markup=False)
     columns = (SpinnerColumn(), label, BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
+    bars = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+        speed_estimate_period=86_400,
+    )
     bars.add_task(title, total=None)
     stages: dict[str, Any] = {}
     spoke = time.monotonic()
@@ -83,7 +91,8 @@ def progress_display(title: str) -> Iterator[None]:
             spoke = time.monotonic()
             left = bars.tasks[stages[stage]].time_remaining
             console.out(
-                f"{stage}: {done / total:.0%}" + (f", about {left:.0f} s left" if left else ""), highlight=False
+                f"{stage}: {done / total:.0%}" + (f", about {timedelta(seconds=round(left))} left" if left else ""),
+                highlight=False,
             )
 
     if console.is_terminal:

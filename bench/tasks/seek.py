@@ -92,7 +92,7 @@ class SeekTask(Task):
         return analysis(self.plant, given, options=options, **choices)
 
     def compute(self, values: Values, options: Options) -> Outcome:
-        extra = {}
+        extra: dict[str, Array] = {}
         if self.floquet:
             extra["floquet"] = self.call(es.orbits, values, replace(options, keep=False)).figures["floquet"]
         loops = self.call(es.seek, values, options)
