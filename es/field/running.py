@@ -10,7 +10,7 @@ from es.field import endings
 from es.field.closed import SAMPLES
 from es.field.controller import controller
 from es.field.member import Member, Simulation
-from es.field.model import initial_field, believed, final_input
+from es.field.model import believed, final_input, initial_field
 from es.field.supply import Supply, supplier
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept

@@ -66,8 +66,11 @@ _advance = radau.integrator(_prepare, _rates, _record)
 
 
 @kernel
-def run(system: Driven, s: radau.Stepper, h: float, tolerance: float) -> None:
-    """Fill `out`, starting from the field and the length in `s.y`, until the end or a blow-up."""
+def run(system: Driven, s: radau.Stepper, h: float, tolerance: float, split: float) -> None:
+    """Fill `out`, starting from the field and the length in `s.y`, until the end or a blow-up.
+
+    A step ends at the fraction `split` of each piece of the input, as well as at its end.
+    """
     _, omega, breaks, table, times, _, counters = system
     field.start(system.plant, 0.0, s.given, s.y)
     t, outcome, jump = 0.0, radau.REACHED, True
@@ -79,5 +82,7 @@ def run(system: Driven, s: radau.Stepper, h: float, tolerance: float) -> None:
             before, after = value_at(omega, breaks, table, piece - 1, t), value_at(omega, breaks, table, piece, t)
             jump = abs(after - before) > 0.1 * tolerance
         counters[_PIECE], counters[_STEPS] = piece, 0
-        outcome, t, h = _advance(system, s, t, end, h, tolerance, jump)
-        jump = False
+        for stop in (end - (1 - split) * (end - t), end):
+            if outcome == radau.REACHED:
+                outcome, t, h = _advance(system, s, t, stop, h, tolerance, jump)
+                jump = False

@@ -24,7 +24,7 @@ from solvers.spectral.routines import inner, routine
 LENGTH, _SPEED, _LEFT, _RIGHT, _OUTPUT, TIME, GIVEN = 0, 1, 2, 5, 8, 11, 12
 """The first rows of `Stepper.given`, which `prepare` fills; each `EndForm` takes three. `GIVEN` counts them."""
 
-_FIELD_EMPHASIS = 0.003
+_FIELD_EMPHASIS = 0.002
 """An error inside a step does not outlive the step, so it matters little where nobody reads it."""
 
 
@@ -60,9 +60,9 @@ def on_grid(plant: Plant, numbers: Array, count: int, feedback: float = 0.0) -> 
 def layout(field: Field, whole: bool = False) -> tuple[Array, Array]:
     """The `mass` and `emphasis` of the unknowns, when Θ is read between steps, or the `whole` field."""
     count = len(field.grid.points)
-    mass, emphasis = np.ones((2, count + 1 + field.front))
+    mass, emphasis = np.ones(count + 1 + field.front), np.full(count + 1 + field.front, _FIELD_EMPHASIS)
     mass[0], mass[count - 1 : count + 1] = field.order == 1, 0
-    emphasis[:count] = 1.0 if whole else _FIELD_EMPHASIS
+    emphasis[0 if whole else count : count + 1] = 1.0
     return mass, emphasis
 
 

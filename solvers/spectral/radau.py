@@ -237,7 +237,7 @@ def integrator(
 
         After a `jump` in the data, one step of negligible length restores the algebraic equations.
         """
-        shortest, forced, growth = 1e-13 * abs(end) + 1e-13 * (end - t), 0, 4.0
+        shortest, forced, growth, before = 1e-13 * (2 * end - t), 0, 4.0, np.inf
         while t < end:
             pieces = np.ceil((end - t) / h - 0.05)
             step = min(shortest, end - t) if jump else (end - t) / max(pieces, 1.0)
@@ -254,8 +254,10 @@ def integrator(
                     s.y[i] += s.change[i, WIDTH - 1]
                 t = end if step >= end - t else t + step
             if not jump:
-                factor = min(max(0.8 * error ** (-1 / WIDTH), 0.1), growth) if solved else 0.4
-                h = max(step * factor, h if pieces <= 1 and factor >= growth else shortest)
+                factor = min(max(0.85 * error ** (-1 / WIDTH), 0.1), growth) if solved else 0.4
+                # The estimate oscillates with the solution, so one small value alone does not lengthen the step.
+                wanted, before = min(step * factor, before), step * factor
+                h = max(wanted, h if pieces <= 1 and factor >= growth else shortest)
             jump, growth = False, 4.0 if accepted else 1.0
         return REACHED, t, h
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
@@ -26,8 +27,9 @@ def _compiled() -> ModuleType:
 
 def _levels(problem: Problem) -> Iterator[Level]:
     """The first grid suits the tolerance and the thickness of the input's boundary layer."""
-    layers = problem.length * np.sqrt(problem.signal.pace)
-    count = int(np.clip(2.5 - 0.7 * np.log10(problem.tolerance) + 0.5 * layers, 4, 32))
+    pace = 0.0 if problem.signal.table.shape[1:] == (1, 2) else problem.signal.pace  # Samples say little about it.
+    layers, harmonics = problem.length * math.sqrt(pace), 0 if problem.plant.linear else 2
+    count = int(min(max(0.5 - 0.7 * math.log10(problem.tolerance) + 0.5 * layers + harmonics, 4), 32))
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
@@ -35,23 +37,30 @@ def _levels(problem: Problem) -> Iterator[Level]:
             return
 
 
-def solve(problem: Problem, count: int, tolerance: float) -> tuple[Array, Array]:
-    """Θ and the field on `count` collocation points, with steps that keep to `tolerance`."""
+def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> tuple[Array, Array]:
+    """Θ and the field on `count` collocation points, with steps that keep to `tolerance`.
+
+    Successive levels never share their steps, not even those that the tolerance does not limit, so their difference
+    shows the error in time too.
+    """
     plant, compiled = field.on_grid(problem.plant, problem.p, count), _compiled()
     points, whole = plant.grid.points, len(problem.stations) > 0
     mass, emphasis = field.layout(plant, whole)
     stepper = radau.Stepper.of(mass, np.ones(len(mass)), emphasis, driven.GIVEN)
     stepper.y[: len(points)], stepper.y[len(points)] = problem.initial.at(points), problem.length
+    if not problem.initial.smooth:
+        collocated = slice(plant.order - 1, len(points) - 1)
+        stepper.y[collocated] = problem.initial.projected(points[collocated])
     out = np.full((len(problem.times), 1 + whole * len(points)), np.nan)
     system = compiled.Driven(plant, *problem.signal, problem.times, out, np.zeros(3, np.intp))
-    first_step = 1 / (problem.signal.pace + 10 / problem.times[-1])
-    compiled.run(system, stepper, first_step, tolerance)
+    first_step = 0.8**level / (problem.signal.pace + 10 / problem.times[-1])
+    compiled.run(system, stepper, first_step, tolerance, 0.4 if level % 2 else 1.0)
     return out[:, -1], out[:, :-1] @ interpolation(points, problem.stations).T if whole else out[:, :0]
 
 
 def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
-    step_tolerance = max(0.3 * problem.tolerance / 4**level.number, 1e-12 / (1 + level.number))
-    return solve(problem, level.resolution, step_tolerance)
+    step_tolerance = max(0.4 * problem.tolerance / 4**level.number, 1e-12 / (1 + level.number))
+    return solve(problem, level.resolution, step_tolerance, level.number)
 
 
-STIFF_LINES = Scheme("mol", np.inf, _levels, _run, resolutions=(2, 256))
+STIFF_LINES = Scheme("the stiff method of lines", np.inf, _levels, _run, resolutions=(2, 256))
