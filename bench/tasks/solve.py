@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bench import rows
-from bench.api import MOST_KEPT, Result, execute
+from bench.api import Result, execute
 from bench.tasks.task import Outcome, Task
 from solvers import Array, Dither, InputError, Options, Parameter, Plant, Status, Values, Verdicts, load_plant
 from solvers.forward import families
@@ -133,7 +133,7 @@ def _save(solution: Solution, values: Values, periodic: bool, folder: Path, memb
         arrays |= {"u": solution.field, "length": solution.length, "u_error_estimate": solution.field_estimate}
     with replacing(folder / "solution.npz") as draft:
         np.savez(draft, **arrays)
-    if len(members) > MOST_KEPT:
+    if len(members) > SolveTask.most_kept:
         return
     table = {"member": members.repeat(solution.t.shape[1]), "t": solution.t.ravel(), "Theta": solution.Theta.ravel()}
     rows.write_csv(pd.DataFrame(table).dropna(subset="t"), folder / "solution.csv")

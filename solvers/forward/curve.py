@@ -61,6 +61,19 @@ class Curve(NamedTuple):
         widths = np.diff(edges)[:, None]
         return (edges[:-1, None] + widths * points).ravel(), (widths * weights).ravel()
 
+    def projected(self, nodes: Array) -> Array:
+        """A state on the nodes of a Gauss, Radau or Lobatto rule. What they miss of a rough one is added by its
+        moments, so that a jump or a narrow bump has its true effect on the smooth solution that follows."""
+        values = self.at(nodes)
+        if self.smooth:
+            return values
+        points, widths = self.quadrature(nodes, 20)
+        to_series, sums = np.linalg.inv(chebyshev.basis(nodes, len(nodes))), np.zeros((2, len(nodes)))
+        for part in np.array_split(np.arange(len(points)), len(points) // 20_000 + 1):
+            cardinals = chebyshev.basis(points[part], len(nodes)) @ to_series
+            sums += [widths[part] * (self.at(points[part]) - cardinals @ values), widths[part]] @ cardinals
+        return values + sums[0] / sums[1]  # type: ignore[no-any-return]
+
     @property
     def smooth(self) -> bool:
         """Whether there is only one piece."""
@@ -70,6 +83,12 @@ class Curve(NamedTuple):
     def size(self) -> float:
         """A bound on |f|."""
         return float(np.abs(self.table).sum(axis=(1, 2)).max())
+
+    @property
+    def jump(self) -> float:
+        """The largest jump at a break."""
+        ends = self.table[:-1].sum(axis=2) - self.table[1:] @ (-1.0) ** np.arange(self.table.shape[2])
+        return float(np.abs(ends).max(initial=0.0))
 
     @property
     def pace(self) -> float:

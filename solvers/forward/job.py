@@ -14,14 +14,15 @@ from numpy.typing import ArrayLike
 from solvers.forward import posing
 from solvers.forward.curve import Curve
 from solvers.forward.families import parameters, scheme_for
-from solvers.forward.refinement import Attempt, force, judge, refine
+from solvers.forward.judging import FIT, Floor, judge
+from solvers.forward.refinement import Attempt, force, refine
 from solvers.forward.scheme import Problem, ends, evaluator
 from solvers.forward.solution import Solution
 from solvers.parameters import Array, Values, complete, size, take
 from solvers.planning.batch import plan
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
-from solvers.plant.notation import t
+from solvers.plant.notation import t, x
 from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
@@ -35,8 +36,6 @@ MOST_NUMBERS = 2.5e8
 """The largest solution that one call returns: 2 GB."""
 
 _CHUNK = 256
-_FIT = 1e-5
-"""Inputs and initial states are represented to this fraction of the tolerance."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,9 @@ class Job:
         return cls(
             plant,
             method,
-            posing.loaded("the input", input),
-            posing.loaded("the initial state", initial),
-            posing.loaded("the initial velocity", velocity),
+            posing.loaded("the input", input, plant, t),
+            posing.loaded("the initial state", initial, plant, x),
+            posing.loaded("the initial velocity", velocity, plant, x),
             None if times is None else posing.checked_times(times),
             keep_field,
         )
@@ -163,7 +162,7 @@ class Job:
         return {int(members[j]): _Planned(found.dither, j, errors[j], s) for j, s in zip(good, states, strict=True)}
 
     def _pose(self, member: dict[str, float], outputs: int, i: int, planned: _Planned | None) -> Problem:
-        plant, aim = self.plant, _FIT * member["tolerance"]
+        plant, aim = self.plant, FIT * member["tolerance"]
         p = np.array([member[name] for name in plant.names])
         if self.times is None:
             times = np.arange(outputs) * member["horizon"] / (outputs - 1)
@@ -206,14 +205,12 @@ class Job:
     def _solve_member(self, member: dict[str, float], outputs: int, i: int, planned: Any, solution: Solution) -> None:
         problem = self._pose(member, outputs, i, planned)
         scheme = scheme_for(self.plant, self.method, member.get("order"))
-        signal = problem.signal
-        round_off = 2e-16 * (signal.size + problem.initial.size) * (32 + signal.omega * problem.times[-1])
-        floor = 10 * _FIT * problem.tolerance + round_off + (planned.error if planned else 0.0)
+        floor = Floor.of(scheme, problem, planned.error if planned else 0.0)
         forced = not (math.isnan(member["resolution"]) and math.isnan(member["step"]))
         if forced:
-            found = force(scheme, problem, floor, member["resolution"], member["step"])
+            found = force(scheme, problem, sum(floor), member["resolution"], member["step"])
         else:
-            found = refine(scheme, problem, floor)
+            found = refine(scheme, problem, sum(floor))
         _set_start(problem, found)
         solution.record(i, problem, found, outputs)
         if failure := judge(problem, found, floor, forced):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +31,24 @@ Given = float | str | Path | Callable[[Any], Any] | tuple[ArrayLike, ArrayLike] 
 REST = Curve.periodic(0.0, [0.0], 1.0)
 
 
-def loaded(role: str, given: Any) -> Any:
-    """What was given, with a file read and samples checked."""
+def loaded(role: str, given: Any, plant: Plant, variable: Any) -> Any:
+    """What was given, with a file read, and samples or an expression in `variable` checked."""
     if isinstance(given, Path) or (isinstance(given, str) and _names_a_file(given)):
         return read_samples(given)
+    if isinstance(given, str):
+        _expression(role, given, plant, variable)
     if isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[0]) == 1:
         return Samples.of(given[0], given[1], f"the samples of {role}")
+    if isinstance(given, Dither) and variable != t:
+        raise InputError(f"{role} cannot be a dither; leave it out to start on the periodic solution")
     if given is None or callable(given) or isinstance(given, str | int | float | np.number | Samples | Curve):
         return given
     raise InputError(f"{role} must be a number, an expression, a CSV file, a function or a pair (points, values)")
 
 
 def _names_a_file(text: str) -> bool:
-    return text.lower().endswith((".csv", ".tsv", ".txt", ".dat", ".xls", ".xlsx"))
+    """Whether the text ends as a file's name does, which no expression can."""
+    return bool(re.search(r"\.(?![eE][-+]?\d)[A-Za-z]\w*$", text))
 
 
 def as_curve(role: str, given: Any, plant: Plant, p: Array, end: float, aim: float, variable: Any) -> Curve:
@@ -51,7 +58,7 @@ def as_curve(role: str, given: Any, plant: Plant, p: Array, end: float, aim: flo
     if isinstance(given, Samples):
         return _joined(given, end, variable.name)
     if isinstance(given, str):
-        formula = expression(role, given, plant, variable)
+        formula = _expression(role, given, plant, variable)
         given = lambda at: formula(at, at, *p)[0] + 0 * at  # noqa: E731
     if callable(given):
         return fit(role, on_arrays(role, given), end, aim, 17 if variable == t else 33)
@@ -67,7 +74,8 @@ def as_state(role: str, given: Any, plant: Plant, p: Array, length: float, aim: 
     return as_curve(role, given, plant, p, length, aim, x).moved(0.0, 1 / length)
 
 
-def expression(role: str, text: str, plant: Plant, variable: Any) -> Callable[..., Any]:
+@lru_cache(maxsize=64)
+def _expression(role: str, text: str, plant: Plant, variable: Any) -> Callable[..., Any]:
     """A user's expression in one variable and the plant's parameters, as an `evaluator`. `rest` is zero."""
     with compiling():
         return evaluator(plant, (parse(role, "0" if text == "rest" else text, (variable, *plant.symbols)),))
@@ -107,9 +115,10 @@ def dither_signal(plant: Plant, p: Array, dither: Dither, i: int, r: float, end:
         fraction = (at - low) / (high - low)
         if not (np.abs(fraction - 0.5) <= 0.5 + 1e-12).all():
             raise InputError(f"{dither.schedule} leaves the dither's range, {low:g} to {high:g}; plan a wider one")
-        return np.cos(np.outer(np.arccos(np.clip(2 * fraction - 1, -1, 1)), np.arange(len(table)))) @ series
+        return np.cos(np.outer(np.arccos(np.clip(2 * fraction - 1, -1, 1)), np.arange(len(series)))) @ series
 
     series = chebyshev.to_series(len(table)) @ table
+    series = series[: np.flatnonzero(np.abs(series).max(axis=1) > aim / 4).max(initial=0) + 1]
     if dither.schedule == "r":
         return Curve.periodic(omega, read(np.array([r])), end)
     position = evaluator(plant, (plant.part.length,))

@@ -9,8 +9,7 @@ import numpy as np
 
 from solvers.forward.scheme import Level, Problem, Scheme
 from solvers.parameters import Array
-from solvers.plant.parts import FreeBoundary
-from solvers.status import InputError, Status
+from solvers.status import InputError
 
 MOST_FORCED_WORK = 1e9
 """Steps times resolution that a user may force."""
@@ -48,14 +47,11 @@ def attempt(scheme: Scheme, problem: Problem, level: Level) -> Attempt:
 
 
 def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
-    """The first level whose estimate is within tolerance, else the best, else one that shows a blow-up.
+    """The first level whose estimate is within tolerance, else the last, or one that shows a blow-up.
 
-    The estimate is the whole change from the level before, which exceeds the error as long as each level halves
-    it. Where the changes shrink more slowly, by a factor ρ, it is their remaining sum, change·ρ/(1 − ρ). Two levels
-    are trusted only for a spectral scheme on smooth data. `floor` is the error that all levels share.
+    Two levels are trusted only for a spectral scheme on smooth data. `floor` is the error that all levels share.
     """
-    trusting = math.isinf(scheme.order) and problem.signal.smooth and problem.initial.smooth
-    fastest = 0.0 if math.isinf(scheme.order) else 1.5 ** -(scheme.order + 2)
+    smooth = problem.signal.smooth and problem.initial.smooth
     best = last = None
     before, blow_ups = math.inf, []
     for level in scheme.levels(problem):
@@ -67,19 +63,34 @@ def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
         if len(blow_ups) == 3 and min(blow_ups) > 1 and max(blow_ups) - min(blow_ups) <= 1 + now.reached // 50:
             return now
         change, field_change = now.distance(last) if last else (math.inf, math.inf)
-        if change < math.inf and (trusting or before < math.inf):
-            ratio = min(change / before, 0.9) if change > floor and before > 0 else 0.0
-            estimate = max(change * max(1.0, ratio / (1 - ratio)), fastest * before if fastest else 0.0)
-            if best is None or estimate + floor < best.estimate:
-                best = Attempt(level, now.Theta, now.field, now.reached, estimate + floor, field_change + floor)
-            if best.estimate <= problem.tolerance or estimate <= floor or _at_round_off(best, level):
+        if change < math.inf and (before < math.inf or (smooth and math.isinf(scheme.order))):
+            estimate = _remaining(change, before, scheme.order, smooth) if max(change, before) > floor else change
+            # Under error control, breaks of the input may hold two levels to the very same steps.
+            unseen = floor + 0.02 * problem.tolerance * (math.isnan(level.step) and not smooth)
+            now = Attempt(level, now.Theta, now.field, now.reached, estimate + unseen, field_change + unseen)
+            best = now if best is None or now.estimate < best.estimate else best
+            if now.estimate <= problem.tolerance or estimate <= floor or _at_round_off(best, level):
                 return best
         last, before = now, change
     if last is None:
         raise InputError(
             f"this solve is past the limit on work for {scheme.name}; shorten the horizon, or lower omega or D"
         )
-    return best if best and last.finite else last
+    return last
+
+
+def _remaining(change: float, before: float, order: float, smooth: bool) -> float:
+    """The error that is left, given the change from the last level and the change `before` that.
+
+    The whole change exceeds the error as long as each level halves it. Where the changes shrink more slowly, by a
+    factor ρ, their remaining sum is change·ρ/(1 − ρ). A fall that the order cannot explain is put down to luck,
+    and rough data, on which the changes are erratic, earn a factor of 2.
+    """
+    ratio = min(change / max(before, 1e-300), 0.9)
+    estimate = change * max(1.0, ratio / (1 - ratio))
+    if order < math.inf:
+        estimate = max(estimate, before * 1.5 ** -(order + 2))
+    return estimate if smooth else 2 * estimate
 
 
 def _at_round_off(best: Attempt, level: Level) -> bool:
@@ -110,32 +121,3 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     forced = attempt(scheme, problem, Level(reference.level.number, cells, step))
     change, field_change = forced.distance(reference)
     return replace(forced, estimate=change + reference.estimate, field_estimate=field_change + reference.field_estimate)
-
-
-def judge(problem: Problem, found: Attempt, floor: float, forced: bool) -> tuple[Status, str] | None:
-    """The member's failure, if any."""
-    times, plant = problem.times, problem.plant
-    if isinstance(plant.part, FreeBoundary):
-        fronts = found.Theta[: found.reached]
-        if fronts.min() <= 0 or (not found.finite and len(fronts) > 1 and fronts[-1] < 0.05 * fronts.max()):
-            when = times[min(int(np.append(fronts <= 0, True).argmax()), len(times) - 1)]
-            return Status.INVALID, f"the front reaches zero by t={when:.4g}; draw less heat, or shorten the horizon"
-    if not found.finite:
-        culprits = "step, resolution" if forced else ", ".join(plant.names) or "the initial state"
-        return Status.DIVERGED, (
-            f"the solution blows up between t={times[found.reached - 1]:.4g} and t={times[found.reached]:.4g}; "
-            f"shorten the horizon, or change {culprits} or the input"
-        )
-    if found.estimate <= problem.tolerance:
-        return None
-    peak = np.abs(found.Theta).max()
-    if forced:
-        remedy = "raise resolution or lower step, or leave them to the solver"
-    elif floor > problem.tolerance / 2 or found.estimate < 1e-9 * peak:
-        remedy = f"round-off on values up to {max(peak, problem.signal.size):.1e} allows no better, so raise tolerance"
-    else:
-        remedy = "refining further is too much work; raise tolerance, smooth the input or start, or change method"
-    return (
-        Status.INACCURATE,
-        f"the error estimate {found.estimate:.1e} is above tolerance={problem.tolerance:g}: {remedy}",
-    )

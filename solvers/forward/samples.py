@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from solvers.status import InputError
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # Not a spreadsheet's error, such as #N/A or #DIV/0!.
+_POINTS, _VALUES = ("t", "time", "x", "position"), ("theta", "θ", "input", "u")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,31 +61,44 @@ def read_samples(path: str | Path) -> Samples:
     if "\0" in text:
         raise InputError(f"cannot read {path}: it is not UTF-8 text; save it as CSV in UTF-8")
     try:
-        tables = [_data_rows(text, delimiter) for delimiter in "\t;, "]
+        tables = [_rows(text, delimiter) for delimiter in "\t;, "]
     except csv.Error as error:
         raise InputError(f"cannot read {path} as CSV: {error}") from None
-    rows = next((table for table in tables if table), None)
-    if rows is None:
+    table = next((table for table in tables if any(_numbers(cells) > 1 for cells in table.values())), None)
+    if table is None:
         raise InputError(f"{path} has no row of two numbers; give the time in one column and the value in the next")
+    rows = _data(path, table)
     _check_cells(path, rows)
     numbers = np.array([[cell.replace(",", ".") for cell in cells] for cells in rows.values()], float)
     return Samples.of(numbers[:, 0], numbers[:, 1], str(path), list(rows))
 
 
-def _data_rows(text: str, delimiter: str) -> dict[int, list[str]]:
-    """The cells by line number, from the first row that starts with a number; nothing if no row holds two."""
+def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
+    """The cells by line number, without blank rows and comments."""
     reader = csv.reader(io.StringIO(text.replace("−", "-")), delimiter=delimiter, skipinitialspace=True)
-    rows: dict[int, list[str]] = {}
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        first = next(filter(None, cells), "#")
-        if not first.startswith("#") and (rows or any(map(_NUMBER.fullmatch, cells))):
-            rows[reader.line_num] = cells
-    pairs = sum(sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 1 for cells in rows.values())
-    if 2 * pairs < len(rows) or not pairs:
-        return {}
-    filled = Counter(i for cells in rows.values() for i, cell in enumerate(cells) if cell)
-    return {line: [cells[i] if i < len(cells) else "" for i in sorted(filled)] for line, cells in rows.items()}
+    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    return {line: cells for line, cells in rows if any(cells) and not _COMMENT.match(cells[0])}
+
+
+def _numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _data(path: str | Path, table: dict[int, list[str]]) -> dict[int, list[str]]:
+    """The rows under the titles and the header, in the columns that the header names, else in all that are used."""
+    first = next(line for line, cells in table.items() if _numbers(cells) > 1)
+    header = max((line for line, cells in table.items() if line < first and not _numbers(cells)), default=0)
+    rows = {line: cells for line, cells in table.items() if line > header}
+    filled = sorted({i for cells in rows.values() for i, cell in enumerate(cells) if cell})
+    names = [re.split(r"[^\w]", cell.lower())[0] for cell in table.get(header, [])]
+    points, values = ([i for i in filled if i < len(names) and names[i] in known] for known in (_POINTS, _VALUES))
+    values = values or [i for i in filled if i not in points]
+    for line in (line for line, cells in rows.items() if header and any(cells[max(len(names), 2) :])):
+        raise InputError(
+            f"{path}, line {line} has more cells than the header; with decimal commas, separate them by semicolons"
+        )
+    chosen = points + values if len(points) == len(values) == 1 else filled
+    return {line: [cells[i] if i < len(cells) else "" for i in chosen] for line, cells in rows.items()}
 
 
 def _check_cells(path: str | Path, rows: dict[int, list[str]]) -> None:
@@ -93,8 +107,8 @@ def _check_cells(path: str | Path, rows: dict[int, list[str]]) -> None:
     for line, cells in rows.items():
         if any(cells[2:]):
             raise InputError(
-                f"{path}, line {line} has more than two columns; keep only the time and the value, and with "
-                "decimal commas separate the columns by semicolons"
+                f"{path}, line {line} has more than two columns; name the two to use t and theta (or x and u), "
+                "and with decimal commas separate the columns by semicolons"
             )
         for cell in cells[:2]:
             if not _NUMBER.fullmatch(cell):

@@ -16,7 +16,7 @@ import sympy as sp
 from solvers.forward import curve
 from solvers.forward.fd import collocation, grid, systems
 from solvers.forward.fd.grid import Entries
-from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme
+from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, time_invariant
 from solvers.parameters import Array
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
@@ -27,7 +27,8 @@ from solvers.runtime.codegen import function_source, load_source, specialise
 RADAU = ((4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0)
 GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5)
 
-_MOST_WORK = 1e8
+_MOST_WORK = 1.5e8
+"""Unknowns times steps in one level of a linear plant: a few seconds."""
 
 
 @cache
@@ -101,10 +102,11 @@ def _levels(order: int, problem: Problem) -> Iterator[Level]:
     plant, signal = problem.plant, problem.signal
     pace = signal.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
     step = min(0.3 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 3, 32), 333))
+    most = _MOST_WORK if time_invariant(plant) else _MOST_WORK / 4
     if plant.order == 2 and plant.time_order == 1:
-        return grid.levels(problem, 24, step, order / 4, _MOST_WORK)
+        return grid.levels(problem, 24, step, order / 4, most)
     cells = max(16.0, 1.5 * grid.wavenumber(problem))
-    return grid.levels(problem, cells, min(step, problem.length / cells), order / 4, _MOST_WORK / plant.time_order)
+    return grid.levels(problem, cells, min(step, problem.length / cells), order / 4, most / plant.time_order)
 
 
 def scheme(order: int) -> Scheme:

@@ -127,13 +127,16 @@ def _front(problem: Problem, cells: int, order: int) -> System:
         Entries.of(nodes, speed, 1.0),
     ]
     heat = problem.length * grid.project(problem.initial, cells, order)
-    # Heat that the state has at the front itself melts it at once.
-    start = np.append(heat[:-1], [0.0, problem.length + weights[-1] * heat[-1]])
+    heat[-2] += heat[-1] * weights[-1] / weights[-2]  # The front's node is cold, but its heat must not be lost.
+    start = np.append(heat[:-1], [0.0, problem.length])
+
+    def read(y: Array) -> Array:
+        return np.where(np.minimum.accumulate(y[:, 0]) > 0, y[:, 0], np.nan)
 
     def field(y: Array) -> Array:
         return np.pad(y[:, :cells] / y[:, front:], ((0, 0), (0, 1)))
 
-    return System(maps, start, mass, x, acts, forcing, constant, [front], lambda y: y[:, 0], field)
+    return System(maps, start, mass, x, acts, forcing, constant, [front], read, field)
 
 
 def _string(problem: Problem, cells: int, order: int) -> System:

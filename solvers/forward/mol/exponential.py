@@ -16,7 +16,6 @@ from numpy.polynomial import legendre
 
 from solvers import chebyshev
 from solvers.forward import curve
-from solvers.forward.curve import Curve
 from solvers.forward.mol import ladder
 from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, coefficients, ends
 from solvers.parameters import Array
@@ -92,20 +91,6 @@ def _assemble(powers: Array, factors: Array, edge: float, length: float, ends: A
     return system, readout
 
 
-def _start(initial: Curve, degree: int) -> Array:
-    """The state on the nodes. What they miss of a rough or wiggly state is added by its moments."""
-    nodes, weights, *_ = _element(degree)
-    state = initial.at(nodes)
-    if initial.smooth and initial.table.shape[2] <= 4 * degree:
-        return state
-    points, widths = initial.quadrature(nodes, 20)
-    for part in np.array_split(np.arange(len(points)), len(points) // 20_000 + 1):
-        cardinals = _cardinals(points[part], degree)
-        missed = initial.at(points[part]) - cardinals @ initial.at(nodes)
-        state += (widths[part] * missed) @ cardinals / weights
-    return state
-
-
 @cache
 def _march() -> Any:
     return specialise(ladder, "", uses=(curve,)).march
@@ -129,7 +114,7 @@ def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
     cardinals = _cardinals(problem.stations, degree) if len(problem.stations) else np.empty((0, degree + 1))
     conditions = np.array(problem.evaluate(ends(plant)))
     system, readout = _assemble(powers, factors, weights[0], problem.length, conditions, cardinals)
-    start, sampling = _start(problem.initial, degree), _sampling(4 + 3 * level.number // 2)
+    start, sampling = problem.initial.projected(nodes), _sampling(4 + 3 * level.number // 2)
     out = _march()(system, start, readout, level.step, *sampling, *problem.signal, problem.times, BLOW_UP)
     return out[:, 0], out[:, 1:]
 

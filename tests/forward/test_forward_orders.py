@@ -1,0 +1,139 @@
+"""Each scheme converges at its declared order, against closed forms and manufactured solutions."""
+
+import math
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy.special import erf
+
+from solvers import BoundaryDamper, Plant, PrescribedBoundary, load_plant, plant_names
+from solvers.forward.driver import solve
+from solvers.forward.families import scheme_for
+from solvers.forward.fd import grid, implicit, systems
+from solvers.forward.job import Job
+from solvers.forward.scheme import Level
+from solvers.plant.notation import FIELD, parse, t, theta, u, u_x, u_xx, x
+
+TIMES = np.linspace(0, 1.5, 31)
+
+
+def assert_orders(plant, exact, given=None, cells=64, **inputs):
+    """fd at two resolutions, with the step in proportion; and mol, whose error falls faster than any power."""
+    job = Job.of(plant, times=TIMES, **inputs)
+    problem = job.problem({"tolerance": 1e-9, **(given or {})})
+
+    def error(scheme, resolution, step):
+        return np.abs(scheme.run(problem, Level(0, resolution, step))[0] - exact)[1:].max()
+
+    for order in (2, 4):
+        scheme = scheme_for(plant, "fd", order)
+        # Explicit steps are half a cell long, and divide the time between outputs.
+        step = problem.length / cells / 2 if scheme.largest_step else 0.2 / cells
+        errors = [error(scheme, k * cells, step / k) for k in (1, 2)]
+        assert math.log2(errors[0] / errors[1]) == pytest.approx(scheme.order, abs=0.25), errors
+    found = solve(plant, {"tolerance": 1e-9, **(given or {})}, times=TIMES, **inputs)
+    assert found.verdicts.ok[0], found.verdicts.reason
+    assert np.abs(found.Theta[0] - exact).max() <= min(1e-9, 3 * found.error_estimate[0])
+    assert not found.resolution[0] > 40
+
+
+@pytest.mark.parametrize("name", plant_names())
+def test_orders_on_every_built_in_plant(name):
+    plant = load_plant(name)
+    values = plant.values({"omega": 7})
+    exact = values["r"] + values["a"] * np.sin(7 * TIMES)
+    assert_orders(plant, exact, {"omega": 7}, cells=240 if plant.order == 1 else 96)
+
+
+def test_stefan_travelling_wave():
+    speed, start = 0.7, 0.5
+    assert_orders(
+        load_plant("stefan-free"),
+        start + speed * TIMES,
+        {"front": start},
+        cells=32,
+        input=lambda t: speed * np.exp(speed * (start + speed * t)),
+        initial=lambda x: np.expm1(speed * (start - x)),
+    )
+
+
+def test_stefan_similarity_solution():
+    lam, age = 0.9, 0.25
+    flux = lam * math.exp(lam**2)
+    assert_orders(
+        load_plant("stefan-free"),
+        2 * lam * np.sqrt(TIMES + age),
+        {"front": 2 * lam * math.sqrt(age)},
+        input=lambda t: flux / np.sqrt(t + age),
+        initial=lambda x: math.sqrt(math.pi) * flux * (erf(lam) - erf(x / (2 * math.sqrt(age)))),
+    )
+
+
+def test_cole_hopf_solution_of_burgers():
+    """u = −2φ_x/φ for an even solution φ of the heat equation, so that u(0) = 0 and the output is the slope."""
+    waves = [(1.0, 0.6), (0.5, 1.1), (0.3, 1.9)]
+    phi = sp.exp(-4 * t) * sp.cos(2 * x) * 0.4 + 1 + sum(c * sp.exp(k * k * t) * sp.cosh(k * x) for c, k in waves)
+    flow = -2 * phi.diff(x) / phi
+    plant = Plant("u_t + u*u_x = u_xx", left="u = 0", right="u = theta")
+    field, slope = sp.lambdify((x, t), flow), sp.lambdify((x, t), flow.diff(x))
+    assert_orders(plant, slope(0, TIMES), input=lambda t: field(1, t), initial=lambda x: field(x, 0))
+
+
+@pytest.mark.parametrize(
+    ("rate", "left", "right"),
+    [
+        ("dx((1 + x/2 + u**2/4)*u_x) - u**3", "u_x = u/2 - 1/2", "u + u_x/4 = theta"),
+        ("(1 + t)*u_xx/2 + x*u_x", "u_x = u/2 - 1/2", "u_x = theta"),
+        ("(1 + x + u/4)*u_x - u", None, "u = theta"),
+    ],
+)
+def test_manufactured_solutions_of_users_plants(rate, left, right):
+    exact = 1 + sp.exp(x / 2) * sp.sin(3 * t) / 2 + x**2 * sp.cos(2 * x + t)
+    known = {u: exact, u_x: exact.diff(x), u_xx: exact.diff(x, 2)}
+    source = exact.diff(t) - parse("rate", rate, (*FIELD, x, t)).xreplace(known)
+    plant = Plant(f"u_t = {rate} + {source}", left=left, right=right)
+    signal = (parse("end", right, (u, u_x, theta), equation=True) + theta).xreplace(known).subs(x, 1)
+    inputs = {"input": sp.lambdify(t, signal), "initial": sp.lambdify(x, exact.subs(t, 0))}
+    assert_orders(plant, 1 + np.sin(3 * TIMES) / 2, **inputs)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "output"),
+    [("u = 0", "u_x = theta", "u_x"), ("u_x = 2*u", "2*u + u_x = theta", "u + u_x"), ("u = 0", "3*u = theta", "u_x")],
+)
+def test_linear_plants_with_any_ends(left, right, output):
+    plant = Plant("u_t = dx((1 + x)*u_x) - u", left=left, right=right, output=output, parameters={"D": 1.3})
+    assert_orders(plant, 0.5 + 0.2 * np.sin(10 * TIMES), {"r": 0.5}, cells=96)
+
+
+def test_linear_plant_of_first_order():
+    plant = Plant("u_t = (1 + x)*u_x - u/2", right="u = theta")
+    assert_orders(plant, 0.2 * np.sin(10 * TIMES))
+
+
+def test_robin_end_on_a_moving_boundary():
+    plant = Plant("u_t = u_xx", left="u_x = u", right="u + u_x = theta", part=PrescribedBoundary("1 - sin(t)**2/3"))
+    assert_orders(plant, 0.2 * np.sin(10 * TIMES))
+
+
+@pytest.mark.parametrize("order", [2, 4])
+def test_an_undamped_string_keeps_its_energy(order):
+    plant = Plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
+    problem = Job.of(plant, input=0, initial="exp(-80*(x - 0.4)**2) - exp(-28.8)").problem({"c0": 0, "horizon": 50})
+    system = systems.build(problem, 40, order)
+    y = implicit.history(problem, system, Level(0, 40, 0.05), np.arange(81))[::5]
+    u, v, tension = y[:, ::2], y[:, 1::2], grid.stiffness(40, order)
+    energy = v**2 @ grid.weights(40, order)[:-1] + (u[:, tension.rows] * u[:, tension.columns]) @ tension.weights
+    # The first steps are short, so outputs fall between steps, where the energy is off by the interpolation.
+    assert np.abs(energy[-100:].mean() / energy[1:101].mean() - 1) < 1e-4
+    assert np.abs(energy / energy[0] - 1).max() < 2e-2
+
+
+@pytest.mark.parametrize("order", [2, 4])
+def test_the_front_and_the_heat_add_up_to_the_input(order):
+    problem = Job.of(load_plant("stefan-free"), input="0.3 + t/10", initial="0.8 - x").problem({"horizon": 20})
+    system = systems.build(problem, 12, order)
+    y = implicit.history(problem, system, Level(0, 12, 0.1), np.arange(14))
+    energy = y[:, -1] + y[:, :12] @ grid.weights(12, order)[:-1]
+    np.testing.assert_allclose(energy - energy[0], 0.3 * problem.times + problem.times**2 / 20, atol=1e-11)
