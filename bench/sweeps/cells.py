@@ -121,6 +121,9 @@ def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
     if listed := {name: column for name, column in cases.columns.items() if name in parameters}:
         axes.append(Axis(len(next(iter(listed.values()))), {name: column.take for name, column in listed.items()}))
     if spec.sobol and (sampled := [name for name in spec.sobol.ranges if name in free]):
+        for name in sampled:
+            if parameters[name].domain.whole and (span := spec.sobol.ranges[name]).high < math.ceil(span.low):
+                raise InputError(f"sobol.ranges.{name} holds no whole number, which {name} must be; widen it")
         columns = {name: partial(spec.sobol.column, name, whole=parameters[name].domain.whole) for name in sampled}
         axes.append(Axis(spec.sobol.points, dict(columns)))
     method = dither_method(task)

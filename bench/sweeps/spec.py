@@ -70,7 +70,11 @@ def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
     if checks.count("format", spec.get("format", FORMAT), 1, 1000) > FORMAT:
         raise InputError(f"format is {spec['format']}, but this version reads specs up to {FORMAT}; upgrade espinn")
     tasks = _alternatives("task", spec["task"]) if "task" in spec else TASKS
-    names = dict.fromkeys(("task", "plant", *(name for task in tasks for name in choice_names(task))))
+    cases = spec.get("cases", [{}])
+    if not isinstance(cases, list | tuple) or not all(isinstance(case, Mapping) for case in cases):
+        raise checks.wrong("cases", cases, "a list of tables, each written [[cases]]")
+    tasks = [*tasks, *(task for case in cases if "task" in case for task in _alternatives("task", case["task"]))]
+    names = dict.fromkeys(("task", "plant", *(name for task in dict.fromkeys(tasks) for name in choice_names(task))))
     choosable = [name for name in names if name not in _NOT_IN_ROWS]
     for name in spec:
         if name not in (*choosable, *_SECTIONS):
@@ -90,7 +94,7 @@ def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
         raise InputError(f"{name} is both in [grid] and in [sobol.ranges]; keep one")
     return Spec(
         folder,
-        _read_cases(spec.get("cases", [{}]), choices, choosable),
+        _read_cases(cases, choices, choosable),
         grid,
         sobol,
         SlurmTable.read(spec["slurm"]) if "slurm" in spec else None,
@@ -120,8 +124,6 @@ def _alternatives(name: str, given: Any) -> list[Any]:
 
 def _read_cases(given: Any, choices: dict[str, list[Any]], choosable: list[str]) -> list[Cases]:
     """Gather the cases into columns. What a case states overrides the rest of the spec."""
-    if not isinstance(given, list | tuple) or not all(isinstance(case, Mapping) for case in given):
-        raise checks.wrong("cases", given, "a list of tables, each written [[cases]]")
     kinds: dict[str, tuple[dict[str, list[Any]], list[dict[str, float]]]] = {}
     for position, case in enumerate(checks.listed("cases", given), 1):
         own = choices | {name: _alternatives(name, case[name]) for name in choosable if name in case}
