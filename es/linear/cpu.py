@@ -58,6 +58,6 @@ def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, 
 
 def _aligned(rows: int) -> Array:
     """Scratch space whose rows do not straddle cache lines."""
-    space = np.empty((rows + 1) * lanes.WIDTH)
+    space = np.empty(rows * lanes.WIDTH + 8)
     start = -space.ctypes.data % 64 // 8
     return space[start : start + rows * lanes.WIDTH].reshape(rows, lanes.WIDTH)

@@ -24,6 +24,9 @@ MOST_WORK = 1e9
 MOST_SAMPLES = 2**21
 """Periods of one loop, and samples in its delay line."""
 
+_MODE_COUNTS = (4, 6, 8, 12, 16, 20)
+"""Each count is a kernel to compile."""
+
 
 def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -> None:
     """Fill in `steps_per_period` and `line`, and refuse the members that would be unstable or take too long.
@@ -46,10 +49,14 @@ def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -
         fewest = np.maximum(fewest, period / values["D"])
     carried = np.abs(wiring.arrival) > 1e-4 * a[:, None]
     harmonic = (carried * np.arange(carried.shape[1])).max(axis=1)
-    needed = np.maximum(np.maximum(BASE_STEPS * (fastest / omega) ** 0.6, 2 * fewest), 8 * harmonic)
+    if law.clip:
+        # A high gain sharpens the corners that the clip puts into the command.
+        fastest = np.maximum(fastest, np.minimum(10 * values["K"] * hessian, 200 * omega))
+    needed = np.maximum(BASE_STEPS * np.maximum(fastest / omega, 1) ** 0.5, np.maximum(2 * fewest, 8 * harmonic))
     # Half-octaves, so that scattered members still share batches.
-    octave = 2 ** np.floor(np.log2(np.maximum(needed, BASE_STEPS)))
-    steps = np.where(np.isnan(asked), octave * np.ceil(2 * np.maximum(needed, BASE_STEPS) / octave - 0.2) / 2, asked)
+    octave = 2 ** np.floor(np.log2(needed))
+    steps = np.where(np.isnan(asked), octave * np.ceil(2 * needed / octave - 0.2) / 2, asked)
+    values["refinement"] = np.nan_to_num(asked / BASE_STEPS, nan=1)
     steps = np.where(values["noise"] > 0, NOISE_HOLDS * np.ceil(steps / NOISE_HOLDS), steps)
     values["steps_per_period"] = steps
     verdicts.refuse(
@@ -111,11 +118,11 @@ def _truncated(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Mode
     balanced = Balanced.of(state_space(plant, plants, int(values["degree"][0])).closed(plants["feedback"]))
     a, omega = values["a"], values["omega"]
     swing = a * omega * np.minimum(values["c"], 10 * omega) * (values["rate_limit"] if law.clip else 5)
-    allowed = 3e-7 * np.maximum((BASE_STEPS / values["steps_per_period"]) ** 4, 1e-3) / swing
-    # Past the floor of round-off, further modes are noise and may be unstable.
-    errors = balanced.errors[:, 2::2]
-    counts = 2 + 2 * (errors[kinds] > np.maximum(allowed, 1e-13 * balanced.errors[kinds, 0])[:, None]).sum(axis=1)
-    counts = np.minimum(np.where(np.isnan(values["plant_modes"]), counts, values["plant_modes"]), 2 * errors.shape[1])
+    allowed = 3e-7 * np.maximum(values["refinement"] ** -4, 1e-3) / swing
+    # Past the floor of round-off, further modes add nothing.
+    allowed = np.maximum(allowed, 1e-13 * balanced.errors[kinds, 0])
+    enough = (balanced.errors[:, _MODE_COUNTS[:-1]][kinds] > allowed[:, None]).sum(axis=1)
+    counts = np.where(np.isnan(values["plant_modes"]), np.take(_MODE_COUNTS, enough), values["plant_modes"])
     pieces = []
     for members in groups({"modes": counts}, ["modes"]):
         wanted, which = np.unique(kinds[members], return_inverse=True)

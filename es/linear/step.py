@@ -110,11 +110,15 @@ class _Writer:
         return targets
 
     def objective(self, at: sp.Expr) -> sp.Symbol:
-        (argument,) = self.let(at)
         if self.shape.objective is not None:
-            return self.let(self.shape.objective.xreplace({Theta: argument}))[0]
+            return self.let(self.shape.objective.xreplace({Theta: at}))[0]
+        (argument,) = self.let(at)
         self.lines.append(f"{argument} = call_each(address, {argument})")
         return argument
+
+    def early(self, expression: sp.Expr, late: sp.Symbol) -> sp.Expr:
+        """A linear expression, with all but its term in `late` summed first, so that the processor need not wait."""
+        return self.let(expression.xreplace({late: 0}))[0] + expression.diff(late) * late
 
     def function(self, header: str, *results: Iterable[sp.Expr]) -> str:
         tuples = ", ".join(f"({''.join(f'{name}, ' for name in self.let(*group))})" for group in results)
@@ -127,11 +131,15 @@ def _dot(name: str, terms: Iterable[sp.Expr]) -> sp.Expr:
 
 
 class _Generator:
-    """The state is Θ − a sin ωt, y, the last U′, Q, its echo and the ramp; then the law's states; then the modes."""
+    """The state is Θ − a sin ωt, y, the last U′/c, Q, its echo and the ramp; then the law's states; then the modes."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape, self.law, self.w = shape, equations(shape.law), _Writer(shape)
         self.h, self.origin = symbol("h"), symbol("Z_0")
+        moving = (*self.law.rates, *self.law.integrands, *SIGNALS)
+        self.factors = {s: rate.as_independent(*moving, as_Add=False) for s, rate in self.law.rates.items()}
+        if not shape.law.means:
+            self.factors[U] = self.factors[U][0], sp.factor_terms(self.factors[U][1] + U) - U
 
     def _unpack_state(self) -> tuple[list[sp.Symbol], dict[sp.Symbol, sp.Expr], list[sp.Symbol]]:
         count = len(self.law.rates)
@@ -142,7 +150,7 @@ class _Generator:
         first = self.w.let(symbol("first"))[0]
         known = {Z: self.origin, Theta_hat: first, y: self.w.objective(first)}
         initial = {name: value.xreplace(known) for name, value in self.law.initial.items()}
-        rate = self.law.rates[U].xreplace({**initial, **dict(zip(SIGNALS, (known[y], first, 0, 1), strict=True))})
+        rate = self.factors[U][1].xreplace({**initial, **dict(zip(SIGNALS, (known[y], first, 0, 1), strict=True))})
         line = (symbol("Q_0"), symbol("echo_0"), 0) if self.shape.line == Line.ECHO else (0, 0, 0)
         state = [first, known[y], rate, *line, *map(initial.get, self.law.rates), *[0] * (2 * self.shape.pairs)]
         return self.w.function("start(p, address)", state, [initial[past] for past in self.law.integrands] * 4)
@@ -157,15 +165,13 @@ class _Generator:
         return self.w.function("observe(state, p, given)", [signals[name] for name in OBSERVED])
 
     def advance(self) -> str:
-        w, shape, h = self.w, self.shape, self.h
+        w, shape, h, factors = self.w, self.shape, self.h, self.factors
         (output, height, last_rate, line, echo, ramp), states, modes = self._unpack_state()
         phases = w.unpack("phases", (f"phase{i}" for i in range(6)))
         ripples = w.unpack("ripples", ("ripple0", "ripple1"))
         taps = w.unpack("taps", (f"tap{i}" for i in range((0, 2, 4, 2)[shape.line])))
         past = w.unpack("past", (f"past{i}" for i in range(4 * len(self.law.integrands))))
         noise = symbol("noise") * w.unpack("noise", ["noise"])[0] if shape.noisy else 0
-        moving = (*self.law.rates, *self.law.integrands, *SIGNALS)
-        factors = {s: rate.as_independent(*moving, as_Add=False) for s, rate in self.law.rates.items()}
         stored: list[sp.Symbol] = []
 
         def stage(at: dict[sp.Symbol, sp.Expr], half: int, output: sp.Expr, height: sp.Expr) -> dict[Any, sp.Symbol]:
@@ -182,10 +188,12 @@ class _Generator:
             found = w.let(*(states[s] + sp.Mul(share * h * factors[s][0], slopes[s], evaluate=False) for s in states))
             return dict(zip(states, found, strict=True))
 
-        def arriving(half: int, newest: sp.Expr, older: sp.Expr) -> tuple[sp.Symbol, sp.Symbol]:
+        def arriving(half: int, newest: sp.Expr, older: sp.Expr, late: sp.Symbol) -> tuple[sp.Symbol, sp.Symbol]:
             through = _dot("recent", (newest, older)) + taps[half - 1] if shape.line else newest
-            (found,) = w.let(through + ripples[half - 1])
-            return found, w.objective(found + a * phases[2 * half])
+            found = w.early(through + ripples[half - 1], late)
+            centre = 0 if shape.objective is None else symbol("Theta_star")
+            (error,) = w.let(w.early(found + a * phases[2 * half] - centre, late))
+            return w.let(found)[0], w.objective(error + centre)
 
         def sent(half: int, response: sp.Expr) -> sp.Expr:
             if shape.line != Line.ECHO:
@@ -193,27 +201,30 @@ class _Generator:
             return response + ramp + half * h / 2 * symbol("drift") + symbol("reflection") * taps[1 + half]
 
         k1 = stage(states, 0, output, height)
-        z, rate = w.let(states[Z] - self.origin, factors[U][0] * k1[U])
-        drive = (z, states[U], rate)
-        (predicted,) = w.let(sent(1, _dot("middle", (*drive, last_rate, *modes))))
-        middle = arriving(1, predicted, line)
+        z, corner = w.let(states[Z] - self.origin)[0], factors[U][0]
+        drive = (z, states[U], corner * k1[U])
+        predicted = sent(1, _dot("middle", (*drive, corner * last_rate, *modes)))
+        predicted = w.early(predicted, k1[U]) if shape.line else predicted
+        middle = arriving(1, predicted, line, k1[U])
         second = moved(k1, sp.S.Half)
         k2 = stage(second, 1, *middle)
         k3 = stage(moved(k2, sp.S.Half), 1, *middle)
         fourth = moved(k3, sp.S.One)
         inner = dict(zip(states, w.let(*(k2[s] + k3[s] for s in states)), strict=True))
-        (change,) = w.let(h / 6 * w.let(k1[Z] + 2 * inner[Z] + fourth[U])[0])
+        late = fourth[U]
+        travelled = w.let(k1[Z] + 2 * inner[Z])[0]
+        change = h / 6 * (travelled + late)
         new_modes = w.let(*(_dot(f"mode{i}", (*drive, *modes[i - i % 2 :][:2])) for i in range(len(modes))))
-        response = _dot("end", (z + change, fourth[U])[: 1 + bool(modes)]) + sum(new_modes[::2])
-        samples = w.let(sent(2, response))
+        samples = [sent(2, _dot("end", (z + change, late)[: 1 + bool(modes)]) + sum(new_modes[::2]))]
         if shape.line:
-            samples = w.let(predicted + _dot("amend", (change, *drive[1:], last_rate))) + samples
-        end = arriving(2, samples[-1], samples[0])
+            amended = predicted + _dot("amend", (change, *drive[1:], corner * last_rate))
+            samples = [w.early(sample, late) for sample in (amended, *samples)]
+        end = arriving(2, samples[-1], samples[0], late)
         k4 = stage(fourth, 2, *end)
         totals = w.let(*(k1[s] + 2 * inner[s] + k4[s] for s in states))
-        new = {**moved(dict(zip(states, totals, strict=True)), sp.Rational(1, 6)), Z: states[Z] + change}
+        new = moved(dict(zip(states, totals, strict=True)), sp.Rational(1, 6))
         rest = (taps[3], ramp + h * symbol("drift")) if shape.line == Line.ECHO else (echo, ramp)
-        state = (*end, rate, samples[-1] if shape.line else line, *rest, *new.values(), *new_modes)
+        state = (*end, k1[U], samples[-1] if shape.line else line, *rest, *new.values(), *new_modes)
         header = "advance(state, p, phases, ripples, taps, past, noise, address)"
         return w.function(header, state, stored, samples if shape.line else ())
 

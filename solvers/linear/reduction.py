@@ -80,5 +80,7 @@ class Balanced:
         # LAPACK lists conjugates side by side, and a stable sort keeps them so.
         order = np.argsort(poles.imag != 0, axis=1, kind="stable")
         poles, residues = (np.take_along_axis(column, order, 1).astype(complex) for column in (poles, residues))
+        # Truncation keeps stability, so a pole on the right is a mode of pure round-off.
+        poles.real = -np.abs(poles.real)
         direct = self.gain[members] + (residues * poles).sum(axis=1).real
         return Modes(poles, residues * poles**2, direct, self.slope[members] + residues.sum(axis=1).real)

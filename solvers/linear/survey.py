@@ -65,7 +65,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
     verdicts.refuse(
         ~(closed_loop > 0),
         lambda i: (
-            f"no gain of the inner loop will stabilise this plant; change {names}"
+            f"the plant is not stable, and no gain of the inner loop will stabilise it; change {names}"
             if np.isnan(plants["feedback"][i])
             else f"the plant is not stable with feedback={feedback[i]:g}; set stabilise=1 instead, for the best gain"
         ),

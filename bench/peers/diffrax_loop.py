@@ -1,0 +1,102 @@
+"""Diffrax on the ES loop: diffusion under the washout law, which needs no period mean, vmapped over members.
+
+It gets our split of the dither, so it too simulates only the response to Z, and a diagonalised plant. Tsit5 beat
+Dopri5, Dopri8 and the implicit solvers here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from solvers import Array, Values, chebyshev, load_plant
+from solvers.linear.reduction import Balanced, Modes
+from solvers.linear.statespace import state_space
+from solvers.runtime.accelerator import call_compiled, devices
+from solvers.runtime.codegen import thread_count
+
+_NAMES = ("omega", "a", "K", "c", "omega_h", "H", "Theta_star", "y_star", "Theta_0", "horizon")
+
+
+def even_chebyshev(count: int) -> Modes:
+    """Diffusion on `count` points of a Chebyshev grid mirrored about x = 0: the least stiff standard choice."""
+    first = chebyshev.derivative(2 * count + 1) / 2
+    rows = (first @ first)[count:-1]
+    folded = rows[:, count:] + np.pad(rows[:, count - 1 :: -1], ((0, 0), (1, 0)))
+    poles, vectors = np.linalg.eig(folded[:, :-1])
+    residues = vectors[0] * np.linalg.solve(vectors, folded[:, -1])
+    return Modes(poles[None], residues[None], np.zeros(1), np.zeros(1))
+
+
+def balanced(count: int) -> Modes:
+    """Diffusion as our own loop reduces it, which is far less stiff. Diffrax has no such reduction."""
+    plant = load_plant("diffusion")
+    return Balanced.of(state_space(plant, plant.values({}))).truncated(np.zeros(1, int), count)
+
+
+@cache
+def _program(model: Callable[[int], Modes], count: int, samples: int) -> Callable[..., Any]:
+    modes = model(count)
+    poles, residues, direct, lead = modes.poles[0], modes.residues[0], modes.direct[0], modes.lead[0]
+    # A conjugate pair is carried as the real and imaginary part of one mode, of which only the first is read.
+    side = np.sign(poles.imag).astype(int)
+    drive = np.choose(side + 1, [-2 * residues.imag, residues.real, 2 * residues.real])
+
+    def one(p: Any, tolerance: Any) -> Any:
+        omega, a, K, c, omega_h, H, Theta_star, y_star, Theta_0, horizon = p
+
+        def output(z: Any, U: Any, x: Any) -> Any:
+            return Theta_0 + direct * z + lead * U + (x * (side >= 0)).sum(axis=-1)
+
+        def rate(t: Any, state: Any, _: None) -> Any:
+            z, U, eta, x = *state[:3], state[3:]
+            sine, level = jnp.sin(omega * t), output(z, U, x)
+            washed = y_star + H / 2 * (level + a * sine - Theta_star) ** 2 - eta
+            command = K * washed * (2 / a * sine - 8 / a**2 * (1 - 2 * sine**2) * (Theta_0 + z - level))
+            turning = poles.imag * x[np.arange(count) + side] if side.any() else 0
+            law = jnp.stack([U, c * (command - U), omega_h * washed])
+            return jnp.concatenate([law, poles.real * x - turning + drive * z])
+
+        found = diffrax.diffeqsolve(
+            diffrax.ODETerm(rate),
+            diffrax.Tsit5(),
+            0.0,
+            horizon,
+            0.1 / omega,
+            jnp.zeros(3 + count).at[2].set(y_star + H / 2 * (Theta_0 - Theta_star) ** 2),
+            saveat=diffrax.SaveAt(ts=jnp.linspace(0, horizon, samples)) if samples else diffrax.SaveAt(t1=True),
+            stepsize_controller=diffrax.PIDController(tolerance, tolerance),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=None,
+            throw=False,
+        )
+        return output(found.ys[:, 0], found.ys[:, 1], found.ys[:, 3:]) + a * jnp.sin(omega * found.ts)
+
+    return jax.vmap(one, (0, None))
+
+
+def washout_loops(
+    values: Values, model: Callable[[int], Modes], modes: int, tolerance: float, samples: int = 0, chunk: int = 2**30
+) -> Array:
+    """Θ at `samples` equal steps over each horizon, or only at its end.
+
+    A vmapped batch waits for its slowest member, so members are sorted by horizon and cut into chunks, which share
+    the processor's threads.
+    """
+    device, program = devices()[0], _program(model, modes, samples)
+    order = np.argsort(values["horizon"])
+    table = np.stack([values[name][order] for name in _NAMES], axis=1)
+
+    def solve(piece: Array) -> Array:
+        return np.asarray(call_compiled(program, *jax.device_put((piece, np.float64(tolerance)), device)))
+
+    with ThreadPoolExecutor(thread_count() if device.platform == "cpu" else 1) as pool:
+        found = np.concatenate(list(pool.map(solve, np.split(table, range(chunk, len(table), chunk)))))
+    return found[np.argsort(order)]
