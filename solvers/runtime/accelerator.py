@@ -13,6 +13,7 @@ from typing import Any
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
+import numpy as np
 
 from solvers.parameters import unknown_name
 from solvers.runtime.clock import compiling
@@ -35,25 +36,27 @@ def devices(kind: str | None = None) -> list[Any]:
         with compiling():
             return list(jax.local_devices(backend=kind))
     except RuntimeError:
-        raise InputError(
-            f"device {kind!r} is not available to JAX; install espinn[cuda] or use the cpu"
-        ) from None
+        raise InputError(f"device {kind!r} is not available to JAX; install espinn[cuda] or use the cpu") from None
 
 
 _executables: dict[Hashable, Any] = {}
 _one_at_a_time = threading.RLock()
 
 
-def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_compiled(function: Callable[..., Any], *arguments: Any, placement: Hashable = None) -> Any:
     """Run `jax.jit(function)` on pytrees of arrays and wait for it, booking compilation apart.
 
-    `function` is the key to its compiled code, so make it once, in a cached factory. It runs on the devices
-    that its arguments were put on. Threads that need the same code wait for one compilation.
+    `function` is the key to its compiled code, so make it once, in a cached factory. Threads that need the same
+    code wait for one compilation. It runs where its arguments were put. For NumPy arguments, `placement` gives a
+    sharding for each, which costs a tenth of `jax.device_put`.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    key = (function, structure, *((jax.typeof(x), getattr(x, "sharding", None)) for x in leaves))
+    kinds = (
+        (x.shape, x.dtype) if isinstance(x, np.ndarray) else (jax.typeof(x), getattr(x, "sharding", 0)) for x in leaves
+    )
+    key = (function, placement, structure, *kinds)
     if key not in _executables:
         with compiling(), _one_at_a_time:
             if key not in _executables:
-                _executables[key] = jax.jit(function).lower(*arguments).compile()
+                _executables[key] = jax.jit(function, in_shardings=placement).lower(*arguments).compile()
     return jax.block_until_ready(_executables[key](*arguments))
