@@ -33,7 +33,7 @@ def command(
                 (
                     *(row.check, row.where, row.law),
                     _measured(row.slope, row.slope_high, row.value),
-                    f"{row.expected:.3g} ± {row.tolerance:.2g}",
+                    f"{row.expected:.3g} ± {row.within:.2g}",
                     *(row.verdict, row.status),
                 )
                 for row in checks.itertuples()

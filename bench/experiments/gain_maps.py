@@ -18,7 +18,7 @@ from bench.experiment import Exhibit, Experiment, Plot, Scale, Table
 from bench.report.series import pack, unpack
 from bench.report.style import COLOUR_MAP, COLOURS, new_figure
 
-_RANGES = {"omega": (3, 100), "a": (0.03, 1), "K": (0.02, 5)}
+_RANGES = {"omega": (3, 100), "a": (0.03, 1), "K": (0.02, 3)}
 _LABELS = {"omega": "ω (rad/s)", "a": "a"}
 _LAWS = ("default", "washout", "paper")
 _HORIZON = 160
@@ -35,7 +35,7 @@ _MARK: dict[str, Any] = {
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    count = scale.pick(5, 18, 64)
+    count = scale.pick(5, 16, 64)
     K, lines = np.geomspace(*_RANGES["K"], count), []
     for plant, law, across in product(scale.pick(["diffusion"], *[["diffusion", "transport"]] * 2), _LAWS, _LABELS):
         x = np.geomspace(*_RANGES[across], count)
@@ -91,7 +91,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
     figure.colorbar(mesh, ax=axes, label="settling time (s)", aspect=35).ax.tick_params(labelsize=8)
     handles = [
         Patch(facecolor=_STABLE, edgecolor="0.4", label="stable orbit, but the run does not converge"),
-        Patch(facecolor=_UNSTABLE, edgecolor="0.4", label="no stable orbit"),
+        Patch(facecolor=_UNSTABLE, edgecolor="0.4", label="no stable orbit found"),
         Line2D([], [], label="the paper's parameters", **_MARK),
     ]
     figure.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False)

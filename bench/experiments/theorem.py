@@ -148,7 +148,7 @@ def _claims(checks: pd.DataFrame, printed: pd.DataFrame, orders: pd.DataFrame) -
         ("(4.4)", "|y − y*| is O(a² + 1/ω²)", "y-vs-a", "y_order", "ln a"),
     ):
         row = checks.loc[name]
-        agree = row["verdict"] == "tight" and abs(order[printed_slope] - row["claimed"]) <= row["tolerance"]
+        agree = row["verdict"] == "tight" and abs(order[printed_slope] - row["claimed"]) <= row["within"]
         measured = f"its logarithm has slope {order[printed_slope]:.3f} under (3.20), and {slope[name]:.3f} under the "
         yield Claim(where, claimed, f"{measured}default law, against {against}", "holds" if agree else "does not hold")
 

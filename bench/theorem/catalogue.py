@@ -51,7 +51,7 @@ class Catalogue:
         steady = is_time_invariant(self.plant)
         # The nominal a of a nonlinear plant may already be close to what its physics allows.
         a = self.grids.get("a", self._numbers("a")[0] * _DOUBLINGS[:4] / (4 if steady else 8))
-        check = partial(Check, against="a", tolerance=0.02, settings={"a": a}, by_run=not steady)
+        check = partial(Check, against="a", within=0.02, settings={"a": a}, by_run=not steady)
         yield check("Theta-vs-a", "(4.3)", "sup_Theta", expected=1, claimed=1)
         yield check("y-vs-a", "(4.4)", "sup_y", expected=2, claimed=2)
         if steady:
@@ -92,26 +92,24 @@ class Catalogue:
         lowest = max(20 * c, 200, 200 / self._length**2 * self._diffusive)
         sweep = self._quiet(omega=self._frequencies(lowest * np.sqrt(_DOUBLINGS)))
         check = partial(Check, where="(4.1)", against="omega", claimed=-1, settings=sweep, law="paper")
-        yield check("U-vs-omega", quantity="sup_U", expected=-1, tolerance=0.05)
+        yield check("U-vs-omega", quantity="sup_U", expected=-1, within=0.05)
         if self._diffusive:
             # The field lives in a layer of width ω^(−1/2), and a flux input must first be integrated across it.
             slope = -0.75 if self.plant.evaluate(self.plant.right.slope, self.nominal)[0] == 0 else -1.25
-            yield check("u-vs-omega", quantity="norm_u", expected=slope - 0.5, tolerance=0.05)
-            yield check("u_x-vs-omega", quantity="norm_u_x", expected=slope, tolerance=0.05)
+            yield check("u-vs-omega", quantity="norm_u", expected=slope - 0.5, within=0.05)
+            yield check("u_x-vs-omega", quantity="norm_u_x", expected=slope, within=0.05)
             sweep = self._quiet(omega=self._frequencies(lowest / 2 * _DOUBLINGS**0.25))
         if self._diffusive or (isinstance(self.plant.part, DelayLine) and not self._pure_delay):
             omega = sweep["omega"]
             ripple = self._gain(omega) * c * sweep["K"] * 2 * abs(y_star) / (a * omega * np.hypot(c, omega))
             if ripple.min() > 1e-9 * (1 + abs(self._numbers("Theta_star")[0]) + abs(y_star) / (100 * a)):
                 expected = round(fit("omega", omega, ripple)[0], 2)
-                yield check(
-                    "vartheta-vs-omega", quantity="sup_vartheta", expected=expected, tolerance=0.1, settings=sweep
-                )
+                yield check("vartheta-vs-omega", quantity="sup_vartheta", expected=expected, within=0.1, settings=sweep)
 
     def _ripple_behind_a_delay(self) -> Iterator[Check]:
         """A delay does not damp the ripple, so ϑ stays far above round-off."""
         c, H, y_star = self._numbers("c", "H", "y_star")
-        check = partial(Check, where="(4.1)", quantity="sup_vartheta", against="omega", tolerance=0.1, claimed=-1)
+        check = partial(Check, where="(4.1)", quantity="sup_vartheta", against="omega", within=0.1, claimed=-1)
         washed = {"omega": self._frequencies(4 * max(c, 10) * _DOUBLINGS[:4]), "omega_h": 2.5}
         yield check("vartheta-vs-omega", expected=-2, settings=washed, law="washout")
         omega = self._frequencies(100 * _DOUBLINGS[:4])

@@ -15,7 +15,7 @@ from solvers import Array, Status
 GROWTH = "sqrt(omega/2)"
 """The abscissa of (4.2). It is the only one that is not taken in logarithms."""
 FEWEST_POINTS = 3
-FIELDS = ("slope", "slope_low", "slope_high", "value", "expected", "tolerance", "claimed", "verdict")
+FIELDS = ("slope", "slope_low", "slope_high", "value", "expected", "within", "claimed", "verdict")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Check:
         where: the paper's equation.
         against: "omega", "a", "K" or `GROWTH`.
         settings: what differs from the nominal loop: the sweep's grid, and numbers.
-        expected, tolerance: the slope, or the value, at which the check passes.
+        expected, within: the check passes when its slope, or its value, is this close to `expected`.
         claimed: what the paper's bound allows; infinite for an exponential.
         by_run: whether the figure comes from a run in time rather than from the periodic orbit.
     """
@@ -36,7 +36,7 @@ class Check:
     quantity: str
     against: str
     expected: float
-    tolerance: float
+    within: float
     claimed: float
     settings: Mapping[str, ArrayLike] = field(default_factory=dict)
     law: str = "default"
@@ -53,7 +53,7 @@ class Check:
             excess = abs(excess)
         elif self.against in ("a", "K"):
             excess = -excess
-        return "violated" if excess > self.tolerance else "holds with room" if excess < -self.tolerance else "tight"
+        return "violated" if excess > self.within else "holds with room" if excess < -self.within else "tight"
 
 
 def fit(against: str, x: Array, y: Array) -> tuple[float, float]:
@@ -66,7 +66,7 @@ def fit(against: str, x: Array, y: Array) -> tuple[float, float]:
 
 def judge(check: Check, x: Array, y: Array, floor: Array, fault: tuple[str, str] | None) -> dict[str, Any]:
     """The `FIELDS`, status and reason of a check. Nothing is fitted past a `fault` or below the round-off `floor`."""
-    stated = {name: getattr(check, name) for name in ("expected", "tolerance", "claimed")}
+    stated = {name: getattr(check, name) for name in ("expected", "within", "claimed")}
     row: dict[str, Any] = dict.fromkeys(FIELDS, np.nan) | stated | {"verdict": "undecided"}
     if not fault and check.against and (lost := ~(y > floor)).any():
         reason = f"{check.quantity} is {y[lost][0]:.2g}, which is round-off, at {check.against}={x[lost][0]:.4g}"
@@ -79,10 +79,8 @@ def judge(check: Check, x: Array, y: Array, floor: Array, fault: tuple[str, str]
     else:
         found = row["value"] = float(y[0])
     row["verdict"] = check.verdict(found)
-    if abs(found - check.expected) <= check.tolerance:
+    if abs(found - check.expected) <= check.within:
         return {"status": Status.OK.value, "reason": "", **row}
     what = f"the slope of {check.quantity} against {check.against}" if check.against else check.quantity
-    reason = (
-        f"{what} is {found:.4g}, not {check.expected:.4g} ± {check.tolerance:.2g}; check the dither, model and sweep"
-    )
+    reason = f"{what} is {found:.4g}, not {check.expected:.4g} ± {check.within:.2g}; check the dither, model and sweep"
     return {"status": Status.INACCURATE.value, "reason": reason, **row}

@@ -153,7 +153,7 @@ def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) ->
         labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}
         labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
         fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}
-        figures = {name: found[name] for name in FIELDS} | {"points": size(sweep.values)}
+        figures = {name: found[name] for name in FIELDS} | {"loops": size(sweep.values)}
         figures |= {"seconds": watch.seconds, "compile_seconds": watch.compile_seconds, "dtype": "float64"}
         points = pd.DataFrame({"plant": task.plant.name, "check": check.name, "x": x, "y": y})
         yield schema.assemble(labels, fixed, verdicts, figures, "cpu"), points

@@ -43,8 +43,8 @@ class Sweep:
         verdicts = self.verdicts[np.arange(size(self.values))]
         if self.earlier is not None:
             last, change = self.figures[check.quantity], self.figures[check.quantity] - self.earlier[check.quantity]
-            allowed = check.tolerance * np.abs(last) / 10 if check.against else check.tolerance
-            passing = not check.against and abs(last[0] - check.expected) <= check.tolerance
+            allowed = check.within * np.abs(last) / 10 if check.against else check.within
+            passing = not check.against and abs(last[0] - check.expected) <= check.within
             reason = f"the run has not settled: {check.quantity} still changes; raise horizon"
             verdicts.fail(~(np.abs(change) <= allowed) & (not passing), Status.NOT_CONVERGED, reason)
         for i in np.flatnonzero(~verdicts.ok)[:1]:

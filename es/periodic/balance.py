@@ -19,9 +19,9 @@ from solvers.planning.dither import analyse, synthesise
 SAMPLES = (27, 45, 81, 135, 243, 405)
 """Samples of a period at each resolution. An odd number has no harmonic that is known only in part."""
 
-_ITERATIONS = 16
-_RAMP = np.geomspace(1 / 64, 1, 13)
-_MOST_RAMPED = 81
+_ITERATIONS, _SETBACKS = 16, 2
+_RAMP = np.geomspace(1 / 64, 1, 10)
+_RAMPED = SAMPLES[0], SAMPLES[2]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Balance:
         free = replace(self, law=replace(self.law, clip=False))
         Z = free._newton(guess)
         lost = np.flatnonzero(np.isnan(Z[:, 0]))
-        if len(lost) and guess.shape[1] <= _MOST_RAMPED:
+        if len(lost) and guess.shape[1] in _RAMPED:
             rest, Z[lost] = free[lost], guess[lost].mean(axis=1, keepdims=True)
             for share in _RAMP:
                 Z[lost] = replace(rest, values={**rest.values, "K": share * rest.values["K"]})._newton(Z[lost])
@@ -72,10 +72,11 @@ class Balance:
         unit = np.eye(samples)[None]
         derivative = filtered(unit, 1j * np.arange(samples // 2 + 1))
         active = np.flatnonzero(np.isfinite(Z).all(axis=1))
+        smallest, setbacks = np.full(len(Z), np.inf), np.zeros(len(Z), int)
         for _ in range(_ITERATIONS):
             if not len(active):
                 break
-            part = self[active]
+            part = self if len(active) == len(Z) else self[active]
             tangents = {"Z": unit, "Theta_hat": filtered(unit, part.transfer[:, None])}
             signals = part.signals(Z[active], tangents)
             omega = signals["omega"]
@@ -83,7 +84,12 @@ class Balance:
             jacobian = (omega[:, None] * derivative - tangents["U"]).transpose(0, 2, 1)
             change = solve_each(jacobian, residual[..., None])[..., 0]
             Z[active] += change
-            active = active[np.abs(change).max(axis=1) > 1e-8 * part.values["a"] + 100 * part.round_off(Z[active])]
+            step = np.abs(change).max(axis=1)
+            setbacks[active] += step > smallest[active]
+            smallest[active] = np.minimum(smallest[active], step)
+            active = active[step > 1e-8 * part.values["a"] + 100 * part.round_off(Z[active])]
+            Z[active[setbacks[active] > _SETBACKS]] = np.nan
+            active = active[setbacks[active] <= _SETBACKS]
         Z[active] = np.nan
         return Z
 

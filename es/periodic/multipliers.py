@@ -16,7 +16,6 @@ from es.periodic.monodromy import arnoldi
 from es.periodic.sampled import Sampled
 from solvers.parameters import Array
 from solvers.planning.dither import synthesise
-from solvers.runtime.codegen import ready
 
 TOLERANCE = 1e-5
 """Two resolutions must agree this well in ln μ, and in ln μ per second where the period is shorter than a second."""
@@ -98,9 +97,9 @@ def _outermost(law: tuple, sampled: Sampled, periods: int, least: int, aim: floa
     plant, most = (sampled.matrix, sampled.lags, sampled.window, depth), _DIMENSIONS[-1]
     basis, hessenberg = np.empty((most + 1, length)), np.zeros((most + 1, most))
     basis[0] = _start(length)
-    extend, first = _ready(basis, hessenberg, law, plant), 0
+    first = 0
     for last in _DIMENSIONS[_DIMENSIONS.index(least) :]:
-        extend(basis, hessenberg, first, last, periods, law, plant)
+        arnoldi(basis, hessenberg, first, last, periods, law, plant)
         if not np.isfinite(hessenberg).all():
             return np.nan, np.nan, least
         ritz, vectors = np.linalg.eig(hessenberg[:last, :last])
@@ -117,7 +116,3 @@ def _outermost(law: tuple, sampled: Sampled, periods: int, least: int, aim: floa
 def _start(length: int) -> Array:
     vector = np.random.default_rng(0).standard_normal(length)
     return vector / np.linalg.norm(vector)
-
-
-def _ready(basis: Array, hessenberg: Array, law: tuple, plant: tuple) -> Callable[..., None]:
-    return arnoldi if arnoldi.signatures else ready(arnoldi, basis, hessenberg, 0, 0, 0, law, plant)  # type: ignore[no-any-return]
