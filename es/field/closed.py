@@ -211,24 +211,25 @@ def _record(loop: Loop, s: radau.Stepper, t: float, h: float) -> bool:
 
 @inner
 def _begin(loop: Loop, s: radau.Stepper) -> None:
-    """Start the law from Z and the plant at rest, with a past in which each integrand kept its first value."""
+    """Start the law from Z and the plant's field, with a past without noise in which each integrand kept its first value."""
     field.start(loop.plant, 0.0, s.given, s.y)
     first, capacity = len(loop.plant.grid.points) + 1 + loop.plant.front, loop.clocks.shape[1]
     states = len(s.y) - first
     loop.clocks[1, 0, 0], loop.clocks[1, 0, 1], loop.counters[_EARLIER_STEPS] = 0.0, 2 * np.pi / loop.omega, 1
     for row in range(2 * capacity * loop.integrals, 2 * (capacity + 1) * loop.integrals):
         store(loop.history, row, 0.0)
+    _prepare(loop, spread(0.0), s.given)
+    store(s.given, _NOISE, 0.0)
     for _ in range(2):  # The second pass gives the first sample.
         for i in range(len(s.y)):
             store(s.stages, i, s.y[i])
-        _prepare(loop, spread(0.0), s.given)
         _rates(loop, s.given, s.stages, s.rates)
         for i in range(states):
             s.y[first + i] = loop.law_out[_OUTPUTS + states + i, 0]
     for i in range(loop.integrals):
         loop.history[2 * (capacity * loop.integrals + i) + 1, 0] = s.y[len(s.y) - loop.integrals + i]
     if len(loop.samples) > len(loop.means) * SAMPLES:
-        _keep(loop, s.stages, 0)
+        _keep(loop, s.stages, np.intp(0))
 
 
 @inner

@@ -22,7 +22,7 @@ from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
 from solvers.plant.parts import FreeBoundary
 from solvers.runtime.codegen import specialise
-from solvers.spectral import field, lanes, radau
+from solvers.spectral import field, grid, lanes, radau, routines
 from solvers.spectral.lanes import WIDTH
 
 _MOST_POINTS = 80
@@ -33,7 +33,7 @@ _MOST_STEPS = 2048
 @cache
 def _compiled() -> ModuleType:
     stated = (es.law, es.objective, es.settings, solvers.plant.parts)
-    return specialise(closed, "", (controller, endings, field, lanes, radau, *stated))
+    return specialise(closed, "", (controller, endings, field, grid, lanes, radau, routines, *stated))
 
 
 @dataclass

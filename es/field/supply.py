@@ -35,7 +35,9 @@ class Supply:
 
     def __init__(self, found: Plan) -> None:
         self.plan = found
-        self.failure = None if usable(found)[0] else failure_of(found)
+        # An inaccurate dither runs, so that the loop shows what its error costs.
+        runs = found.verdicts.status[0] != Status.INVALID.value and np.isfinite(found.dither.harmonics).all()
+        self.failure = None if runs else failure_of(found)
 
     def extend(self, side: int, time: float) -> None:
         """The loop has left the range at its low (0) or high (1) end: make it longer, or set `failure`."""
@@ -79,7 +81,8 @@ class Growing(Supply):
         self._tabulate()
 
     def _tabulate(self) -> None:
-        super().__init__(self._scheduler.over(self._ends[0], self._ends[1], self._error))
+        self.plan = self._scheduler.over(self._ends[0], self._ends[1], self._error)
+        self.failure = None if usable(self.plan)[0] else failure_of(self.plan)
 
     def extend(self, side: int, time: float) -> None:
         end, growth = self._ends[side], (self._ends[1] - self._ends[0]) * (2 if self._extensions else 0.5)
@@ -101,6 +104,8 @@ class Growing(Supply):
 def _taken_as_given(dither: Dither) -> Plan:
     verdicts = Verdicts.passing(len(dither))
     verdicts.refuse(~np.isfinite(dither.harmonics).all(axis=(1, 2)), "the given dither is not finite; plan it again")
+    if dither.span is not None:
+        verdicts.refuse(~(dither.span[:, 0] < dither.span[:, 1]), "the given dither's range is empty; plan it again")
     return Plan(dither, np.full(len(dither), np.nan), verdicts)
 
 

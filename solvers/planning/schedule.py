@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +46,20 @@ def _scheduled(found: Plan, span: Array) -> Plan:
     badness = badness.reshape(len(span), -1)
     table = found.dither.harmonics.reshape(*badness.shape, -1)
     worst = found[badness.shape[1] * np.arange(len(span)) + badness.argmax(axis=1)]
-    return replace(worst, dither=Dither(worst.dither.omega, table, schedule="r", span=span))
+    figures = {**worst.figures, "nodes": np.full(len(span), table.shape[1])}
+    return replace(worst, dither=Dither(worst.dither.omega, table, schedule="r", span=span), figures=figures)
+
+
+def as_planned(found: Plan) -> Iterator[tuple[Array, Dither]]:
+    """The members whose dither is finite, in groups, each with its dither on the nodes at which it was planned.
+
+    A batch holds every schedule on the nodes of its finest. Only a member's own nodes show its method's error.
+    """
+    table = found.dither.harmonics
+    nodes = np.where(np.isfinite(table).all(axis=(1, 2)), found.figures.get("nodes", table.shape[1]), 0).astype(int)
+    for count in np.unique(nodes[nodes > 0]).tolist():
+        members = np.flatnonzero(nodes == count)
+        yield members, found.dither[members].resized(count, table.shape[2])
 
 
 def usable(found: Plan) -> Array:

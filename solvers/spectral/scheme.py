@@ -14,15 +14,14 @@ from solvers.forward import curve, scheme
 from solvers.forward.scheme import Level, Problem, Scheme
 from solvers.parameters import Array
 from solvers.runtime.codegen import specialise
-from solvers.spectral import driven, field, lanes, radau
-from solvers.spectral.grid import interpolation
+from solvers.spectral import driven, field, grid, lanes, radau, routines
 
 _MOST_POINTS = 130
 
 
 @cache
 def _compiled() -> ModuleType:
-    return specialise(driven, "", (curve, scheme, field, lanes, radau))
+    return specialise(driven, "", (curve, scheme, field, grid, lanes, radau, routines))
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
@@ -55,7 +54,7 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> tup
     system = compiled.Driven(plant, *problem.signal, problem.times, out, np.zeros(3, np.intp))
     first_step = 0.8**level / (problem.signal.pace + 10 / problem.times[-1])
     compiled.run(system, stepper, first_step, tolerance, 0.4 if level % 2 else 1.0)
-    return out[:, -1], out[:, :-1] @ interpolation(points, problem.stations).T if whole else out[:, :0]
+    return out[:, -1], out[:, :-1] @ grid.interpolation(points, problem.stations).T if whole else out[:, :0]
 
 
 def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
