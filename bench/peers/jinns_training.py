@@ -11,6 +11,7 @@ import time
 import typing
 import warnings
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import equinox as eqx
@@ -51,7 +52,7 @@ def _network(jinns: Any, setup: Setup, seed: int) -> tuple[Any, Any]:
     """The network, of (t, x), and its parameters."""
     sizes = [3 if setup.tuned else 2, *[setup.width] * setup.depth]
     activation = (jnp.sin if setup.sine else jnp.tanh,)
-    hidden = [layer for pair in zip(sizes, sizes[1:], strict=False) for layer in ((eqx.nn.Linear, *pair), activation)]
+    hidden = [layer for pair in pairwise(sizes) for layer in ((eqx.nn.Linear, *pair), activation)]
     transforms = {
         "input_transform": lambda z, _: jnp.array([2 * z[1] - 1, jnp.cos(OMEGA * z[0]), jnp.sin(OMEGA * z[0])]),
         "output_transform": lambda z, y, _: AMPLITUDE * jnp.sin(OMEGA * z[0]) + z[1] ** 2 * y,

@@ -102,7 +102,7 @@ class MarchingNetwork(eqx.Module):
         turn, total = rotation(self.omega, t.ravel()), 0j
         for coefficient in self.harmonics(places / self.length)[:, 0].T[::-1]:
             total = total * turn + coefficient[index]
-        return np.real(total).reshape(x.shape)
+        return np.reshape(np.real(total), x.shape)
 
     def save(self, path: Path | str) -> None:
         """Write one member's network; `pinn.load_network` reads it."""

@@ -6,6 +6,8 @@ difference of their dithers estimates the error; the finer one is returned.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import sympy as sp
 
@@ -111,7 +113,7 @@ def _round_off(equation: Equation, values: Values, trained: Trained, dither: Dit
 def _judge(equation: Equation, values: Values, plan: Plan, beyond: Array) -> None:
     """Fail the members whose estimate is above the tolerance, each with its likeliest cause."""
     plant, estimate = equation.problem.plant, plan.error_estimate
-    finite = np.isfinite(plan.dither.harmonics).all(axis=(1, 2))
+    finite: Any = np.isfinite(plan.dither.harmonics).all(axis=(1, 2))
     others = f", or change {' or '.join(plant.names)}" if plant.names else ""
 
     def reason(i: int) -> str:

@@ -38,7 +38,7 @@ class Trained:
     def __getitem__(self, member: int) -> MarchingNetwork:
         if isinstance(self.networks, list):
             return self.networks[member]
-        return jax.tree.map(lambda array: np.array(array[member]), self.networks)
+        return _member(self.networks, member)
 
     def field(self, stations: Array) -> Array:
         """The solution, as the `Field` that `Sideways.read` takes."""
@@ -105,46 +105,42 @@ class Trainer:
         width = length / windows
         inputs = (values["seed"].astype(np.uint32), level.astype(np.int32), table, width)
         start = equation.start(table) * (width[:, None] ** np.arange(equation.order))[..., None]
-        extent = (values["omega"], length, windows)
+        omega = values["omega"]
         if equation.uniform:
             layer, response, gain = self.ensembles[2].map(_tied(equation), *inputs)
-            return Trained(TiedNetwork(layer, *extent, start[..., :2], response, gain), np.full(len(table), 2))
+            tied = TiedNetwork(layer, omega, length, windows, start[..., :2], response, gain)
+            return Trained(tied, np.full(len(table), 2))
+        layer, legs, harmonics = self._march(inputs, start, windows)
         networks = [
-            UntiedNetwork(layer, *(np.array(column[i]) for column in extent), stack)
-            for i, (layer, stack) in enumerate(self._march(inputs, start, windows))
+            UntiedNetwork(_member(layer, i), omega[i], length[i], windows[i], _stacked(legs[i], windows[i], count))
+            for i, count in enumerate(harmonics)
         ]
-        return Trained(networks, np.array([network.stack.shape[-1] for network in networks]))
+        return Trained(networks, harmonics)
 
-    def _march(self, inputs: tuple[Array, ...], start: Array, windows: Array) -> list[tuple[Any, Array]]:
-        """Each member's hidden layer and weights. It stops once they are not finite."""
+    def _march(self, inputs: tuple[Array, ...], start: Array, windows: Array) -> tuple[Any, list[list[Array]], Array]:
+        """The hidden layers, each member's weights leg by leg while they are finite, and its count of harmonics."""
         count, most = len(start), self.rooms[-1]
         inherited = np.pad(start[..., :most], ((0, 0), (0, 0), (0, max(most - 3, 0))))
         live = (inherited != 0).any(axis=1) | (np.arange(most) < 2)
-        done, rooms = np.zeros(count, int), np.full(count, self.rooms[0])
-        layers: list[Any] = [None] * count
+        done, rooms, layers = np.zeros(count, int), np.full(count, self.rooms[0]), None
         legs: list[list[Array]] = [[] for _ in range(count)]
-        for room, larger in zip(self.rooms, (*self.rooms[1:], None), strict=True):
+        for room, larger in zip(self.rooms, (*self.rooms[1:], 0), strict=True):
             while len(active := np.flatnonzero((rooms == room) & (done < windows))):
-                layer, stack, after, alive = self.ensembles[room].map(
-                    _leg(self.equation),
-                    *(column[active] for column in (*inputs, done)),
-                    inherited[active, :, :room],
-                    live[active, :room],
-                )
-                kept = np.ones(len(active), bool)
-                if larger:
-                    kept = ~alive[:, -2:].any(axis=1)
-                    rooms[active[~kept]] = larger
-                members = active[kept]
-                inherited[members, :, :room], live[members, :room] = after[kept], alive[kept]
-                done[members] = np.where(np.isfinite(after[kept]).all((1, 2)), done[members] + LEG, windows[members])
-                for row, member in zip(np.flatnonzero(kept), members, strict=True):
-                    legs[member].append(stack[row])
-                    layers[member] = layers[member] or type(layer)(
-                        layer.frequencies[row], layer.phases[row], layer.order
-                    )
-        used = most - live[:, ::-1].argmax(axis=1)
-        return [(layer, _stacked(*member)) for layer, *member in zip(layers, legs, windows, used, strict=True)]
+                arguments = (*inputs, done, inherited[..., :room], live[:, :room])
+                layer, stack, after, alive = self.ensembles[room].map(_leg(self.equation), *_member(arguments, active))
+                layers = layers or layer  # The first call has every member.
+                crowded = alive[:, -2:].any(axis=1) & bool(larger)
+                rooms[active[crowded]] = larger
+                for row in np.flatnonzero(~crowded):
+                    i = active[row]
+                    legs[i].append(stack[row])
+                    inherited[i, :, :room], live[i, :room] = after[row], alive[row]
+                    done[i] = done[i] + LEG if np.isfinite(after[row]).all() else windows[i]
+        return layers, legs, most - live[:, ::-1].argmax(axis=1)
+
+
+def _member(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda array: np.array(array[index]), tree)
 
 
 def _stacked(legs: list[Array], windows: int, harmonics: int) -> Array:

@@ -113,7 +113,8 @@ class Window:
     ) -> None:
         self.equation, self.basis, self.width, self.order = equation, basis, width, equation.order
         # A linear equation acts on each harmonic alone, so it needs no phases.
-        self.synthesis, self.analysis = [np.eye(2 * harmonics)] * 2 if equation.linear else _transforms(harmonics)
+        same = np.eye(2 * harmonics)
+        self.synthesis, self.analysis = (same, same) if equation.linear else _transforms(harmonics)
         phases, omega = len(self.analysis), parameters[equation.omega_column]
         self.rates = 1j * omega * np.arange(harmonics)
         times = 2 * np.pi * np.arange(phases) / phases / omega
@@ -184,4 +185,4 @@ class Window:
     def gain(self, weights: Any) -> Any:
         """What the window adds to the inherited data, for the next one."""
         ends = jnp.stack([table[-1] for table in self.basis.tables[: self.order]])
-        return (ends - np.eye(*ends.shape)) @ weights
+        return (ends - np.eye(self.order, self.order + NEURONS)) @ weights

@@ -10,6 +10,8 @@ import pytest
 
 import pinn
 import solvers
+from pinn.ensemble import Ensemble
+from pinn.marching import training
 from solvers import Options, Plant
 from solvers.planning.numerical import periodic_field
 from solvers.runtime import progress
@@ -155,6 +157,12 @@ def test_a_seed_gives_the_same_member_alone_in_a_batch_and_on_sharded_devices_in
     environment = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout) == batch.real.tolist()
+
+
+def test_nonlinear_members_side_by_side_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(training, "Ensemble", lambda count, size, device, _: Ensemble(count, size, device, 3))
+    found, error = learn("burgers", a=[0.01, 0.2], omega=[20, 5], r=[2, -0.5])
+    assert found.verdicts.ok.all() and error.max() < 1e-11
 
 
 def test_large_batches_report_progress():
