@@ -123,7 +123,7 @@ class OwnObjective(Objective):
 
     @cached_property
     def _extrema(self) -> Extrema:
-        found = Extrema.of(np.vectorize(self._value, otypes=[float]))
+        found = Extrema.of(lambda at: np.reshape([self._value(x) for x in at.ravel().tolist()], at.shape))
         if len(found.places):
             return found
         if np.isnan([self._value(at) for at in (-1.0, 0.5, 2.0)]).all():
