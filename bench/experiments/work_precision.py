@@ -18,8 +18,7 @@ from bench.peers import scipy_forward
 from bench.peers.lines import is_heat_like
 from bench.peers.tuning import Tuned, tune
 from bench.report.style import COLOURS, MARKERS, new_figure
-from solvers import Array, load_plant, plan, plant_names
-from solvers.forward.driver import solve
+from solvers import Array, load_plant, plan, plant_names, solve
 from solvers.forward.job import Job
 from solvers.forward.scheme import Problem
 

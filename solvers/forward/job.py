@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from solvers.forward import posing
 from solvers.forward.curve import Curve
 from solvers.forward.families import parameters, scheme_for
-from solvers.forward.judging import FIT, Floor, judge
+from solvers.forward.judging import Floor, aim, judge, with_amplified_fit
 from solvers.forward.refinement import Attempt, force, refine
 from solvers.forward.scheme import Problem, ends, evaluator
 from solvers.forward.solution import Solution
@@ -162,7 +162,7 @@ class Job:
         return {int(members[j]): _Planned(found.dither, j, errors[j], s) for j, s in zip(good, states, strict=True)}
 
     def _pose(self, member: dict[str, float], outputs: int, i: int, planned: _Planned | None) -> Problem:
-        plant, aim = self.plant, FIT * member["tolerance"]
+        plant, within = self.plant, aim(member["tolerance"])
         p = np.array([member[name] for name in plant.names])
         if self.times is None:
             times = np.arange(outputs) * member["horizon"] / (outputs - 1)
@@ -171,20 +171,20 @@ class Job:
         end = float(times[-1])
         length = self._length(member, p, times)
         if isinstance(self.input, Dither):
-            signal = posing.dither_signal(plant, p, self.input, i % len(self.input), member["r"], end, aim)
+            signal = posing.dither_signal(plant, p, self.input, i % len(self.input), member["r"], end, within)
             if self.periodic and signal.omega != member["omega"]:
                 raise InputError(
                     f"the dither is for omega={signal.omega:g}, not {member['omega']:g}; set omega to match"
                 )
         elif self.input is None and planned:
-            signal = posing.dither_signal(plant, p, planned.dither, planned.index, member["r"], end, aim)
+            signal = posing.dither_signal(plant, p, planned.dither, planned.index, member["r"], end, within)
         else:
-            signal = posing.as_curve("the input", self.input, plant, p, end, aim, t)
+            signal = posing.as_curve("the input", self.input, plant, p, end, within, t)
         if planned and planned.state:
             initial, velocity = planned.state
         else:
-            initial = posing.as_state("the initial state", self.initial, plant, p, length, aim)
-            velocity = posing.as_state("the initial velocity", self.velocity, plant, p, length, aim)
+            initial = posing.as_state("the initial state", self.initial, plant, p, length, within)
+            velocity = posing.as_state("the initial velocity", self.velocity, plant, p, length, within)
         return Problem(
             plant, p, length, signal, initial, velocity, times, _stations(self.keep_field), member["tolerance"]
         )
@@ -212,6 +212,7 @@ class Job:
         else:
             found = refine(scheme, problem, sum(floor))
         _set_start(problem, found)
+        found = with_amplified_fit(problem, found)
         solution.record(i, problem, found, outputs)
         if failure := judge(problem, found, floor, forced):
             solution.verdicts.status[i], solution.verdicts.reason[i] = failure[0].value, failure[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,23 @@ from solvers.forward.scheme import Problem, Scheme, ends
 from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
 from solvers.status import Status
 
-FIT = 1e-5
-"""Inputs and initial states are represented to this fraction of the tolerance."""
+
+def aim(tolerance: float) -> float:
+    """How closely functions and dithers are represented."""
+    return 1e-5 * min(tolerance, 1e-2)
+
+
+def growth(problem: Problem, found: Attempt) -> float:
+    """By how much Θ outgrows the input and the initial state, and so any error in them."""
+    data = problem.signal.size + problem.initial.size + problem.length * problem.velocity.size
+    return float(np.abs(found.Theta - found.Theta[0]).max() / data) if data and found.finite else 0.0
+
+
+def with_amplified_fit(problem: Problem, found: Attempt) -> Attempt:
+    """Add to the estimate what an unstable plant makes of the error with which functions were fitted."""
+    if max(problem.signal.table.shape[2], problem.initial.table.shape[2]) <= 2:
+        return found
+    return replace(found, estimate=found.estimate + aim(problem.tolerance) * growth(problem, found))
 
 
 class Floor(NamedTuple):
@@ -25,7 +41,7 @@ class Floor(NamedTuple):
     def of(cls, scheme: Scheme, problem: Problem, planning_error: float) -> Floor:
         signal = problem.signal
         round_off = 2e-16 * (signal.size + problem.initial.size) * (32 + signal.omega * problem.times[-1])
-        return cls(10 * FIT * problem.tolerance + round_off + planning_error, 0.0 if scheme.exact else _jump(problem))
+        return cls(10 * aim(problem.tolerance) + round_off + planning_error, 0.0 if scheme.exact else _jump(problem))
 
 
 def _jump(problem: Problem) -> float:
@@ -63,6 +79,8 @@ def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple
         remedy = f"a jump travels to the output, which no grid can follow; {way}, or make the start fit the input"
     elif forced:
         remedy = "raise resolution or lower step, or leave them to the solver"
+    elif growth(problem, found) > 1e3:
+        remedy = f"the solution grows to {peak:.1e}, and every error with it; shorten the horizon or raise tolerance"
     elif floor.data > problem.tolerance / 2 or found.estimate < 1e-9 * peak:
         remedy = f"round-off on values up to {max(peak, problem.signal.size):.1e} allows no better, so raise tolerance"
     else:

@@ -123,7 +123,7 @@ def dither_signal(plant: Plant, p: Array, dither: Dither, i: int, r: float, end:
         return Curve.periodic(omega, read(np.array([r])), end)
     position = evaluator(plant, (plant.part.length,))
     along = lambda at: read(position(0.0, at, *p)[0] + 0 * at)  # noqa: E731
-    return fit_harmonics("the dither along the boundary", along, omega, np.array([0.0, end]), aim)
+    return fit_harmonics("the dither along the boundary", along, omega, np.array([0.0, end]), aim, 33)
 
 
 def periodic_states(plant: Plant, values: Values, true: Dither) -> list[tuple[Curve, Curve]]:

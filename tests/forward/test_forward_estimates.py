@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from solvers import DelayLine, InputError, Plant, load_plant, plan, plant_names
-from solvers.forward.driver import solve
+from solvers import DelayLine, InputError, Plant, load_plant, plan, plant_names, solve
 
 SHORT = {"horizon": 2, "outputs": 201}
 T = np.linspace(0, 2, 201)

@@ -7,8 +7,7 @@ import pytest
 import sympy as sp
 from scipy.special import erf
 
-from solvers import BoundaryDamper, Plant, PrescribedBoundary, load_plant, plant_names
-from solvers.forward.driver import solve
+from solvers import BoundaryDamper, Plant, PrescribedBoundary, load_plant, plant_names, solve
 from solvers.forward.families import scheme_for
 from solvers.forward.fd import grid, implicit, systems
 from solvers.forward.job import Job

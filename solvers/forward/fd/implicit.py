@@ -32,6 +32,7 @@ _MOST_WORK = 1.5e8
 
 
 @cache
+@compiling()
 def _tableau(stages: tuple[float, ...]) -> tuple[Array, Array]:
     """The nodes, and what `collocation.march` needs of the Butcher matrix, with its real eigenvalue first."""
     nodes, powers = np.array(stages), np.arange(1, 4)
@@ -42,6 +43,7 @@ def _tableau(stages: tuple[float, ...]) -> tuple[Array, Array]:
 
 
 @cache
+@compiling()
 def _loops() -> Any:
     return specialise(collocation, "", uses=(curve,))
 

@@ -19,6 +19,7 @@ from solvers.parameters import Array
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, u, u_x, u_xx, x
 from solvers.plant.parts import BoundaryDamper, FreeBoundary
+from solvers.runtime.clock import compiling
 
 MAPPED = sp.symbols("q1:5", cls=sp.Dummy, real=True)
 """M₁y to M₄y at a node."""
@@ -55,6 +56,7 @@ def build(problem: Problem, cells: int, order: int) -> System:
 
 
 @cache
+@compiling()
 def pointwise(plant: Plant) -> sp.Expr:
     """F, in `MAPPED`, x as a fraction of the length, t and the parameters."""
     q1, q2, q3, q4 = MAPPED

@@ -15,6 +15,7 @@ from solvers.forward.fitting import density
 from solvers.forward.mol import convolution
 from solvers.forward.scheme import Level, Problem, Scheme
 from solvers.parameters import Array
+from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import specialise
 
 _MOST_WORK = 1e9
@@ -39,6 +40,7 @@ def _delay(problem: Problem, level: Level) -> tuple[Array, Array]:
 
 
 @cache
+@compiling()
 def _convolve() -> Any:
     return specialise(convolution, "", uses=(curve,)).convolve
 

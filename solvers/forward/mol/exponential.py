@@ -19,6 +19,7 @@ from solvers.forward import curve
 from solvers.forward.mol import ladder
 from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, coefficients, ends
 from solvers.parameters import Array
+from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import kernel, specialise
 
 _HIGHEST = 320
@@ -27,6 +28,7 @@ _MOST_WORK = 3e10
 
 
 @cache
+@compiling()
 def _element(degree: int) -> tuple[Array, Array, Array, Array]:
     """The Gauss–Lobatto nodes and weights of [0, 1], [I, D, D²] on them, and the matrix to Chebyshev coefficients."""
     k = np.arange(1, degree - 1)
@@ -45,6 +47,7 @@ def _cardinals(points: Array, degree: int) -> Array:
 
 
 @cache
+@compiling()
 def _sampling(count: int) -> tuple[Array, Array]:
     """Where a step samples θ, with the weights; and the interpolation from there to the samples of each half step."""
     nodes, weights, *_ = _element(count - 1)
@@ -92,6 +95,7 @@ def _assemble(powers: Array, factors: Array, edge: float, length: float, ends: A
 
 
 @cache
+@compiling()
 def _march() -> Any:
     return specialise(ladder, "", uses=(curve,)).march
 
