@@ -7,7 +7,7 @@ import numpy as np
 import pinn
 from solvers import EXACT, NUMERICAL, Array, Dither, InputError, Method, Plan, Plant, Status, Values, plan
 from solvers.parameters import take, unknown_name
-from solvers.planning.schedule import tabulate
+from solvers.planning.schedule import as_planned, tabulate
 from solvers.planning.truth import truth
 
 
@@ -42,9 +42,7 @@ def score(plant: Plant, values: Values, found: Plan, method: str) -> tuple[Array
     if method == truth(plant).name:
         return found.error_estimate, found.error_estimate * np.maximum(found.dither.peak(), values["a"])
     errors = np.full((2, len(found.dither)), np.nan)
-    members = np.isfinite(found.dither.harmonics).all(axis=(1, 2))
-    if members.any():
-        dither = found.dither[members]
+    for members, dither in as_planned(found):
         true = true_plan(plant, take(values, members), dither)
         measured = np.array(dither.distance(true.dither, values["a"][members]))
         errors[:, members] = np.where(true.error_estimate <= np.maximum(1e-11, measured[0] / 10), measured, np.nan)

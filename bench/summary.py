@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from bench import rows as schema
 
 
-def spread(rows: pd.DataFrame) -> pd.DataFrame:
+def spread(rows: pd.DataFrame, figures: Iterable[str]) -> pd.DataFrame:
     """For each figure: its median, quartiles and extremes, the member with the largest, and how many lack it."""
     varying = schema.inputs(rows)[:4]
     lines = []
-    for name in schema.figures(rows):
+    for name in figures:
         column = rows[name].to_numpy()
-        if column.dtype.kind != "f" or name.endswith("seconds") or np.isnan(column).all():
+        if np.isnan(column).all():
             continue
         worst = rows.iloc[int(np.nanargmax(column))]
         where = ", ".join(f"{key}={worst[key]:.4g}" for key in varying)

@@ -62,8 +62,8 @@ def _cell(value: Any) -> str:
     return "–" if value is None else str(value)
 
 
-def show(rows: pd.DataFrame, as_json: bool) -> None:
-    """Print a task's rows: as JSON, or for people as one member's figures, a short list, or a summary."""
+def show(rows: pd.DataFrame, as_json: bool, fields: Sequence[str]) -> None:
+    """Print a task's rows: as JSON, or for people as one member's figures, or the main `fields` of several."""
     if as_json:
         print_json(rows)
         return
@@ -76,11 +76,12 @@ def show(rows: pd.DataFrame, as_json: bool) -> None:
         print_table(("figure", "value"), shown.iloc[0].items(), title)
         return
     if len(rows) <= MOST_LISTED:
-        listed = shown.drop(columns=["reason", "seconds", "compile_seconds"], errors="ignore")
+        others = set(schema.figures(rows)) - {*fields, "S", "floquet"}
+        listed = shown.drop(columns=[*others, "reason"], errors="ignore")
         print_table(listed.columns, listed.itertuples(index=False), title)
         title = ""
     if len(rows) > 4:
-        summary = spread(rows)
+        summary = spread(rows, [name for name in (*fields, "floquet") if name in rows])
         print_table(summary.columns, summary.itertuples(index=False), title)
     counts = ", ".join(f"{count:,} {status}" for status, count in rows["status"].value_counts().items())
     print(

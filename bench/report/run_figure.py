@@ -8,17 +8,16 @@ from matplotlib.figure import Figure
 from bench.report.style import COLOURS, REFERENCE, new_figure
 from bench.tasks.dither import signal
 from es import Trajectory
-from solvers import Array, Dither, Plant, Values
+from solvers import EXACT, Array, Dither, Plant, Values, plan
+from solvers.planning.batch import planning_values
 
 
-def draw_run(
-    title: str, plant: Plant, member: Values, learned: Dither, true: Dither, trajectory: Trajectory, index: int
-) -> Figure:
+def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajectory: Trajectory, index: int) -> Figure:
     """One member's figure. `member` holds its parameters and figures, and `index` is its place in `trajectory`."""
     figure, axes = new_figure(3, 2, height=2.1)
     figure.suptitle(title, parse_math=False, fontsize=11)
     value = {name: column[0] for name, column in member.items()}
-    _draw_dither(axes[0], plant, member, learned, true)
+    _draw_dither(axes[0], plant, member, learned)
 
     t, theta, output, y = (getattr(trajectory, name)[index] for name in ("t", "theta", "Theta", "y"))
     optimum = value["Theta_star"]
@@ -41,16 +40,17 @@ def draw_run(
     return figure
 
 
-def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither, true: Dither) -> None:
+def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither) -> None:
     times = np.linspace(0, 4 * np.pi / member["omega"][0], 401)
     where = ""
     if learned.schedule == "r" and learned.span is not None:
         member = {**member, "r": np.clip(member["Theta_star"], *learned.span[0])}
         where = f" at r = {member['r'][0]:.4g}"
+    true = plan(plant, planning_values(plant, {"r": np.zeros(1), **member}, EXACT)).dither
     ours, truth = (signal(plant, member, dither, times)[0] for dither in (learned, true))
     panels[0].plot(times, ours, linewidth=2.4, color=COLOURS[4], label="learned")
     panels[0].plot(times, truth, label="true", **REFERENCE)
     panels[0].set(xlabel="t (s)", ylabel=f"dither S{where}")
     panels[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False)
     panels[1].plot(times, ours - truth, linewidth=0.9, color=COLOURS[1])
-    panels[1].set(xlabel="t (s)", ylabel="learned − true")
+    panels[1].set(xlabel="t (s)", ylabel="learned − true" + ", interpolated in r" * bool(where))

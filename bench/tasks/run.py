@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import es
-from bench.scoring import find_method, score, true_plan
+from bench.scoring import find_method, score
 from bench.tasks import seek
 from bench.tasks.dither import save_plan
 from bench.tasks.task import Outcome
@@ -72,8 +72,7 @@ class RunTask(seek.SeekTask):
         member = take({**values, **loops.figures}, [shown])
         learned = loops.plan.dither[loops.dither_of[shown]]
         if np.isfinite(learned.harmonics).all():
-            true = true_plan(self.plant, member, learned).dither
-            figure = draw_run(title, self.plant, member, learned, true, loops.trajectory, shown)
+            figure = draw_run(title, self.plant, member, learned, loops.trajectory, shown)
             save_figure(figure, folder / "figure.png")
 
 

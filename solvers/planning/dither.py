@@ -58,7 +58,7 @@ class Dither:
         return cls(joined("omega"), joined("harmonics"), joined("slope"), first.schedule, joined("span"))
 
     def resized(self, nodes: int, harmonics: int) -> Dither:
-        """The same dither on at least as many nodes and harmonics."""
+        """The dither interpolated to other nodes, and padded to at least as many harmonics as it has."""
 
         def grown(table: Array) -> Array:
             if nodes != table.shape[1]:

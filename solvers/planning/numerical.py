@@ -23,11 +23,12 @@ from solvers.runtime.codegen import across_threads, function_source, load_source
 from solvers.status import Status, Verdicts
 
 _LINEAR_LEVELS = tuple((steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000))
-_NONLINEAR_LEVELS = ((6, 16), (8, 24), (11, 34), (15, 48), (20, 64), (27, 88), (36, 120), (48, 160))
+_NONLINEAR_LEVELS = ((6, 14), (9, 20), (14, 30), (21, 44), (32, 60), (48, 80), (72, 112), (108, 160))
 """(steps, harmonics) at each resolution."""
 
-_AIM = 1e-13
-"""Refinement goes on to this agreement while it helps, because the result serves as ground truth."""
+_AIM = 1e-12
+"""Refinement goes on to this agreement while it helps, because the result serves as ground truth.
+The finer of two resolutions is some hundred times closer than they are to each other."""
 
 
 @cache
@@ -100,7 +101,7 @@ def _field(problem: Sideways, values: Values, stations: Array, level: int, steps
 def periodic_field(plant: Plant, values: Values, stations: Array) -> Array:
     """The `Field` of the planning problem at `stations`, refined as for ground truth."""
     problem = sideways(plant)
-    levels = _solve(plant, {**values, "tolerance": np.full(size(values), _AIM * 100)})[1]
+    levels = _solve(plant, {**values, "tolerance": np.full(size(values), 1e-11)})[1]
     table = _levels(problem)
     whole = np.zeros((size(values), len(stations), 2, table[levels.max()][1]), complex)
     for level in np.unique(levels).tolist():
