@@ -108,7 +108,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "dither_error",
         "How an error of δ times the dither's amplitude carries into the loop on diffusion, from the periodic orbit; "
         "the second harmonic is at its worst phase. A missing point has no stable orbit. The offset estimate "
-        "rejects an error of the mean, which is otherwise the costly one, since the dither's amplitude grows as exp(√(ω/2)).",
+        "rejects an error of the mean, which is otherwise the costly one, since the dither's "
+        "amplitude grows as exp(√(ω/2)).",
         _draw_faults(faults),
     )
     at = {name: faults[name].map(lambda text: unpack(text)[-2]) for name in ("y", "y_no_offset")}

@@ -171,8 +171,7 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
             with np.errstate(all="ignore"):
                 exponent[i], settled[i] = largest_exponent(linearised, *responses.sampler(members[i]))
 
-    work(0, 1)  # Compiling is booked by thread.
-    across_threads(lambda start, stop: work(start + 1, stop + 1), len(periods) - 1, grain=8)
+    across_threads(work, len(periods), grain=8)
     return np.where(settled, exponent, np.nan)
 
 

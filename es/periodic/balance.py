@@ -80,7 +80,7 @@ class Balance:
             tangents = {"Z": unit, "Theta_hat": filtered(unit, part.transfer[:, None])}
             signals = part.signals(Z[active], tangents)
             omega = signals["omega"]
-            residual = signals["U"] - omega * (Z[active] @ derivative[0])
+            residual = signals["U"] - omega * ((Z[active] - Z[active, :1]) @ derivative[0])
             jacobian = (omega[:, None] * derivative - tangents["U"]).transpose(0, 2, 1)
             change = solve_each(jacobian, residual[..., None])[..., 0]
             Z[active] += change

@@ -82,12 +82,22 @@ class Cascade:
         return found
 
     def jacobian(self, signals: Signals) -> tuple[Array, Array, Array]:
-        """(rows, columns, entries) of the derivative of `formulas` by the states and Θ, along one period."""
+        """(rows, columns, entries) of the derivative of `formulas` by the states and Θ, along one period.
+
+        Each state is measured in units of its response to a unit change of Z or Θ. Unscaled, Ĥ is of order 1/a, and
+        with a small dither it would drown the rest of a perturbation.
+        """
         variables = [*self.formulas, "Theta_hat"]
+        found = {name: self.slopes(name, signals, variables) for name in self.formulas}
+        units: dict[str, Array | float] = {"Z": 1.0, "Theta_hat": 1.0}
+        for name in self.order:
+            sizes = {source: np.abs(slope).max(axis=1, keepdims=True) for source, slope in found[name].items()}
+            corner = sizes.pop(name, 1.0)
+            units[name] = sum(size * units[source] for source, size in sizes.items()) / corner + _STEP
         entries = [
-            (row, variables.index(source), slope)
+            (row, variables.index(source), slope * units[source] / units[name])
             for row, name in enumerate(self.formulas)
-            for source, slope in self.slopes(name, signals, variables).items()
+            for source, slope in found[name].items()
         ]
         rows, columns, slopes = zip(*entries, strict=True)
         return np.array(rows), np.array(columns), np.stack(slopes, axis=1)

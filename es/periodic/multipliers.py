@@ -60,7 +60,7 @@ class Linearised:
     def fewest_steps(self) -> int:
         """Steps per period that hold the Jacobian's harmonics and keep the fastest filter stable."""
         corner = np.abs(self.harmonics[self.rows == self.columns, 0]).max(initial=0)
-        return int(2 ** np.ceil(np.log2(max(32, self.harmonics.shape[1], corner * self.period))))
+        return int(2 ** np.ceil(np.log2(max(32, self.harmonics.shape[1], corner * self.period / 2))))
 
 
 def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float) -> tuple[float, bool]:
