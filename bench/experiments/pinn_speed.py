@@ -139,15 +139,17 @@ def _headlines(rows: pd.DataFrame, times: pd.DataFrame) -> Iterator[Headline]:
         return f"{float(f'{factor:.2g}'):,g}×"
 
     warm = "One dither to 1e-6, warm; jinns is stopped by its true error, and only its training steps count."
+    batched = "Warm time per member to 1e-6, ours with its checks; jinns is vmapped, and stops at its median member."
     process = "Imports, compilation, training and scoring of one dither to 1e-6, ours with its twin."
     for what, tool, peer, case, target, method in (
         ("`marching` against jinns at its best, warm", _ALONE, _BEST, _ONE, 1000, warm),
+        ("`marching` against jinns at its best, per dither in a batch", "marching", _BEST, _BATCH, 1000, batched),
         ("`marching` against jinns with SSBroyden (not its best), warm", _ALONE, _UNTUNED, _ONE, 1000, warm),
         ("`marching` against jinns at its best, whole process, empty caches", "marching", _BEST, _COLD, 5, process),
         ("`marching` against jinns at its best, whole process, cached", "marching", _BEST, _CACHED, 5, process),
         ("`marching` against jinns with SSBroyden, whole process", "marching", _UNTUNED, _COLD, 5, process),
         ("`gauss-newton` against jinns at its best, one network", "gauss-newton", _BEST, _ONE, 2, warm),
-        ("`gauss-newton` against jinns at its best, vmapped batch", "gauss-newton", _BEST, _BATCH, 2, warm),
+        ("`gauss-newton` against jinns at its best, vmapped batch", "gauss-newton", _BEST, _BATCH, 2, batched),
     ):
         if np.isfinite(factor := ratio(tool, peer, case)):
             twin = f" ({shown(ratio('marching', peer, case))} as a whole call with the twin)" if tool == _ALONE else ""

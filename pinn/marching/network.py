@@ -142,8 +142,8 @@ class TiedNetwork(MarchingNetwork):
 
     def weights(self, window: Array) -> Array:
         def applied(matrix: Array, vectors: Array) -> Any:
-            rows = range(self.layer.order)
-            return sum(matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in rows)
+            first, *others = (matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in range(self.layer.order))
+            return sum(others, first)
 
         # (1 + gain)ⁿ by squaring. The 1 is kept apart, so that narrow windows lose no digits.
         gain, inherited = self.gain, self.start[..., None, :, :] + np.zeros((*window.shape, 1, 1))

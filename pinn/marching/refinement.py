@@ -17,7 +17,7 @@ from pinn.marching.training import CAPACITIES, LEG, Trained, Trainer
 from solvers.parameters import Array, Values, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Options, Plan
-from solvers.planning.problem import sideways
+from solvers.planning.problem import Sideways, sideways
 from solvers.plant.description import Plant
 from solvers.plant.parts import DelayLine
 from solvers.runtime import progress
@@ -76,8 +76,8 @@ def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
         first, now = level == 1, len(active)  # The first call trains levels 1 and 0 at once.
         batch = take(values, np.tile(active, 1 + first))
         trained = trainer(batch, np.repeat([level, 0][: 1 + first], now), np.append(windows, coarse)[: size(batch)])
-        dither = equation.problem.read(batch, trained.field)
-        floor = np.where(beyond[active], np.inf, _round_off(equation, batch, trained, dither)[:now])
+        dither, floor = _read(equation.problem, batch, trained)
+        floor = np.where(beyond[active], np.inf, floor[:now])
         if first:
             dither, twin = dither[:now], dither[now:]
         change = twin.distance(dither, batch["a"][:now])[0]
@@ -90,7 +90,7 @@ def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
         plan = Plan(dither, found, Verdicts.passing(now), figures, networks=networks, device=trainer.device)
         better = (found < estimate[active]) | first
         if better.any():
-            best.append((active[better], plan[better]))
+            best.append((active[better], plan if better.all() else plan[better]))
         waited[active] = np.where(found < estimate[active] / 2, 0, waited[active] + 1)
         estimate[active], before[active] = np.minimum(estimate[active], found), change
         going = ~settled & (waited[active] < _PATIENCE) & (_finer(windows) <= most)
@@ -102,12 +102,18 @@ def _refine(trainer: Trainer, values: Values, keep: bool) -> Plan:
     return plan
 
 
-def _round_off(equation: Equation, values: Values, trained: Trained, dither: Dither) -> Array:
-    """The effect of an error in the last digits of x. Twins can share it, as near a zero of the plant's gain."""
-    if not equation.linear:
-        return np.zeros(len(dither))
-    moved = equation.problem.read(values, lambda stations: trained.field(stations * (1 - _NUDGE)))
-    return np.nan_to_num(moved.distance(dither, values["a"])[0]) * (3 * np.finfo(float).eps / _NUDGE)
+def _read(problem: Sideways, values: Values, trained: Trained) -> tuple[Dither, Array]:
+    """The dither, and what an error in the last digits of x does to it. Twins can share that, as near a zero gain."""
+    if not problem.linear:
+        return problem.read(values, trained.field), np.zeros(size(values))
+    halves: list[Array] = []
+
+    def field(stations: Array) -> Array:
+        halves[:] = np.split(trained.field(np.append(stations, stations * (1 - _NUDGE))), 2, axis=1)
+        return halves[0]
+
+    dither, moved = problem.read(values, field), problem.read(values, lambda _: halves[1])
+    return dither, np.nan_to_num(moved.distance(dither, values["a"])[0]) * (3 * np.finfo(float).eps / _NUDGE)
 
 
 def _judge(equation: Equation, values: Values, plan: Plan, beyond: Array) -> None:
