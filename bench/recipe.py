@@ -20,8 +20,19 @@ PHASES = np.arange(64) / 64
 
 def recipe_size(scale: Scale) -> dict[str, int]:
     """Settings for `adam`. Only the `paper` scale has the paper's size; all train in float32, as TensorFlow does."""
-    sizes = scale.pick((2, 8, 20, 128, 1000), (3, 32, 5000, 128, 10_000), (5, 100, 40_000, 10_000, 10_000))
+    sizes = scale.pick((2, 8, 20, 128, 1000), (3, 32, 4000, 128, 10_000), (5, 100, 40_000, 10_000, 10_000))
     return {**dict(zip(_SIZE, sizes, strict=True)), "precision": 32}
+
+
+def aids(scale: Scale, **settings: float) -> dict[str, float]:
+    """The `settings` at the reduced scales, where the plain recipe learns next to nothing; none at the paper's."""
+    return {} if scale == Scale.PAPER else settings
+
+
+def describe_aids(rows: pd.DataFrame, **settings: float) -> str:
+    """A sentence on the aids that these rows had, if any."""
+    used = ", ".join(f"{name} = {value:g}" for name, value in aids(rows["scale"].iloc[0], **settings).items())
+    return used and f" So that it learns in so few steps, this reduced run departs from the recipe with {used}."
 
 
 def describe_size(row: pd.Series, batch: bool = True) -> str:

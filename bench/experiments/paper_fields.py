@@ -11,32 +11,33 @@ from matplotlib.figure import Figure
 
 import solvers
 from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
-from bench.recipe import describe_size, over_seeds, recipe_size
+from bench.recipe import aids, describe_aids, describe_size, over_seeds, recipe_size
 from bench.report.style import COLOUR_MAP, new_figure
 from solvers import Array
 
 _PLANTS: dict[str, dict[str, float]] = {
     "diffusion": {},
     "rad": {},
-    "wave": {},
+    "wave": {"c0": 0.0},
     "transport": {"D": 1.0},
     "stefan-prescribed": {"k_b": 0.3},
 }
 _FIGURES = {3: list(_PLANTS)[:4], 4: list(_PLANTS)[4:]}
 _INPUT = {"a": 1.0, "omega": 5.0, "horizon": 2.0}
+_AIDS = {"scaled": 1, "sine": 1, "learning_rate": 1e-2, "rate_decay": 0.03}
 _TIMES = np.linspace(0, _INPUT["horizon"], 97)
 _STORED = np.s_[::2, ::4]
 _SETTING = (
     "The paper gives only a sine at the boundary; the rest is our choice. The input is θ = sin 5t at the actuated end, "
     "the field starts from rest, the length is 1 and t ≤ 2. RAD has ε = b = 1 and λ = 0.2, the Stefan boundary is at "
-    "exp(−0.3 t), and diffusion stands for the paper's “distributed PDE”."
+    "exp(−0.3 t), the wave has no damper, and diffusion stands for the paper's “distributed PDE”."
 )
 
 
 def measure(scale: Scale) -> pd.DataFrame:
     from pinn.deep.forward import fit_response
 
-    settings: dict[str, Any] = {**recipe_size(scale), "seed": range(scale.pick(1, 2, 4))}
+    settings: dict[str, Any] = {**recipe_size(scale), **aids(scale, **_AIDS), "seed": range(scale.pick(1, 2, 4))}
     sine, parts = f"{_INPUT['a']}*sin({_INPUT['omega']}*t)", []
     for plant, given in list(_PLANTS.items())[: scale.pick(1, None, None)]:
         true = solvers.solve(plant, given, input=sine, times=_TIMES, keep_field=True)
@@ -60,9 +61,9 @@ def _slices(field: Array, **labels: Any) -> pd.DataFrame:
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     seeds = rows[rows["kind"] == "seed"]
-    size = describe_size(seeds.iloc[0])
+    size, departure = describe_size(seeds.iloc[0]), describe_aids(rows, **_AIDS)
     for number, plants in _FIGURES.items():
-        caption = f"The paper's figure {number}, by its recipe ({size}; seed 0). {_SETTING}"
+        caption = f"The paper's figure {number}, by its recipe ({size}; seed 0).{departure} {_SETTING}"
         if measured := [plant for plant in plants if (seeds["plant"] == plant).any()]:
             yield Plot(f"paper_figure_{number}", caption, _draw(rows, measured))
     summary = over_seeds(seeds, ["plant"], "error", "largest error")
@@ -72,7 +73,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Table(
         "paper_fields",
         "Absolute errors of the same fields on 97 × 101 points, against the method of lines. A start from rest sends "
-        "a kink along the wave and the transport line, and the largest errors lie on it.",
+        "a kink along the wave and the transport line, which a smooth network cannot follow.",
         summary,
     )
     medians = seeds.groupby("plant")["error"].median()

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import pinn
 from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
-from bench.recipe import PHASES, describe_size, over_seeds, recipe_size, train_on_diffusion
+from bench.recipe import PHASES, aids, describe_aids, describe_size, over_seeds, recipe_size, train_on_diffusion
 from bench.report.style import COLOURS, REFERENCE, new_figure
 
 _STUDIES: dict[str, tuple[int, list[float], list[float]]] = {
@@ -19,13 +19,14 @@ _STUDIES: dict[str, tuple[int, list[float], list[float]]] = {
 }
 """The figure's number, the values tried, and those whose S the paper draws."""
 
+_AIDS = {"periodic": 1, "hard_boundary": 1}
 _ALIKE = 2.0
 """Median MSEs within this factor count as equal."""
 
 
 def measure(scale: Scale) -> pd.DataFrame:
     parts = []
-    base = {**recipe_size(scale), "batch_size": 128, "seed": range(scale.pick(2, 3, 8))}
+    base = {**recipe_size(scale), **aids(scale, **_AIDS), "batch_size": 128, "seed": range(scale.pick(2, 4, 8))}
     for name, (_, tried, drawn) in _STUDIES.items():
         rows, learned, true = train_on_diffusion(pinn.load_method("adam"), {**base, name: tried})
         parts.append(rows.assign(kind="seed", study=name))
@@ -41,6 +42,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         seeds = study[study["kind"] == "seed"]
         size = describe_size(seeds.iloc[0], batch=name != "batch_size")
         method = f"The paper's recipe on diffusion ({size}), with the MSE of the network's own S over one period."
+        method += describe_aids(rows, **_AIDS)
         note = " The paper's label 8⁻³ is read as 8 × 10⁻³, and it gives no batch size." if number == 10 else ""
         yield Plot(
             f"paper_figure_{number}",

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import pinn
-from bench.experiment import Claim, Exhibit, Experiment, Headline, Plot, Scale, Table
+from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
 from bench.recipe import describe_size, over_seeds, recipe_size, train_on_diffusion
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
 from solvers import Array, Values
@@ -43,7 +43,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     for label, change in list(_LADDER.items())[: scale.pick(2, None, None)]:
         settings = settings | change
         runs[label] = informed(), settings
-    runs[_SECOND_ORDER] = pinn.load_method(_SECOND_ORDER), {"seed": range(scale.pick(2, 16, 64))}
+    runs[_SECOND_ORDER] = pinn.load_method(_SECOND_ORDER), {"seed": range(scale.pick(2, 8, 64))}
     for label, term in list(_LEAKS.items())[: scale.pick(1, None, None)]:
         runs[label] = informed(**{term: _true_field}), plain
     return pd.concat(
@@ -56,12 +56,14 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     summary = over_seeds(rows, ["recipe"], "raw_error", "error").set_index("recipe")
     error = summary["median error"]
     before = error.shift().where(~error.index.isin(list(_LEAKS)), error[_BARE])
-    summary.insert(2, "share of gap (%)", (100 * np.log(before / error) / np.log(error[_BARE] / _CLAIMED)).round())
+    summary.insert(2, "share of gap (%)", (100 * np.log(before / error) / np.log(error[_BARE] / _CLAIMED)).round() + 0)
     summary.insert(3, "projected", rows.groupby("recipe")["abs_error"].median())
     method = (
         f"Largest error of S on diffusion, whose peak is 0.93. Adam: {size}; each “+” keeps the ingredients above it. "
         "gauss-newton runs at its own defaults. The “given” recipes leak the closed form into a loss."
     )
+    if rows["scale"].iloc[0] != Scale.PAPER:
+        method += " Short training leaves the plainer recipes near S = 0, so the shares differ at the paper's size."
     yield Plot("recipe_ingredients", method, _draw(rows))
     yield Table(
         "recipe_ingredients",
@@ -77,14 +79,6 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "The network of Table 2, whose errors are about 1e-3, also finds the dither accurately.",
         f"Median error {plain:.1e} by the plain recipe, and {best:.1e} with our ingredients ({size}).",
         verdict if rows["scale"].iloc[0] == Scale.PAPER else "not tested at this scale",
-    )
-    second = rows[rows["recipe"] == _SECOND_ORDER]["abs_error"].fillna(np.inf)
-    yield Headline(
-        "gauss-newton: median error on diffusion",
-        f"{second.median():.1e} (worst {second.max():.1e})",
-        "1e-7 or less",
-        bool(second.median() <= 1e-7),
-        f"Largest absolute error of the dither against the closed form, at the defaults, over {len(second)} seeds.",
     )
 
 

@@ -128,8 +128,11 @@ def _drift(problem: Sideways, rest: Sequence[sp.Expr]) -> sp.Expr:
 
 
 @cache
-def forward(plant: Plant, scaled: bool) -> Formulation:
-    """The response from rest to the input θ = a sin ωt, up to t = `horizon`."""
+def forward(plant: Plant, scaled: bool, damped: bool) -> Formulation:
+    """The response from rest to the input θ = a sin ωt, up to t = `horizon`.
+
+    A `damped` end gives way to the slope there, as u_t = θ′ − c₀ u_x.
+    """
     length, horizon = plant.part.length, symbol("horizon")
     if length is None:
         raise InputError(f"{plant.name} has a free boundary, which the networks cannot follow; use solvers.solve")
@@ -138,7 +141,9 @@ def forward(plant: Plant, scaled: bool) -> Formulation:
         inputs = (2 * x / length.subs(t, 0) - 1, 2 * t / horizon - 1) if scaled else (x, t)
         stated = Formulation(plant, (*plant.symbols, omega, a, horizon), length, horizon, inputs, unit * u)
         stated.add("pde", "inside", plant.residual / (unit * pace**plant.time_order))
-        stated.add("boundary", "right", (plant.right.expression - a * sp.sin(omega * t)) / unit)
+        theta = a * sp.sin(omega * t)
+        driven = (u_t + symbol("c0") * u_x - theta.diff(t)) / omega if damped else plant.right.expression - theta
+        stated.add("boundary", "right", driven / unit)
         if plant.left is not None:
             stated.add("boundary", "left", plant.left.expression / unit)
         stated.add("initial", "start", *(u / unit, u_t / (unit * pace))[: plant.time_order])

@@ -17,6 +17,7 @@ from solvers.parameters import AMPLITUDE, OMEGA, POSITIVE, Array, Parameter, che
 from solvers.planning.method import Options
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
+from solvers.plant.parts import BoundaryDamper
 from solvers.status import InputError, Verdicts
 
 _INPUT = (OMEGA.at(5.0), AMPLITUDE.at(1.0), Parameter("horizon", 2.0, "last time", POSITIVE))
@@ -49,7 +50,11 @@ def fit_response(
     _insist(check_domains(parameters, values))
     values |= OPTIMISER.choose(values, stated.linear, device_kind(options.device))
     _insist(OPTIMISER.excess(values))
-    waves = train(OPTIMISER, lambda settings: forward(stated, bool(settings["scaled"])), values, options)
+    if isinstance(stated.part, BoundaryDamper):
+        values["#damped"] = (values["c0"] > 0).astype(int)
+    waves = train(
+        OPTIMISER, lambda own: forward(stated, bool(own["scaled"]), bool(own.get("#damped"))), values, options
+    )
     order = np.argsort(np.concatenate([wave.members for wave in waves]))
     figures = {name: np.concatenate([wave.figures[name] for wave in waves])[order] for name in waves[0].figures}
     return Response(np.concatenate([networks(OPTIMISER.name, wave) for wave in waves])[order], figures, waves[0].device)

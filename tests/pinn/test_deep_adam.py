@@ -12,7 +12,9 @@ import pinn
 import solvers
 from pinn import files
 from pinn.deep import checkpoints, training
+from pinn.deep.formulation import forward
 from pinn.deep.forward import fit_response
+from pinn.deep.jets import MLP
 from pinn.methods.adam import informed
 from solvers import InputError, Options, plan
 from solvers.runtime import progress
@@ -162,6 +164,16 @@ def test_a_forward_field_matches_the_solver_behind_a_moving_boundary():
     learned = fit_response("stefan-prescribed", {**physics, **settings, "omega": 3, "horizon": 1})
     true = solvers.solve("stefan-prescribed", physics, input="sin(3*t)", times=times, keep_field=True)
     assert np.abs(learned.networks[0](true.x[0], times[:, None]) - true.field[0]).mean() < 0.02
+
+
+def test_a_damped_end_lets_in_part_of_the_wave():
+    """One sine neuron holds the exact wave a sin ω(t + x − D)/(1 + c₀)."""
+    stated = forward(solvers.load_plant("wave"), scaled=False, damped=True)
+    numbers = stated.numbers({"D": [1.0], "c0": [0.6], "omega": [5.0], "a": [2.0], "horizon": [1.0]})[0]
+    wave = MLP((np.full((2, 1), 5.0), np.full((1, 1), 2 / 1.6)), (np.full(1, -5.0), np.zeros(1)), sine=True)
+    points = np.array([[1.0, 1.0], [0.2, 0.7], [0.0, 0.0]])
+    for term in stated.terms[:2]:
+        np.testing.assert_allclose(term(wave, points, numbers), 0, atol=1e-13)
 
 
 @pytest.mark.parametrize(
