@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, Scheduler, SpecCluster
+from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster, comm
 from distributed.utils import silence_logging_cmgr
 
 from bench.sweeps.cluster import worker
@@ -132,9 +133,17 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
 
 
 def _join(address: str) -> Client:
+    """A client's own time limit does not cover the greeting, so a port that is open but silent is tried first."""
+
+    async def greet() -> None:
+        opening = comm.connect(address, **Security().get_connection_args("client"))
+        await (await asyncio.wait_for(opening, CONNECT_SECONDS)).close()
+
     try:
+        with futures.ThreadPoolExecutor(1) as thread:  # In a notebook, this thread already runs an event loop.
+            thread.submit(asyncio.run, greet()).result()
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, OverflowError):
+    except Exception as error:
         raise InputError(
-            f"no Dask scheduler answers at {address}; check the address, or use --workers N to run here"
-        ) from None
+            f"no Dask scheduler answers at {address} ({type(error).__name__}); check the address, or use --workers N"
+        ) from error

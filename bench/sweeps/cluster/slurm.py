@@ -70,7 +70,8 @@ class SlurmCrew(Crew[str]):
     def __init__(self, client: Client, table: SlurmTable, logs: Path, batches: int) -> None:
         if not shutil.which("sbatch"):
             raise InputError("the spec has a [slurm] table, but sbatch is not here; add --workers N to run it locally")
-        super().__init__(min(table.jobs, batches), f"see the logs in {logs}, a folder that the nodes must reach")
+        remedy = f"see the logs in {logs}, a folder that the nodes must reach, or raise the walltime or memory"
+        super().__init__(min(table.jobs, batches), remedy)
         self._client, self._table, self._logs = client, table, logs
         self._asked, self._pause = time.monotonic(), 1.0
         logs.mkdir(exist_ok=True)
