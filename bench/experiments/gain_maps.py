@@ -39,7 +39,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     K, lines = np.geomspace(*_RANGES["K"], count), []
     for plant, law, across in product(scale.pick(["diffusion"], *[["diffusion", "transport"]] * 2), _LAWS, _LABELS):
         x = np.geomspace(*_RANGES[across], count)
-        given = {across: np.tile(x, count), "K": K.repeat(count), "horizon": _HORIZON}
+        given: dict[str, Any] = {across: np.tile(x, count), "K": K.repeat(count), "horizon": _HORIZON}
         loops, orbit = es.seek(plant, given, law=law), es.orbits(plant, given, law=law).figures
         settling = np.where(loops.verdicts.ok, loops.figures["settling_time"], np.nan)
         grids = {"x": pack(x), "K": pack(K), "settling": pack(settling, 3), "decay": pack(orbit["decay_rate"], 2)}

@@ -19,7 +19,10 @@ from bench.theorem.plot import plot_checks
 
 _KEPT = ["plant", "check", "where", "law", "quantity", "against", "status", "reason", *FIELDS, "seconds"]
 _PLANTS = ("diffusion", "rad", "transport", "uniform-delay", "exponential-delay", "wave")
-_WRONG = {"amplitude +5 %": {"amplitude_error": 0.05}, "phase +0.1 rad": {"phase_error": 0.1}}
+_WRONG: dict[str, dict[str, Any]] = {
+    "amplitude +5 %": {"amplitude_error": 0.05},
+    "phase +0.1 rad": {"phase_error": 0.1},
+}
 _AVERAGED = 5 - np.sqrt(21)
 """The averaged loop's decay rate at the paper's parameters: the slow root of s² + cs − cKH."""
 

@@ -110,7 +110,7 @@ class Catalogue:
         """A delay does not damp the ripple, so ϑ stays far above round-off."""
         c, H, y_star = self._numbers("c", "H", "y_star")
         check = partial(Check, where="(4.1)", quantity="sup_vartheta", against="omega", within=0.1, claimed=-1)
-        washed = {"omega": self._frequencies(4 * max(c, 10) * _DOUBLINGS[:4]), "omega_h": 2.5}
+        washed: dict[str, Any] = {"omega": self._frequencies(4 * max(c, 10) * _DOUBLINGS[:4]), "omega_h": 2.5}
         yield check("vartheta-vs-omega", expected=-2, settings=washed, law="washout")
         omega = self._frequencies(100 * _DOUBLINGS[:4])
         yield check(

@@ -17,7 +17,7 @@ from bench.tasks import seek
 from bench.theorem.catalogue import Catalogue
 from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, judge
 from bench.theorem.sweep import Sweep, covers, measure
-from solvers import Array, Dither, InputError, Plant, Values, Verdicts, load_plant, plant_names
+from solvers import Array, Dither, InputError, Plant, Status, Values, Verdicts, load_plant, plant_names
 from solvers.parameters import check_domains, size, unknown_name
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
@@ -149,7 +149,8 @@ def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) ->
                 raise InputError(sweep.verdicts.reason[0])
             x, y = check.abscissa(sweep.values), sweep.figure(task.plant, check.quantity)
             found = judge(check, x, y, sweep.floor(check.quantity), sweep.fault(check))
-        verdicts = Verdicts(*(np.array([found[name]], object) for name in ("status", "reason")), np.zeros(1, bool))
+        verdicts = Verdicts.passing(1)
+        verdicts.fail(True, Status(found["status"]), found["reason"])
         labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}
         labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
         fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}

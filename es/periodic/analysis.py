@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es.law import Law, load_law
-from es.linear.wiring import usable, wire
+from es.linear.wiring import Wiring, usable, wire
 from es.metrics import supremum
 from es.objective import Objective, load_objective
-from es.periodic.balance import SAMPLES, Balance
+from es.periodic.balance import padded, resolve
 from es.periodic.cascade import Signals, cascade
 from es.periodic.multipliers import Linearised, largest_exponent
 from es.periodic.responses import Responses
@@ -37,7 +37,8 @@ MOST_ORBITS = 200_000
 KEPT_HARMONICS = 32
 
 _CHUNK = 256
-_AIM, _ACCEPTED = 1e-10, 1e-6
+_UNSETTLED = "the multiplier does not settle as the time step shrinks; lower K or c, or omega*D"
+_DRIFTING = "the dither's slope has a mean, so Z drifts and there is no periodic orbit; use a better dither"
 
 
 @dataclass
@@ -88,73 +89,30 @@ def orbits(
     for start in range(0, len(wired), _CHUNK):
         progress.report("orbits", start, len(wired))
         chunk = wired[start : start + _CHUNK]
-        batch = take(wiring.values, chunk)
-        batch |= {"sense": objective.sense(batch), **objective.optimum(batch, batch["Theta_0"])}
         with np.errstate(all="ignore"):
-            _analyse(plant, law, objective, batch, wiring.arrival[chunk], wiring.applied[chunk], found, valid[chunk])
+            verdicts.absorb(_analyse(plant, law, objective, wiring, chunk, found, valid[chunk]), valid[chunk])
     progress.report("orbits", len(wired), len(wired))
     return found
 
 
 def _analyse(
-    plant: Plant,
-    law: Law,
-    objective: Objective,
-    values: dict[str, Array],
-    arrival: Array,
-    applied: Array,
-    found: Orbits,
-    members: Array,
-) -> None:
-    """Enter the orbits of `members`, each at the first resolution that holds it."""
-    responses, verdicts = Responses(plant, values), Verdicts.passing(len(members))
+    plant: Plant, law: Law, objective: Objective, wiring: Wiring, chunk: Array, found: Orbits, places: Array
+) -> Verdicts:
+    """Enter the figures of a `chunk` of the wired members at their `places` in `found`."""
+    values = take(wiring.values, chunk)
+    values |= {"sense": objective.sense(values), **objective.optimum(values, values["Theta_0"])}
+    responses, verdicts = Responses(plant, values), Verdicts.passing(len(chunk))
     verdicts.refuse(np.isnan(values["Theta_star"]), "the objective has no extremum of this kind; change maximise")
     verdicts.fail(np.abs(values.get("drift", 0)) > 1e-6 * values["a"], Status.INVALID, _DRIFTING)
-    active = np.flatnonzero(verdicts.ok)
-    at_rest = (values["Theta_star"] - arrival[:, 0].real) * values["model_gain"] / values["gain"]
-    guess = at_rest[:, None].astype(complex)[active]
-    lost = np.zeros(0, bool)
-    for samples in SAMPLES:
-        if not len(active):
-            break
-        count = samples // 2 + 1
-        transfer = responses.transfer(active, count)
-        balance = Balance(law, objective, take(values, active), transfer, _padded(arrival[active], count))
-        pieces = np.array_split(np.arange(len(active)), len(active) * samples**2 // 2**19 + 1)
-        Z = np.concatenate(
-            [balance[piece].solve(synthesise(_padded(guess[piece], count), samples)) for piece in pieces]
-        )
-        signals = balance.signals(Z)
-        dropped = np.abs(arrival[active, count:]).sum(axis=1) / balance.values["a"]
-        error = np.maximum(balance.truncation(signals), dropped)
-        done = error <= (_ACCEPTED if samples == SAMPLES[-1] else _AIM)
-        if done.any():
-            ready, solved = active[done], {name: f[done] if f.ndim == 2 else f for name, f in signals.items()}
-            exponent = _exponents(law, solved, responses, ready)
-            for name, column in _figures(
-                law, solved, exponent, responses.input(ready, transfer[done]), applied[ready]
-            ).items():
-                found.figures[name][members[ready]] = column
-            if found.command is not None:
-                found.command[members[ready]] = _padded(analyse(solved["U"], count), KEPT_HARMONICS)
-            verdicts.fail(np.isin(np.arange(len(members)), ready[np.isnan(exponent)]), Status.INACCURATE, _UNSETTLED)
-        guess = np.where(np.isnan(Z[:, :1]), _padded(at_rest[active, None], count), analyse(Z, count))[~done]
-        active, lost = active[~done], np.isnan(Z[~done, 0])
-    verdicts.fail(np.isin(np.arange(len(members)), active[lost]), Status.NOT_CONVERGED, _LOST)
-    verdicts.fail(np.isin(np.arange(len(members)), active), Status.INACCURATE, _ROUGH)
-    found.verdicts.absorb(verdicts, members)
-
-
-_UNSETTLED = "the multiplier does not settle as the time step shrinks; lower K or c, or omega*D"
-_DRIFTING = "the dither's slope has a mean, so Z drifts and there is no periodic orbit; use a better dither"
-_LOST = "no periodic orbit was found near the optimum; lower K, raise omega or a, or check the dither and the model"
-_ROUGH = f"the orbit needs more than {SAMPLES[-1] // 2} harmonics; lower K, raise a, or smooth the objective"
-
-
-def _padded(harmonics: Array, count: int) -> Array:
-    whole = np.zeros((len(harmonics), count), complex)
-    whole[:, : harmonics.shape[1]] = harmonics[:, :count]
-    return whole
+    for members, signals in resolve(law, objective, responses, wiring.arrival[chunk], verdicts):
+        count, exponent = signals["Z"].shape[1] // 2 + 1, _exponents(law, signals, responses, members)
+        figures = _figures(law, signals, exponent, responses.input(members, count), wiring.applied[chunk[members]])
+        for name, column in figures.items():
+            found.figures[name][places[members]] = column
+        if found.command is not None:
+            found.command[places[members]] = padded(analyse(signals["U"], count), KEPT_HARMONICS)
+    verdicts.fail(np.isnan(found.figures["floquet"][places]), Status.INACCURATE, _UNSETTLED)
+    return verdicts
 
 
 def _exponents(law: Law, signals: Signals, responses: Responses, members: Array) -> Array:
@@ -163,16 +121,16 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
     rows, columns, entries = steady.jacobian(signals)
     harmonics = analyse(entries, entries.shape[2] // 2 + 1)
     means, periods = len(steady.means), 2 * np.pi / signals["omega"][:, 0]
-    exponent, settled = np.empty(len(periods)), np.empty(len(periods), bool)
+    exponent = np.empty(len(periods))
 
     def work(start: int, stop: int) -> None:
         for i in range(start, stop):
             linearised = Linearised(len(steady.formulas) - means, means, rows, columns, harmonics[i], periods[i])
             with np.errstate(all="ignore"):
-                exponent[i], settled[i] = largest_exponent(linearised, *responses.sampler(members[i]))
+                exponent[i] = largest_exponent(linearised, *responses.sampler(members[i]))
 
     across_threads(work, len(periods), grain=8)
-    return np.where(settled, exponent, np.nan)
+    return exponent
 
 
 def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, applied: Array) -> dict[str, Array]:
@@ -180,7 +138,7 @@ def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, appli
     count = max(signals["Z"].shape[1] // 2 + 1, applied.shape[1])
 
     def fine(harmonics: Array) -> Array:
-        samples = synthesise(_padded(harmonics, count), 16 * count)
+        samples = synthesise(padded(harmonics, count), 16 * count)
         return np.hstack([samples, samples[:, :1]])
 
     Z, U, Theta, y = (fine(analyse(signals[n], signals[n].shape[1] // 2 + 1)) for n in ("Z", "U", "Theta", "y"))

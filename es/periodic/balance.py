@@ -5,6 +5,7 @@ It needs no stability, so it finds the orbits that no run reaches too.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,13 +13,18 @@ import numpy as np
 from es.law import Law
 from es.objective import Objective
 from es.periodic.cascade import Signals, cascade, filtered, map_and_slope
+from es.periodic.responses import Responses
 from solvers.linear.statespace import solve_each
 from solvers.parameters import Array, Values, take
 from solvers.planning.dither import analyse, synthesise
+from solvers.status import Status, Verdicts
 
 SAMPLES = (27, 45, 81, 135, 243, 405)
 """Samples of a period at each resolution. An odd number has no harmonic that is known only in part."""
 
+_AIM, _ACCEPTED = 1e-10, 1e-6
+_LOST = "no periodic orbit was found near the optimum; lower K, raise omega or a, or check the dither and the model"
+_ROUGH = f"the orbit needs more than {SAMPLES[-1] // 2} harmonics; lower K, raise a, or smooth the objective"
 _ITERATIONS, _SETBACKS = 16, 2
 _RAMP = np.geomspace(1 / 64, 1, 10)
 _RAMPED = SAMPLES[0], SAMPLES[2]
@@ -28,7 +34,7 @@ _RAMPED = SAMPLES[0], SAMPLES[2]
 class Balance:
     """A batch of loops at one resolution: Θ is Z filtered by `transfer`, plus the signal with harmonics `drive`.
 
-    `values` holds the law's constants, the map's parameters, and `H` and `y_star` at the optimum.
+    `values` holds the law's constants and the map's parameters.
     """
 
     law: Law
@@ -87,23 +93,58 @@ class Balance:
             step = np.abs(change).max(axis=1)
             setbacks[active] += step > smallest[active]
             smallest[active] = np.minimum(smallest[active], step)
-            active = active[step > 1e-8 * part.values["a"] + 100 * part.round_off(Z[active])]
+            active = active[step > 1e-8 * part.values["a"] + 100 * _round_off(signals)]
             Z[active[setbacks[active] > _SETBACKS]] = np.nan
             active = active[setbacks[active] <= _SETBACKS]
         Z[active] = np.nan
         return Z
 
-    def round_off(self, Z: Array) -> Array:
-        """How far rounding errors in Z and y move the orbit."""
-        y_star, a, H = (np.abs(self.values[name]) for name in ("y_star", "a", "H"))
-        return 1e-15 * (np.abs(Z).max(axis=1) + y_star / (a * H))
 
-    def truncation(self, signals: Signals) -> Array:
-        """The size of the highest harmonics of Z and y, above round-off and relative to the signals' swing."""
-        Z, y = signals["Z"], signals["y"]
-        count = Z.shape[1] // 2 + 1
-        top_Z, top_y = (np.abs(analyse(f, count)[:, -4:]).max(axis=1) for f in (Z, y))
-        return np.maximum(
-            (top_Z - self.round_off(Z)) / (self.values["a"] + np.ptp(Z, axis=1)),
-            (top_y - 1e-15 * np.abs(y).max(axis=1)) / np.ptp(y, axis=1),
-        )
+def resolve(
+    law: Law, objective: Objective, responses: Responses, arrival: Array, verdicts: Verdicts
+) -> Iterator[tuple[Array, Signals]]:
+    """(members, their signals), each member at the first resolution that holds its orbit. The rest fail."""
+    values, active = responses.values, np.flatnonzero(verdicts.ok)
+    at_rest = ((values["Theta_star"] - arrival[:, 0].real) * values["model_gain"] / values["gain"])[:, None]
+    guess, lost = at_rest[active], np.zeros(len(arrival), bool)
+    for samples in SAMPLES:
+        if not len(active):
+            return
+        count = samples // 2 + 1
+        transfer, drive = responses.transfer(active, count), padded(arrival[active], count)
+        balance = Balance(law, objective, take(values, active), transfer, drive)
+        start = synthesise(padded(guess, count), samples)
+        pieces = np.array_split(np.arange(len(active)), min(len(active) * samples**2 // 2**19 + 1, len(active)))
+        signals = balance.signals(np.concatenate([balance[piece].solve(start[piece]) for piece in pieces]))
+        dropped = np.abs(arrival[active, count:]).sum(axis=1) / balance.values["a"]
+        done = np.maximum(_truncation(signals), dropped) <= (_ACCEPTED if samples == SAMPLES[-1] else _AIM)
+        if done.any():
+            yield active[done], {name: f[done] if f.ndim == 2 else f for name, f in signals.items()}
+        lost[active] = np.isnan(signals["Z"][:, 0])
+        guess = np.where(lost[active, None], padded(at_rest[active], count), analyse(signals["Z"], count))[~done]
+        active = active[~done]
+    verdicts.fail(lost, Status.NOT_CONVERGED, _LOST)
+    verdicts.fail(np.isin(np.arange(len(lost)), active), Status.INACCURATE, _ROUGH)
+
+
+def padded(harmonics: Array, count: int) -> Array:
+    """The first `count` harmonics, with zeros for those that are missing."""
+    whole = np.zeros((len(harmonics), count), complex)
+    whole[:, : harmonics.shape[1]] = harmonics[:, :count]
+    return whole
+
+
+def _round_off(signals: Signals) -> Array:
+    """How far rounding errors in Z and y move the orbit."""
+    Z, y = signals["Z"], signals["y"]
+    return 1e-15 * (np.abs(Z).max(axis=1) + np.abs(y).max(axis=1) * signals["a"][:, 0] / np.ptp(y, axis=1))
+
+
+def _truncation(signals: Signals) -> Array:
+    """The size of the highest harmonics of Z and y, above round-off and relative to the signals' swing."""
+    Z, y = signals["Z"], signals["y"]
+    top_Z, top_y = (np.abs(analyse(f, Z.shape[1] // 2 + 1)[:, -4:]).max(axis=1) for f in (Z, y))
+    return np.maximum(
+        (top_Z - _round_off(signals)) / (signals["a"][:, 0] + np.ptp(Z, axis=1)),
+        (top_y - 1e-15 * np.abs(y).max(axis=1)) / np.ptp(y, axis=1),
+    )

@@ -71,7 +71,7 @@ class Cascade:
             if tangents is not None:
                 slopes = self.slopes(name, signals, tangents)
                 forcing = sum(slope[:, None] * tangents[source] for source, slope in slopes.items())
-                tangents[name] = filtered(forcing, gain[:, None])
+                tangents[name] = filtered(np.asarray(forcing), gain[:, None])
 
     def slopes(self, name: str, signals: Signals, sources: Iterable[str]) -> Signals:
         """The derivatives of a state's formula by those `sources` that it holds; y moves with `Theta_hat`."""

@@ -21,6 +21,8 @@ TOLERANCE = 1e-5
 """Two resolutions must agree this well in ln μ, and in ln μ per second where the period is shorter than a second."""
 MOST_STEPS = 2**16
 """Steps per period."""
+MOST_PAST = 2**21
+"""Steps in the delay."""
 MOST_WORK = 2e9
 """Arithmetic in one application of the map, which covers many periods behind a long delay."""
 _DIMENSIONS = (10, 14, 20, 28, 40)
@@ -63,30 +65,30 @@ class Linearised:
         return int(2 ** np.ceil(np.log2(max(32, self.harmonics.shape[1], corner * self.period / 2))))
 
 
-def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float) -> tuple[float, bool]:
-    """ln |μ| of the largest multiplier, and whether it met `TOLERANCE`.
+def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float) -> float:
+    """ln |μ| of the largest multiplier; NaN if it does not meet `TOLERANCE`.
 
     `sample(steps, level)` gives the plant on `steps` steps per period, finer in space at each `level`. `delay`
     is how far back the plant reads its input.
     """
     allowed = TOLERANCE * min(1.0, law.period)
     periods, dimension = max(1, int(delay / law.period / 3)), _DIMENSIONS[0]
-    steps, before, exponent = law.fewest_steps(), np.nan, np.nan
+    steps, before = law.fewest_steps(), np.nan
     for level in range(_LEVELS):
-        if steps > MOST_STEPS or delay / law.period * steps > MOST_WORK / 500:
+        if steps > MOST_STEPS or delay / law.period * steps > MOST_PAST:
             break
         grid, plant = law.on_grid(steps), sample(steps, level)
         for _ in range(6):
             if periods * steps * (plant.matrix.size + 100) > MOST_WORK:
-                return exponent, False
+                return np.nan
             exponent, doubt, dimension = _outermost(grid, plant, periods, dimension, allowed * 1e-3)
             if not doubt > allowed * 1e-3:
                 break
             periods *= 3
         if abs(exponent - before) + doubt < allowed * max(1.0, abs(exponent)):
-            return exponent + (exponent - before) / 15, True
+            return exponent + (exponent - before) / 15
         before, steps = exponent, 2 * steps
-    return exponent, False
+    return np.nan
 
 
 def _outermost(law: tuple, sampled: Sampled, periods: int, least: int, aim: float) -> tuple[float, float, int]:

@@ -43,11 +43,11 @@ class Responses:
         passed = np.where(np.isfinite(inverse), 1 / inverse, 0).reshape(len(first), -1)[kinds]
         return np.hstack([self.values["gain"][members, None], passed]) / self.values["model_gain"][members, None]
 
-    def input(self, members: Array, transfer: Array) -> Array:
-        """θ/Z from Θ/Z. The end of a string is the mean of its output D earlier and D later."""
-        known = take(self.values, members)
+    def input(self, members: Array, count: int) -> Array:
+        """θ/Z likewise. The end of a string is the mean of its output D earlier and D later."""
+        known, transfer = take(self.values, members), self.transfer(members, count)
         if isinstance(self.plant.part, BoundaryDamper):
-            return transfer * np.cos(np.outer(known["omega"] * known["D"], np.arange(transfer.shape[1])))
+            return transfer * np.cos(np.outer(known["omega"] * known["D"], np.arange(count)))
         return 1 / known["model_gain"][:, None] - known["feedback"][:, None] * transfer
 
     def sampler(self, member: int) -> tuple[Callable[[int, int], Sampled], float]:

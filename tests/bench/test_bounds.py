@@ -1,15 +1,12 @@
 """`espinn bounds`: the slopes that it finds, and what must make it fail."""
 
-import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.stats import linregress
 
 import solvers
-from bench.cli import main
 from bench.theorem import bounds
 from bench.theorem.check import Check, fit, judge
 from bench.theorem.fields import field_norms
@@ -20,16 +17,17 @@ def by_check(found):
     return found.rows.set_index(found.rows["check"].astype(str))
 
 
-def test_the_command_on_diffusion(tmp_path, capsys):
-    assert main(["bounds", "diffusion", "--json", "--out", str(tmp_path)]) == 0
-    rows = {row["check"]: row for row in json.loads(capsys.readouterr().out)}
+def test_the_command_on_diffusion(espinn, tmp_path):
+    status, printed, _ = espinn("bounds diffusion --json")
+    assert status == 0
+    rows = {row["check"]: row for row in printed}
     slopes = {"Theta-vs-a": 1, "y-vs-a": 2, "theta-vs-omega": 1, "cubic-bias-vs-a": 2.001, "decay-vs-K": 1.002}
     slopes |= {"U-vs-omega": -0.989, "u_x-vs-omega": -0.737, "Theta-vs-omega": 0}
     assert {name: rows[name]["slope"] for name in slopes} == pytest.approx(slopes, abs=2e-3)
     assert [name for name, row in rows.items() if row["verdict"] == "violated"] == ["u_x-vs-omega"]
     assert rows["vartheta-vanishes"]["slope"] is None
     assert rows["vartheta-vanishes"]["value"] < 1e-10
-    assert {path.name for path in tmp_path.glob("*/*")} >= {"rows.csv", "points.csv", "bounds-diffusion.png"}
+    assert {path.name for path in tmp_path.glob("runs/*/*")} >= {"rows.csv", "points.csv", "bounds-diffusion.png"}
 
 
 def test_the_ripple_behind_a_delay():
@@ -55,11 +53,11 @@ def test_a_wrong_dither_fails(fault, ripple, hessian, bias_slope):
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1, 0), (1.05, 1), (np.exp(0.1j), 1)])
-def test_a_dither_from_a_file(factor, status, tmp_path, capsys):
+def test_a_dither_from_a_file(factor, status, espinn):
     true = solvers.plan("diffusion").dither
-    solvers.save_dither(tmp_path / "dither.npz", replace(true, harmonics=true.harmonics * factor))
-    assert main(["bounds", "diffusion", "--dither", str(tmp_path / "dither.npz"), "--out", str(tmp_path)]) == status
-    out, err = capsys.readouterr()
+    solvers.save_dither("dither.npz", replace(true, harmonics=true.harmonics * factor))
+    code, out, err = espinn("bounds diffusion --dither dither.npz")
+    assert code == status
     assert "cubic-bias-vs-a" in out
     assert "U-vs-omega" in err
 
@@ -73,11 +71,16 @@ def test_a_plant_with_a_flux_input_meets_the_bound_on_its_slope():
 
 
 def test_no_slope_is_fitted_to_what_has_not_settled():
-    rows = by_check(bounds("diffusion", horizon=3, omega=[2, 4, 8], K=3))
+    rows = by_check(bounds("diffusion", horizon=3))
     assert rows.loc["vartheta-vanishes", "status"] == "not-converged"
     rows = by_check(bounds("diffusion", phase_error=3))
     assert rows["slope"].isna().all()
     assert rows["reason"].str.contains("unstable").all()
+
+
+def test_a_list_replaces_the_sweep():
+    points = bounds("diffusion", a="0.02:0.32:5:log").points
+    assert list(points.loc[points["check"] == "y-vs-a", "y"]) == pytest.approx(np.geomspace(0.02, 0.32, 5) ** 2)
 
 
 def test_no_slope_is_fitted_to_round_off():
@@ -119,4 +122,4 @@ def test_field_norms_against_the_closed_form():
 def test_bad_input_is_refused(plant, settings, message, tmp_path):
     with pytest.raises(InputError, match=message):
         bounds(plant, out=tmp_path, **settings)
-    assert not list(Path(tmp_path).iterdir())
+    assert not list(tmp_path.iterdir())
