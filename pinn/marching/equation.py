@@ -15,6 +15,8 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import array_function
 
 _ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
+_ROUGHEST = 128
+"""The most radians that a coefficient counts for. A jump would count for any number."""
 
 
 class Equation:
@@ -38,7 +40,8 @@ class Equation:
         self.highest = array_function(arguments, solved, jnp)
         self.partials = array_function(arguments, partials, jnp)
         self.omega_column = problem.symbols.index(omega)
-        self._partials = array_function(arguments, partials, np)
+        self._sampled = array_function(arguments, [solved, *partials], np)
+        self._samples = 2048 if solved.has(x) else 1
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
 
     def start(self, table: Array) -> Array:
@@ -49,17 +52,27 @@ class Equation:
         return parts.view(complex).reshape(-1, self.order, 3)
 
     def radians(self, values: Values) -> Array:
-        """A bound on how far the first harmonic turns, grows or decays along x, with the state as at x = 0."""
-        table = self.problem.table(values)
+        """How far the first harmonic, or a coefficient, turns, grows or decays along x, with the state as at x = 0.
+
+        Coefficients are sampled finely: twins would agree if both stepped over a narrow feature.
+        """
+        table, omega = self.problem.table(values), values["omega"][:, None]
         length = self.problem.plant.evaluate(self.problem.length, values)[:, None]
-        places = np.zeros(1) if self.uniform else (np.arange(16) + 0.5) / 16
-        mean = self.start(table)[..., :1].real
-        fields = [0 * mean[:, 0] if in_t else mean[:, in_x] for in_x, in_t in self.terms]
-        partials = self._partials(*fields, length * places, 0.0, *table.T[..., None])
-        sizes = np.zeros((self.order, len(table), len(places)))
+        places = length * (np.arange(self._samples) + 0.5) / self._samples
+        start = self.start(table)
+        swing = np.abs(start[..., 1:2])
+        fields = [
+            swing[:, 0] * omega**in_t if in_t else (start[..., :1].real + swing)[:, in_x] for in_x, in_t in self.terms
+        ]
+        g, *partials, _ = np.broadcast_arrays(*self._sampled(*fields, places, 0.0, *table.T[..., None]), places)
+        sizes = np.zeros((self.order, *places.shape))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
-            sizes[in_x] += np.abs(partial) * values["omega"][:, None] ** in_t
-        return np.max([length * size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
+            sizes[in_x] += np.abs(partial) * omega**in_t
+        turns = np.max([length * size ** (1 / (self.order - n)) for n, size in enumerate(sizes)], axis=(0, 2))
+        for coefficient in (g, *partials) if self._samples > 1 else ():
+            roughness = np.abs(np.diff(coefficient, 4)).max(axis=1) / np.abs(coefficient).max(axis=1)
+            turns = np.fmax(turns, np.minimum(self._samples * roughness**0.25, _ROUGHEST))
+        return turns
 
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:

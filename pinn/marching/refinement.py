@@ -135,8 +135,9 @@ def _judge(equation: Equation, values: Values, plan: Plan, beyond: Array) -> Non
         if _has_kernel(plant):
             return f"the kernel passes too little of this frequency to hide round-off ({above}); change omega or D"
         lower = "omega" if equation.linear else "a or omega"
-        return f"round-off grows too much along the domain ({above}); raise tolerance, lower {lower}{others}"
+        cause = "round-off" if equation.uniform else "round-off or a sharp coefficient"
+        return f"twin networks disagree, from {cause} ({above}); raise tolerance, lower {lower}{others}"
 
     # With constant coefficients, a dither that is not finite has overflowed: `plan` calls that invalid.
-    overflowed = ~finite & equation.uniform
+    overflowed = ~finite & ~beyond & equation.uniform
     plan.verdicts.fail(~(estimate <= values["tolerance"]) & ~overflowed, Status.INACCURATE, reason)

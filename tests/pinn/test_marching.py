@@ -120,8 +120,29 @@ def test_a_kink_beside_the_edge_of_a_window_is_not_missed():
     assert found.verdicts.status[0] == "inaccurate" and "abs" in found.verdicts.reason[0]
 
 
+def test_a_narrow_feature_is_not_stepped_over():
+    """As w → 0 the sink becomes a jump of u_x by u at x = m, with an error of order w."""
+    plant = Plant(
+        "u_t = u_xx - exp(-((x - m)/w)**2)/(w*sqrt(pi))*u",
+        left="u_x = 0",
+        right="u = theta",
+        parameters={"w": 2e-4, "m": 0},
+    )
+    m, k = np.array([0.21, 0.37, 0.555]), np.sqrt(10j)
+    found = solvers.plan(plant, {"m": m, "tolerance": 1e-6}, MARCHING)
+    limit = -0.2j * (np.cosh(k) + np.cosh(k * m) * np.sinh(k * (1 - m)) / k)
+    assert found.verdicts.ok.all()
+    np.testing.assert_allclose(found.dither.harmonics[:, 0, 1], limit, rtol=1e-3)
+
+
+def test_a_small_dither_of_a_nonlinear_plant_is_that_of_its_linearisation():
+    found = solvers.plan("burgers", {"a": 1e-13, "omega": 400, "r": 2}, MARCHING).dither
+    linear = solvers.plan("rad", {"a": 1e-13, "omega": 400, "b": -2, "lam": 0}).dither
+    np.testing.assert_allclose(found.harmonics[0, 0, 1], linear.harmonics[0, 0, 1], rtol=1e-10)
+
+
 def test_it_refines_only_the_members_that_need_it():
-    found, error = learn(ROD, k=[0.1, 20], m=-0.001, omega=1)
+    found, error = learn("cubic-reaction", r=[2, 3.5], a=0.01, omega=1)
     assert found.verdicts.ok.all() and error.max() < 1e-11
     assert found.figures["refinements"][0] == 0 < found.figures["refinements"][1]
 
