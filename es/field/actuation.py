@@ -40,9 +40,7 @@ class Actuation(NamedTuple):
 def actuation(dither: Dither, values: Values, front: bool) -> tuple[Actuation, float]:
     """The rule for one member, with its model and dither errors and its inner loop; and Z(0)."""
     omega, a, start, feedback = (float(values[name][0]) for name in ("omega", "a", "Theta_0", "feedback"))
-    harmonics = distorted(
-        dither.resized(len(dither.harmonics[0]), max(dither.harmonics.shape[2], 2)).harmonics, values
-    )[0]
+    harmonics = np.pad(distorted(dither.harmonics, values)[0], ((0, 0), (0, 1)))
     heard = np.abs(harmonics).max(axis=0) > 1e-4 * a * values["loop_tolerance"][0]
     heard[1] = True
     table = chebyshev.to_series(len(harmonics)) @ harmonics[:, : np.flatnonzero(heard)[-1] + 1]

@@ -117,7 +117,7 @@ def _rates(loop: Loop, given: Array, y: Array, out: Array) -> None:
     store(law_in, 0, load(y, output))
     if loop.own_map:
         for lane in range(WIDTH):
-            work[0, lane] = call_map(loop.own_map, law_in[0, lane])
+            work[0, lane] = call_map(loop.own_map, law_in[0, lane])  # type: ignore[call-arg]
     else:
         call(loop.objective, law_in, work, loop.shape, WIDTH)
     store(work, 1, load(work, 0))
@@ -211,7 +211,7 @@ def _record(loop: Loop, s: radau.Stepper, t: float, h: float) -> bool:
 
 @inner
 def _begin(loop: Loop, s: radau.Stepper) -> None:
-    """Start the law from Z and the plant's field, with a past without noise in which each integrand kept its first value."""
+    """Start the law from Z and Θ, without noise. Before t = 0, each integrand kept its first value."""
     field.start(loop.plant, 0.0, s.given, s.y)
     first, capacity = len(loop.plant.grid.points) + 1 + loop.plant.front, loop.clocks.shape[1]
     states = len(s.y) - first

@@ -14,7 +14,7 @@ from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
-from solvers.planning.schedule import Scheduler, padded, usable
+from solvers.planning.schedule import Scheduler, interpolation_error, padded, usable
 from solvers.plant.description import Plant
 from solvers.plant.parts import FreeBoundary
 from solvers.status import InputError, Status, Verdicts
@@ -94,11 +94,15 @@ class Growing(Supply):
             prefix = f"the loop drives Z past {end:.3g} at t={time:.3g} (a lower K may prevent that), and beyond it "
             status, reason = failure_of(wall, prefix)
             self.failure = status if status == Status.INVALID else Status.DIVERGED, reason
-        elif further == end:
+            return
+        left, self._ends[side] = self.plan, further
+        self._tabulate()
+        coarse = not self.failure and interpolation_error(self.plan.dither)[0] > 100 * max(
+            self._error, *self.plan.error_estimate
+        )
+        if further == end or coarse:
+            self.plan = left
             self.failure = Status.DIVERGED, f"diverged: Z runs past {end:.3g} at t={time:.3g}; lower K"
-        else:
-            self._ends[side] = further
-            self._tabulate()
 
 
 def _taken_as_given(dither: Dither) -> Plan:

@@ -56,7 +56,8 @@ def as_planned(found: Plan) -> Iterator[tuple[Array, Dither]]:
     A batch holds every schedule on the nodes of its finest. Only a member's own nodes show its method's error.
     """
     table = found.dither.harmonics
-    nodes = np.where(np.isfinite(table).all(axis=(1, 2)), found.figures.get("nodes", table.shape[1]), 0).astype(int)
+    planned = found.figures.get("nodes", np.array(table.shape[1]))
+    nodes = np.where(np.isfinite(table).all(axis=(1, 2)), planned, 0).astype(int)
     for count in np.unique(nodes[nodes > 0]).tolist():
         members = np.flatnonzero(nodes == count)
         yield members, found.dither[members].resized(count, table.shape[2])
@@ -77,7 +78,7 @@ def interpolation_error(dither: Dither) -> Array:
 def padded(low: float, high: float, least: float) -> tuple[float, float]:
     """A range with room on both sides of (low, high). Its ends are round, so that similar loops share it."""
     margin = max((high - low) / 8, least)
-    unit = 2.0 ** np.floor(np.log2(margin))
+    unit = 2.0 ** np.round(np.log2(margin))
     return float(unit * np.floor((low - margin) / unit)), float(unit * np.ceil((high + margin) / unit))
 
 

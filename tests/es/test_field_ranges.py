@@ -41,7 +41,7 @@ def test_a_padded_range_has_room_and_is_shared_by_its_neighbours():
     for low, width, least in np.random.default_rng(1).uniform((-9, 0, 0.01), (9, 9, 1), (100, 3)):
         below, above = padded(low, low + width, least)
         assert below <= low - least and above >= low + width + least
-        assert above - below < 1.5 * width + 4 * least
+        assert above - below < 1.7 * width + 5 * least
     assert padded(0, 1.9, 0.2) == padded(0.02, 1.95, 0.2)
 
 
