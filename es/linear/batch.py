@@ -19,7 +19,7 @@ from es.loops import Loops, Trajectory, check_kept
 from es.objective import Objective
 from es.settings import NOISE_HOLDS, period_count
 from solvers.linear.reduction import Modes
-from solvers.linear.survey import has_poles
+from solvers.linear.survey import has_poles, rescaled
 from solvers.parameters import Array, Values, distinct, groups, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
@@ -90,8 +90,8 @@ def _slabs(
     plant: Plant, values: Values, members: Array, law: Law, objective: Objective, engine: Engine
 ) -> Iterator[list[tuple[Shape, Array, Modes]]]:
     """The chunks of one slab of members after another. A slab bounds the memory that the plants' modes take."""
-    few_plants = not has_poles(plant) or len(distinct(values, plant.names)[0]) <= 512
-    length = max(2**17, 2 * engine.most_members) if few_plants else 512
+    few_plants = not has_poles(plant) or len(distinct(rescaled(plant, values)[0], (*plant.names, "feedback"))[0]) <= 512
+    length = max(2**15, 4 * engine.threads * engine.most_members) if few_plants else 512
     for slab in (members[start : start + length] for start in range(0, len(members), length)):
         chunks, batch = [], take(values, slab)
         for part, modes in reduced(plant, batch, law):

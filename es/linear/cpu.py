@@ -26,7 +26,7 @@ def _compiled(shape: Shape) -> Any:
     """The kernel for a shape."""
     step = step_of(shape)
     switches = {
-        "CONSTANTS": len(step.hoisted),
+        "CONSTANTS": step.length,
         "REMEMBERED": step.remembered,
         "DELAYED": shape.line in (Line.DELAY, Line.ECHO),
         "CONVOLVED": shape.line == Line.KERNEL,

@@ -101,7 +101,7 @@ def make_job(plant: Plant, shape: Shape, values: Values, modes: Modes, arrival: 
         known |= {"input_0": scale, "input_1": -values["feedback"]}
         applied += values["feedback"][:, None] * arrival
     step, periods = step_of(shape), period_count(values).astype(np.int64)
-    constants = np.empty((len(step.hoisted), count))
+    constants = np.empty((step.length, count))
     for row, constant in zip(constants, step.constants(*(known[name] for name in step.inputs)), strict=True):
         row[:] = constant
     noise, stream = np.zeros((1, 1, 1)), np.zeros(count, np.int64)

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, register_model
 
 WIDTH = 8
 
@@ -42,50 +45,90 @@ def _by_lane(builder: Any, entry: Callable[[int], Any]) -> Any:
     return vector
 
 
-def _widened(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == LANES:
+@dataclass(frozen=True)
+class Traced:
+    """Lanes during code generation: arithmetic on them writes instructions. Products and sums may fuse."""
+
+    builder: Any
+    value: Any
+
+    def _emit(self, name: str, *operands: Any) -> Traced:
+        values = (x.value if isinstance(x, Traced) else _VECTOR([float(x)] * WIDTH) for x in operands)
+        return Traced(self.builder, getattr(self.builder, name)(*values, flags=("contract",)))
+
+    def __add__(self, other: Any) -> Traced:
+        return self._emit("fadd", self, other)
+
+    def __sub__(self, other: Any) -> Traced:
+        return self._emit("fsub", self, other)
+
+    def __mul__(self, other: Any) -> Traced:
+        return self._emit("fmul", self, other)
+
+    def __neg__(self) -> Traced:
+        return self._emit("fneg", self)
+
+    def __pow__(self, exponent: int) -> Traced:
+        return reduce(operator.mul, [self] * exponent)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _bounded(comparison: str, bound: Traced, x: Traced) -> Traced:
+    past = x.builder.fcmp_ordered(comparison, bound.value, x.value)
+    return Traced(x.builder, x.builder.select(past, bound.value, x.value))
+
+
+minimum, maximum = partial(_bounded, "<"), partial(_bounded, ">")
+"""As in NumPy, except that only a NaN in the second argument passes."""
+
+
+def call_each(address: Any, x: Traced) -> Traced:
+    """Apply the C function of one float64 at `address` to each lane."""
+    builder = x.builder
+    function = builder.inttoptr(address, ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]).as_pointer())
+    return Traced(
+        builder, _by_lane(builder, lambda i: builder.call(function, [builder.extract_element(x.value, _INDEX(i))]))
+    )
+
+
+def _unpacked(builder: Any, kind: Any, value: Any) -> Any:
+    """Numba's value as nested tuples of `Traced`. A float goes to all lanes, and an integer stays as it is."""
+    if isinstance(kind, types.BaseTuple):
+        return tuple(_unpacked(builder, entry, builder.extract_value(value, i)) for i, entry in enumerate(kind))
+    if isinstance(kind, types.Integer):
         return value
-    number = context.cast(builder, value, kind, types.float64)
-    return _by_lane(builder, lambda _: number)
+    return Traced(builder, value if kind == LANES else _by_lane(builder, lambda _: value))
 
 
-def _define(function: Any, build: Callable[[Any, Any, Any], Any]) -> None:
-    """Give a function of two numbers its meaning on lanes."""
-
-    @type_callable(function)
-    def typing(context: Any) -> Any:
-        return lambda left, right: LANES if LANES in (left, right) else None
-
-    @lower_builtin(function, Lanes, Lanes)
-    @lower_builtin(function, Lanes, types.Number)
-    @lower_builtin(function, types.Number, Lanes)
-    def lowering(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return build(builder, *(_widened(context, builder, *x) for x in zip(arguments, signature.args, strict=True)))
+def _type_of(result: Any) -> Any:
+    return types.Tuple([*map(_type_of, result)]) if isinstance(result, tuple) else LANES
 
 
-def _power(builder: Any, base: Any, exponent: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR, _VECTOR])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.pow.v{WIDTH}f64"), [base, exponent])
+def _packed(context: Any, builder: Any, result: Any) -> Any:
+    if isinstance(result, tuple):
+        return context.make_tuple(builder, _type_of(result), [_packed(context, builder, entry) for entry in result])
+    return result.value
 
 
-def minimum(bound: Any, value: Any) -> Any:
-    """The smaller of the two; a NaN in `value` passes."""
-    return bound if bound < value else value
+def traced(function: Callable[..., Any]) -> Any:
+    """Make straight-line arithmetic on lanes, and tuples of them, callable from a kernel and inlined there.
 
+    It is traced as JAX would trace it, which takes a fraction of the time that Numba needs to infer its types.
+    """
 
-def maximum(bound: Any, value: Any) -> Any:
-    """The larger of the two; a NaN in `value` passes."""
-    return bound if bound > value else value
+    def trace(builder: Any, kinds: Any, arguments: Any) -> Any:
+        return function(*_unpacked(builder, kinds, arguments))
 
+    @intrinsic
+    def call(context: Any, *kinds: Any) -> Any:
+        together = types.StarArgTuple.from_types(kinds)
+        shape = ir.FunctionType(ir.VoidType(), [cpu_target.target_context.get_value_type(together)])
+        draft = ir.Function(ir.Module(), shape, "draft")
+        result = _type_of(trace(ir.IRBuilder(draft.append_basic_block()), together, draft.args[0]))
+        return result(together), lambda c, builder, _, values: _packed(c, builder, trace(builder, together, values[0]))
 
-_define(operator.add, lambda builder, x, y: builder.fadd(x, y, flags=("contract",)))
-_define(operator.sub, lambda builder, x, y: builder.fsub(x, y, flags=("contract",)))
-_define(operator.mul, lambda builder, x, y: builder.fmul(x, y, flags=("contract",)))
-_define(operator.pow, _power)
-_define(minimum, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
-_define(maximum, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
-type_callable(operator.neg)(lambda context: lambda value: LANES if value == LANES else None)
-lower_builtin(operator.neg, Lanes)(lambda context, builder, signature, arguments: builder.fneg(arguments[0]))
+    return call
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
@@ -124,38 +167,30 @@ def store(context: Any, array: Any, row: Any, column: Any, rows: Any) -> Any:
     """Write a tuple of lanes to the rows from `row` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        for i, kind in enumerate(rows):
-            value = _widened(context, builder, builder.extract_value(arguments[3], i), kind)
-            builder.store(value, _row(context, builder, signature, arguments, i), align=8)
+        for i, entry in enumerate(_unpacked(builder, rows, arguments[3])):
+            builder.store(entry.value, _row(context, builder, signature, arguments, i), align=8)
 
     return types.void(array, types.intp, types.intp, rows), generate
 
 
-@intrinsic
-def gather(context: Any, ring: Any, now: Any, lags: Any, row: Any, column: Any) -> Any:
-    """In each lane, `ring[now − lags[row, column + lane], lane]`, around a ring whose length is a power of two."""
+@intrinsic(prefer_literal=True)
+def gather(context: Any, ring: Any, now: Any, lags: Any, row: Any, column: Any, count: Any) -> Any:
+    """In each lane, `count` samples back from `ring[now − lags[row, column + lane], lane]`.
+
+    The ring's length is a power of two, and `count` is a constant.
+    """
+    result = types.UniTuple(LANES, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = _pointer(context, builder, lags, *arguments[2:])
-        length = builder.extract_value(context.make_array(ring)(context, builder, arguments[0]).shape, 0)
-        mask = builder.sub(length, _INDEX(1))
+        first = _pointer(context, builder, lags, *arguments[2:5])
+        fields = context.make_array(ring)(context, builder, arguments[0])
+        mask = builder.sub(builder.extract_value(fields.shape, 0), _INDEX(1))
 
-        def entry(lane: int) -> Any:
-            slot = builder.and_(builder.sub(arguments[1], builder.load(builder.gep(first, [_INDEX(lane)]))), mask)
-            data = _pointer(context, builder, ring, arguments[0], _INDEX(0), _INDEX(lane))
-            return builder.load(builder.gep(data, [builder.mul(slot, _INDEX(WIDTH))]))
+        def entry(back: int, lane: int) -> Any:
+            lag = builder.add(builder.load(builder.gep(first, [_INDEX(lane)])), _INDEX(back))
+            slot = builder.and_(builder.sub(arguments[1], lag), mask)
+            return builder.load(builder.gep(fields.data, [builder.add(builder.mul(slot, _INDEX(WIDTH)), _INDEX(lane))]))
 
-        return _by_lane(builder, entry)
+        return context.make_tuple(builder, result, [_by_lane(builder, partial(entry, i)) for i in range(len(result))])
 
-    return LANES(ring, types.intp, lags, types.intp, types.intp), generate
-
-
-@intrinsic
-def call_each(context: Any, address: Any, values: Any) -> Any:
-    """Apply the C function of one float64 at `address` to each lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = builder.inttoptr(arguments[0], ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]).as_pointer())
-        return _by_lane(builder, lambda i: builder.call(function, [builder.extract_element(arguments[1], _INDEX(i))]))
-
-    return LANES(types.int64, LANES), generate
+    return result(ring, types.intp, lags, types.intp, types.intp, count), generate

@@ -5,7 +5,7 @@ This is a template for `specialise`, which supplies the step. The arrays are tho
 
 from typing import Any
 
-from es.linear.lanes import WIDTH, gather, load, load_rows, store
+from es.linear.lanes import WIDTH, gather, load, load_rows, store, traced
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
@@ -19,28 +19,32 @@ start: Any = None
 advance: Any = None
 observe: Any = None
 
-inlined = kernel(forceinline=True, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+@traced
+def _plus(total: Any, weight: Any, sample: Any) -> Any:
+    return total + weight * sample
 
 
-@inlined
+@traced
+def _two_taps(weights: Any, window: Any) -> Any:
+    return tuple(sum(w * q for w, q in zip(weights, window[back:], strict=False)) for back in (1, 0))
+
+
+@kernel(forceinline=True, cache=False, _nrt=False)
 def _interpolated(ring: Array, now: int, lags: Array, line: int, column: int, weights: Array) -> Any:
     """A four-point tap, one and two half-steps after `now`."""
-    w0, w1, w2, w3 = load_rows(weights, 4 * line, 0, 4)
-    q0, q1 = gather(ring, now + 2, lags, line, column), gather(ring, now + 1, lags, line, column)
-    q2, q3 = gather(ring, now, lags, line, column), gather(ring, now - 1, lags, line, column)
-    q4 = gather(ring, now - 2, lags, line, column)
-    return w0 * q1 + w1 * q2 + w2 * q3 + w3 * q4, w0 * q0 + w1 * q1 + w2 * q2 + w3 * q3
+    return _two_taps(load_rows(weights, 4 * line, 0, 4), gather(ring, now + 2, lags, line, column, 5))
 
 
-@inlined
+@kernel(forceinline=True, cache=False, _nrt=False)
 def _convolved(ring: Array, now: int, weights: Array, count: int, zero: Any) -> Any:
     """The same for `count` taps a whole step apart."""
     middle = end = zero
     mask = len(ring) - 1
     for tap in range(count):
         weight = load(weights, tap, 0)
-        middle = middle + weight * load(ring, (now - 1 - 2 * tap) & mask, 0)
-        end = end + weight * load(ring, (now - 2 * tap) & mask, 0)
+        middle = _plus(middle, weight, load(ring, (now - 1 - 2 * tap) & mask, 0))
+        end = _plus(end, weight, load(ring, (now - 2 * tap) & mask, 0))
     return middle, end
 
 
@@ -86,7 +90,7 @@ def march(
             watching = keeping
             for lane in range(column, column + WIDTH):
                 watching |= periods[lane] == period + 1
-            total = 0.5 * state[0]
+            total = _plus(zero, 0.5 / steps, state[0])
             for i in range(steps + 1):
                 if watching:
                     given = (phases[2 * i, 0], phases[2 * i, 1], load(feed, i, column))
@@ -124,8 +128,8 @@ def march(
                 store(memory, i * REMEMBERED, 0, past)
                 store(ring, (now + 1) & mask, 0, samples[:1])
                 store(ring, (now + 2) & mask, 0, samples[1:])
-                total = total + state[0]
-            store(spare, 0, 0, ((total - 0.5 * state[0]) * (1 / steps),))
+                total = _plus(total, 1 / steps, state[0])
+            store(spare, 0, 0, (_plus(total, -0.5 / steps, state[0]),))
             for lane in range(WIDTH):
                 member = column + lane
                 means[member, period] = spare[0, lane]

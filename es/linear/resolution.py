@@ -12,7 +12,7 @@ from es.settings import NOISE_HOLDS, period_count
 from solvers.linear.delays import kernel_decay
 from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.statespace import state_space
-from solvers.linear.survey import has_poles
+from solvers.linear.survey import has_poles, rescaled
 from solvers.parameters import Array, Values, distinct, groups, size, take
 from solvers.plant.description import Plant
 from solvers.plant.parts import BoundaryDamper, DelayLine
@@ -113,12 +113,13 @@ def reduced(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]
 
 def _truncated(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]:
     """Keep the fewest modes whose error in Θ, which is that of W times U′, lies below the error of the steps."""
+    values, slowness = rescaled(plant, values)
     first, kinds = distinct(values, (*plant.names, "feedback"))
     plants = take(values, first)
     balanced = Balanced.of(state_space(plant, plants, int(values["degree"][0])).closed(plants["feedback"]))
     a, omega = values["a"], values["omega"]
     swing = a * omega * np.minimum(values["c"], 10 * omega) * (values["rate_limit"] if law.clip else 5)
-    allowed = 3e-7 * np.maximum(values["refinement"] ** -4, 1e-3) / swing
+    allowed = 3e-7 * np.maximum(values["refinement"] ** -4, 1e-3) / (swing * slowness**2)
     # Past the floor of round-off, further modes add nothing.
     allowed = np.maximum(allowed, 1e-13 * balanced.errors[kinds, 0])
     enough = (balanced.errors[:, _MODE_COUNTS[:-1]][kinds] > allowed[:, None]).sum(axis=1)
@@ -126,5 +127,5 @@ def _truncated(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Mode
     pieces = []
     for members in groups({"modes": counts}, ["modes"]):
         wanted, which = np.unique(kinds[members], return_inverse=True)
-        pieces.append((members, balanced.truncated(wanted, int(counts[members[0]]))[which]))
+        pieces.append((members, balanced.truncated(wanted, int(counts[members[0]]))[which].slowed(slowness[members])))
     return pieces

@@ -15,20 +15,26 @@ same stages had one period ago.
 
 from __future__ import annotations
 
+import hashlib
+import inspect
+import json
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from es.law import SIGNALS, Law, Theta_hat, U, Z, equations, y
-from es.objective import Theta
+from es.linear.writer import Writer
 from solvers.plant.notation import a, symbol
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function, straight_line
+from solvers.runtime.codegen import function_source
+from solvers.runtime.storage import cache_folder, replacing
 
 OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")
 """What `observe` returns. The first four are kept of every loop's last period."""
@@ -56,74 +62,30 @@ class Shape:
 
 @dataclass(frozen=True)
 class Step:
-    """The source of `start`, `advance` and `observe`, and the constants `p` that they take.
+    """Generated code.
 
     Attributes:
-        inputs: the names of the columns from which `constants` computes `p`.
+        source: `start`, `advance` and `observe`. It expects `numpy`, the decorator `traced` and `call_each`.
+        setup, inputs: the source of `constants`, which gives their argument `p`, and the columns that it takes.
+        length: of `p`.
         remembered: the number of integrands that a step stores for the period means.
     """
 
     source: str
-    inputs: tuple[str, ...]
-    hoisted: tuple[sp.Expr, ...]
+    setup: str
+    inputs: list[str]
+    length: int
     remembered: int
+
+    def functions(self, library: ModuleType) -> dict[str, Any]:
+        """All four functions by name, for arrays of `library`."""
+        namespace: dict[str, Any] = {"numpy": library, "traced": lambda function: function}
+        exec(self.source + self.setup, namespace)
+        return namespace
 
     @cached_property
     def constants(self) -> Callable[..., Any]:
-        return array_function([symbol(name) for name in self.inputs], self.hoisted, np)
-
-
-class _Writer:
-    """Collects assignments. Whatever depends on constants alone is moved into `p`, to be computed once."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.lines: list[str] = []
-        self.hoisted: dict[sp.Expr, sp.Symbol] = {}
-        self.variables: set[sp.Symbol] = set()
-
-    def named(self, *names: str) -> list[sp.Symbol]:
-        symbols = [sp.Symbol(f"_{name}") for name in names]
-        self.variables.update(symbols)
-        return symbols
-
-    def unpack(self, source: str, names: Iterable[str]) -> list[sp.Symbol]:
-        symbols = self.named(*names)
-        self.lines += [f"{name} = {source}[{i}]" for i, name in enumerate(symbols)]
-        return symbols
-
-    def _hoist(self, expression: sp.Expr) -> sp.Expr:
-        if self.variables.isdisjoint(expression.free_symbols):
-            return self.hoisted.setdefault(expression, sp.Symbol(f"p[{len(self.hoisted)}]"))
-        if expression.is_Add or expression.is_Mul:
-            moving = [term for term in expression.args if not self.variables.isdisjoint(term.free_symbols)]
-            fixed = expression.func(*(term for term in expression.args if term not in moving))
-            return expression.func(fixed if fixed.is_Integer else self._hoist(fixed), *map(self._hoist, moving))
-        if expression.is_Pow:
-            return self._hoist(expression.base) ** expression.exp
-        return expression.func(*map(self._hoist, expression.args), evaluate=False) if expression.args else expression
-
-    def let(self, *expressions: sp.Expr) -> list[sp.Symbol]:
-        targets = self.named(*(f"v{len(self.variables) + i}" for i in range(len(expressions))))
-        assignments = [(str(t), self._hoist(sp.sympify(e))) for t, e in zip(targets, expressions, strict=True)]
-        self.lines += straight_line(assignments, f"{targets[0]}_") if targets else []
-        return targets
-
-    def objective(self, at: sp.Expr) -> sp.Symbol:
-        if self.shape.objective is not None:
-            return self.let(self.shape.objective.xreplace({Theta: at}))[0]
-        (argument,) = self.let(at)
-        self.lines.append(f"{argument} = call_each(address, {argument})")
-        return argument
-
-    def early(self, expression: sp.Expr, late: sp.Symbol) -> sp.Expr:
-        """A linear expression, with all but its term in `late` summed first, so that the processor need not wait."""
-        return self.let(expression.xreplace({late: 0}))[0] + expression.diff(late) * late
-
-    def function(self, header: str, *results: Iterable[sp.Expr]) -> str:
-        tuples = ", ".join(f"({''.join(f'{name}, ' for name in self.let(*group))})" for group in results)
-        body, self.lines = [*self.lines, f"return {tuples}"], []
-        return f"@inlined\ndef {header}:\n" + "".join(f"    {line}\n" for line in body)
+        return self.functions(np)["constants"]  # type: ignore[no-any-return]
 
 
 def _dot(name: str, terms: Iterable[sp.Expr]) -> sp.Expr:
@@ -134,7 +96,7 @@ class _Generator:
     """The state is Θ − a sin ωt, y, the last U′/c, Q, its echo and the ramp; then the law's states; then the modes."""
 
     def __init__(self, shape: Shape) -> None:
-        self.shape, self.law, self.w = shape, equations(shape.law), _Writer(shape)
+        self.shape, self.law, self.w = shape, equations(shape.law), Writer(shape.objective)
         self.h, self.origin = symbol("h"), symbol("Z_0")
         moving = (*self.law.rates, *self.law.integrands, *SIGNALS)
         self.factors = {s: rate.as_independent(*moving, as_Add=False) for s, rate in self.law.rates.items()}
@@ -232,9 +194,16 @@ class _Generator:
 @cache
 @compiling()
 def step_of(shape: Shape) -> Step:
-    """Generate the step. Its source expects `numpy`, the decorator `inlined` and, for a called map, `call_each`."""
-    generator = _Generator(shape)
-    source = "\n".join((generator.start(), generator.advance(), generator.observe()))
-    hoisted = tuple(generator.w.hoisted)
-    inputs = sorted({s.name for expression in hoisted for s in expression.free_symbols})
-    return Step(source, tuple(inputs), hoisted, 4 * len(generator.law.integrands))
+    """The step for a shape, generated once and kept on disk."""
+    makers = (sys.modules[maker.__module__] for maker in (Step, Writer, equations, function_source))
+    key = hashlib.sha256("".join([repr(shape), *map(inspect.getsource, makers)]).encode()).hexdigest()[:24]
+    path = cache_folder() / "steps" / f"{key}.json"
+    if not path.exists():
+        generator = _Generator(shape)
+        source = "\n".join((generator.start(), generator.advance(), generator.observe()))
+        hoisted = list(generator.w.hoisted)
+        inputs = sorted({s.name for expression in hoisted for s in expression.free_symbols})
+        setup = function_source("constants", list(map(symbol, inputs)), hoisted)
+        with replacing(path) as draft:
+            draft.write_text(json.dumps([source, setup, inputs, len(hoisted), 4 * len(generator.law.integrands)]))
+    return Step(*json.loads(path.read_text()))

@@ -63,7 +63,7 @@ def wire(plant: Plant, values: Values, law: Law, dither: Dither | Method, option
     values = {**values, **known, "model_gain": gain * (1 + values["gain_error"]), "Z_0": values["Theta_0"]}
     if "tau" in values:
         values["tau"] = np.where(np.isnan(values["tau"]), lag, values["tau"])
-    wiring = Wiring(values, verdicts, None, np.full(count, -1), *np.full((2, count, 2), np.nan, complex))
+    wiring = Wiring(values, verdicts, None, np.full(count, -1), *np.broadcast_to(np.nan + 0j, (2, count, 2)))
     members = np.flatnonzero(usable(verdicts))
     if not len(members):
         return wiring
@@ -73,7 +73,7 @@ def wire(plant: Plant, values: Values, law: Law, dither: Dither | Method, option
     planned = wiring.plan.verdicts[index]
     verdicts[members[~usable(planned)]] = planned[~usable(planned)]
     verdicts.absorb(planned, members)
-    used = wiring.plan.dither
+    used = wiring.plan.dither.resized(1, max(wiring.plan.dither.harmonics.shape[2], 2))
     with np.errstate(all="ignore"):
         signal = distorted(used.harmonics[wiring.dither_of, 0], values)
         if isinstance(plant.part, BoundaryDamper):
@@ -111,7 +111,6 @@ def _dithers(
 def _through_plant(wiring: Wiring, plant: Plant, law: Law, signal: Array) -> None:
     """The inner loop's dither is S + k a sin ωt, since 1/P grows by k."""
     values, feedback = wiring.values, wiring.values["feedback"]
-    signal = np.pad(signal, ((0, 0), (0, max(2 - signal.shape[1], 0))))
     signal[:, 0] = signal[:, 0].real + values["input_offset"]
     if law.planned:
         signal[:, 1] -= 1j * feedback * values["a"]

@@ -30,14 +30,6 @@ def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-@cache
-def step_functions(shape: Shape) -> tuple[Callable[..., Any], ...]:
-    """`start`, `advance` and `observe` for JAX arrays."""
-    namespace: dict[str, Any] = {"numpy": jnp, "inlined": lambda function: function}
-    exec(step_of(shape).source, namespace)
-    return namespace["start"], namespace["advance"], namespace["observe"]
-
-
 def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:
     """The taps that `advance` takes, one and two half-steps after `now`."""
     mask = len(ring) - 1
@@ -53,7 +45,7 @@ def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:
 
 @cache
 def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unroll: int) -> Callable[[Job], Any]:
-    start, advance, observe = step_functions(shape)
+    start, advance, observe = map(step_of(shape).functions(jnp).get, ("start", "advance", "observe"))
     signals = len(OBSERVED) if keep else 4
 
     def program(job: Job) -> tuple[Any, Any, Any]:

@@ -29,6 +29,10 @@ class Modes:
         """Plants that are a bare gain."""
         return cls(np.zeros((len(gain), 0), complex), np.zeros((len(gain), 0), complex), gain, np.zeros(len(gain)))
 
+    def slowed(self, factor: Array) -> Modes:
+        """The plants with P(factor·s) in place of P(s)."""
+        return Modes(self.poles / factor[:, None], self.residues / factor[:, None], self.direct, self.lead * factor)
+
     def __getitem__(self, members: Array | slice) -> Modes:
         return Modes(self.poles[members], self.residues[members], self.direct[members], self.lead[members])
 

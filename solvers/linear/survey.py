@@ -11,7 +11,7 @@ from solvers.linear.stability import best_feedback, natural_rate, refuse_unstabl
 from solvers.linear.statespace import StateSpace, gain_and_lag, solve_each, state_space
 from solvers.parameters import Array, Values, distinct, groups, size, take
 from solvers.plant.description import Plant
-from solvers.plant.notation import u_x
+from solvers.plant.notation import FIELD, symbol, u, u_x, u_xx, x
 from solvers.plant.parts import Part
 from solvers.runtime.progress import report
 from solvers.status import Status, Verdicts
@@ -27,6 +27,19 @@ def has_poles(plant: Plant) -> bool:
     A linear plant of first order in x has none: whatever its coefficients, it is a gain and a pure delay.
     """
     return plant.linear and plant.order == 2 and type(plant.part) is Part
+
+
+def rescaled(plant: Plant, values: Values) -> tuple[dict[str, Array], Array]:
+    """A batch whose plants are these sped up by a factor, and that factor.
+
+    Under plain diffusion between plain ends, D only scales time, so all lengths share one plant with D = 1.
+    """
+    ends = [form.expression for form in (plant.left, plant.right, plant.output) if form]
+    length, one = symbol("D"), np.broadcast_to(1.0, size(values))
+    plain = not (plant.rate / u_xx).has(*FIELD, x, length) and not any(end.has(length) for end in ends)
+    if plain and not (ends[0].has(u) and ends[0].has(u_x)) and not any(end.has(u_x) for end in ends[1:]):
+        return {**values, "D": one}, values["D"] ** 2
+    return dict(values), one
 
 
 def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
@@ -46,6 +59,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
             )
         gain, lag = gain_and_lag(plant, values)
         return verdicts, {"feedback": zero, "gain": gain, "lag": lag, "degree": zero}
+    values, slowness = rescaled(plant, values)
     asked = {**values, "feedback": np.nan_to_num(values["feedback"], nan=np.inf)}
     first, kinds = distinct(asked, (*plant.names, "stabilise", "feedback"))
     plants = take(values, first)
@@ -75,10 +89,9 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
         Status.INACCURATE,
         lambda i: f"{_DEGREES[-1]} points resolve the plant only to {error[i]:.1e}; smooth it, or change {names}",
     )
-    columns = {"feedback": feedback, "gain": gain, "lag": lag, "degree": degree}
-    if len(first) == 1:
-        return verdicts[kinds], {name: np.broadcast_to(column, count) for name, column in columns.items()}
-    return verdicts[kinds], {name: column[kinds] for name, column in columns.items()}
+    columns = {"feedback": feedback, "gain": gain, "degree": degree}
+    spread = {name: c[kinds] if len(first) > 1 else np.broadcast_to(c, count) for name, c in columns.items()}
+    return verdicts[kinds], {**spread, "lag": lag[kinds] * slowness}
 
 
 def _resolution(plant: Plant, values: Values) -> tuple[Array, Array]:

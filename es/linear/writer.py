@@ -1,0 +1,67 @@
+"""Straight-line source from SymPy expressions, a few assignments at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import sympy as sp
+
+from es.objective import Theta
+from solvers.runtime.codegen import straight_line
+
+
+class Writer:
+    """Collects assignments. Whatever depends on constants alone is moved into `p`, to be computed once."""
+
+    def __init__(self, objective: sp.Expr | None) -> None:
+        self.map = objective
+        self.lines: list[str] = []
+        self.hoisted: dict[sp.Expr, sp.Symbol] = {}
+        self.variables: set[sp.Symbol] = set()
+
+    def _named(self, *names: str) -> list[sp.Symbol]:
+        symbols = [sp.Symbol(f"_{name}") for name in names]
+        self.variables.update(symbols)
+        return symbols
+
+    def unpack(self, source: str, names: Iterable[str]) -> list[sp.Symbol]:
+        """Name the entries of the tuple `source`."""
+        symbols = self._named(*names)
+        self.lines += [f"{name} = {source}[{i}]" for i, name in enumerate(symbols)]
+        return symbols
+
+    def _hoist(self, expression: sp.Expr) -> sp.Expr:
+        if self.variables.isdisjoint(expression.free_symbols):
+            return self.hoisted.setdefault(expression, sp.Symbol(f"p[{len(self.hoisted)}]"))
+        if expression.is_Add or expression.is_Mul:
+            moving = [term for term in expression.args if not self.variables.isdisjoint(term.free_symbols)]
+            fixed = expression.func(*(term for term in expression.args if term not in moving))
+            return expression.func(fixed if fixed.is_Integer else self._hoist(fixed), *map(self._hoist, moving))
+        if expression.is_Pow:
+            return self._hoist(expression.base) ** expression.exp
+        return expression.func(*map(self._hoist, expression.args), evaluate=False) if expression.args else expression
+
+    def let(self, *expressions: sp.Expr) -> list[sp.Symbol]:
+        """Assign each expression to a new variable."""
+        targets = self._named(*(f"v{len(self.variables) + i}" for i in range(len(expressions))))
+        assignments = [(str(t), self._hoist(sp.sympify(e))) for t, e in zip(targets, expressions, strict=True)]
+        self.lines += straight_line(assignments, f"{targets[0]}_") if targets else []
+        return targets
+
+    def objective(self, at: sp.Expr) -> sp.Symbol:
+        """Assign y at Θ = `at`, by the map's expression or else by a call."""
+        if self.map is not None:
+            return self.let(self.map.xreplace({Theta: at}))[0]
+        (argument,) = self.let(at)
+        self.lines.append(f"{argument} = call_each(address, {argument})")
+        return argument
+
+    def early(self, expression: sp.Expr, late: sp.Symbol) -> sp.Expr:
+        """A linear expression, with all but its term in `late` summed first, so that the processor need not wait."""
+        return self.let(expression.xreplace({late: 0}))[0] + expression.diff(late) * late
+
+    def function(self, header: str, *results: Iterable[sp.Expr]) -> str:
+        """Close the lines so far as a function that returns each of `results` as a tuple."""
+        tuples = ", ".join(f"({''.join(f'{name}, ' for name in self.let(*group))})" for group in results)
+        body, self.lines = [*self.lines, f"return {tuples}"], []
+        return f"@traced\ndef {header}:\n" + "".join(f"    {line}\n" for line in body)
