@@ -44,13 +44,13 @@ _FAIRNESS = (
 def _call(problem: Problem, method: str, given: dict[str, Any]) -> Callable[[], Any]:
     """Our solve of a problem whose input and initial state are ready, as they are for the peers."""
     velocity = problem.velocity if problem.plant.time_order == 2 else None
-    ready = {"input": plan(problem.plant).dither, "initial": problem.initial, "velocity": velocity}
+    ready: dict[str, Any] = {"input": plan(problem.plant).dither, "initial": problem.initial, "velocity": velocity}
     return partial(solve, problem.plant, given, method=method, **ready)
 
 
-def _ours(problem: Problem, exact: Array, target: float) -> Iterator[dict[str, Any]]:
+def _ours(problem: Problem, exact: Array, target: float, scale: Scale) -> Iterator[dict[str, Any]]:
     for solver, (method, given) in OURS.items():
-        if given.get("order") != 2 or target >= TARGET:
+        if given.get("order") != 2 or target >= scale.pick(1e-4, 1e-4, TARGET):
             budget = 0.3 if target == TARGET else 0.05
             found, timing = timed(_call(problem, method, {**given, "tolerance": target}), budget, most=200)
             yield {
@@ -104,10 +104,10 @@ def _growing(first: float, factor: float) -> list[int]:
 def _precision(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
     job = Job.of(load_plant(name))
     values, degree = job.values({}), 4
-    for target in scale.pick((TARGET,), (1e-4, TARGET, 1e-8), (1e-2, 1e-4, TARGET, 1e-8, 1e-10)):
+    for target in scale.pick((TARGET,), (1e-2, 1e-4, TARGET, 1e-8), (1e-2, 1e-4, TARGET, 1e-8, 1e-10)):
         problem = job.problem({"tolerance": target})
         exact = values["r"] + values["a"] * np.sin(values["omega"] * problem.times)
-        found = list(_ours(problem, exact, target))
+        found = list(_ours(problem, exact, target, scale))
         peers = _peers(problem, exact, target, scale, degree)
         for solver, tuned in peers.items():
             row: dict[str, Any] = {"solver": solver, "status": tuned or "does not reach the error"}
@@ -120,13 +120,23 @@ def _precision(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
 
 def _growth(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
     """The usual solve against one ten times as long, and a batch against one ten times as large."""
-    problem, members = Job.of(load_plant(name)).problem({}), scale.pick(2, 8, 64)
+    problem, members = Job.of(load_plant(name)).problem({}), scale.pick(2, 6, 64)
     for solver, (method, given) in list(OURS.items())[:2]:
         for size in (1, 10):
-            cases = {"horizon": {"horizon": 10 * size}, "batch": {"tolerance": np.full(members * size, TARGET)}}
+            cases: dict[str, Any] = {
+                "horizon": {"horizon": 10 * size},
+                "batch": {"tolerance": np.full(members * size, TARGET)},
+            }
             for study, setting in cases.items():
-                _, timing = timed(_call(problem, method, {**given, **setting}), budget=0.1)
-                yield {"study": study, "plant": name, "solver": solver, "size": size, "seconds": timing.seconds}
+                # The small case is timed ten in a row, so that the best of several runs favours neither.
+                call, calls = _call(problem, method, {**given, **setting}), 10 // size
+                _, timing = timed(partial(_repeat, call, calls), budget=scale.pick(0.05, 0.3, 2))
+                yield {"study": study, "plant": name, "solver": solver, "size": size, "seconds": timing.seconds / calls}
+
+
+def _repeat(call: Callable[[], Any], count: int) -> None:
+    for _ in range(count):
+        call()
 
 
 def measure(scale: Scale) -> pd.DataFrame:
@@ -163,7 +173,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     )
     yield Table(
         "forward_speed",
-        f"Milliseconds to an error of {TARGET:g}. {_CASE} {_FAIRNESS} A blank is a peer that cannot express the plant "
+        f"Milliseconds to an error of {TARGET:g}. {_CASE} {_FAIRNESS} A blank is a solver that cannot reach the error "
+        "or express the plant "
         "or, below paper scale, one of the two banded peers, which are far slower and then run on the heat equation "
         "only. `solve_ivp` is the better of LSODA and, for waves and delays, DOP853; Diffrax uses Tsit5.",
         times.dropna(axis=1, how="all").assign(**{"gain of mol": gain}).rename_axis(columns=None).reset_index(),

@@ -42,7 +42,7 @@ def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
             problem.times[-1],
             1e-4,
             jnp.asarray(lines.start),
-            saveat=diffrax.SaveAt(ts=problem.times),
+            saveat=diffrax.SaveAt(ts=jnp.asarray(problem.times)),
             stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance, pcoeff=0.3, icoeff=0.4),
             adjoint=diffrax.ForwardMode(),
             max_steps=200_000,

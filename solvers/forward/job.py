@@ -159,7 +159,9 @@ class Job:
         states: list[Any] = [None] * len(good)
         if self.periodic and len(good):
             states = posing.periodic_states(self.plant, take(batch, good), found.dither[good])
-        return {int(members[j]): _Planned(found.dither, j, errors[j], s) for j, s in zip(good, states, strict=True)}
+        return {
+            int(members[j]): _Planned(found.dither, j, errors[j], s) for j, s in zip(good.tolist(), states, strict=True)
+        }
 
     def _pose(self, member: dict[str, float], outputs: int, i: int, planned: _Planned | None) -> Problem:
         plant, within = self.plant, aim(member["tolerance"])

@@ -53,7 +53,8 @@ def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
     """
     smooth = problem.signal.smooth and problem.initial.smooth
     best = last = None
-    before, blow_ups = math.inf, []
+    before = math.inf
+    blow_ups: list[int] = []
     for level in scheme.levels(problem):
         now = attempt(scheme, problem, level)
         if scheme.exact:

@@ -121,12 +121,10 @@ def test_an_undamped_string_keeps_its_energy(order):
     plant = Plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
     problem = Job.of(plant, input=0, initial="exp(-80*(x - 0.4)**2) - exp(-28.8)").problem({"c0": 0, "horizon": 50})
     system = systems.build(problem, 40, order)
-    y = implicit.history(problem, system, Level(0, 40, 0.05), np.arange(81))[::5]
+    y = implicit.history(problem, system, Level(0, 40, 0.05), np.arange(81))[[0, -1]]
     u, v, tension = y[:, ::2], y[:, 1::2], grid.stiffness(40, order)
     energy = v**2 @ grid.weights(40, order)[:-1] + (u[:, tension.rows] * u[:, tension.columns]) @ tension.weights
-    # The first steps are short, so outputs fall between steps, where the energy is off by the interpolation.
-    assert np.abs(energy[-100:].mean() / energy[1:101].mean() - 1) < 1e-4
-    assert np.abs(energy / energy[0] - 1).max() < 2e-2
+    assert energy[1] == pytest.approx(energy[0], rel=1e-9) and np.abs(v[1]).max() > 1
 
 
 @pytest.mark.parametrize("order", [2, 4])

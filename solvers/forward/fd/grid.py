@@ -8,7 +8,7 @@ energy changes only through the ends, as the true one does.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,6 @@ class Entries(NamedTuple):
         return Entries(i[kept], j[kept], self.weights[kept])
 
 
-@lru_cache(maxsize=32)
 def weights(cells: int, order: int) -> Array:
     """H: the quadrature weights of the nodes."""
     end = _WEIGHTS[order]
@@ -82,13 +81,11 @@ def _banded(cells: int, closure: ArrayLike, stencil: ArrayLike, mirror: int) -> 
     return Entries.join(Entries(i, j, corner[i, j]), middle, Entries(cells - i, cells - j, mirror * corner[i, j]))
 
 
-@lru_cache(maxsize=32)
 def stiffness(cells: int, order: int) -> Entries:
     """A, for which uᵀAu ≈ ∫u_x²."""
     return _banded(cells, *_STIFFNESS[order], 1).scaled(cells)
 
 
-@lru_cache(maxsize=32)
 def gradient(cells: int, order: int) -> Entries:
     """H⁻¹Q: the first derivative."""
     return _banded(cells, *_GRADIENT[order], -1).scaled(1 / weights(cells, order))
@@ -129,7 +126,7 @@ def moments(cells: int, points: Array, masses: Array) -> Array:
 
 def project(state: Curve, cells: int, order: int) -> Array:
     """A state on the nodes. What they miss of a rough one is added by its moments, so that the order survives."""
-    nodes = np.linspace(0, 1, cells + 1)
+    nodes = np.arange(cells + 1) / cells
     values = state.at(nodes)
     if state.smooth:
         return values

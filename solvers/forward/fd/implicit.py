@@ -7,7 +7,7 @@ conserves the quadratic energy of a string. Neither has a stability limit. Betwe
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -69,14 +69,21 @@ def equation(n, q, x, t, p, out):
     return load_source(source).equation
 
 
-def _aligned(maps: list[Entries], n: int) -> tuple[Any, Array]:
-    """One sparse pattern that holds all the maps and their factorisation, and each map's weights on it."""
-    keys = [entries.rows * n + entries.columns for entries in maps]
-    rows, columns = np.divmod(np.sort(np.concatenate(keys)), n)
+@lru_cache(maxsize=32)
+def _pattern(keys: bytes, n: int) -> tuple[Any, Array]:
+    """The pattern of the entries at `keys` (row·n + column) and of their factorisation, and each entry's place in it."""
+    entries = np.frombuffer(keys, np.int64)
+    rows, columns = np.divmod(np.sort(entries), n)
     pattern = _loops().fill(np.searchsorted(rows, np.arange(n + 1)), columns)
-    filled = np.repeat(np.arange(n) * n, np.diff(pattern[0])) + pattern[1]
-    places = (np.searchsorted(filled, key) for key in keys)
-    return pattern, np.array([np.bincount(i, m.weights, len(filled)) for i, m in zip(places, maps, strict=True)])
+    return pattern, np.searchsorted(np.repeat(np.arange(n) * n, np.diff(pattern[0])) + pattern[1], entries)
+
+
+def _aligned(maps: list[Entries], n: int) -> tuple[Any, Array]:
+    """One sparse pattern that holds all the maps, and each map's weights on it."""
+    rows, columns, weights = Entries.join(*maps)
+    pattern, places = _pattern((rows.astype(np.int64) * n + columns).tobytes(), n)
+    count, owners = len(pattern[1]), np.repeat(np.arange(len(maps)), [len(entries.rows) for entries in maps])
+    return pattern, np.bincount(owners * count + places, weights, len(maps) * count).reshape(-1, count)
 
 
 def history(problem: Problem, system: systems.System, level: Level, watched: Array) -> Array:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import sympy as sp
@@ -70,38 +70,46 @@ def pointwise(plant: Plant) -> sp.Expr:
     return rate + stretching
 
 
+@lru_cache(maxsize=32)
+def _derivatives(cells: int, order: int, flowing: bool, fixes_left: bool, fixes_right: bool) -> list[Entries]:
+    """The maps of `_fixed`: u, u_ξ (upwind, for a `flowing` plant), u_ξξ without the end fluxes, and those fluxes."""
+    nodes, weights = np.arange(cells + 1), grid.weights(cells, order)
+    rows = np.concatenate([[0 if fixes_left else 1], nodes[2:], [-1 if fixes_right else cells + 1]])
+    first = grid.upwind(cells, order) if flowing else grid.gradient(cells, order)
+    operators = [Entries.of(nodes, nodes, 1.0), first, grid.stiffness(cells, order).scaled(-1 / weights)]
+    fluxes = Entries.of([0, cells], [0, 1], [-1 / weights[0], 1 / weights[-1]])
+    return [
+        *(operator.placed(rows, nodes + 1) for operator in operators),
+        fluxes.placed(rows, np.array([0, cells + 2])),
+    ]
+
+
 def _fixed(problem: Problem, cells: int, order: int) -> System:
     """A plant on a given domain. The unknowns are u_x(0), u on the nodes, and u_x(D).
 
-    The maps are u, u_ξ, u_ξξ without the end fluxes, and those fluxes. Where an end fixes u, its node holds the
-    boundary condition, and the flux is whatever keeps that node still.
+    An end's condition stands in the row of its flux. But where it fixes u, it stands in the node's row, and the
+    flux is whatever keeps that node still (on the left), or is not needed (on the right).
     """
-    plant, nodes, n = problem.plant, np.arange(cells + 1), cells + 3
+    plant, last = problem.plant, cells + 2
     left, left_slope, left_constant, right, right_slope, right_constant, *output = problem.evaluate(ends(plant))
-    columns, rows, last = nodes + 1, nodes + 1, n - 1
-    mass, x, acts, forcing, constant, start = np.zeros((6, n))
-    at_left, at_right = int(left_slope == 0 and plant.order == 2), last - int(right_slope == 0)
-    rows[0] -= at_left
-    rows[-1] = rows[-1] if at_right == last else -1
-    live = rows[rows >= 0]
-    mass[live], acts[live], x[live] = live > 0, 1, nodes[rows >= 0] / cells
+    flowing = plant.order == 1
+    fixes_left, fixes_right = bool(left_slope == 0 and not flowing), bool(right_slope == 0)
+    maps = _derivatives(cells, order, flowing, fixes_left, fixes_right)
+    mass, x, acts, forcing, constant, start = np.zeros((6, last + 1))
+    at_left, at_right, live = int(fixes_left), last - fixes_right, maps[0].rows
+    mass[live], acts[live], x[live] = live > 0, 1, (maps[0].columns - 1) / cells
     forcing[at_right], constant[at_left], constant[at_right] = -1, left_constant, right_constant
-    conditions = Entries.of(
-        [at_left, at_left, at_right, at_right, last],
-        [0, 1, last, last - 1, last],
-        [left_slope if plant.order == 2 else 1.0, left, right_slope, right, float(at_right < last)],
+    conditions = Entries(
+        np.array([at_left, at_left, at_right, at_right, last]),
+        np.array([0, 1, last, last - 1, last]),
+        np.array([left_slope + flowing, left, right_slope, right, fixes_right]),
     )
-    weights = grid.weights(cells, order)
-    first = grid.gradient(cells, order) if plant.order == 2 else grid.upwind(cells, order)
-    operators = [Entries.of(nodes, nodes, 1.0), first, grid.stiffness(cells, order).scaled(-1 / weights)]
-    maps = [operator.placed(rows, columns) for operator in operators]
-    maps.append(Entries.of([0, cells], [0, 1], [-1 / weights[0], 1 / weights[-1]]).placed(rows, np.array([0, last])))
     if time_invariant(plant):
         length = problem.length
         c, b, a = problem.evaluate(coefficients(plant), length * x)
         terms = map(Entries.scaled, maps, (c, b / length, a / length**2, a / length))
         conditions, maps = Entries.join(conditions, *terms), []
-    start[columns] = grid.project(problem.initial, cells, order)
+    start[1:-1] = grid.project(problem.initial, cells, order)
 
     def read(y: Array) -> Array:
         return output[0] * y[:, 1] + output[1] * y[:, 0] + output[2]
