@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -62,7 +62,8 @@ class Family:
         return found[0] if len(found) == 1 else {name: np.concatenate([v[name] for v in found]) for name in found[0]}
 
     def _block_values(self, block: list[Axis], cells: Array) -> dict[str, Array]:
-        given, rest = {}, cells
+        given: dict[str, Array] = {}
+        rest = cells
         for axis in reversed(block):
             rest, positions = np.divmod(rest, axis.length) if axis.length > 1 else (rest, np.zeros(1, int))
             given |= {name: column(positions) for name, column in axis.columns.items()}
@@ -100,7 +101,7 @@ def expand(spec: Spec) -> list[Family]:
     return list(families.values())
 
 
-def _check_names(given: dict[str, object] | dict[str, Array], known: dict[str, None]) -> None:
+def _check_names(given: Iterable[str], known: dict[str, None]) -> None:
     for name in given:
         if name not in known:
             raise unknown_name("parameter", name, known)

@@ -43,8 +43,11 @@ class Ledger:
             for first in range(0, family.size, _CHUNK):
                 cells = np.arange(first, min(first + _CHUNK, family.size))
                 keys[start + first :][: len(cells)] = cell_keys(family.task, family.values(cells))
-        self._cell_of = keys.argsort().astype(np.uint32)
-        self._keys = keys = keys[self._cell_of]
+        order = keys.argsort()
+        for half in keys.view(np.uint64).reshape(-1, 2).T:  # Sorted in place, to spare a second copy.
+            half[:] = half[order]
+        self._keys, self._cell_of = keys, order.astype(np.uint32)
+        del order
         self._missing = np.ones(len(keys), bool)
         self._missing[self._cell_of[1:][keys[1:] == keys[:-1]]] = False
         self.missing = np.split(self._missing, starts[1:-1])
