@@ -83,7 +83,7 @@ def supremum(samples: Array, centre: Array, amplitude: Array | float = 0.0) -> A
     count, length = samples.shape
     centre, amplitude = (np.array(np.broadcast_to(v, count), float) for v in (centre, amplitude))
     wave, out = np.sin(np.linspace(0, 2 * np.pi, length)), np.empty(count)
-    _suprema(np.require(samples, float, "CW"), centre, amplitude, wave, out)
+    _suprema(np.require(samples, float, ["C", "W"]), centre, amplitude, wave, out)
     return out
 
 
@@ -117,7 +117,7 @@ def score(
     optimum = objective.optimum(values, near)
     target, found = np.array(optimum["Theta_star"]), np.empty((4, count))
     escape = np.maximum(np.abs(values["Theta_0"] - target), np.maximum(a, 1)) * (1e100 if law.clip else _RUNAWAY)
-    _scan(np.require(record.means, float, "CW"), periods, target, band, escape, found)
+    _scan(np.require(record.means, float, ["C", "W"]), periods, target, band, escape, found)
     settled, escaped, early, late = found
     with np.errstate(all="ignore"):
         figures = {
@@ -145,7 +145,7 @@ def score(
             state = f"ends {error[i]:.3g} from the optimum"
         else:
             state = f"is still {max(late[i], error[i]):.3g} from the optimum late in the run"
-        closing = error[i] < 0.9 * late[i] < 0.9 * early[i]
+        closing = error[i] < 0.9 * late[i] < 0.45 * early[i]
         return f"{state}; " + ("raise horizon" if closing else "check the dither, change K, or raise horizon")
 
     # A small dither marks a finely scaled problem, which the band alone would pass wherever it stood.

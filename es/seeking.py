@@ -44,7 +44,7 @@ def seek(
     if is_time_invariant(plant):
         from es.linear.batch import run
     else:
-        from es.field import run  # type: ignore[no-redef]
+        from es.field import run  # type: ignore[assignment]
     valid = np.flatnonzero(verdicts.ok)
     if len(valid) == len(verdicts.status):
         return run(plant, values, law, objective, dither, options)

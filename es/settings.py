@@ -28,11 +28,15 @@ from solvers.parameters import (
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.plant.parts import Part
+from solvers.status import InputError
 
 MapLike = Objective | Callable[[float], float] | str | Path | None
 
 NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
+
+_DERIVED = ("gain", "model_gain", "lag", "bias", "drift", "sense", "Z_0", "degree", "line", "noisy", "refinement")
+"""Columns that the loops add to a batch."""
 
 _FRACTION = Domain("above -1", lambda v: v > -1)
 _STEPS = Parameter("steps_per_period", np.nan, "time steps in a dither period", whole(8, 2**17))
@@ -86,6 +90,10 @@ def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLik
         *(parameter for applies, parameter in optional if applies),
         *stepping,
     )
+    if taken := {*_DERIVED, *(parameter.name for _, parameter in optional), _STEPS.name}.intersection(plant.names):
+        raise InputError(
+            f"the plant's parameter {min(taken)!r} is a name that the loop uses; rename it in the plant's file"
+        )
     return tuple(by_name(listed).values())
 
 

@@ -29,7 +29,7 @@ _TARGET, _PERIODS, _SAMPLES_PER_PERIOD = 1e-6, 100, 4
 _STARTS = {"Θ₀ = 1.9": (1.9, 1.9), "1.5 < Θ₀ < 2.5": (1.5, 2.5)}
 _OURS, _SCAN = "espinn", "JAX vmap and scan of our step"
 _DIFFRAX, _DIFFRAX_REDUCED = "Diffrax, even Chebyshev modes", "Diffrax, given our reduced plant"
-_HORIZON = 40
+_HORIZON = 30
 
 _PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -147,7 +147,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     from solvers.runtime.accelerator import devices
 
     device = devices()[0].platform
-    rows = []
+    rows: list[Row] = []
     for name in scale.pick(("diffusion",), plant_names(), plant_names()):
         rows += _plant_rows(name, scale)
     rows += [

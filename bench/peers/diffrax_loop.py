@@ -1,7 +1,7 @@
 """Diffrax on the ES loop: diffusion under the washout law, which needs no period mean, vmapped over members.
 
-It gets our split of the dither, so it too simulates only the response to Z, and a diagonalised plant. Tsit5 beat
-Dopri5, Dopri8 and the implicit solvers here.
+It gets our split of the dither, so it too simulates only the response to Z, and a diagonalised plant. Tsit5 takes
+little more than half the time of Dopri8 here.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _program(model: Callable[[int], Modes], count: int, samples: int) -> Callabl
             return Theta_0 + direct * z + lead * U + (x * (side >= 0)).sum(axis=-1)
 
         def rate(t: Any, state: Any, _: None) -> Any:
-            z, U, eta, x = *state[:3], state[3:]
+            (z, U, eta), x = state[:3], state[3:]
             sine, level = jnp.sin(omega * t), output(z, U, x)
             washed = y_star + H / 2 * (level + a * sine - Theta_star) ** 2 - eta
             command = K * washed * (2 / a * sine - 8 / a**2 * (1 - 2 * sine**2) * (Theta_0 + z - level))

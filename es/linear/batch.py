@@ -31,6 +31,7 @@ from solvers.status import InputError, Verdicts
 MOST_STEPS_IN_ALL = 2e12
 
 
+@np.errstate(all="ignore")
 def run(
     plant: Plant,
     values: Values,
@@ -42,8 +43,7 @@ def run(
 ) -> Loops:
     """The loops of members whose values are inside their domains."""
     wiring = wire(plant, values, law, dither, options)
-    with np.errstate(all="ignore"):
-        choose_steps(plant, wiring, law, objective)
+    choose_steps(plant, wiring, law, objective)
     wired, members = wiring.values, np.flatnonzero(usable(wiring.verdicts))
     wired |= {"sense": objective.sense(wired), "noisy": wired["noise"] > 0}
     loops = Loops.blank(wiring.verdicts)

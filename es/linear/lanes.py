@@ -14,11 +14,14 @@ from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import types
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 WIDTH = 8
+
+intrinsic: Any = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(64)
@@ -95,7 +98,7 @@ def call_each(address: Any, x: Traced) -> Traced:
 def _unpacked(builder: Any, kind: Any, value: Any) -> Any:
     """Numba's value as nested tuples of `Traced`. A float goes to all lanes, and an integer stays as it is."""
     if isinstance(kind, types.BaseTuple):
-        return tuple(_unpacked(builder, entry, builder.extract_value(value, i)) for i, entry in enumerate(kind))
+        return tuple(_unpacked(builder, entry, builder.extract_value(value, i)) for i, entry in enumerate(kind.types))
     if isinstance(kind, types.Integer):
         return value
     return Traced(builder, value if kind == LANES else _by_lane(builder, lambda _: value))
@@ -145,9 +148,11 @@ def _row(context: Any, builder: Any, signature: Any, arguments: Any, further: in
 @intrinsic
 def load(context: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column : column + WIDTH]`."""
-    return LANES(array, types.intp, types.intp), lambda c, builder, *rest: builder.load(
-        _row(c, builder, *rest), align=8
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_row(context, builder, signature, arguments), align=8)
+
+    return LANES(array, types.intp, types.intp), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -155,8 +160,8 @@ def load_rows(context: Any, array: Any, row: Any, column: Any, count: Any) -> An
     """A tuple of `load` from `count` rows, where `count` is a constant."""
     result = types.Tuple([LANES] * count.literal_value)
 
-    def generate(context: Any, builder: Any, *rest: Any) -> Any:
-        rows = [builder.load(_row(context, builder, *rest, i), align=8) for i in range(len(result))]
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows = [builder.load(_row(context, builder, signature, arguments, i), align=8) for i in range(len(result))]
         return context.make_tuple(builder, result, rows)
 
     return result(array, types.intp, types.intp, count), generate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -45,7 +46,7 @@ def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:
 
 @cache
 def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unroll: int) -> Callable[[Job], Any]:
-    start, advance, observe = map(step_of(shape).functions(jnp).get, ("start", "advance", "observe"))
+    start, advance, observe = itemgetter("start", "advance", "observe")(step_of(shape).functions(jnp))
     signals = len(OBSERVED) if keep else 4
 
     def program(job: Job) -> tuple[Any, Any, Any]:

@@ -48,7 +48,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
     A plant with poles takes `stabilise` and `feedback` (NaN for the best) from `values`. A marginal plant, such as
     an integrator, gets the inner loop unasked.
     """
-    count = size(values)
+    count, names = size(values), " or ".join(plant.names)
     if not has_poles(plant):
         verdicts, zero = Verdicts.passing(count), np.broadcast_to(0.0, count)
         if type(plant.part) is Part:
@@ -58,6 +58,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
                 "the input never reaches the output: the factor of u_x in u_t = ... must be positive for 0 <= x <= D",
             )
         gain, lag = gain_and_lag(plant, values)
+        verdicts.refuse(~np.isfinite(gain + lag), f"the plant's gain or lag is not finite; change {names}")
         return verdicts, {"feedback": zero, "gain": gain, "lag": lag, "degree": zero}
     values, slowness = rescaled(plant, values)
     asked = {**values, "feedback": np.nan_to_num(values["feedback"], nan=np.inf)}
@@ -69,7 +70,6 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
             found[:, start : start + _PIECE] = _examine(plant, take(plants, slice(start, start + _PIECE)))
             if len(first) > _PIECE:
                 report("examining plants", min(start + _PIECE, len(first)), len(first))
-    names = " or ".join(plant.names)
     verdicts = Verdicts.passing(len(first))
     verdicts.refuse(np.isnan(open_loop), f"the plant's coefficients or ends are singular; change {names}")
     unaided = (open_loop < 0) & (plants["stabilise"] == 0) & np.isnan(plants["feedback"])

@@ -192,6 +192,7 @@ def test_bad_input_is_refused():
         "unknown law": lambda: es.seek("diffusion", law="best"),
         "unknown parameter 'omega_h'": lambda: es.seek("diffusion", {"omega_h": 1}, law="paper"),
         "2 dithers do not fit 1": lambda: es.seek("diffusion", dither=dither),
+        "rename it": lambda: es.seek(Plant("u_t = u_x/lag", right="u = theta", parameters={"lag": 2})),
         "has no slope": lambda: es.seek("wave", dither=dither[0]),
         "takes no dither": lambda: es.seek("diffusion", dither=dither[0], law="classical"),
         "keeping 5,000 trajectories": lambda: es.seek("diffusion", {"K": np.full(5000, 0.2)}, options=KEEP),
