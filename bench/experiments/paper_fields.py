@@ -83,7 +83,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "Fig. 3–4",
         "The network solves the five forward problems with errors of order 1e-3.",
         f"Largest errors from {medians.min():.0e} ({medians.idxmin()}) to {medians.max():.0e} ({medians.idxmax()}) "
-        f"({size}).",
+        f"({size}).{departure}",
         verdict if rows["scale"].iloc[0] == Scale.PAPER else "not tested at this scale",
     )
 

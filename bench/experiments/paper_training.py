@@ -37,12 +37,13 @@ def measure(scale: Scale) -> pd.DataFrame:
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    departure = describe_aids(rows, **_AIDS)
     for name, (number, _, _) in _STUDIES.items():
         study = rows[rows["study"] == name]
         seeds = study[study["kind"] == "seed"]
         size = describe_size(seeds.iloc[0], batch=name != "batch_size")
         method = f"The paper's recipe on diffusion ({size}), with the MSE of the network's own S over one period."
-        method += describe_aids(rows, **_AIDS)
+        method += departure
         note = " The paper's label 8⁻³ is read as 8 × 10⁻³, and it gives no batch size." if number == 10 else ""
         yield Plot(
             f"paper_figure_{number}",
@@ -54,7 +55,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         claimed, measured, parts = _CLAIMS[name](summary.set_index(name)["median MSE"])
         verdict: Any = "holds" if all(parts) else "holds in part" if any(parts) else "does not hold"
         full = rows["scale"].iloc[0] == Scale.PAPER
-        yield Claim(f"Fig. {number}", claimed, f"{measured} ({size}).", verdict if full else "not tested at this scale")
+        measured = f"{measured} ({size}).{departure}"
+        yield Claim(f"Fig. {number}", claimed, measured, verdict if full else "not tested at this scale")
 
 
 def _rate_claim(mse: pd.Series) -> tuple[str, str, list[bool]]:

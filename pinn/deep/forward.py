@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pinn.deep.formulation import forward
+from pinn.deep.formulation import Formulation, forward
 from pinn.deep.network import networks
+from pinn.deep.optimiser import Settings
 from pinn.deep.training import train
 from pinn.ensemble import device_kind
 from pinn.methods.adam import OPTIMISER
@@ -52,9 +53,11 @@ def fit_response(
     _insist(OPTIMISER.excess(values))
     if isinstance(stated.part, BoundaryDamper):
         values["#damped"] = (values["c0"] > 0).astype(int)
-    waves = train(
-        OPTIMISER, lambda own: forward(stated, bool(own["scaled"]), bool(own.get("#damped"))), values, options
-    )
+
+    def formulate(settings: Settings) -> Formulation:
+        return forward(stated, bool(settings["scaled"]), bool(settings.get("#damped")))
+
+    waves = train(OPTIMISER, formulate, values, options)
     order = np.argsort(np.concatenate([wave.members for wave in waves]))
     figures = {name: np.concatenate([wave.figures[name] for wave in waves])[order] for name in waves[0].figures}
     return Response(np.concatenate([networks(OPTIMISER.name, wave) for wave in waves])[order], figures, waves[0].device)

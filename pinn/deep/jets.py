@@ -95,7 +95,7 @@ class Jet:
         )
         (pulls,) = backward(jnp.ones_like(values))
         by_weight = [
-            sum(h[:, :, None] * p[:, None, :] for h, p in zip(layer, pull, strict=True)).reshape(count, -1)
+            jnp.reshape(sum(h[:, :, None] * p[:, None, :] for h, p in zip(layer, pull, strict=True)), (count, -1))
             for layer, pull in zip(layers, pulls, strict=True)
         ]
         return values[0], jnp.concatenate([*by_weight, *(pull[0] for pull in pulls)], axis=1)
