@@ -121,7 +121,7 @@ def function_source(name: str, arguments: Sequence[sp.Symbol], result: sp.Expr |
     many = isinstance(result, Sequence)
     renamed = {symbol: sp.Symbol(f"_a{i}", real=True) for i, symbol in enumerate(arguments)}
     expressions = [sp.sympify(e).xreplace(renamed) for e in (result if many else [result])]
-    outputs = {f"_r{i}": sp.Float(e, 20) if e.is_number else e for i, e in enumerate(expressions)}
+    outputs = {f"_r{i}": sp.Float(e.evalf(20), 20) if e.is_number else e for i, e in enumerate(expressions)}
     body = [*straight_line(outputs.items()), f"return {', '.join(outputs)}{',' if many else ''}"]
     return f"def {name}({', '.join(map(str, renamed.values()))}):\n" + "".join(f"    {x}\n" for x in body)
 

@@ -138,6 +138,12 @@ def test_a_variable_coefficient_against_bessel_functions():
     assert plan(plant).dither.harmonics[0, 0, 1] == pytest.approx(-0.2j * complex(inverse), rel=1e-12)
 
 
+def test_irrational_coefficients():
+    plant = Plant("u_t = u_xx/pi", left="u_x = 0", right="sqrt(2)*u = theta")
+    expected = -0.2j * np.sqrt(2) * np.cosh(np.sqrt(10j * np.pi))
+    assert plan(plant).dither.harmonics[0, 0, 1] == pytest.approx(expected, rel=1e-12)
+
+
 def test_any_kernel():
     plant = Plant("u_t = u_x", right="u = theta", part=DelayLine("sigma*exp(-sigma)"), parameters={"D": 4})
 
