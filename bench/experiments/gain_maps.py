@@ -35,7 +35,7 @@ _MARK: dict[str, Any] = {
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    count = scale.pick(5, 16, 64)
+    count = scale.pick(4, 14, 64)
     K, lines = np.geomspace(*_RANGES["K"], count), []
     for plant, law, across in product(scale.pick(["diffusion"], *[["diffusion", "transport"]] * 2), _LAWS, _LABELS):
         x = np.geomspace(*_RANGES[across], count)

@@ -65,7 +65,7 @@ def _draw(panel: Any, row: pd.Series, points: pd.DataFrame) -> None:
     low, high = panel.get_ylim()
     margin = max(1, np.sqrt(2 * low / high))
     panel.set_ylim(low / margin, high * margin)
-    _tick(panel.xaxis, x[:: -(-len(x) // 5)])
+    _tick(panel.xaxis, x[:: -(-len(x) // (5 if x.min() > 0.01 else 3))])
     if high < 30 * low:
         ladder = np.outer(10.0 ** (np.floor(np.log10(low / margin)) + np.arange(3)), (1, 2, 5)).ravel()
         _tick(panel.yaxis, ladder if high > 6 * low else np.outer(ladder[::3], (1, 1.5, 2, 3, 4, 5, 7)).ravel())
