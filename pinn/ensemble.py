@@ -48,7 +48,6 @@ class Ensemble:
             share = -(-count // len(found))
             self.lanes = _rounded_up(int(np.ceil(share / np.ceil(share / room))))
         self._mesh = Mesh(np.array(found), ("members",))
-        self._compiled: set[Callable[..., Any]] = set()
 
     def map(self, function: Callable[..., Any], *members: Any, shared: tuple = (), stage: str = "") -> Any:
         """`function(*member, *shared)` for each member, as a pytree of NumPy arrays with the members first.
@@ -59,21 +58,18 @@ class Ensemble:
         members = jax.tree.map(np.asarray, members)
         count, width = len(jax.tree.leaves(members)[0]), self.lanes * self._mesh.size
         mapped = _mapped(function, self._mesh)
-        common = jax.device_put(shared, NamedSharding(self._mesh, PartitionSpec()))
+        placement = NamedSharding(self._mesh, PartitionSpec("members")), NamedSharding(self._mesh, PartitionSpec())
 
         def run(start: int) -> Any:
             padded = np.minimum(np.arange(start, start + width), count - 1)
             chunk = jax.tree.map(lambda array: array[padded], members)
-            chunk = jax.device_put(chunk, NamedSharding(self._mesh, PartitionSpec("members")))
-            return jax.tree.map(lambda x: np.asarray(x)[: count - start], call_compiled(mapped, chunk, common))
+            found = call_compiled(mapped, chunk, common, placement=placement)
+            return jax.tree.map(lambda array: np.asarray(array)[: count - start], found)
 
-        starts = range(0, count, width)
-        # Compilation is booked per thread, so a function's first call stays in this one.
-        results = [] if function in self._compiled and len(starts) > 1 else [run(0)]
-        self._compiled.add(function)
+        common, starts, results = jax.tree.map(np.asarray, shared), range(0, count, width), []
         pool = ThreadPoolExecutor(thread_count() if self.kind == "cpu" and self._mesh.size == 1 else 1)
         try:
-            for result in pool.map(run, starts[len(results) :]):
+            for result in (pool.map if len(starts) > 1 else map)(run, starts):
                 results.append(result)
                 if stage:
                     progress.report(stage, min(len(results) * width, count), count)
