@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 """Of solution.npz."""
 
-_UNKEPT_NUMBERS = 1e7
+_UNKEPT_NUMBERS = 1e6
 """A batch whose solutions are not kept is solved in parts of about this many numbers."""
 
 

@@ -66,8 +66,8 @@ def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
         change, field_change = now.distance(last) if last else (math.inf, math.inf)
         if change < math.inf and (before < math.inf or (smooth and math.isinf(scheme.order))):
             estimate = _remaining(change, before, scheme.order, smooth) if max(change, before) > floor else change
-            # Under error control, breaks of the input may hold two levels to the very same steps.
-            unseen = floor + 0.02 * problem.tolerance * (math.isnan(level.step) and not smooth)
+            # Under error control, two levels may share their steps (at breaks) and Newton's stopping error.
+            unseen = floor + 0.02 * problem.tolerance * math.isnan(level.step)
             now = Attempt(level, now.Theta, now.field, now.reached, estimate + unseen, field_change + unseen)
             best = now if best is None or now.estimate < best.estimate else best
             if now.estimate <= problem.tolerance or estimate <= floor or _at_round_off(best, level):

@@ -191,6 +191,7 @@ def march(
     breaks: Array,
     table: Array,
     counts: Array,
+    grading: float,
     times: Array,
     watched: Array,
     largest: float,
@@ -198,7 +199,8 @@ def march(
     """y[watched] at `times`, in `counts` equal steps on each piece of the input; NaN from a blow-up on.
 
     `tableau` holds the inverse Butcher matrix, its eigenvectors, their inverse and its eigenvalues. The first steps
-    are short, which settles the algebraic unknowns and a rough start; a step shrinks when Newton's method fails.
+    are short, and at most `grading` times the time so far, which settles the algebraic unknowns and follows a rough
+    start. A step shrinks when Newton's method fails.
     """
     n, linear, x = len(y), len(maps) == 1, rows[X]
     back, forth, poles = tableau[1], tableau[2], np.zeros(2, np.complex128)
@@ -263,5 +265,5 @@ def march(
             w0, w1, w2 = _cardinals(nodes, 1.0)
             for i in range(n):
                 y[i] += w0 * z[0, i] + w1 * z[1, i] + w2 * z[2, i]
-            t, taken, allowed, z, guess = after, h, min(3 * allowed, times[-1]), guess, z
+            t, taken, allowed, z, guess = after, h, min(3 * allowed, grading * max(after, times[1])), guess, z
     return out

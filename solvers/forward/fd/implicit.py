@@ -71,7 +71,7 @@ def equation(n, q, x, t, p, out):
 
 @lru_cache(maxsize=32)
 def _pattern(keys: bytes, n: int) -> tuple[Any, Array]:
-    """The pattern of the entries at `keys` (row·n + column) and of their factorisation, and each entry's place in it."""
+    """The pattern of the entries at `keys` (row·n + column) and of their factorisation, and each one's place."""
     entries = np.frombuffer(keys, np.int64)
     rows, columns = np.divmod(np.sort(entries), n)
     pattern = _loops().fill(np.searchsorted(rows, np.arange(n + 1)), columns)
@@ -93,7 +93,15 @@ def history(problem: Problem, system: systems.System, level: Level, watched: Arr
     rows = np.stack([system.mass, system.x, system.acts, system.forcing, system.constant])
     return _loops().march(  # type: ignore[no-any-return]
         *(_equation(problem.plant), problem.p, *_aligned(system.maps, len(system.start)), rows, system.start.copy()),
-        *(*_tableau(GAUSS if string else RADAU), *signal, counts, problem.times, watched, BLOW_UP),
+        *(
+            *_tableau(GAUSS if string else RADAU),
+            *signal,
+            counts,
+            0.5 / 1.3**level.number,
+            problem.times,
+            watched,
+            BLOW_UP,
+        ),
     )
 
 
