@@ -32,13 +32,13 @@ from solvers.runtime.codegen import array_function
 
 _NODES = 6  # Gauss points to a panel: collocation of order 12.
 _SWEEPS = 20  # Fixed-point iterations on a panel, each of which gains a factor of three or more.
-_ROWS = 32  # Places at which the network is evaluated at once.
+_ROWS = 26  # Places at which the network is evaluated at once.
 _SWING_SHARE = 0.1
 
 
 def _resolution(problem: Sideways) -> tuple[int, int]:
     """(harmonics, phases). A linear plant can have only the mean and the first harmonic."""
-    return (2, 48) if problem.linear else (32, 96)
+    return (2, 20) if problem.linear else (32, 96)
 
 
 def wavenumbers(problem: Sideways, values: Values, harmonic: int) -> Array:
@@ -65,7 +65,7 @@ def panels(problem: Sideways, values: Values) -> Array:
     """Panels in x for each member, so that the fastest harmonic turns or grows by at most 3 across one."""
     fastest = np.abs(wavenumbers(problem, values, _resolution(problem)[0] - 1)).max(axis=1)
     needed = fastest * problem.plant.evaluate(problem.length, values) / 3
-    return 2 ** np.ceil(np.log2(np.clip(needed, 16, 512))).astype(int)
+    return 2 ** np.ceil(np.log2(np.clip(needed, 8 if problem.linear else 16, 512))).astype(int)
 
 
 def _integrals(fractions: Array, count: int) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from pinn.deep.checkpoints import Checkpoints
 from pinn.deep.formulation import Formulation
@@ -75,9 +75,8 @@ def train(
     static += [name for name, column in values.items() if name.startswith("#") and column.dtype.kind == "i"]
     checkpoints = Checkpoints(options.checkpoints)
     total, done, results = float(values["steps"].sum()), 0.0, []
-    with threadpool_limits(
-        1
-    ):  # Small factorisations are faster so, and their bits do not depend on the machine's load.
+    # With one BLAS thread small factorisations are faster, and their bits do not depend on the number of cores.
+    with _thread_pools(optimiser).limit(limits=1):
         for members in _waves(values, static):
             batch = take(values, members)
             settings = settings_of(batch, 0)
@@ -98,6 +97,12 @@ def train(
             results.append(run.result(members))
     checkpoints.remove()
     return results
+
+
+@cache
+def _thread_pools(optimiser: Optimiser) -> ThreadpoolController:
+    """Those of the libraries that are loaded along with this optimiser. Finding them takes milliseconds."""
+    return ThreadpoolController()
 
 
 def _waves(values: Values, static: list[str]) -> Iterator[Array]:

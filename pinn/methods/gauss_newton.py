@@ -35,6 +35,10 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-24, 1e16
 _MOST_ENTRIES = 1e8
 """Of the Jacobian."""
 
+_LINEAR_SIZES = np.array([(11, 15, 12), (24, 20, 20), (36, 20, 24), (48, 20, 24), (64, 20, 32), (96, 20, 40)])
+_NONLINEAR_SIZE = (14, 48, 32)
+"""Points in x, points in t, and width: by level for a linear plant, and the least for a nonlinear one."""
+
 
 class GaussNewton(Optimiser):
     """Collocates the PDE, its only loss, on Gauss points in x times equal steps of the period, in staggered rows."""
@@ -54,16 +58,22 @@ class GaussNewton(Optimiser):
     against_error = "raise width, points or steps, or use the method marching"
 
     def choose(self, values: Values, linear: bool, kind: str) -> dict[str, Array]:
-        """Sizes grow with the radians that the first harmonic turns through, and with the number of harmonics."""
+        """Sizes grow with the radians that the first harmonic turns through, and with the number of harmonics.
+
+        Sine neurons follow a field through many radians, where tanh fails; on a slow field tanh is cheaper.
+        """
         level, ones = np.digitize(values["#radians"], [4, 12, 24, 36, 60]), np.ones(size(values))
-        rows, phases = np.array([14, 24, 36, 48, 64, 96])[level], 20 if linear else 48
-        width = np.array([16, 20, 24, 24, 32, 40])[level] if linear else 32
+        if linear:
+            level = np.maximum(level, values["tolerance"] < 1e-7)
+            rows, phases, width = _LINEAR_SIZES[level].T
+        else:
+            rows, phases, width = np.maximum(_LINEAR_SIZES[level], _NONLINEAR_SIZE).T
         stretch = np.sqrt(np.nan_to_num(values["points"] / (rows * phases), nan=1.0))
         phases = np.maximum(np.round(phases * stretch), 1).astype(int)
         rows = np.maximum(np.round(rows * stretch), 1).astype(int)
         return {
             "width": np.where(np.isnan(values["width"]), width, values["width"]),
-            "sine": np.where(np.isnan(values["sine"]), linear, values["sine"]),
+            "sine": np.where(np.isnan(values["sine"]), linear & (level > 0), values["sine"]),
             "points": 1.0 * rows * phases,
             "#rows": rows,
             "#phases": phases,

@@ -88,7 +88,7 @@ def test_the_data_loss_pulls_the_network_to_the_data():
 
 def test_a_network_saves_and_loads(tmp_path):
     found = train({**TUNED, "r": 0.3}, keep=True)
-    path, times = tmp_path / "net.npz", np.arange(48) / 48 * 2 * np.pi / 10
+    path, times = tmp_path / "net.npz", (np.arange(20) + 0.5) / 20 * 2 * np.pi / 10
     found.networks[0].save(path)
     loaded = pinn.load_network(path, width=12)
     np.testing.assert_allclose(loaded(1.0, times), found.networks[0](1.0, times), atol=1e-14)
