@@ -46,7 +46,7 @@ STAGES, _POLES, _TOP, _SLOPES, _INTO_MODES, _FROM_MODES, _DENSE = _tableau()
 _WEIGHTS = np.linalg.inv(_SLOPES)[:, -1].copy()
 _REAL = np.repeat([1.0, 0.0], WIDTH // 2)
 _MIDDLE = WIDTH // 2
-_NEWTON_AIM = 0.05
+_NEWTON_AIM = 0.15
 _MOST_ITERATIONS = 16
 
 
@@ -57,6 +57,7 @@ class Stepper(NamedTuple):
         y, mass: the unknowns, and the diagonal of M.
         unit: the size against which the error of each unknown is measured.
         emphasis: how much the error of each inside a step counts, from 0 to 1.
+        thorough: whether Newton's method takes one iteration more than the tolerance needs.
         given: what f needs besides y, such as t, one row each, at the stages of the current step.
         change: y at those stages, less y at the start of the step.
     """
@@ -65,6 +66,7 @@ class Stepper(NamedTuple):
     mass: Array
     unit: Array
     emphasis: Array
+    thorough: bool
     given: Array
     change: Array
     stages: Array
@@ -74,12 +76,14 @@ class Stepper(NamedTuple):
     factors: Array
 
     @classmethod
-    def of(cls, mass: Array, unit: Array, emphasis: Array, given: int) -> Stepper:
+    def of(cls, mass: Array, unit: Array, emphasis: Array, given: int, thorough: bool = False) -> Stepper:
         size = len(mass)
         change, stages, rates, scratch = np.zeros((4, size, WIDTH))
         known, frozen = np.zeros((2, given, WIDTH))
         factors = np.zeros((size * size, WIDTH))
-        return cls(np.zeros(size), mass, unit, emphasis, known, change, stages, rates, frozen, scratch, factors)
+        return cls(
+            np.zeros(size), mass, unit, emphasis, thorough, known, change, stages, rates, frozen, scratch, factors
+        )
 
 
 @inner
@@ -213,7 +217,7 @@ def integrator(
         prepare(system, t + h * load(STAGES, 0), s.given)
         for i in range(len(s.y)):
             store(s.change, i, 0.0)
-        previous, stale = np.inf, True
+        previous, stale, spare = np.inf, True, s.thorough
         for iteration in range(_MOST_ITERATIONS):
             for i in range(len(s.y)):
                 store(s.stages, i, s.y[i] + load(s.change, i))
@@ -223,8 +227,10 @@ def integrator(
             norm = _correct(s, h) / tolerance
             ratio = norm / previous
             if norm < _NEWTON_AIM or (iteration > 1 and norm * ratio < _NEWTON_AIM * (1 - ratio)):
-                return True
-            if not norm < np.inf or (iteration > 2 and ratio > 0.8):
+                if not spare:
+                    return True
+                spare = False
+            elif not norm < np.inf or (iteration > 2 and ratio > 0.8):
                 return norm < 1  # Round-off may end the descent a little early.
             previous, stale = norm, iteration == 1 and ratio > 0.05
         return False

@@ -42,8 +42,9 @@ def test_transients_of_the_filtered_law_match_the_reference(plant, reference, gi
     loops = es.seek(plant, given, law=FILTERED, options=KEEP)
     accuracy = reference["tolerance_Theta_Z"]["spectral_or_extrapolated"]
     assert loops.trajectory.Z[0, 0] == pytest.approx(reference.get("Z_initial", 0), abs=1e-9)
-    for name, key in (("Theta", "Theta"), ("Z", "Z"), ("H_hat", "Hhat")):
-        assert read(loops, name, reference["t"]) == pytest.approx(reference[key], abs=accuracy)
+    for name in ("Theta", "Z"):
+        assert read(loops, name, reference["t"]) == pytest.approx(reference[name], abs=accuracy)
+    assert read(loops, "H_hat", reference["t"]) == pytest.approx(reference["Hhat"], rel=accuracy)
 
 
 def test_the_transient_of_the_default_law_matches_the_reference():
