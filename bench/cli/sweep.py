@@ -46,10 +46,8 @@ def command(
     else:
         printing.print_table(summary.families.columns, summary.families.itertuples(index=False))
         work = f"{summary.missing:,} to compute" if dry_run else f"{summary.computed:,} computed"
-        print(
-            f"{summary.cells:,} cells: {work} in {summary.batches:,} batches, {summary.reused:,} reused, "
-            f"{summary.failed:,} failed."
-        )
+        batches = f"{summary.batches:,} batch{'' if summary.batches == 1 else 'es'}"
+        print(f"{summary.cells:,} cells: {work} in {batches}, {summary.reused:,} reused, {summary.failed:,} failed.")
         if summary.failed:
             reasons = summary.failures.head(_MOST_REASONS).itertuples(index=False)
             printing.print_table(("cells", "status", "reason, as for one of them"), reasons)

@@ -160,7 +160,7 @@ def test_the_command_shows_what_is_done_and_counts_failures(tmp_path, scheduler,
     (summary,) = json.loads(text)
     assert (status, *(summary[name] for name in ("cells", "computed", "reused", "failed"))) == (0, 5, 2, 3, 3)
     assert [(kind["cells"], "a must be positive" in kind["reason"]) for kind in summary["failures"]] == [(3, True)]
-    assert "6 cells: 1 to compute in 1 batches, 5 reused" in command("a = [-1, -2, -3, 1, 2, 3]", "--dry-run")[1]
+    assert "6 cells: 1 to compute in 1 batch, 5 reused" in command("a = [-1, -2, -3, 1, 2, 3]", "--dry-run")[1]
 
 
 def test_the_report_gives_the_medians_of_pandas_and_keeps_text_as_text(tmp_path, scheduler, monkeypatch):
