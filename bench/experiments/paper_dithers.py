@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 import bench
 from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
+from bench.recipe import over_seeds
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
 from bench.tasks.dither import signal
 from solvers import load_plant, plan
@@ -59,8 +60,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "The Stefan dithers by truncated series and by network (median over seeds), at each plant's defaults.",
         _draw_series(series, seeds),
     )
-    summary = seeds.groupby(["plant", "method"], sort=False).apply(_summarise, include_groups=False).reset_index()
-    yield Table("paper_dithers", "The same dithers over seeds, as the MSE of S and its largest error.", summary)
+    summary = over_seeds(seeds, ["plant", "method"], "mse", "MSE")
+    yield Table("paper_dithers", "The same dithers over seeds, as the mean squared error of S.", summary)
 
     marching = seeds[seeds["method"] == "marching"]
     worst = marching.loc[marching["plant"].isin(list(_FIGURES.values())[:4]), "abs_error"].max()
@@ -83,22 +84,6 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "The truncated series gets no closer than 1e-2.",
         f"{errors[5]:.0e} with 5 terms, {errors[8]:.0e} with 8 and {errors[12]:.0e} with 12.",
         "does not hold" if errors.min() < 1e-3 else "holds",
-    )
-
-
-def _summarise(seeds: pd.DataFrame) -> pd.Series:
-    low, median, high = seeds["mse"].quantile([0.25, 0.5, 0.75])
-    worst = seeds.loc[seeds["mse"].fillna(np.inf).idxmax()]
-    return pd.Series(
-        {
-            "seeds": len(seeds),
-            "failed": (seeds["status"] != "ok").sum(),
-            "median MSE": median,
-            "quartile range": high - low,
-            "worst MSE": worst["mse"],
-            "worst seed": worst["seed"],
-            "largest error": seeds["abs_error"].max(),
-        }
     )
 
 
