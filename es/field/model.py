@@ -35,10 +35,10 @@ def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tupl
     model["primed"] = np.where(np.isnan(values["primed"]), plant.order == 1, values["primed"])
     if not (valid := verdicts.ok).any():
         return verdicts, model
-    batch = {**take(values, valid), "r": start[valid], "target": np.where(beyond.ok, target, start)[valid]}
+    batch = {**take(values, valid), "r": start[valid], "way to": np.where(beyond.ok, target, start)[valid]}
     feedback = np.zeros(size(batch))
     if not isinstance(plant.part, FreeBoundary):
-        deciding = (*plant.names, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "target")))
+        deciding = (*plant.names, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "way to")))
         first, kinds = distinct(batch, (name for name in deciding if name in batch))
         for piece in np.array_split(np.arange(len(first)), len(first) // 256 + 1):
             members = np.flatnonzero(np.isin(kinds, piece))
@@ -73,7 +73,7 @@ def at_point(name: str, value: float) -> str:
 def _inner_loop(plant: Plant, values: Values) -> tuple[Verdicts, Array]:
     """The gain of θ = v − kΘ: the user's, or the best for the least stable point of the way, or 0 if none is due."""
     count, way = size(values), _WAY[:1] if plant.linear else _WAY
-    points = values["r"][:, None] * (1 - way) + values["target"][:, None] * way
+    points = values["r"][:, None] * (1 - way) + values["way to"][:, None] * way
     along = {**take(values, np.repeat(np.arange(count), len(way))), "r": points.ravel()}
     system, offered = state_space(plant, along), "stabilise" in values
     worst = np.arange(count) * len(way) + np.nan_to_num(system.growth(), nan=-np.inf).reshape(count, -1).argmax(axis=1)
