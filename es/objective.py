@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -99,22 +100,21 @@ class OwnObjective(Objective):
     def _callback(self) -> Any:
         """The function behind a C pointer. It is never cached on disk, so it cannot go stale.
 
-        What Numba cannot compile, such as a call into SciPy, stays a Python call and is about 100 times slower.
+        What Numba cannot compile, such as a call into SciPy, stays a Python call, which is far slower.
         """
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                compiled = numba.njit("float64(float64)", error_model="numpy", boundscheck=True)(self.function)
-        except Exception:
-            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(self._value)
 
         def guarded(at: float) -> float:
             try:
-                return compiled(at)  # type: ignore[no-any-return]
+                return float(compiled(at))
             except Exception:
                 return np.nan
 
-        self._compiled = numba.cfunc("float64(float64)")(guarded)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compiled = _jitted(self.function) if inspect.isfunction(self.function) else self.function
+                self._compiled = numba.cfunc("float64(float64)")(guarded)
+        except Exception:
+            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(self._value)
         return self._compiled.ctypes
 
     @property
@@ -148,6 +148,16 @@ class OwnObjective(Objective):
 
 
 QUADRATIC = Objective()
+
+
+def _jitted(function: Any) -> Any:
+    """A function under Numba, together with the functions of its own file that it calls."""
+    scope = dict(function.__globals__)
+    for name in function.__code__.co_names:
+        if getattr(scope.get(name), "__globals__", None) is function.__globals__:
+            scope[name] = _jitted(scope[name])
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+    return numba.njit(error_model="numpy", boundscheck=True)(copy)
 
 
 def load_objective(objective: Objective | Callable[[float], float] | str | Path | None) -> Objective:

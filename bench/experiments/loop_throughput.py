@@ -115,7 +115,7 @@ def _diffrax(name: str, sample: dict[str, Array], exact: Array, timed_on: dict[s
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
     plant = load_plant(name)
     fast = is_time_invariant(plant)
-    counts = scale.pick((1, 64), (1, 1000, 100_000), (1, 1000, 100_000)) if fast else (1, scale.pick(2, 8, 1000))
+    counts = scale.pick((1, 64), (1, 1000, 100_000), (1, 1000, 100_000)) if fast else (1, scale.pick(2, 100, 1000))
     for count in counts:
         u = _sobol(count)
         given = {"horizon": _HORIZON, "K": 0.15 + 0.1 * u[1], **({"omega": 7 + 5 * u[0]} if fast else {})}

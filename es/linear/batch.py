@@ -58,7 +58,8 @@ def run(
     if options.keep and len(members):
         check_kept(len(wired["a"]), samples.max())
     engine = engine or _choose_engine(options.device, objective, samples)
-    loops.device, done = engine.device, 0
+    # A user's map is compiled here, before the threads could race to do it.
+    loops.device, done, _ = engine.device, 0, objective.address
 
     def work(chunk: tuple[Shape, Array, Modes]) -> tuple[Array, Verdicts, dict[str, Array], Trajectory | None]:
         with np.errstate(all="ignore"):

@@ -53,8 +53,9 @@ def test_the_papers_law_diverges_and_spares_its_neighbours():
     assert all(batch.figures[name][1] == alone.figures[name][0] for name in es.FIGURES)
 
 
-@pytest.mark.parametrize("plant", ["rad", "exponential-delay", "wave"])
-def test_scattered_members_end_as_they_would_alone(plant):
+@pytest.mark.parametrize("plant", ["diffusion", "rad", "exponential-delay", "wave"])
+def test_scattered_members_end_as_they_would_alone(plant, monkeypatch):
+    monkeypatch.setenv("ESPINN_THREADS", "3")
     random = np.random.default_rng(1)
     given = {"omega": random.uniform(6, 20, 21), "D": random.uniform(0.8, 1.1, 21), "horizon": random.uniform(3, 9, 21)}
     batch = es.seek(plant, given)
@@ -129,6 +130,13 @@ def test_a_delay_takes_any_kernel(kernel):
     weights = weights * plant.evaluate(plant.part.density, plant.values({}), sigma=0.7 * points[None])[0]
     theta = CubicSpline(kept.t[0], kept.theta[0])(kept.t[0, 200:2000, None] - 0.7 * points)
     assert np.abs(theta @ weights / weights.sum() - kept.Theta[0, 200:2000]).max() < 1e-6
+
+
+def test_a_length_that_only_scales_time_gives_the_same_loop():
+    given = {"D": [0.5, 1.7], "horizon": 10, "plant_modes": 8}
+    scaled, direct = es.seek("diffusion", given), es.seek("rad", {**given, "b": 0, "lam": 0})
+    for name in (*es.FIGURES, "tau"):
+        np.testing.assert_allclose(scaled.figures[name], direct.figures[name], atol=1e-8)
 
 
 def test_a_first_order_plant_is_a_gain_and_a_delay():

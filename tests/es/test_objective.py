@@ -63,7 +63,7 @@ def test_a_loop_that_leaves_the_maps_domain_is_not_ok():
 def test_a_changed_map_is_never_stale(tmp_path):
     path, sources = tmp_path / "map.py", set()
     for peak in (1.0, 1.5):
-        path.write_text(f"def power(x):\n    return -(x - {peak})**2\n")
+        path.write_text(f"def gap(x):\n    return x - {peak}\ndef objective(x):\n    return -gap(x)**2\n")
         for given in (path, lambda x, peak=peak: -((x - peak) ** 2)):
             objective = pickle.loads(pickle.dumps(es.load_objective(given)))
             assert es.seek("transport", objective=objective).figures["mean_Theta"] == pytest.approx(peak, abs=1e-6)
