@@ -108,6 +108,9 @@ class Window:
     It is posed in ξ, so its residual is hᵐ (∂ₓᵐu − g), and the inherited data are u and h u_x.
     """
 
+    synthesis: Array
+    analysis: Array
+
     def __init__(
         self, equation: Equation, harmonics: int, basis: Basis, parameters: Any, left: Any, width: Any
     ) -> None:
