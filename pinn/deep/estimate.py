@@ -65,7 +65,8 @@ def panels(problem: Sideways, values: Values) -> Array:
     """Panels in x for each member, so that the fastest harmonic turns or grows by at most 3 across one."""
     fastest = np.abs(wavenumbers(problem, values, _resolution(problem)[0] - 1)).max(axis=1)
     needed = fastest * problem.plant.evaluate(problem.length, values) / 3
-    return 2 ** np.ceil(np.log2(np.clip(needed, 8 if problem.linear else 16, 512))).astype(int)
+    least = np.where(needed < 4 / 3, 8, 16)  # The residual of a faster field's network has finer ripples.
+    return 2 ** np.ceil(np.log2(np.clip(needed, least, 512))).astype(int)
 
 
 def _integrals(fractions: Array, count: int) -> Array:
