@@ -13,11 +13,12 @@ import sympy as sp
 
 from solvers.parameters import Array, Values, size, take
 from solvers.planning import harmonic
-from solvers.planning.dither import Dither, analyse
+from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Plan, tolerance
 from solvers.planning.problem import Sideways, sideways
+from solvers.planning.solved import solved
 from solvers.plant.description import Plant
-from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x
+from solvers.plant.notation import t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import across_threads, function_source, load_source
 from solvers.status import Status, Verdicts
@@ -35,13 +36,13 @@ The finer of two resolutions is some hundred times closer than they are to each 
 @compiling()
 def _equation(problem: Sideways) -> Any:
     """The equation as the C function that `harmonic.march` calls."""
-    top = FIELD[problem.order]
-    solved = -problem.residual.subs(top, 0) / problem.residual.diff(top)
-    terms = sum(sp.Abs(term, evaluate=False) for term in (solved, *(f * solved.diff(f) for f in FIELD)))
+    form = solved(problem)
+    parts = (form.g, *(field * partial for field, partial in zip(form.fields, form.partials, strict=True)))
+    terms = sum(sp.Abs(part, evaluate=False) for part in parts)
     count = len(problem.symbols)
     source = f"""
 @kernel
-{function_source("point", (u, u_x, u_t, u_tt, x, t, *problem.symbols), (solved, terms))}
+{function_source("point", (u, u_x, u_t, u_tt, x, t, *problem.symbols), (form.g, terms))}
 @callback({harmonic.SIGNATURE!r})
 def highest(samples, n, x, p):
     scale = 0.0
@@ -67,14 +68,11 @@ def _basis(harmonics: int) -> Array:
     return np.stack([circle.real, circle.imag], axis=1).reshape(-1, phases)
 
 
-def _start(problem: Sideways, values: Values, harmonics: int) -> Array:
-    """The data at x = 0, as the rows of `harmonic.march`, cleared of the round-off that would grow."""
-    times = np.outer(2 * np.pi / values["omega"], np.arange(8) / 8)
-    samples = np.stack([problem.plant.evaluate(datum, values, t=times) for datum in problem.start], axis=1)
-    known = np.ascontiguousarray(analyse(samples, min(harmonics, 3)).conj()).view(float)
-    rows = np.zeros((*known.shape[:2], 2 * harmonics))
-    rows[..., : known.shape[2]] = np.where(np.abs(known) < 1e-15 * np.abs(known).max(2, keepdims=True), 0, known)
-    return rows.reshape(len(rows), -1)
+def _start(problem: Sideways, table: Array, harmonics: int) -> Array:
+    """The data at x = 0, as the rows of `harmonic.march`."""
+    rows = np.zeros((len(table), problem.order, harmonics), complex)
+    rows[..., :3] = solved(problem).start(table)[..., :harmonics].conj()
+    return rows.view(float).reshape(len(table), -1)
 
 
 def _field(problem: Sideways, values: Values, stations: Array, level: int, steps: int, harmonics: int) -> Array:
@@ -87,7 +85,8 @@ def _field(problem: Sideways, values: Values, stations: Array, level: int, steps
     pieces = np.where(np.diff(marks) > 0, np.maximum(np.ceil(steps * np.diff(marks)), 1 + level % 2), 0)
     stops = np.append(0, np.cumsum(pieces, dtype=np.int64))
     edges = np.outer(problem.plant.evaluate(problem.length, values), np.interp(np.arange(stops[-1] + 1), stops, marks))
-    table, start = problem.table(values), _start(problem, values, harmonics)
+    table = problem.table(values)
+    start = _start(problem, table, harmonics)
     out = np.zeros((len(table), len(stations), 4 * harmonics))
     highest, basis, gate = _equation(problem), _basis(harmonics), 1e-15 * (1 + level % 2)
 
@@ -126,6 +125,8 @@ def _solve(plant: Plant, values: Values) -> tuple[Plan, Array]:
     problem, count = sideways(plant), size(values)
     estimate, best = np.full(count, np.inf), []
     active, previous, levels = np.arange(count), None, np.zeros(count, int)
+    # Coarser levels could agree by stepping over the same narrow feature.
+    fewest = np.minimum(np.nan_to_num(solved(problem).radians(values)), _levels(problem)[-1][0])
     for level, (steps, harmonics) in enumerate(_levels(problem)):
         batch = take(values, active)
         with np.errstate(all="ignore"):
@@ -135,6 +136,7 @@ def _solve(plant: Plant, values: Values) -> tuple[Plan, Array]:
             previous = dither
             continue
         change = np.nan_to_num(previous.distance(dither, batch["a"])[0], nan=np.inf)
+        change[steps < fewest[active]] = np.inf
         stalled = (change > estimate[active] / 2) & (estimate[active] < np.minimum(batch["tolerance"], 1e-9))
         better = change < estimate[active]
         if better.any():

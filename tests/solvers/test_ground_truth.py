@@ -144,6 +144,15 @@ def test_irrational_coefficients():
     assert plan(plant).dither.harmonics[0, 0, 1] == pytest.approx(expected, rel=1e-12)
 
 
+def test_a_narrow_feature_is_not_stepped_over():
+    """A thin absorbing layer at x = c acts as a jump of u_x by its integral times u."""
+    plant = Plant("u_t = u_xx - exp(-((x - 0.4137)/0.001)**2)*u", left="u_x = 0", right="u = theta")
+    root, c = np.sqrt(10j), 0.4137
+    added = 0.001 * np.sqrt(np.pi) * np.cosh(root * c) * np.sinh(root * (1 - c)) / root
+    found = plan(plant)
+    assert found.dither.harmonics[0, 0, 1] / -0.2j - np.cosh(root) == pytest.approx(added, rel=1e-4)
+
+
 def test_any_kernel():
     plant = Plant("u_t = u_x", right="u = theta", part=DelayLine("sigma*exp(-sigma)"), parameters={"D": 4})
 
