@@ -97,7 +97,7 @@ def call_each(address: Any, x: Traced) -> Traced:
 
 def _unpacked(builder: Any, kind: Any, value: Any) -> Any:
     """Numba's value as nested tuples of `Traced`. A float goes to all lanes, and an integer stays as it is."""
-    if isinstance(kind, types.BaseTuple):
+    if isinstance(kind, (types.Tuple, types.UniTuple)):
         return tuple(_unpacked(builder, entry, builder.extract_value(value, i)) for i, entry in enumerate(kind.types))
     if isinstance(kind, types.Integer):
         return value
