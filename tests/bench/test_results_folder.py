@@ -1,0 +1,98 @@
+"""`pytest --benchmark` and `espinn report`: what they write, and what they never replace."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import bench
+from bench.report import tables
+from solvers import InputError
+
+ROOT = Path(__file__).parents[2]
+EXPERIMENTS = """
+import os
+import pandas as pd
+import pytest
+from bench.experiment import Scale
+from bench.report import results
+
+@pytest.mark.parametrize("name", ["commands", "paper_dithers"])
+def test_measure(name, staged, pytestconfig):
+    if os.environ.get("STOP") and name == "paper_dithers":
+        raise {"fail": RuntimeError, "interrupt": KeyboardInterrupt}[os.environ["STOP"]]()
+    rows = pd.read_csv(next(pytestconfig.rootpath.glob(f"stored/*/rows/{name}.csv")))
+    results.store(rows.drop(columns=["scale", "created"]), name, Scale(pytestconfig.option.scale), staged)
+"""
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project with our plugin, whose experiments only hand in the committed rows again."""
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    shutil.copytree(ROOT / "results", tmp_path / "stored")
+    (tmp_path / "pytest.ini").touch()
+    (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks" / "test_all.py").write_text(EXPERIMENTS)
+    return tmp_path
+
+
+def run_pytest(project, *arguments):
+    return subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=project, capture_output=True).returncode
+
+
+def test_only_a_whole_passing_run_replaces_rows(project, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project))
+    results = project / "results"
+    gpu = results / "gpu-some-card" / "rows" / "commands.csv"
+    gpu.parent.mkdir(parents=True)
+    shutil.copy(next(project.glob("stored/*/rows/commands.csv")), gpu)
+    before = contents(results)
+    assert run_pytest(project) == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert run_pytest(project, "--benchmark", "-n", "2") == pytest.ExitCode.USAGE_ERROR
+    assert run_pytest(project, "--benchmark", "--scale", "smoke", "-k", "commands") == pytest.ExitCode.OK
+    for stop, status in (("fail", pytest.ExitCode.TESTS_FAILED), ("interrupt", pytest.ExitCode.INTERRUPTED)):
+        monkeypatch.setenv("STOP", stop)
+        assert run_pytest(project, "--benchmark") == status
+    assert contents(results) == before
+
+    assert run_pytest(project, "--benchmark", "-k", "commands") == pytest.ExitCode.OK
+    assert before.items() <= contents(results).items()
+    (table,) = results.glob("cpu-*/tables/commands.tex")
+    assert "Reduced run, at standard scale" in table.read_text()
+    assert "gpu-some-card" in (results / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_committed_pages_and_tables_follow_from_the_committed_rows(tmp_path):
+    shutil.copytree(
+        ROOT / "results", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.md", "*.tex", "*.png")
+    )
+    bench.write_report(tmp_path)
+    committed, rebuilt = contents(ROOT / "results"), contents(tmp_path)
+    assert rebuilt.keys() == committed.keys()
+    assert [path for path in committed if path.suffix != ".png" and rebuilt[path] != committed[path]] == []
+    assert sum(map(len, committed.values())) < 10e6
+
+
+def test_rows_of_a_later_format_are_refused(tmp_path):
+    path = tmp_path / "cpu" / "rows" / "commands.csv"
+    path.parent.mkdir(parents=True)
+    path.write_text("seconds,format\n1,2\n")
+    with pytest.raises(InputError, match="row format 2"):
+        bench.write_report(tmp_path)
+
+
+def test_text_stays_text_in_tables():
+    frame = pd.DataFrame({"plant": [r"<b>|\input{x}_%"], "sup ω": [1.234e-7]})
+    assert tables.markdown(frame).splitlines()[2] == r"| \<b>\|\\input{x}\_% | 1.2e-07 |"
+    latex = tables.latex(frame, "50 % of θ̂", "name")
+    assert r"\input" not in latex
+    assert r"\_\%" in latex
+    assert latex.isascii()
