@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster, comm
 from distributed.utils import silence_logging_cmgr
 
 from bench.sweeps.cluster import worker
 from bench.sweeps.cluster.crew import Crew
 from bench.sweeps.cluster.local import HOST, LocalCrew
-from bench.sweeps.cluster.placement import Placement
+from bench.sweeps.cluster.placement import CALM, Placement
 from bench.sweeps.keys import code_version
 from bench.sweeps.ledger import Batch
 from solvers import InputError
@@ -114,6 +115,7 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
         if place.scheduler:
             yield Cluster(stack.enter_context(_join(place.scheduler)), None, place.device, None)
             return
+        stack.enter_context(dask.config.set(CALM))
         options = {"interface": place.slurm.interface} if place.slurm else {"host": HOST, "allowed_failures": 1}
         options |= {"port": 0, "dashboard": False, "dashboard_address": f"{HOST}:0"}
         try:
@@ -129,7 +131,7 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
         else:
             crew = LocalCrew(cluster.scheduler_address, place.workers, place.local_gpus, batches)
         stack.callback(crew.close)
-        yield Cluster(client, crew, place.device, folder / "checkpoints")
+        yield Cluster(client, crew, place.device if place.on_gpu else "cpu", folder / "checkpoints")
 
 
 def _join(address: str) -> Client:

@@ -14,6 +14,12 @@ from bench.sweeps.spec import Spec
 from solvers import InputError
 
 MOST_WORKERS = 1024
+CALM = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+"""Dask's settings for a cluster of our own. By default it watches itself for a dashboard, at some percent of a core."""
 
 _COUNT_GPUS = "from solvers.runtime.accelerator import devices; print(sum(d.platform == 'gpu' for d in devices()))"
 
@@ -81,5 +87,5 @@ def worker_environment(threads: int, gpu: bool) -> dict[str, str]:
         **dict.fromkeys(pools, str(threads)),
         "JAX_PLATFORMS": "" if gpu else "cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+        **{f"DASK_{name.upper().replace('.', '__').replace('-', '_')}": str(v) for name, v in CALM.items()},
     }
