@@ -11,8 +11,8 @@ import pandas as pd
 import pinn
 import solvers
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
-from bench.peers.training import Setup
-from bench.peers.training_runs import run_peer
+from bench.peers.training.harness import Setup
+from bench.peers.training.runs import run_peer
 from pinn.ensemble import device_kind
 
 _TARGETS = {"cpu": 2, "gpu": 3}

@@ -13,7 +13,7 @@ import pandas as pd
 import pinn
 import solvers
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table, timed
-from bench.peers.training_runs import LBFGS, NATURAL_GRADIENT, SSBROYDEN, run_peer, timed_process
+from bench.peers.training.runs import LBFGS, NATURAL_GRADIENT, SSBROYDEN, run_peer, timed_process
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
 from solvers.planning.problem import sideways
 
@@ -181,7 +181,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "Seconds for a dither of diffusion with an error of at most 1e-6 (median seed). Our methods stop by their own "
         "error estimate, and are timed as whole calls. The peers are stopped by their true error, in a batch that of "
         "the median member, and their warm times count training steps only. Their set-ups are in "
-        "bench/peers/training_runs.py. As a process, jinns gets JAX's disk cache as we do.",
+        "bench/peers/training/runs.py. As a process, jinns gets JAX's disk cache as we do.",
         table.rename_axis("tool").rename_axis(None, axis=1),
     )
     yield _plot(rows)

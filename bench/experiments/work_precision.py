@@ -14,8 +14,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table, timed
-from bench.peers import scipy_forward
-from bench.peers.lines import is_heat_like
+from bench.peers.forward import scipy_forward
+from bench.peers.forward.lines import is_heat_like
 from bench.peers.tuning import Tuned, tune
 from bench.report.style import COLOURS, MARKERS, new_figure
 from solvers import Array, load_plant, plan, plant_names, solve
@@ -73,7 +73,7 @@ def _peers(problem: Problem, exact: Array, target: float, scale: Scale, degree: 
     def optional(package: str, module: str, name: str, resolutions: Any) -> Tuned | str | None:
         if importlib.util.find_spec(package) is None:
             return f"skipped: {package} is not installed"
-        return best(getattr(importlib.import_module(f"bench.peers.{module}"), name), resolutions)
+        return best(getattr(importlib.import_module(f"bench.peers.forward.{module}"), name), resolutions)
 
     first = best(scipy_forward.chebyshev_odeint, range(degree, degree + 40), 2 if target == TARGET else 1)
     found: dict[str, Tuned | str | None] = {ODEINT: first}

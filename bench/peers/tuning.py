@@ -1,4 +1,4 @@
-"""Give a forward peer its best set-up: the coarsest grid and loosest tolerance that still reach an error."""
+"""Give a peer its best set-up: the coarsest grid and loosest tolerance that still reach an error."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bench.peers.lines import collocate, pointwise
+from bench.peers.forward.lines import collocate, pointwise
 from bench.peers.tuning import Run
 from solvers import Array, FreeBoundary
 from solvers.forward.scheme import Problem, time_invariant

@@ -1,4 +1,4 @@
-"""jinns on the planning problem of diffusion, as a process: `python -m bench.peers.jinns_training SETTINGS`.
+"""jinns on the planning problem of diffusion, as a process: run the module with a `Setup.text()`.
 
 It gets what our own deep networks get: periodic inputs, the data at x = 0 built in, sine activations and well-placed
 points. `jinns.solve` is compiled once for a few iterations and resumed, so that the error can be read in between.
@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bench.peers.training import AMPLITUDE, OMEGA, PERIOD, PROBE, Setup, Trace, collocation
+from bench.peers.training.harness import AMPLITUDE, OMEGA, PERIOD, PROBE, Setup, Trace, collocation
 
 
 def _import_jinns() -> Any:

@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 from scipy.integrate import odeint, solve_ivp
 
-from bench.peers.lines import Lines, collocate, pointwise
+from bench.peers.forward.lines import Lines, collocate, pointwise
 from bench.peers.tuning import Run
 from solvers import Array, FreeBoundary, Plant
 from solvers.forward.scheme import Problem, time_invariant

@@ -12,7 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import pandas as pd
 
-from bench.peers.training import ROW, Setup
+from bench.peers.training.harness import ROW, Setup
 
 NATURAL_GRADIENT = Setup("jinns", "natural gradient", width=12, depth=2, points=160, stride=5, gain=3.5, ridge=1e-12)
 """The fastest way found for jinns to reach 1e-6. The ridge matters most: the default, 1e-5, never gets there."""
@@ -45,7 +45,7 @@ def run_peer(setup: Setup, cache: str | None = None) -> pd.DataFrame:
     environment = {"MPLBACKEND": "Agg", "OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if cache:
         environment |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    module = f"bench.peers.{setup.library}_training"
+    module = f"bench.peers.training.{setup.library}_training"
     output, seconds = timed_process("-m", module, setup.text(), environment=environment)
     rows = pd.DataFrame(json.loads(line.removeprefix(ROW)) for line in output.splitlines() if line.startswith(ROW))
     return rows.assign(**label, status="ok", reason="", process_seconds=seconds, peer_version=versions)

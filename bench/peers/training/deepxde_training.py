@@ -1,4 +1,4 @@
-"""DeepXDE on the planning problem of diffusion, as a process: `python -m bench.peers.deepxde_training SETTINGS`.
+"""DeepXDE on the planning problem of diffusion, as a process: run the module with a `Setup.text()`.
 
 It runs on PyTorch, with the same inputs, boundary data, activations and points as jinns.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.peers.training import AMPLITUDE, OMEGA, PERIOD, PROBE, Setup, Trace, collocation
+from bench.peers.training.harness import AMPLITUDE, OMEGA, PERIOD, PROBE, Setup, Trace, collocation
 
 os.environ["DDE_BACKEND"] = "pytorch"
 

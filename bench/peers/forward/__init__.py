@@ -1,0 +1,1 @@
+"""General-purpose integrators on forward problems."""
