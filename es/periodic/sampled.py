@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from solvers import chebyshev
-from solvers.linear.delays import lagrange
+from solvers.linear.delays import whole_lags
 from solvers.linear.statespace import StateSpace
 from solvers.parameters import Array, Values
 from solvers.plant.description import Plant
@@ -64,13 +64,13 @@ def sample_delay(plant: Plant, member: Values, step: float) -> Sampled:
             sigma = (edges[:-1, None] + np.diff(edges)[:, None] * points).ravel()
             mass = np.outer(np.diff(edges), weights).ravel()
             mass *= plant.evaluate(part.density, member, sigma=step * sigma[None])[0]
-            taps[:, column] = _taps(sigma - stage, mass / mass.sum(), len(taps))
+            taps[:, column] = whole_lags(sigma - stage, mass / mass.sum(), STENCIL, len(taps))
         return _recursive(taps)
     rho = float(reflection(plant, member)[0])
     readings = [*((delay - stage, (1 + rho) * member["gain"][0]) for stage in STAGES), (2 * delay - 1, -rho)]
     length = int(delay * (2 if rho else 1)) + STENCIL
     taps = np.column_stack(
-        [_taps(np.array([lag if gain else 0.0]), np.array([gain]), length) for lag, gain in readings]
+        [whole_lags(np.array([lag if gain else 0.0]), np.array([gain]), STENCIL, length) for lag, gain in readings]
     )
     lags = np.flatnonzero(taps.any(axis=1))
     return Sampled(taps[lags], lags)
@@ -85,12 +85,6 @@ def reflection(plant: Plant, values: Values) -> Array:
     """The factor (1 − c₀)/(1 + c₀) by which a round trip multiplies free waves; zero without a damper."""
     damping = values["c0"] if isinstance(plant.part, BoundaryDamper) else np.ones_like(values["D"])
     return (1 - damping) / (1 + damping)
-
-
-def _taps(lags: Array, masses: Array, length: int) -> Array:
-    """The weights on whole lags that give the sum of `masses` times the input at fractional `lags`."""
-    newest, weights = lagrange(lags, STENCIL)
-    return np.bincount((newest + np.arange(STENCIL)[:, None]).ravel(), (weights * masses).ravel(), length)
 
 
 def _recursive(taps: Array) -> Sampled:

@@ -29,6 +29,12 @@ def lagrange(delay: Array, points: int) -> tuple[Array, Array]:
     return newest.astype(np.int64), weights
 
 
+def whole_lags(delays: Array, masses: Array, points: int, length: int) -> Array:
+    """The weights on `length` whole lags that give the sum of `masses` times a signal at fractional `delays`."""
+    newest, weights = lagrange(delays, points)
+    return np.bincount((newest + np.arange(points)[:, None]).ravel(), (weights * masses).ravel(), length)
+
+
 def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
     """The kernel's mean of a smooth signal, as weights of shape (lags, members) on samples `step` apart."""
     spans = values["D"] / step
@@ -36,9 +42,7 @@ def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
     for member, span in enumerate(spans):
         # Sixteen points to every four steps integrate the piecewise interpolant far below its own error.
         delays, masses, _ = kernel_rule(plant, {**take(values, [member]), "omega": 1.5 / step[member, None]})
-        newest, shares = lagrange(delays * span, 6)
-        lags = newest + np.arange(6)[:, None]
-        weights[:, member] = np.bincount(lags.ravel(), (shares * masses).ravel(), len(weights))
+        weights[:, member] = whole_lags(delays * span, masses, 6, len(weights))
     return weights
 
 
