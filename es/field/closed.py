@@ -11,13 +11,13 @@ import numpy as np
 from es.field.controller import LAW_OUTPUTS
 from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH, TOO_LOW, VANISHED
 from es.law import SIGNALS
-from es.objective import call_map
 from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
 from solvers.plant.parts import FreeBoundary
 from solvers.runtime.codegen import kernel
+from solvers.runtime.vectors import WIDTH
 from solvers.spectral import field, radau
-from solvers.spectral.lanes import WIDTH, Lanes, call, load, spread, store
+from solvers.spectral.lanes import Lanes, call, call_each, load, spread, store
 from solvers.spectral.routines import inner
 
 SAMPLES = 128
@@ -116,8 +116,7 @@ def _rates(loop: Loop, given: Array, y: Array, out: Array) -> None:
     states = len(y) - first
     store(law_in, 0, load(y, output))
     if loop.own_map:
-        for lane in range(WIDTH):
-            work[0, lane] = call_map(loop.own_map, law_in[0, lane])  # type: ignore[call-arg]
+        store(work, 0, call_each(loop.own_map, load(law_in, 0)))
     else:
         call(loop.objective, law_in, work, loop.shape, WIDTH)
     store(work, 1, load(work, 0))

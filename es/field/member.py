@@ -9,7 +9,6 @@ from types import ModuleType
 import numpy as np
 
 import es.law
-import es.objective
 import es.settings
 import solvers.plant.parts
 from es.field import closed, controller, endings
@@ -21,9 +20,10 @@ from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
 from solvers.plant.parts import FreeBoundary
+from solvers.runtime import vectors
 from solvers.runtime.codegen import specialise
+from solvers.runtime.vectors import WIDTH
 from solvers.spectral import field, grid, lanes, radau, routines
-from solvers.spectral.lanes import WIDTH
 
 _MOST_POINTS = 80
 _MOST_STEPS = 2048
@@ -32,8 +32,8 @@ _MOST_STEPS = 2048
 
 @cache
 def _compiled() -> ModuleType:
-    stated = (es.law, es.objective, es.settings, solvers.plant.parts)
-    return specialise(closed, "", (controller, endings, field, grid, lanes, radau, routines, *stated))
+    stated = (es.law, es.settings, solvers.plant.parts)
+    return specialise(closed, "", (controller, endings, field, grid, lanes, radau, routines, vectors, *stated))
 
 
 @dataclass

@@ -65,10 +65,6 @@ class _BookCompilation(event.Listener):
 event.register("numba:compiler_lock", _BookCompilation())
 
 
-def ready(compiled: Any, *arguments: Any) -> Any:
-    return compiled
-
-
 def thread_count() -> int:
     """The threads that a batch may use: `$ESPINN_THREADS`, else the cores open to this process."""
     return max(1, int(os.environ.get("ESPINN_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS))  # type: ignore[attr-defined]
@@ -136,13 +132,18 @@ def array_function(
     return namespace["function"]  # type: ignore[no-any-return]
 
 
+def source_digest(text: str, modules: Iterable[ModuleType]) -> str:
+    """A name for what is generated from `text`. It changes with the source of `modules`, and of this one."""
+    material = "".join([text, *map(inspect.getsource, (*modules, sys.modules[__name__]))])
+    return hashlib.sha256(material.encode()).hexdigest()[:24]
+
+
 @cache
 def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
     """Import generated source, which may use `np`, `numpy`, `@kernel` and `@callback`, from a hash-named file."""
     with _loading, compiling():
         text = source if source.startswith('"""') else HEADER + source
-        material = "".join([text, *map(inspect.getsource, (*uses, sys.modules[__name__]))])
-        name = f"espinn_{hashlib.sha256(material.encode()).hexdigest()[:24]}"
+        name = f"espinn_{source_digest(text, uses)}"
         if name in sys.modules:
             return sys.modules[name]
         path = cache_folder() / "generated" / f"{name}.py"

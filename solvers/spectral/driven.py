@@ -6,8 +6,9 @@ from solvers.forward.curve import piece_at, value_at
 from solvers.forward.scheme import BLOW_UP
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
+from solvers.runtime.vectors import WIDTH
 from solvers.spectral import field, radau
-from solvers.spectral.lanes import WIDTH, Lanes, load, store
+from solvers.spectral.lanes import Lanes, load, store
 from solvers.spectral.routines import inner
 
 _INPUT, GIVEN = field.GIVEN, field.GIVEN + 1

@@ -17,8 +17,9 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import EndForm, t, u, u_x, u_xx, x
 from solvers.plant.parts import FreeBoundary
 from solvers.runtime.clock import compiling
+from solvers.runtime.vectors import WIDTH
 from solvers.spectral.grid import Grid, grid
-from solvers.spectral.lanes import WIDTH, Lanes, call, load, spread, store
+from solvers.spectral.lanes import Lanes, call, load, spread, store
 from solvers.spectral.routines import inner, routine
 
 LENGTH, _SPEED, _LEFT, _RIGHT, _OUTPUT, TIME, GIVEN = 0, 1, 2, 5, 8, 11, 12

@@ -14,8 +14,9 @@ import numpy as np
 
 from solvers import chebyshev
 from solvers.parameters import Array
+from solvers.runtime.vectors import WIDTH
 from solvers.spectral.grid import differentiation, radau_points
-from solvers.spectral.lanes import WIDTH, Lanes, inverse, load, spread, store, times
+from solvers.spectral.lanes import Lanes, inverse, load, spread, store, times
 from solvers.spectral.routines import inner
 
 ORDER = WIDTH + 1

@@ -14,6 +14,7 @@ from solvers.forward import curve, scheme
 from solvers.forward.scheme import Level, Problem, Scheme
 from solvers.parameters import Array
 from solvers.plant.parts import FreeBoundary
+from solvers.runtime import vectors
 from solvers.runtime.codegen import specialise
 from solvers.spectral import driven, field, grid, lanes, radau, routines
 
@@ -22,7 +23,7 @@ _MOST_POINTS = 130
 
 @cache
 def _compiled() -> ModuleType:
-    return specialise(driven, "", (curve, scheme, field, grid, lanes, radau, routines))
+    return specialise(driven, "", (curve, scheme, field, grid, lanes, radau, routines, vectors))
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
