@@ -15,8 +15,6 @@ from typing import Any
 import numba
 import numpy as np
 import sympy as sp
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from es.extrema import Extrema
 from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, size
@@ -188,14 +186,3 @@ def _from_pickle(name: str, pickled: bytes) -> Objective:
     import cloudpickle
 
     return OwnObjective(cloudpickle.loads(pickled), name)
-
-
-@intrinsic
-def call_map(context: Any, address: Any, at: Any) -> Any:
-    """In a kernel, `call_map(objective.address, Theta)` is y."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]).as_pointer()
-        return builder.call(builder.inttoptr(arguments[0], pointer), [arguments[1]])
-
-    return numba.float64(numba.int64, numba.float64), generate

@@ -11,7 +11,6 @@ from es import metrics
 from es.law import Law
 from es.linear.cpu import numba_engine
 from es.linear.job import Engine, make_job
-from es.linear.lanes import WIDTH
 from es.linear.resolution import choose_steps, reduced
 from es.linear.step import OBSERVED, Line, Shape
 from es.linear.wiring import Wiring, usable, wire
@@ -26,6 +25,7 @@ from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
 from solvers.runtime.codegen import thread_count
 from solvers.runtime.progress import report
+from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Verdicts
 
 MOST_STEPS_IN_ALL = 2e12

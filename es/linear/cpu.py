@@ -11,13 +11,15 @@ from es.linear import lanes, march
 from es.linear.job import Engine, Job
 from es.linear.step import OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
+from solvers.runtime import vectors
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import specialise, thread_count
+from solvers.runtime.vectors import WIDTH
 
 
 def numba_engine() -> Engine:
     """Vector lanes and threads, on chunks that stay in the cache."""
-    return Engine("cpu", _simulate, lambda count: count + -count % lanes.WIDTH, 1024, 4e6, thread_count())
+    return Engine("cpu", _simulate, lambda count: count + -count % WIDTH, 1024, 4e6, thread_count())
 
 
 @cache
@@ -35,13 +37,13 @@ def _compiled(shape: Shape) -> Any:
     }
     definitions = "from es.linear import lanes as numpy\nfrom es.linear.lanes import call_each\n\n"
     definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
-    return specialise(march, definitions, (lanes,)).march
+    return specialise(march, definitions, (lanes, vectors)).march
 
 
 def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
     """The period means, the last period, and with `keep` all of `OBSERVED`. The members must fill whole lanes."""
     steps, count, periods = len(job.feed) - 1, len(job.periods), int(job.periods.max())
-    assert count % lanes.WIDTH == 0
+    assert count % WIDTH == 0
     rows = (
         len(job.ripple),
         len(job.weights),
@@ -58,6 +60,6 @@ def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, 
 
 def _aligned(rows: int) -> Array:
     """Scratch space whose rows do not straddle cache lines."""
-    space = np.empty(rows * lanes.WIDTH + 8)
+    space = np.empty(rows * WIDTH + 8)
     start = -space.ctypes.data % 64 // 8
-    return space[start : start + rows * lanes.WIDTH].reshape(rows, lanes.WIDTH)
+    return space[start : start + rows * WIDTH].reshape(rows, WIDTH)

@@ -1,4 +1,4 @@
-"""A Numba type that holds one float64 for each of `WIDTH` loops, and compiles to the processor's vector registers.
+"""Traced arithmetic and memory access on lanes, which here hold one float64 for each of `WIDTH` loops.
 
 A kernel written for one loop thus runs `WIDTH` of them, whatever LLVM's vectoriser would make of its buffers.
 Each lane's arithmetic is its own, so a loop's result does not depend on its neighbours. Memory is read and written
@@ -14,38 +14,21 @@ from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import extending
 from numba.core import types
 from numba.core.registry import cpu_target
-from numba.extending import models, register_model
 
-WIDTH = 8
-
-intrinsic: Any = extending.intrinsic
-
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_INDEX = ir.IntType(64)
-
-
-class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
-
-
-LANES = Lanes()
-
-
-@register_model(Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
-
-
-def _by_lane(builder: Any, entry: Callable[[int], Any]) -> Any:
-    vector = _VECTOR(ir.Undefined)
-    for lane in range(WIDTH):
-        vector = builder.insert_element(vector, entry(lane), _INDEX(lane))
-    return vector
+from solvers.runtime.vectors import (
+    INDEX,
+    LANES,
+    VECTOR,
+    WIDTH,
+    by_lane,
+    call_by_lane,
+    intrinsic,
+    read_row,
+    widen,
+    write_row,
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +39,7 @@ class Traced:
     value: Any
 
     def _emit(self, name: str, *operands: Any) -> Traced:
-        values = (x.value if isinstance(x, Traced) else _VECTOR([float(x)] * WIDTH) for x in operands)
+        values = (x.value if isinstance(x, Traced) else VECTOR([float(x)] * WIDTH) for x in operands)
         return Traced(self.builder, getattr(self.builder, name)(*values, flags=("contract",)))
 
     def __add__(self, other: Any) -> Traced:
@@ -88,11 +71,7 @@ minimum, maximum = partial(_bounded, "<"), partial(_bounded, ">")
 
 def call_each(address: Any, x: Traced) -> Traced:
     """Apply the C function of one float64 at `address` to each lane."""
-    builder = x.builder
-    function = builder.inttoptr(address, ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]).as_pointer())
-    return Traced(
-        builder, _by_lane(builder, lambda i: builder.call(function, [builder.extract_element(x.value, _INDEX(i))]))
-    )
+    return Traced(x.builder, call_by_lane(x.builder, address, x.value))
 
 
 def _unpacked(builder: Any, kind: Any, value: Any) -> Any:
@@ -101,7 +80,7 @@ def _unpacked(builder: Any, kind: Any, value: Any) -> Any:
         return tuple(_unpacked(builder, entry, builder.extract_value(value, i)) for i, entry in enumerate(kind.types))
     if isinstance(kind, types.Integer):
         return value
-    return Traced(builder, value if kind == LANES else _by_lane(builder, lambda _: value))
+    return Traced(builder, widen(builder, kind, value))
 
 
 def _type_of(result: Any) -> Any:
@@ -140,9 +119,8 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any, column
 
 
 def _row(context: Any, builder: Any, signature: Any, arguments: Any, further: int = 0) -> Any:
-    row = builder.add(arguments[1], _INDEX(further))
-    pointer = _pointer(context, builder, signature.args[0], arguments[0], row, arguments[2])
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    row = builder.add(arguments[1], INDEX(further))
+    return _pointer(context, builder, signature.args[0], arguments[0], row, arguments[2])
 
 
 @intrinsic
@@ -150,7 +128,7 @@ def load(context: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column : column + WIDTH]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_row(context, builder, signature, arguments), align=8)
+        return read_row(builder, _row(context, builder, signature, arguments))
 
     return LANES(array, types.intp, types.intp), generate
 
@@ -161,7 +139,7 @@ def load_rows(context: Any, array: Any, row: Any, column: Any, count: Any) -> An
     result = types.Tuple([LANES] * count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = [builder.load(_row(context, builder, signature, arguments, i), align=8) for i in range(len(result))]
+        rows = [read_row(builder, _row(context, builder, signature, arguments, i)) for i in range(len(result))]
         return context.make_tuple(builder, result, rows)
 
     return result(array, types.intp, types.intp, count), generate
@@ -173,7 +151,7 @@ def store(context: Any, array: Any, row: Any, column: Any, rows: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for i, entry in enumerate(_unpacked(builder, rows, arguments[3])):
-            builder.store(entry.value, _row(context, builder, signature, arguments, i), align=8)
+            write_row(builder, _row(context, builder, signature, arguments, i), entry.value)
 
     return types.void(array, types.intp, types.intp, rows), generate
 
@@ -189,13 +167,13 @@ def gather(context: Any, ring: Any, now: Any, lags: Any, row: Any, column: Any, 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = _pointer(context, builder, lags, *arguments[2:5])
         fields = context.make_array(ring)(context, builder, arguments[0])
-        mask = builder.sub(builder.extract_value(fields.shape, 0), _INDEX(1))
+        mask = builder.sub(builder.extract_value(fields.shape, 0), INDEX(1))
 
         def entry(back: int, lane: int) -> Any:
-            lag = builder.add(builder.load(builder.gep(first, [_INDEX(lane)])), _INDEX(back))
+            lag = builder.add(builder.load(builder.gep(first, [INDEX(lane)])), INDEX(back))
             slot = builder.and_(builder.sub(arguments[1], lag), mask)
-            return builder.load(builder.gep(fields.data, [builder.add(builder.mul(slot, _INDEX(WIDTH)), _INDEX(lane))]))
+            return builder.load(builder.gep(fields.data, [builder.add(builder.mul(slot, INDEX(WIDTH)), INDEX(lane))]))
 
-        return context.make_tuple(builder, result, [_by_lane(builder, partial(entry, i)) for i in range(len(result))])
+        return context.make_tuple(builder, result, [by_lane(builder, partial(entry, i)) for i in range(len(result))])
 
     return result(ring, types.intp, lags, types.intp, types.intp, count), generate

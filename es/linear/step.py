@@ -15,8 +15,6 @@ same stages had one period ago.
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
@@ -33,7 +31,7 @@ from es.law import SIGNALS, Law, Theta_hat, U, Z, equations, y
 from es.linear.writer import Writer
 from solvers.plant.notation import a, symbol
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import function_source
+from solvers.runtime.codegen import function_source, source_digest
 from solvers.runtime.storage import cache_folder, replacing
 
 OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")
@@ -195,9 +193,8 @@ class _Generator:
 @compiling()
 def step_of(shape: Shape) -> Step:
     """The step for a shape, generated once and kept on disk."""
-    makers = (sys.modules[maker.__module__] for maker in (Step, Writer, equations, function_source))
-    key = hashlib.sha256("".join([repr(shape), *map(inspect.getsource, makers)]).encode()).hexdigest()[:24]
-    path = cache_folder() / "steps" / f"{key}.json"
+    makers = (sys.modules[maker.__module__] for maker in (Step, Writer, equations))
+    path = cache_folder() / "steps" / f"{source_digest(repr(shape), makers)}.json"
     if not path.exists():
         generator = _Generator(shape)
         source = "\n".join((generator.start(), generator.advance(), generator.observe()))
