@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.planning.method import Plan
+from solvers.planning.dither import Dither
+from solvers.planning.method import Method, Plan
 from solvers.status import InputError, Verdicts
 
 FIGURES = ("mean_Theta", "sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "H_hat", "settling_time")
@@ -39,6 +40,11 @@ class Trajectory:
             for signal, name in zip(whole, vars(piece), strict=True):
                 signal[members, : piece.t.shape[1]] = getattr(piece, name)
         return cls(*whole)
+
+
+def share_of(dither: Dither | Method, members: Array) -> Dither | Method:
+    """What some members of a batch get: their own dithers, or else the one dither or method that serves all."""
+    return dither[members] if isinstance(dither, Dither) and len(dither) > 1 else dither
 
 
 def check_kept(members: int, times: float) -> None:

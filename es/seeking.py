@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es.law import Law, load_law
-from es.loops import Loops
+from es.loops import Loops, share_of
 from es.objective import Objective, load_objective
 from es.settings import MapLike, is_time_invariant, parameters
 from solvers.parameters import Array, check_domains, complete, take
@@ -50,8 +50,7 @@ def seek(
         return run(plant, values, law, objective, dither, options)
     loops = Loops.blank(verdicts)
     if len(valid):
-        share = dither[valid] if isinstance(dither, Dither) and len(dither) > 1 else dither
-        found = run(plant, take(values, valid), law, objective, share, options)
+        found = run(plant, take(values, valid), law, objective, share_of(dither, valid), options)
         loops.enter(valid, found.verdicts, found.figures, found.trajectory)
         loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
     return loops.finish(options.keep)

@@ -13,7 +13,7 @@ from es.field.member import Member, Simulation
 from es.field.model import believed, final_input, initial_field
 from es.field.supply import Supply, supplier
 from es.law import Law
-from es.loops import Loops, Trajectory, check_kept
+from es.loops import Loops, Trajectory, check_kept, share_of
 from es.metrics import Record, score
 from es.objective import Objective
 from es.settings import period_count
@@ -48,9 +48,7 @@ def run(
     valid = np.flatnonzero(verdicts.ok)
     if not len(valid):
         return loops.finish(options.keep)
-    if isinstance(dither, Dither) and len(dither) > 1:
-        dither = dither[valid]
-    supply_of = supplier(plant, take(values, valid), law, dither, options, target[valid], certain)
+    supply_of = supplier(plant, take(values, valid), law, share_of(dither, valid), options, target[valid], certain)
     values, control = {**values, **model, "sense": objective.sense(values)}, controller(law, objective)
     plans: dict[int, tuple[int, Plan]] = {}
     chunk = 32 * thread_count()

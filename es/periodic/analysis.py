@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from es.law import Law, load_law
 from es.linear.wiring import Wiring, usable, wire
+from es.loops import share_of
 from es.metrics import supremum
 from es.objective import Objective, load_objective
 from es.periodic.balance import padded, resolve
@@ -82,7 +83,7 @@ def orbits(
     found = Orbits(verdicts, {name: np.full(count, np.nan) for name in FIGURES}, command)
     if not len(valid):
         return found
-    share = dither[valid] if isinstance(dither, Dither) and len(dither) > 1 else dither
+    share = share_of(dither, valid)
     wiring = wire(plant, take(values, valid), law, share, Options(options.device, False, options.checkpoints))
     verdicts.absorb(wiring.verdicts, valid)
     wired = np.flatnonzero(usable(wiring.verdicts))
