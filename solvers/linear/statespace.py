@@ -44,7 +44,7 @@ class StateSpace:
 
     def growth(self) -> Array:
         """The largest real part of a pole: negative for a stable system, NaN for one that is not finite."""
-        finite = np.isfinite(self.A).all(axis=(1, 2))
+        finite = np.all(np.isfinite(self.A), axis=(1, 2))
         poles = np.linalg.eigvals(np.where(finite[:, None, None], self.A, 0))
         return np.where(finite, poles.real.max(axis=1), np.nan)
 
