@@ -38,7 +38,7 @@ def assemble(
     def column(value: Any) -> Any:
         if isinstance(value, str):
             return pd.Categorical.from_codes(np.zeros(count, np.int8), [value], validate=False)
-        return np.full(count, value) if np.isscalar(value) else np.require(value, requirements="WO")
+        return np.full(count, value) if np.isscalar(value) else np.require(value, requirements=["W", "O"])
 
     return pd.DataFrame({name: column(v) for name, v in {**labels, **parameters, **rest}.items()}, copy=False)
 

@@ -145,6 +145,9 @@ def score(
             state = f"ends {error[i]:.3g} from the optimum"
         else:
             state = f"is still {max(late[i], error[i]):.3g} from the optimum late in the run"
+        reach = values["rate_limit"][i] * a[i] * 2 * np.pi * SETTLED_BY * periods[i] if law.clip else np.inf
+        if abs(values["Theta_0"][i] - target[i]) > reach:
+            return f"{state}, as the rate limit lets it move only {reach:.3g} in time; raise a, rate_limit or horizon"
         closing = error[i] < 0.9 * late[i] < 0.45 * early[i]
         return f"{state}; " + ("raise horizon" if closing else "check the dither, change K, or raise horizon")
 

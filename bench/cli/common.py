@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,7 +60,10 @@ def perform(task: Task, assignments: list[str] | None, out: Path, as_json: bool,
 
 @contextmanager
 def progress_display(title: str) -> Iterator[None]:
-    """Show progress reports on standard error: bars on a terminal, and elsewhere a line every few seconds."""
+    """Show progress reports on standard error: bars on a terminal, and elsewhere a line every few seconds.
+
+    What users' functions print goes there too, so that standard output holds only the rows.
+    """
     import time
 
     from rich.console import Console
@@ -98,7 +102,7 @@ def progress_display(title: str) -> Iterator[None]:
     if console.is_terminal:
         bars.start()
     try:
-        with listening(listener):
+        with listening(listener), redirect_stdout(sys.stderr):
             yield
     finally:
         if console.is_terminal:

@@ -205,13 +205,13 @@ def _present_race(race: pd.DataFrame) -> Iterator[Exhibit]:
     first = next(iter(_STARTS))
     for solver, target in ((_DIFFRAX, 200), (_SCAN, 5)):
         if (solver, first) in lead:
-            method = (
-                f"Washout law on diffusion from {first}, both within {_TARGET:g}; {ours[first]:,.0f} loops a second."
+            each = "; ".join(
+                f"{x:.3g}x at {ours[case]:,.0f} loops a second from {case}" for case, x in lead[solver].items()
             )
-            method += "".join(f" From {case}, {lead[solver, case]:.0f}x." for case in lead[solver].index[1:])
+            method = f"Washout law on diffusion, both within {_TARGET:g}, at the worst of the starts timed: {each}."
             if solver == _DIFFRAX and (_DIFFRAX_REDUCED, first) in lead:
-                method += f" With our reduced plant handed to Diffrax, {lead[_DIFFRAX_REDUCED, first]:.0f}x."
-            found = lead[solver, first]
+                method += f" With our reduced plant handed to Diffrax, {lead[_DIFFRAX_REDUCED].min():.0f}x."
+            found = lead[solver].min()
             yield Headline(
                 f"ES loops against {solver}", f"{found:.3g}x", f"at least {target}x", found >= target, method
             )

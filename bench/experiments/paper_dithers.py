@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from solvers import load_plant, plan
 from solvers.planning import stefan
 
 _FIGURES = {5: "uniform-delay", 6: "rad", 7: "wave", 8: "transport", 9: "stefan-prescribed"}
-_LENGTHS = {"wave": {"D": 10.0}}
+_LENGTHS: dict[str, dict[str, Any]] = {"wave": {"D": 10.0}}
 _SERIES = {
     "stefan-prescribed": lambda values, terms: stefan.boundary_series(values["k_t"], values, terms),
     "stefan-free": stefan.front_series,

@@ -118,7 +118,7 @@ def _alternatives(name: str, given: Any) -> list[Any]:
             if not isinstance(item, bool):
                 raise checks.wrong(name, given, "true or false")
         elif not (isinstance(item, str) or (name in ("input", "initial", "velocity") and checks.is_number(item))):
-            raise checks.wrong(name, given, "text in quotes, or a list of such")
+            raise checks.wrong(name, given, "text in quotes, or a list of such (give your own code as a .py file)")
     return list(dict.fromkeys(items))
 
 

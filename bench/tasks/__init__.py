@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from solvers import Plant, load_plant
+from solvers import InputError, Parameter, Plant, load_plant, plant_names
 from solvers.parameters import unknown_name
 
 if TYPE_CHECKING:
@@ -28,7 +29,31 @@ def make_task(task: str, plant: str | Path | Plant, **choices: Any) -> Task:
     """The task of this name on a plant, with the users' files read."""
     for name in choices.keys() - set(choice_names(task)):
         raise unknown_name(f"choice for {task}", name, choice_names(task))
-    return _maker(task)(load_plant(plant), **choices)  # type: ignore[no-any-return]
+    plant = load_plant(plant)
+    if plant.name not in plant_names():
+        _check_settings(plant)
+    return _maker(task)(plant, **choices)  # type: ignore[no-any-return]
+
+
+def _check_settings(plant: Plant) -> None:
+    """Refuse a default in a user's plant that nothing takes. The methods are asked last, since they start JAX."""
+    import es
+    import pinn
+    from solvers.forward import families
+
+    def groups() -> Iterator[Iterable[Parameter]]:
+        yield plant.dither_parameters
+        yield es.parameters(plant)
+        yield es.parameters(plant, objective=abs)
+        yield families.parameters(plant, "fd")
+        yield from (pinn.load_method(name).parameters for name in pinn.method_names())
+
+    known: dict[str, None] = {}
+    for group in groups():
+        known |= dict.fromkeys(parameter.name for parameter in group)
+        if plant.settings.keys() <= known.keys():
+            return
+    raise InputError(f"{plant.name}: {unknown_name('setting', min(plant.settings.keys() - known.keys()), known)}")
 
 
 def _maker(task: str) -> Any:

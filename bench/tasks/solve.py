@@ -13,8 +13,9 @@ import pandas as pd
 
 from bench import rows
 from bench.api import Result, execute
+from bench.tasks import make_task
 from bench.tasks.task import Outcome, Task
-from solvers import Array, Dither, InputError, Options, Parameter, Plant, Status, Values, Verdicts, load_plant
+from solvers import Array, Dither, InputError, Options, Parameter, Plant, Status, Values, Verdicts
 from solvers.forward import families
 from solvers.forward.job import Job
 from solvers.forward.samples import Samples
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 """Of solution.npz."""
+
+_DRAWABLE = 1e100
 
 _UNKEPT_NUMBERS = 1e6
 """A batch whose solutions are not kept is solved in parts of about this many numbers."""
@@ -137,22 +140,24 @@ def _save(solution: Solution, values: Values, periodic: bool, folder: Path, memb
         return
     table = {"member": members.repeat(solution.t.shape[1]), "t": solution.t.ravel(), "Theta": solution.Theta.ravel()}
     rows.write_csv(pd.DataFrame(table).dropna(subset="t"), folder / "solution.csv")
-    if np.isfinite(solution.Theta).any():
+    if (np.abs(solution.Theta) < _DRAWABLE).any():
         _plot(solution, _target(values, solution.t) if periodic else None, members, folder / "solution.png")
 
 
 def _plot(solution: Solution, target: Array | None, members: Array, path: Path) -> None:
     from bench.report import style
 
-    shown = np.flatnonzero(np.isfinite(solution.Theta).any(axis=1))[: len(style.COLOURS)]
+    shown = np.flatnonzero((np.abs(solution.Theta) < _DRAWABLE).any(axis=1))[: len(style.COLOURS)]
     figure, axes = style.new_figure(1 + (target is not None) + (solution.field is not None), sharex=True)
     figure.set_figwidth(8)
     for i in shown:
         status = solution.verdicts.status[i]
         label = f"member {members[i]}" + (f" ({status})" if status != Status.OK else "")
-        axes[0, 0].plot(solution.t[i], solution.Theta[i], linewidth=1, label=label)
+        axes[0, 0].plot(solution.t[i], solution.Theta[i].clip(-_DRAWABLE, _DRAWABLE), linewidth=1, label=label)
         if target is not None:
-            axes[1, 0].semilogy(solution.t[i], np.maximum(np.abs(solution.Theta[i] - target[i]), 1e-17), linewidth=0.7)
+            axes[1, 0].semilogy(
+                solution.t[i], np.abs(solution.Theta[i] - target[i]).clip(1e-17, _DRAWABLE), linewidth=0.7
+            )
     axes[0, 0].set_ylabel("output Θ")
     if len(members) > 1 or not solution.verdicts.ok.all():
         figure.legend(loc="outside upper center", ncols=4, frameon=False)
@@ -208,5 +213,7 @@ def solve(
 
     The arguments are those of `solvers.solve`; `field` keeps u(x, t) as well as Θ(t).
     """
-    task = make(load_plant(plant), method, input, initial, velocity, field, times)
+    task = make_task(
+        "solve", plant, method=method, input=input, initial=initial, velocity=velocity, field=field, times=times
+    )
     return execute(task, settings, cases=cases, out=out, keep=keep)

@@ -80,7 +80,7 @@ def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame,
     count = size(values)
     verdicts = check_domains(task.parameters(), values)
     valid = verdicts.ok
-    with Stopwatch() as watch:
+    with Stopwatch() as watch, np.errstate(all="ignore"):
         outcome = task.compute(take(values, valid), options) if valid.any() else Outcome(verdicts[valid])
     verdicts.absorb(outcome.verdicts, valid)
     outcome.verdicts, outcome.members = verdicts, np.flatnonzero(valid)

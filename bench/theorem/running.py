@@ -51,6 +51,9 @@ class Bounds:
     def __repr__(self) -> str:
         return repr(self.rows[["plant", *SHOWN]])
 
+    def _repr_html_(self) -> str:
+        return str(self.rows[["plant", *SHOWN]]._repr_html_())
+
 
 def bounds(
     plant: str | Path | Plant | None = None,

@@ -24,6 +24,7 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
 from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import gpu_plugin_installed
 from solvers.runtime.progress import report
 from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Verdicts
@@ -79,7 +80,7 @@ def _choose_engine(device: str | None, objective: Objective, samples: Array) -> 
     if objective.expression is None and device == "gpu":
         raise InputError(f"the objective {objective.name} is a Python function, which runs on the cpu only")
     small = len(samples) < 2048 * thread_count() or objective.expression is None
-    if device == "cpu" or (device is None and small):
+    if device == "cpu" or (device is None and (small or not gpu_plugin_installed())):
         return numba_engine()
     from es.linear.xla import jax_engine
 

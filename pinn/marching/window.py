@@ -26,7 +26,7 @@ def _lobatto(count: int) -> tuple[Array, Array]:
     The end nodes leave no room for a kink to hide in. They stand just inside, for coefficients such as 1/x.
     """
     legendre = np.polynomial.Legendre.basis(count - 1)
-    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])
     return 0.5 + (0.5 - 1e-10) * nodes, 1 / np.abs(legendre(nodes)[:, None]) / np.sqrt(count * (count - 1))
 
 

@@ -17,7 +17,7 @@ from solvers.runtime.progress import report
 from solvers.status import Status, Verdicts
 
 _DEGREES = (24, 36, 54, 80, 120)
-_AIM, _ACCEPTED = 1e-9, 1e-6
+_AIM, _ACCEPTED, _HOPELESS = 1e-9, 1e-6, 0.1
 _PIECE = 256
 
 
@@ -71,8 +71,19 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
             if len(first) > _PIECE:
                 report("examining plants", min(start + _PIECE, len(first)), len(first))
     verdicts = Verdicts.passing(len(first))
+    spreading = plant.evaluate(plant.rate.diff(u_xx), plants, x=np.outer(plants["D"], chebyshev.gauss(24)[0]))
+    verdicts.refuse(
+        ~((spreading > 1e-30) & (spreading < 1e30)).all(axis=1),
+        f"the factor of u_xx in u_t = ... must lie between 1e-30 and 1e30 for 0 < x < D; change it, or {names}",
+    )
     verdicts.refuse(np.isnan(open_loop), f"the plant's coefficients or ends are singular; change {names}")
-    unaided = (open_loop < 0) & (plants["stabilise"] == 0) & np.isnan(plants["feedback"])
+
+    def unresolved(i: int) -> str:
+        return f"{_DEGREES[-1]} points resolve the plant only to {error[i]:.1e}; smooth it, or change {names}"
+
+    # The poles of a grid that does not resolve the plant say nothing of its stability.
+    verdicts.refuse(~(error < _HOPELESS), unresolved)
+    unaided = (open_loop < 0) & (plants["stabilise"] == 0) & np.isnan(plants["feedback"]) & verdicts.ok
     for members in groups({"degree": degree}, ["degree"]) if unaided.any() else ():
         refused = refuse_unstable(plant, take(plants, members), unaided[members], int(degree[members[0]]), True)
         verdicts.absorb(refused, members)
@@ -84,11 +95,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
             else f"the plant is not stable with feedback={feedback[i]:g}; set stabilise=1 instead, for the best gain"
         ),
     )
-    verdicts.fail(
-        ~(error < _ACCEPTED),
-        Status.INACCURATE,
-        lambda i: f"{_DEGREES[-1]} points resolve the plant only to {error[i]:.1e}; smooth it, or change {names}",
-    )
+    verdicts.fail(~(error < _ACCEPTED), Status.INACCURATE, unresolved)
     columns = {"feedback": feedback, "gain": gain, "degree": degree}
     spread = {name: c[kinds] if len(first) > 1 else np.broadcast_to(c, count) for name, c in columns.items()}
     return verdicts[kinds], {**spread, "lag": lag[kinds] * slowness}

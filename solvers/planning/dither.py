@@ -77,7 +77,7 @@ class Dither:
 
     def __getitem__(self, members: Any) -> Dither:
         """The members at an index; the result is always a batch."""
-        index = [members] if isinstance(members, int | np.integer) else members
+        index: Any = [members] if isinstance(members, int | np.integer) else members
         span = None if self.span is None else self.span[index]
         return self._mapped(lambda table: table[index], omega=self.omega[index], span=span)
 

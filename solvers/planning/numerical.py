@@ -75,23 +75,37 @@ def _start(problem: Sideways, table: Array, harmonics: int) -> Array:
     return rows.view(float).reshape(len(table), -1)
 
 
+def _steps(stations: Array, steps: int, fewest: int, singular: bool) -> tuple[Array, Array]:
+    """The edges of the steps as fractions of the length, and each station's place among them.
+
+    Towards a singular point, such as the axis of a cylinder, the steps shrink geometrically and stop just short.
+    """
+    marks = np.append(0.0, stations)
+    pieces = np.where(np.diff(marks) > 0, np.maximum(np.ceil(steps * np.diff(marks)), fewest), 0)
+    stops = np.append(0, np.cumsum(pieces, dtype=np.int64))
+    fractions = np.interp(np.arange(stops[-1] + 1), stops, marks)
+    if not singular:
+        return fractions, stops[1:]
+    graded = np.geomspace(1e-9, 1, 80 + 40 * fewest)
+    fractions = np.union1d(np.maximum(fractions, graded[0]), graded)
+    return fractions, np.searchsorted(fractions, stations)
+
+
 def _field(problem: Sideways, values: Values, stations: Array, level: int, steps: int, harmonics: int) -> Array:
     """The problem's `Field` at one resolution.
 
     The gate and the fewest steps between stations alternate with the level, so that the difference of two levels
     shows their effect.
     """
-    marks = np.append(0.0, stations)
-    pieces = np.where(np.diff(marks) > 0, np.maximum(np.ceil(steps * np.diff(marks)), 1 + level % 2), 0)
-    stops = np.append(0, np.cumsum(pieces, dtype=np.int64))
-    edges = np.outer(problem.plant.evaluate(problem.length, values), np.interp(np.arange(stops[-1] + 1), stops, marks))
+    fractions, stops = _steps(stations, steps, 1 + level % 2, solved(problem).singular)
+    edges = np.outer(problem.plant.evaluate(problem.length, values), fractions)
     table = problem.table(values)
     start = _start(problem, table, harmonics)
     out = np.zeros((len(table), len(stations), 4 * harmonics))
     highest, basis, gate = _equation(problem), _basis(harmonics), 1e-15 * (1 + level % 2)
 
     def work(i: int, j: int) -> None:
-        harmonic.march(highest, table[i:j], start[i:j], edges[i:j], stops[1:], basis, gate, out[i:j])
+        harmonic.march(highest, table[i:j], start[i:j], edges[i:j], stops, basis, gate, out[i:j])
 
     across_threads(work, len(table), grain=64 if harmonics == 2 else 1)
     return out.view(complex).conj().reshape(len(table), len(stations), 2, harmonics)

@@ -24,6 +24,7 @@ class Solved:
     Attributes:
         g, partials: the highest derivative in x, and its derivatives by the `fields`.
         fields, terms: the derivatives of u that g takes, and their orders in (x, t).
+        singular: whether a coefficient is infinite at x = 0.
     """
 
     def __init__(self, problem: Sideways) -> None:
@@ -34,6 +35,7 @@ class Solved:
         self.partials = [self.g.diff(field) for field in self.fields]
         self.terms = tuple(_ORDERS[field] for field in self.fields)
         self.arguments = (*self.fields, x, t, *problem.symbols)
+        self.singular = self.g.subs(x, 0).has(sp.zoo, sp.nan)
         self._sampled = array_function(self.arguments, [self.g, *self.partials], np)
         self._samples = 2048 if self.g.has(x) else 1
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)

@@ -25,9 +25,8 @@ def along_boundary(cosh: Callable[[Array], Array], reach: Array, values: Values)
 
 def boundary_series(reach: Array, values: Values, terms: int) -> Dither:
     """The same with cosh cut to the first `terms` terms of its series."""
-    return along_boundary(
-        lambda z: sum(z ** (2 * j) / float(math.factorial(2 * j)) for j in range(terms)), reach, values
-    )  # type: ignore[arg-type, return-value]
+    series = [1 / math.factorial(2 * j) for j in range(terms)]
+    return along_boundary(lambda z: np.asarray(np.polynomial.polynomial.polyval(z**2, series)), reach, values)
 
 
 def _front_terms(values: Values, depth: Array, odd: bool) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from solvers.parameters import Array, Values, size
+from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.numerical import NUMERICAL
 from solvers.plant.description import Plant
@@ -14,8 +15,14 @@ from solvers.status import InputError, Verdicts
 def _exact(plant: Plant, values: Values, options: Options) -> Plan:
     if plant.exact is None:
         raise InputError(f"{plant.name} has no closed form, so method 'exact' cannot serve; use 'numerical'")
-    with np.errstate(all="ignore"):
-        return Plan(plant.exact(values), np.zeros(size(values)), Verdicts.passing(size(values)))
+    try:
+        with np.errstate(all="ignore"):
+            dither = plant.exact(values)
+    except Exception as error:
+        raise InputError(f"{plant.name}: its function exact fails with {type(error).__name__}: {error}") from None
+    if not isinstance(dither, Dither) or len(dither) != size(values):
+        raise InputError(f"{plant.name}: its function exact must return a Dither with one member for each of its input")
+    return Plan(dither, np.zeros(size(values)), Verdicts.passing(size(values)))
 
 
 EXACT = Method("exact", _exact)

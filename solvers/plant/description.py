@@ -77,6 +77,8 @@ class Plant:
         summary: str = "",
     ) -> None:
         self.part = part or Part()
+        if not isinstance(self.part, Part):
+            raise InputError(f"part={part!r} is not a part; import one from solvers and call it: part=DelayLine()")
         self.exact, self.summary = exact, summary
         self.settings = {name: _number(name, value) for name, value in (settings or {}).items()}
         self.statement = {"equation": equation, "left": left, "right": right}

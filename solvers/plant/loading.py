@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,10 +51,10 @@ def read_source(path: Path) -> str:
 
 
 def run_source(name: str, source: str) -> dict[str, Any]:
-    """Run a user's Python file and return what it defines. A failure names the file and the line."""
+    """Run a user's Python file and return what it defines. Prints go to standard error; a failure names its line."""
     namespace: dict[str, Any] = {"__name__": Path(name).stem, "__file__": name}
     try:
-        with compiling():
+        with compiling(), redirect_stdout(sys.stderr):
             exec(compile(source, name, "exec"), namespace)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None

@@ -20,7 +20,7 @@ from solvers.parameters import Array
 
 def radau_points(count: int) -> Array:
     """The points of the Radau rule that includes 1."""
-    roots = legendre.legroots([0] * (count - 1) + [-1, 1])
+    roots = legendre.legroots([0] * (count - 1) + [-1, 1]).real
     return np.append((1 + roots[:-1]) / 2, 1.0)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import iv
 
 import bench
 from bench import rows as schema
@@ -153,3 +154,41 @@ def test_a_parameter_may_not_shadow_a_setting(espinn):
     status, _, err = espinn("seek mine.py")
     assert status == 2
     assert "'c' has the name of a setting" in err
+
+
+def write_plant(equation, rest=""):
+    statement = f"plant = Plant({equation!r}, left='u_x = 0', right='u = theta'{rest})"
+    Path("mine.py").write_text(f"from solvers import Plant\nprint('hello')\n{statement}")
+
+
+def test_a_cylinder_runs_and_what_its_file_prints_stays_out_of_the_rows(espinn):
+    write_plant("u_t = u_xx + u_x/x")
+    _, (row,), err = espinn("run mine.py --json")
+    assert "hello" in err
+    assert row["status"] == "ok"
+    assert row["dither_error"] < 1e-10
+    assert row["sup_theta"] == pytest.approx(0.2 * abs(iv(0, np.sqrt(10j))), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("rest", "words"),
+    [
+        (", settings={'omgea': 3}", "did you mean 'omega'"),
+        (", exact=lambda p: 1/0", "ZeroDivisionError"),
+        (", part='DelayLine'", "is not a part"),
+    ],
+)
+def test_mistakes_beside_the_equation_are_refused(espinn, rest, words):
+    write_plant("u_t = u_xx", rest)
+    status, _, err = espinn("seek mine.py")
+    assert status == 2
+    assert words in err
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_extreme_members_fail_alone_and_for_the_right_reason(espinn):
+    rows = bench.seek("rad", cases={"eps": [1e300, 0.01, 1, 1], "b": [1, -3, 1, 1], "a": [0.2, 0.2, 1e-3, 0.2]}).rows
+    assert list(rows["status"]) == ["invalid", "invalid", "not-converged", "ok"]
+    for reason, words in zip(rows["reason"], ("factor of u_xx", "resolve the plant", "rate limit"), strict=False):
+        assert words in reason
+    assert espinn("solve diffusion --set a=1e300,0.2 --json")[1][1]["status"] == "ok"
