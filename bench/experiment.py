@@ -52,12 +52,15 @@ class Plot:
 
 @dataclass(frozen=True)
 class Headline:
-    """A measured figure beside the project's target for it, with the method in one sentence."""
+    """A measured figure beside the project's target for it, with the method in one sentence.
+
+    `met` is None where the target is for other hardware.
+    """
 
     what: str
     measured: str
     target: str
-    met: bool
+    met: bool | None
     method: str
 
 

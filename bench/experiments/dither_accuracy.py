@@ -98,7 +98,7 @@ def _draw(defaults: pd.DataFrame) -> Figure:
     for i, (method, rows) in enumerate(defaults.groupby("method")):
         places = [plants.index(name) for name in rows["plant"]]
         style = {"marker": MARKERS[i], "color": COLOURS[i], "linestyle": "", "markersize": 5}
-        axes[0, 0].semilogx(rows["error"].where(rows["error"] > 0), places, **style)
+        axes[0, 0].semilogx(rows["error"].where(rows["method"] != "exact"), places, **style)
         axes[0, 1].semilogx(rows["seconds"], places, label=method, **style)
     axes[0, 0].set(xlabel="relative error of S", yticks=range(len(plants)), yticklabels=plants)
     axes[0, 1].set(xlabel="warm time (s)")

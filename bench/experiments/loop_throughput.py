@@ -182,8 +182,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Headline(f"Memory for {what}", measured, "under 2 GB", whole["gigabytes"] < 2, method)
     yield Headline(
         f"Time for {what}, over that for a tenth of them",
-        f"{growth:.1f}x",
-        "linear: at most 12x",
+        f"{growth:.1f}×",
+        "linear: at most 12×",
         growth <= 12,
         "The same command, less its start-up.",
     )
@@ -206,14 +206,14 @@ def _present_race(race: pd.DataFrame) -> Iterator[Exhibit]:
     for solver, target in ((_DIFFRAX, 200), (_SCAN, 5)):
         if (solver, first) in lead:
             each = "; ".join(
-                f"{x:.3g}x at {ours[case]:,.0f} loops a second from {case}" for case, x in lead[solver].items()
+                f"{x:.3g}× at {ours[case]:,.0f} loops a second from {case}" for case, x in lead[solver].items()
             )
             method = f"Washout law on diffusion, both within {_TARGET:g}, at the worst of the starts timed: {each}."
             if solver == _DIFFRAX and (_DIFFRAX_REDUCED, first) in lead:
-                method += f" With our reduced plant handed to Diffrax, {lead[_DIFFRAX_REDUCED].min():.0f}x."
+                method += f" With our reduced plant handed to Diffrax, {lead[_DIFFRAX_REDUCED].min():.0f}×."
             found = lead[solver].min()
             yield Headline(
-                f"ES loops against {solver}", f"{found:.3g}x", f"at least {target}x", found >= target, method
+                f"ES loops against {solver}", f"{found:.3g}×", f"at least {target}×", found >= target, method
             )
 
 

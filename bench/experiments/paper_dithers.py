@@ -113,7 +113,7 @@ def _draw_series(series: pd.DataFrame, seeds: pd.DataFrame) -> Figure:
         panel.axhline(1e-4, label="the paper's PINN, as claimed", **REFERENCE)
         panel.set(title=name, xlabel="terms of the series", xticks=range(2, 19, 2))
     axes[0, 0].set(ylabel="largest error of S")
-    axes[0, 1].legend()
+    figure.legend(*axes[0, 1].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     return figure
 
 

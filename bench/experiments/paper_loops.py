@@ -72,7 +72,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         shown = {plant: laws for plant, laws in runs.items() if _RUNS[plant][0] == number}
         ok = [status == "ok" for laws in shown.values() for status in laws["status"]]
         yield Claim(
-            f"Figure {number}",
+            f"Fig. {number}",
             "the loop converges to the optimum on the learned dither",
             "; ".join(_outcome(plant, laws) for plant, laws in shown.items()) or "not run",
             "not tested at this scale"

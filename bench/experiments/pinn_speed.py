@@ -160,7 +160,7 @@ def _headlines(rows: pd.DataFrame, times: pd.DataFrame) -> Iterator[Headline]:
         f"Diffusion dithers a second at 1e-11, on the {batch['device'].upper()}",
         f"{float(f'{rate:.2g}'):,g}",
         "10,000 on an H100",
-        bool(rate >= 1e4 and batch["worst_error"] <= 1e-11),
+        bool(rate >= 1e4 and batch["worst_error"] <= 1e-11) if batch["device"] == "gpu" else None,
         f"{batch['members']:,.0f} seeds in one call, twins included; the worst error is {batch['worst_error']:.0e}.",
     )
     deep = rows[rows["case"] == "defaults"].iloc[0]

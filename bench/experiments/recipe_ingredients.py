@@ -28,6 +28,8 @@ _LADDER: dict[str, dict[str, float]] = {
 """Each rung keeps the settings of those before it."""
 
 _LEAKS = {"plain, given the true initial state": "initial", "plain, given 200 true values": "data"}
+_FULL = "plain, 5 × 100 and 40,000 steps"
+"""The paper's own network and step count within reach of a CPU: in batches of 128, which its figure 11 finds enough."""
 
 
 def _true_field(values: Values, x: Array, t: Array) -> Array:
@@ -46,6 +48,8 @@ def measure(scale: Scale) -> pd.DataFrame:
     runs[_SECOND_ORDER] = pinn.load_method(_SECOND_ORDER), {"seed": range(scale.pick(2, 8, 64))}
     for label, term in list(_LEAKS.items())[: scale.pick(1, None, None)]:
         runs[label] = informed(**{term: _true_field}), plain
+    if scale == Scale.STANDARD:
+        runs[_FULL] = informed(), {**recipe_size(Scale.PAPER), "batch_size": 128, "seed": range(2)}
     return pd.concat(
         [train_on_diffusion(*run)[0].assign(recipe=label) for label, run in runs.items()], ignore_index=True
     )
@@ -55,7 +59,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     size = describe_size(rows.iloc[0])
     summary = over_seeds(rows, ["recipe"], "raw_error", "error").set_index("recipe")
     error = summary["median error"]
-    before = error.shift().where(~error.index.isin(list(_LEAKS)), error[_BARE])
+    before = error.shift().where(~error.index.isin([*_LEAKS, _FULL]), error[_BARE])
     summary.insert(2, "share of gap (%)", (100 * np.log(before / error) / np.log(error[_BARE] / _CLAIMED)).round() + 0)
     summary.insert(3, "projected", rows.groupby("recipe")["abs_error"].median())
     method = (
@@ -67,18 +71,25 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Plot("recipe_ingredients", method, _draw(rows))
     yield Table(
         "recipe_ingredients",
-        f"{method} A line's share is its gain over the line above (for “given”, over the first line), in decades, as a "
+        f"{method} A line's share is its gain over the line above (for “plain”, over the first line), in decades, as a "
         "part of the way from the first line to 1e-3. “Projected” is the median error once S is cut to its mean and "
         "first harmonic, which is the dither that espinn returns; a seed fails if that misses the method's tolerance.",
         summary.reset_index(),
     )
     plain, best = error[[_BARE, _RECIPE]].min(), error[error.index.isin(list(_LADDER))].min()
+    measured = f"Median error {plain:.1e} by the plain recipe, and {best:.1e} with our ingredients ({size})."
+    decisive = rows["scale"].iloc[0] == Scale.PAPER
+    if _FULL in error:
+        full = rows[rows["recipe"] == _FULL]
+        errors = " and ".join(f"{e:.2g}" for e in full["raw_error"])
+        measured = f"Errors of {errors} for two seeds of the plain recipe ({describe_size(full.iloc[0])})."
+        plain, decisive = full["raw_error"].min(), True
     verdict: Any = "holds" if plain < 5 * _CLAIMED else "does not hold"
     yield Claim(
         "Sec. 5.1–5.2",
         "The network of Table 2, whose errors are about 1e-3, also finds the dither accurately.",
-        f"Median error {plain:.1e} by the plain recipe, and {best:.1e} with our ingredients ({size}).",
-        verdict if rows["scale"].iloc[0] == Scale.PAPER else "not tested at this scale",
+        measured,
+        verdict if decisive else "not tested at this scale",
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table, timed
 from bench.peers.forward import scipy_forward
@@ -158,7 +159,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "Heat equation: `fd` against banded LSODA", heat[BANDED] / heat["fd, order 4"], 10, BANDED, "The same case."
     )
     worst = gain.drop(HEAT).idxmin()
-    where = f"{peers.loc[worst].idxmin()}, on {worst}; up to {gain.drop(HEAT).max():.0f}x"
+    where = f"{peers.loc[worst].idxmin()}, on {worst}; up to {gain.drop(HEAT).max():.0f}×"
     yield _headline("Other plants: `mol` against the fastest peer", gain[worst], 3, where, "The least gain of all.")
     costs = rows[rows["study"] != "precision"].pivot(
         index=["plant", "solver"], columns=["study", "size"], values="seconds"
@@ -166,8 +167,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     growth = costs.xs(10, axis=1, level="size") / costs.xs(1, axis=1, level="size")
     yield Headline(
         "Cost of a forward solve at ten times the horizon, and ten times the batch",
-        f"at most {growth['horizon'].max():.1f}x and {growth['batch'].max():.1f}x",
-        "linear: at most 13x, which allows for noise",
+        f"at most {growth['horizon'].max():.1f}× and {growth['batch'].max():.1f}×",
+        "linear: at most 13×, which allows for noise",
         bool(growth.max(axis=None) <= 13),
         "The largest ratio over `mol` and `fd` on the plants of the table; output times grow with the horizon.",
     )
@@ -195,7 +196,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
 
 
 def _headline(what: str, gain: float, target: float, peer: Any, method: str) -> Headline:
-    return Headline(what, f"{gain:.1f}x faster ({peer})", f"at least {target}x", bool(gain >= target), method)
+    return Headline(what, f"{gain:.1f}× faster ({peer})", f"at least {target}×", bool(gain >= target), method)
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
@@ -210,6 +211,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
                 look = {"color": colour, "marker": marker, "markersize": 4, "linestyle": "-" if solver in OURS else ":"}
                 (handles[solver],) = panel.loglog(points["error"].clip(lower=1e-16), 1e3 * points["seconds"], **look)
         panel.set(title=plant, xlabel="error of Θ")
+        panel.xaxis.set_major_locator(LogLocator(numticks=5))
     for panel in axes[:, 0]:
         panel.set_ylabel("time (ms)")
     for panel in axes.flat[len(plants) :]:

@@ -83,8 +83,9 @@ def _machine(folder: Path, page: Path) -> str:
 
 
 def _headlines(headlines: list[Headline]) -> list[str]:
-    lines = [(h.what, h.measured, h.target, "met" if h.met else "MISSED", h.method) for h in headlines]
-    table = pd.DataFrame(lines, columns=["What", "Measured", "Target", "", "Method"])
+    outcomes = {True: "met", False: "MISSED", None: "not tested here"}
+    lines = [(h.what, h.measured, h.target, outcomes[h.met], h.method) for h in headlines]
+    table = pd.DataFrame(lines, columns=["What", "Measured", "Target", "Outcome", "Method"])
     return ["### Headlines\n", markdown(table)] if lines else []
 
 

@@ -65,7 +65,7 @@ def markdown(frame: pd.DataFrame) -> str:
 
 
 def latex(frame: pd.DataFrame, caption: str, label: str) -> str:
-    """A LaTeX table that needs the booktabs package."""
+    """A LaTeX table that needs the booktabs and graphicx packages. One that is wider than the page is shrunk."""
     cells, numeric = _cells(frame)
     header, *lines = (" & ".join(map(_ENCODER.unicode_to_latex, line)) + r" \\" for line in cells)
     columns = "".join("r" if number else "l" for number in numeric)
@@ -75,9 +75,10 @@ def latex(frame: pd.DataFrame, caption: str, label: str) -> str:
             r"\centering",
             rf"\caption{{{_ENCODER.unicode_to_latex(caption)}}}",
             rf"\label{{tab:{label}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             "\\end{table}\n",
         ]
     )

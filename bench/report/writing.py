@@ -11,7 +11,7 @@ from bench.report.style import save_figure
 from bench.report.tables import latex, markdown, markdown_text
 from solvers.runtime.storage import replacing
 
-_LONGEST_SHOWN = 40
+_LONGEST_SHOWN = 50
 
 
 def write_text(path: Path, text: str) -> None:

@@ -19,7 +19,7 @@ from solvers.runtime.vectors import WIDTH
 
 def numba_engine() -> Engine:
     """Vector lanes and threads, on chunks that stay in the cache."""
-    return Engine("cpu", _simulate, lambda count: count + -count % WIDTH, 1024, 4e6, thread_count())
+    return Engine("cpu", _simulate, lambda count: count + -count % WIDTH, 2048, 8e6, thread_count())
 
 
 @cache

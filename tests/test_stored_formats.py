@@ -1,0 +1,51 @@
+"""Files stored in format 1 open whole. The samples are never regenerated: a new format adds its own."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bench
+import pinn
+import solvers
+from bench import rows
+
+STORED = Path(__file__).parent / "data" / "format-1"
+
+
+def test_rows():
+    for stored in (rows.read_csv(STORED / "rows.csv"), pd.read_parquet(STORED / "rows.parquet")):
+        assert stored[["plant", "omega", "status", "reason", "format"]].to_numpy().tolist() == [
+            ["wave", 7, "ok", "", 1],
+            ["wave", 10, "ok", "", 1],
+        ]
+        assert set(rows.PROVENANCE) <= set(stored)
+
+
+def test_a_dither_still_drives_its_loop():
+    dither = solvers.load_dither(STORED / "dither.npz")
+    assert dither(0.3, slope=True)[1, 0] == pytest.approx(-2 * np.sin(10) * np.sin(3), abs=1e-11)
+    assert bench.seek("wave", dither=STORED / "dither.npz", omega=[7, 10]).rows["sup_vartheta"].max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("name", "plant", "given", "tolerance"),
+    [
+        ("marching-tied", "wave", {}, 1e-11),
+        ("marching-untied", "cubic-reaction", {"r": 0.5}, 1e-11),
+        ("gauss-newton", "diffusion", {}, 1e-4),
+    ],
+)
+def test_networks(name, plant, given, tolerance):
+    t = np.linspace(0, 1, 7)
+    learned = np.ravel(pinn.load_network(STORED / f"{name}.npz")(1.0, t))
+    assert learned == pytest.approx(solvers.plan(plant, given).dither(t)[0], abs=tolerance)
+
+
+def test_a_sweep(tmp_path):
+    shutil.copytree(STORED / "sweep", tmp_path, dirs_exist_ok=True)
+    stored = pd.read_parquet(tmp_path / "rows").sort_values("omega")
+    assert list(stored["status"]) == ["invalid", "ok", "ok"]
+    assert "omega must be positive" in bench.write_report(tmp_path).read_text(encoding="utf-8")
