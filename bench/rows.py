@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from solvers import InputError, Values, Verdicts
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 from solvers.runtime.storage import replacing
 
 FORMAT = 1

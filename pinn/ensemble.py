@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from solvers.runtime import progress
 from solvers.runtime.accelerator import call_compiled, devices
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 _MEMORY_SHARE = 0.5
 _HOST_BYTES = 2**31

@@ -5,8 +5,9 @@ Command files import the numerical packages inside `command`, so that `espinn --
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
-import pkgutil
 import sys
 
 import typer
@@ -25,15 +26,18 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    for name in (name for name in _COMMANDS if name in names):
+    for name in _COMMANDS:
         app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return the exit status. Bad input gives 2 and one line on standard error."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # The libraries make millions of objects that live to the end; scanning them is a fifth of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         return int(build()(arguments or ["--help"], prog_name="espinn", standalone_mode=False) or 0)
     except typer.TyperException as error:

@@ -23,7 +23,7 @@ from es.seeking import checked
 from es.settings import is_time_invariant
 from solvers import EXACT, Array, Options, load_plant, plant_names
 from solvers.runtime.clock import Stopwatch
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 _TARGET, _PERIODS, _SAMPLES_PER_PERIOD = 1e-6, 100, 4
 _STARTS = {"Θ₀ = 1.9": (1.9, 1.9), "1.5 < Θ₀ < 2.5": (1.5, 2.5)}

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, UnavailableError
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 _STATUS = Path("/proc/self/status")
 _ALONE, _SWEEP, _RESUME, _LARGE = "one process", "sweep", "sweep again", "large sweep"

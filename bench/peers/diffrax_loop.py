@@ -20,7 +20,7 @@ from solvers import Array, Values, chebyshev, load_plant
 from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.statespace import state_space
 from solvers.runtime.accelerator import call_compiled, devices
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 _NAMES = ("omega", "a", "K", "c", "omega_h", "H", "Theta_star", "y_star", "Theta_0", "horizon")
 

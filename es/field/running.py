@@ -23,7 +23,7 @@ from solvers.planning.method import Method, Options, Plan
 from solvers.planning.schedule import interpolation_error
 from solvers.plant.description import Plant
 from solvers.runtime import progress
-from solvers.runtime.codegen import across_threads, thread_count
+from solvers.runtime.hardware import across_threads, thread_count
 from solvers.status import Status, Verdicts
 
 _MOST_PERIODS = 1e6

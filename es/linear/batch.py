@@ -23,8 +23,7 @@ from solvers.parameters import Array, Values, distinct, groups, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
-from solvers.runtime.codegen import thread_count
-from solvers.runtime.hardware import gpu_plugin_installed
+from solvers.runtime.hardware import gpu_plugin_installed, thread_count
 from solvers.runtime.progress import report
 from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Verdicts

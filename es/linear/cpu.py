@@ -13,7 +13,8 @@ from es.linear.step import OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
 from solvers.runtime import vectors
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import specialise, thread_count
+from solvers.runtime.codegen import specialise
+from solvers.runtime.hardware import thread_count
 from solvers.runtime.vectors import WIDTH
 
 

@@ -31,7 +31,8 @@ from es.law import SIGNALS, Law, Theta_hat, U, Z, equations, y
 from es.linear.writer import Writer
 from solvers.plant.notation import a, symbol
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import function_source, source_digest
+from solvers.runtime.codegen import source_digest
+from solvers.runtime.printing import function_source
 from solvers.runtime.storage import cache_folder, replacing
 
 OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")

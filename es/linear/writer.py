@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import sympy as sp
 
 from es.objective import Theta
-from solvers.runtime.codegen import straight_line
+from solvers.runtime.printing import straight_line
 
 
 class Writer:

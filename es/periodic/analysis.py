@@ -26,7 +26,7 @@ from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.runtime import progress
-from solvers.runtime.codegen import across_threads
+from solvers.runtime.hardware import across_threads
 from solvers.status import InputError, Status, Verdicts
 
 FIGURES = (

@@ -15,7 +15,7 @@ from es.law import Law, equations
 from es.objective import Objective, Theta
 from solvers.parameters import Array
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 Signals = dict[str, Array]
 """By name: constants of shape (members, 1), and one period at equal steps of shape (members, samples)."""

@@ -28,7 +28,7 @@ from solvers.planning.dither import Dither
 from solvers.planning.problem import Sideways, sideways
 from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 _NODES = 6  # Gauss points to a panel: collocation of order 12.
 _SWEEPS = 20  # Fixed-point iterations on a panel, each of which gains a factor of three or more.

@@ -21,7 +21,7 @@ import numpy as np
 import sympy as sp
 
 from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, u_xx, x
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 Operator = dict[sp.Symbol, sp.Expr]
 """The coefficient of each derivative."""

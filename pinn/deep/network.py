@@ -18,7 +18,7 @@ from pinn.deep.optimiser import settings_of
 from pinn.deep.training import Trained, pick
 from solvers.parameters import Array
 from solvers.plant.notation import parse, t, u, x
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 from solvers.status import InputError
 
 

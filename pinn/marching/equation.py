@@ -10,7 +10,7 @@ from solvers.planning.problem import Sideways
 from solvers.planning.solved import solved
 from solvers.plant.notation import omega, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 
 class Equation:

@@ -21,7 +21,7 @@ from solvers.planning.problem import Sideways, sideways
 from solvers.plant.description import Plant
 from solvers.plant.parts import DelayLine
 from solvers.runtime import progress
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 from solvers.status import Status, Verdicts
 
 _LEVELS = 12

@@ -26,7 +26,7 @@ from solvers.plant.notation import t, x
 from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
-from solvers.runtime.codegen import across_threads
+from solvers.runtime.hardware import across_threads
 from solvers.status import InputError, Status, Verdicts
 
 STATIONS = 101

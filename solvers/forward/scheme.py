@@ -15,7 +15,7 @@ from solvers.parameters import Array
 from solvers.plant.description import Plant
 from solvers.plant.notation import EndForm, sigma, t, u, u_x, u_xx, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 BLOW_UP = 1e15
 """A solution counts as blown up once it passes this size."""

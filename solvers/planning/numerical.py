@@ -12,7 +12,6 @@ import numpy as np
 import sympy as sp
 
 from solvers.parameters import Array, Values, size, take
-from solvers.planning import harmonic
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Plan, tolerance
 from solvers.planning.problem import Sideways, sideways
@@ -20,7 +19,8 @@ from solvers.planning.solved import solved
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import across_threads, function_source, load_source
+from solvers.runtime.hardware import across_threads
+from solvers.runtime.printing import function_source
 from solvers.status import Status, Verdicts
 
 _LINEAR_LEVELS = tuple((steps, 2) for steps in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000))
@@ -34,8 +34,11 @@ The finer of two resolutions is some hundred times closer than they are to each 
 
 @cache
 @compiling()
-def _equation(problem: Sideways) -> Any:
-    """The equation as the C function that `harmonic.march` calls."""
+def _marcher(problem: Sideways) -> Any:
+    """`harmonic.march` for this equation. Numba is imported only here, since the other methods do without it."""
+    from solvers.planning import harmonic
+    from solvers.runtime.codegen import load_source
+
     form = solved(problem)
     parts = (form.g, *(field * partial for field, partial in zip(form.fields, form.partials, strict=True)))
     terms = sum(sp.Abs(part, evaluate=False) for part in parts)
@@ -55,7 +58,7 @@ def highest(samples, n, x, p):
         scale = max(scale, terms)
     return scale
 """
-    return load_source(source).highest
+    return partial(harmonic.march, load_source(source).highest)
 
 
 @cache
@@ -102,10 +105,10 @@ def _field(problem: Sideways, values: Values, stations: Array, level: int, steps
     table = problem.table(values)
     start = _start(problem, table, harmonics)
     out = np.zeros((len(table), len(stations), 4 * harmonics))
-    highest, basis, gate = _equation(problem), _basis(harmonics), 1e-15 * (1 + level % 2)
+    march, basis, gate = _marcher(problem), _basis(harmonics), 1e-15 * (1 + level % 2)
 
     def work(i: int, j: int) -> None:
-        harmonic.march(highest, table[i:j], start[i:j], edges[i:j], stops, basis, gate, out[i:j])
+        march(table[i:j], start[i:j], edges[i:j], stops, basis, gate, out[i:j])
 
     across_threads(work, len(table), grain=64 if harmonics == 2 else 1)
     return out.view(complex).conj().reshape(len(table), len(stations), 2, harmonics)

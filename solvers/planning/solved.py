@@ -11,7 +11,7 @@ from solvers.parameters import Array, Values, size, take
 from solvers.planning.problem import Sideways
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 _ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
 _ROUGHEST = 128

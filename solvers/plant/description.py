@@ -29,7 +29,7 @@ from solvers.plant.notation import (
     x,
 )
 from solvers.plant.parts import Part
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 from solvers.status import InputError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""From SymPy to Numba: straight-line source in files named by their content, compiled once and kept on disk.
+"""Numba kernels, and generated source in files named by their content, compiled once and kept on disk.
 
 Numba's cache watches only the file that holds a function. So a static kernel calls only kernels of its own
 file, and generated source names the modules whose kernels it calls (`uses`), which enter its hash.
@@ -12,17 +12,15 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 import numba
-import sympy as sp
 from numba.core import event
-from sympy.printing.numpy import NumPyPrinter
 
+from solvers.runtime import printing
 from solvers.runtime.clock import COMPILATION, compiling
 from solvers.runtime.storage import cache_folder, replacing
 
@@ -65,76 +63,9 @@ class _BookCompilation(event.Listener):
 event.register("numba:compiler_lock", _BookCompilation())
 
 
-def thread_count() -> int:
-    """The threads that a batch may use: `$ESPINN_THREADS`, else the cores open to this process."""
-    return max(1, int(os.environ.get("ESPINN_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS))  # type: ignore[attr-defined]
-
-
-def across_threads(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
-    """Call `work(start, stop)` on pieces of `range(count)` in threads; pieces are multiples of `grain` long."""
-    threads = thread_count()
-    if threads == 1 or count <= grain:
-        work(0, count)
-        return
-    piece = grain * -(-count // (8 * threads * grain))
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda start: work(start, min(start + piece, count)), range(0, count, piece)))
-
-
-class _Printer(NumPyPrinter):
-    """Prints through the name `numpy` only what works alike on scalars in Numba and on arrays in JAX."""
-
-    def _fold(self, name: str, arguments: Sequence[sp.Expr]) -> str:
-        first = self._print(arguments[0])
-        return f"numpy.{name}({first}, {self._fold(name, arguments[1:])})" if arguments[1:] else first
-
-    def _print_Max(self, expr: sp.Expr) -> str:
-        return self._fold("maximum", expr.args)
-
-    def _print_Min(self, expr: sp.Expr) -> str:
-        return self._fold("minimum", expr.args)
-
-    def _print_Float(self, expr: sp.Float) -> str:
-        return repr(float(expr))
-
-    def _print_Heaviside(self, expr: sp.Expr) -> str:
-        return f"(0.5 + 0.5*numpy.sign({self._print(expr.args[0])}))"
-
-
-def straight_line(assignments: Iterable[tuple[str, sp.Expr]], prefix: str = "_s") -> list[str]:
-    """Lines that give each target its expression, with common parts computed once. Functions go through `numpy`."""
-    targets, expressions = zip(*assignments, strict=True)
-    shared, reduced = sp.cse(list(map(sp.sympify, expressions)), sp.numbered_symbols(prefix))
-    show = _Printer().doprint
-    return [f"{target} = {show(value)}" for target, value in (*shared, *zip(targets, reduced, strict=True))]
-
-
-def function_source(name: str, arguments: Sequence[sp.Symbol], result: sp.Expr | Sequence[sp.Expr]) -> str:
-    """The source of a function that returns one expression, or a tuple of them, always as floats.
-
-    Arguments are renamed by position, so users' names never reach generated code.
-    """
-    many = isinstance(result, Sequence)
-    renamed = {symbol: sp.Symbol(f"_a{i}", real=True) for i, symbol in enumerate(arguments)}
-    expressions = [sp.sympify(e).xreplace(renamed) for e in (result if many else [result])]
-    outputs = {f"_r{i}": sp.Float(e.evalf(20), 20) if e.is_number else e for i, e in enumerate(expressions)}
-    body = [*straight_line(outputs.items()), f"return {', '.join(outputs)}{',' if many else ''}"]
-    return f"def {name}({', '.join(map(str, renamed.values()))}):\n" + "".join(f"    {x}\n" for x in body)
-
-
-def array_function(
-    arguments: Sequence[sp.Symbol], result: sp.Expr | Sequence[sp.Expr], library: ModuleType
-) -> Callable[..., Any]:
-    """The same function for arrays of `library`, NumPy or `jax.numpy`. A constant result stays a scalar."""
-    namespace: dict[str, Any] = {"numpy": library}
-    with compiling():
-        exec(function_source("function", arguments, result), namespace)
-    return namespace["function"]  # type: ignore[no-any-return]
-
-
 def source_digest(text: str, modules: Iterable[ModuleType]) -> str:
-    """A name for what is generated from `text`. It changes with the source of `modules`, and of this one."""
-    material = "".join([text, *map(inspect.getsource, (*modules, sys.modules[__name__]))])
+    """A name for what is generated from `text`. It changes with the source of `modules`, and of the generators."""
+    material = "".join([text, *map(inspect.getsource, (*modules, printing, sys.modules[__name__]))])
     return hashlib.sha256(material.encode()).hexdigest()[:24]
 
 

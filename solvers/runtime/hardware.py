@@ -1,8 +1,28 @@
-"""What can be known of the hardware without starting JAX."""
+"""The cores and GPUs at hand, found without starting Numba or JAX, and work spread over the cores."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 
 def gpu_plugin_installed() -> bool:
     """Whether JAX could find a GPU at all. Its GPU back ends are plugins; asking JAX itself takes a second."""
     return find_spec("jax_plugins") is not None
+
+
+def thread_count() -> int:
+    """The threads that a batch may use: `$ESPINN_THREADS`, else the cores open to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(os.environ.get("ESPINN_THREADS") or cores or 1))
+
+
+def across_threads(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
+    """Call `work(start, stop)` on pieces of `range(count)` in threads; pieces are multiples of `grain` long."""
+    threads = thread_count()
+    if threads == 1 or count <= grain:
+        work(0, count)
+        return
+    piece = grain * -(-count // (8 * threads * grain))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda start: work(start, min(start + piece, count)), range(0, count, piece)))

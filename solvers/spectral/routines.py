@@ -11,7 +11,8 @@ from typing import Any
 import sympy as sp
 
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import function_source, kernel, load_source
+from solvers.runtime.codegen import kernel, load_source
+from solvers.runtime.printing import function_source
 
 
 def inner(function: Any) -> Any:

@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from pinn.deep.jets import MLP, Jet
 from solvers.plant.notation import FIELD, symbol, t, u, u_t, u_tt, u_x, u_xx, x
 from solvers.runtime import accelerator  # noqa: F401
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 k = symbol("k")
 INPUTS = (x**2 - 1, sp.cos(k * t), x * sp.sin(k * t))

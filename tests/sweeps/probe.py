@@ -17,7 +17,7 @@ import numpy as np
 import threadpoolctl
 
 from solvers import Dither, Plant
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 NOTES = pathlib.Path({notes!r})
 

@@ -14,7 +14,7 @@ from bench.peers.tuning import Run
 from solvers import Array, FreeBoundary
 from solvers.forward.scheme import Problem, time_invariant
 from solvers.runtime.accelerator import call_compiled, devices
-from solvers.runtime.codegen import array_function
+from solvers.runtime.printing import array_function
 
 
 def chebyshev_tsit5(problem: Problem, degree: int) -> Run:

@@ -13,7 +13,8 @@ from bench.peers.forward.lines import Lines, collocate, pointwise
 from bench.peers.tuning import Run
 from solvers import Array, FreeBoundary, Plant
 from solvers.forward.scheme import Problem, time_invariant
-from solvers.runtime.codegen import function_source, load_source
+from solvers.runtime.codegen import load_source
+from solvers.runtime.printing import function_source
 
 # The integrator's time goes on calls, so they are lean: the numbers travel in one array, and `out` is reused.
 _SOURCE = """

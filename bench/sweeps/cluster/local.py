@@ -18,7 +18,7 @@ from distributed import Worker
 
 from bench.sweeps.cluster.crew import Crew
 from bench.sweeps.cluster.placement import PYTHON, inherited, worker_environment
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 HOST = "127.0.0.1"
 

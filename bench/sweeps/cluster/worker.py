@@ -19,7 +19,7 @@ from bench.sweeps.ledger import Batch
 from bench.sweeps.store import encode
 from bench.tasks.task import perform
 from solvers import InputError, Options
-from solvers.runtime.codegen import thread_count
+from solvers.runtime.hardware import thread_count
 
 _one_at_a_time = threading.Lock()
 

@@ -22,7 +22,8 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
 from solvers.plant.parts import BoundaryDamper
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import function_source, load_source, specialise
+from solvers.runtime.codegen import load_source, specialise
+from solvers.runtime.printing import function_source
 
 RADAU = ((4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0)
 GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5)
