@@ -113,7 +113,7 @@ def _read(problem: Sideways, values: Values, trained: Trained) -> tuple[Dither, 
         return halves[0]
 
     dither, moved = problem.read(values, field), problem.read(values, lambda _: halves[1])
-    return dither, np.nan_to_num(moved.distance(dither, values["a"])[0]) * (3 * np.finfo(float).eps / _NUDGE)
+    return dither, np.nan_to_num(moved.distance(dither, values["a"])[0]) * (5 * np.finfo(float).eps / _NUDGE)
 
 
 def _judge(equation: Equation, values: Values, plan: Plan, beyond: Array) -> None:

@@ -78,9 +78,7 @@ def command(*arguments, cwd, **environment):
     run = [sys.executable, "-c", program, "solve", *arguments, "--json"]
     done = subprocess.run(run, cwd=cwd, env=settings, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    lines = done.stdout.splitlines()
-    log = [line for line in lines if line.startswith("[cache]")]
-    return json.loads("".join(line for line in lines if line not in log)), "\n".join(log)
+    return json.loads(done.stdout), done.stderr
 
 
 def test_compiled_code_is_reused_but_never_stale(tmp_path):

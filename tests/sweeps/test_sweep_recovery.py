@@ -58,8 +58,8 @@ def test_a_batch_that_raises_or_kills_its_workers_is_reported_and_left_for_the_r
     probe.tell("die", 6)
     summary = bench.sweep(probe.spec, probe.out, workers=1)
     assert (summary.computed, summary.failed, summary.missing) == (CELLS - 2 * BATCH, 2 * BATCH, 2 * BATCH)
-    raised, killed = sorted(summary.failures["reason"])
-    assert raised == "RuntimeError: told to fail" and "killed each worker" in killed
+    killed, raised = sorted(summary.failures["reason"], key=lambda reason: "told to fail" in reason)
+    assert raised.endswith("exact fails with RuntimeError: told to fail") and "killed each worker" in killed
     probe.forget("raise", "die")
     finishes(probe, scheduler, range(9, CELLS + 1))
 
