@@ -50,15 +50,14 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
         count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.linear else 16, 1024)
         cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.names, "omega", "a")}
         yield row | {"mode": _MODES[2], "seconds": timed(call, budget=0.05)[1].seconds}
-        if command != "run" or paper:
-            rows = call(cases=cases, keep=False).rows
-            failed = (rows["status"] != "ok").sum()
-            yield row | {"mode": _MODES[3], "seconds": rows["seconds"].mean(), "members": count, "failed": failed}
+        rows = call(cases=cases, keep=False).rows
+        failed = (rows["status"] != "ok").sum()
+        yield row | {"mode": _MODES[3], "seconds": rows["seconds"].mean(), "members": count, "failed": failed}
         if command == "run":
             yield row | {"mode": _MODES[1], **_main_job(name)}
-        elif paper or name in scale.pick((), ("diffusion", "wave", "burgers"), ()):
+        elif scale != Scale.SMOKE:
             yield row | {"mode": _MODES[1], "seconds": _process(command, name)[0]}
-    if paper or name in scale.pick((), ("diffusion",), ()):
+    if paper or name in scale.pick((), ("diffusion", "nonlinear-diffusivity"), ()):
         with tempfile.TemporaryDirectory() as cache:
             yield {"plant": name, "command": "run", "mode": _MODES[0], **_main_job(name, cache)}
 
