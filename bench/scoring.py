@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 import pinn
-from solvers import EXACT, NUMERICAL, Array, Dither, InputError, Method, Plan, Plant, Status, Values, plan
+from solvers import EXACT, NUMERICAL, Array, Dither, Method, Plan, Plant, Status, Values, plan
 from solvers.parameters import take, unknown_name
 from solvers.planning.schedule import as_planned, tabulate
-from solvers.planning.truth import truth
+from solvers.planning.truth import closed_form, truth
 
 
 def method_names() -> tuple[str, ...]:
@@ -20,8 +20,8 @@ def find_method(name: str, plant: Plant) -> Method:
     """The method of this name, if it can serve the plant."""
     if name not in method_names():
         raise unknown_name("method", name, method_names())
-    if name == EXACT.name and plant.exact is None:
-        raise InputError(f"{plant.name} has no closed form, so method 'exact' cannot serve; use 'numerical'")
+    if name == EXACT.name:
+        closed_form(plant)
     return {EXACT.name: EXACT, NUMERICAL.name: NUMERICAL}.get(name) or pinn.load_method(name)
 
 

@@ -39,12 +39,13 @@ def _check_settings(plant: Plant) -> None:
     """Refuse a default in a user's plant that nothing takes. The methods are asked last, since they start JAX."""
     import es
     import pinn
-    from solvers.forward import families
 
     def groups() -> Iterator[Iterable[Parameter]]:
         yield plant.dither_parameters
         yield es.parameters(plant)
         yield es.parameters(plant, objective=abs)
+        from solvers.forward import families
+
         yield families.parameters(plant, "fd")
         yield from (pinn.load_method(name).parameters for name in pinn.method_names())
 

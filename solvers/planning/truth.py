@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from solvers.parameters import Array, Values, size
@@ -12,12 +14,18 @@ from solvers.plant.description import Plant
 from solvers.status import InputError, Verdicts
 
 
-def _exact(plant: Plant, values: Values, options: Options) -> Plan:
+def closed_form(plant: Plant) -> Callable[[Values], Dither]:
+    """The plant's function `exact`. Asking for it where there is none is bad input."""
     if plant.exact is None:
         raise InputError(f"{plant.name} has no closed form, so method 'exact' cannot serve; use 'numerical'")
+    return plant.exact
+
+
+def _exact(plant: Plant, values: Values, options: Options) -> Plan:
+    exact = closed_form(plant)
     try:
         with np.errstate(all="ignore"):
-            dither = plant.exact(values)
+            dither = exact(values)
     except Exception as error:
         raise InputError(f"{plant.name}: its function exact fails with {type(error).__name__}: {error}") from None
     if not isinstance(dither, Dither) or len(dither) != size(values):
