@@ -7,7 +7,7 @@ import inspect
 import numbers
 import warnings
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,7 +18,7 @@ import sympy as sp
 
 from es.extrema import Extrema
 from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, size
-from solvers.plant.loading import read_source, run_source
+from solvers.plant.loading import cached_by_source, read_source, run_source
 from solvers.plant.notation import symbol
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
@@ -172,7 +172,7 @@ def load_objective(objective: Objective | Callable[[float], float] | str | Path 
     return _from_source(name, read_source(Path(name)))
 
 
-@cache
+@cached_by_source
 def _from_source(name: str, source: str) -> Objective:
     defined = run_source(name, source)
     own = [f for f in defined.values() if inspect.isfunction(f) and f.__code__.co_filename == name]

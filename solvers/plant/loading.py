@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from solvers.parameters import unknown_name
 from solvers.plant.description import Plant
@@ -15,6 +16,8 @@ from solvers.runtime.clock import compiling
 from solvers.status import InputError
 
 _FOLDER = Path(__file__).parents[1] / "plants"
+_Loaded = TypeVar("_Loaded")
+_cache_clearers: list[Callable[[], None]] = []
 
 
 @cache
@@ -67,7 +70,20 @@ def run_source(name: str, source: str) -> dict[str, Any]:
     return namespace
 
 
-@cache
+def cached_by_source(load: Callable[[str, str], _Loaded]) -> Callable[[str, str], _Loaded]:
+    """Cache what `load(name, source)` makes of a user's file, until `forget_user_files`."""
+    cached = cache(load)
+    _cache_clearers.append(cached.cache_clear)
+    return cached
+
+
+def forget_user_files() -> None:
+    """Have each user's file run anew when it is next loaded, since the data or modules that it reads may differ."""
+    for clear in _cache_clearers:
+        clear()
+
+
+@cached_by_source
 def plant_from_source(name: str, source: str) -> Plant:
     """The one `Plant` that `source` defines. The pair (name, source) is how a plant travels to other processes."""
     found = {value for value in run_source(name, source).values() if isinstance(value, Plant)}
