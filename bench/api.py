@@ -18,6 +18,7 @@ from bench.tasks import make_task
 from bench.tasks.task import Task, perform
 from solvers import Array, Dither, InputError, Options, Plant
 from solvers.parameters import size, unknown_name
+from solvers.settings import resolve
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ def execute(
     keep: bool | None = None,
 ) -> Result:
     """Run a task on the grid of `settings`, and save its files in a new folder under `out`."""
-    values = task.values(grid(settings, cases))
+    given = grid(settings, cases)
+    for name in given:
+        resolve(task.parameters(), name)
+    values = task.values(given)
     check_device(device)
     keep = size(values) <= task.most_kept if keep is None else keep
     with new_folder(out, f"{task.name}-{Path(task.plant.name).stem}") as folder:
@@ -63,8 +67,9 @@ def execute(
         if len(frame) == 1 and outcome.verdicts.refused[0]:
             raise InputError(outcome.verdicts.reason[0])
         for parameter in task.parameters():
-            if parameter.domain.whole and parameter.domain.holds(frame[parameter.name].to_numpy()).all():
-                frame[parameter.name] = frame[parameter.name].astype(int)
+            name = parameter.scoped_name if parameter.scoped_name in frame else parameter.name
+            if parameter.domain.whole and parameter.domain.holds(frame[name].to_numpy()).all():
+                frame[name] = frame[name].astype(int)
         if folder:
             rows.save(frame, folder)
             if outcome.save:

@@ -22,9 +22,9 @@ def _describe(plant: Plant) -> dict[str, Any]:
         "summary": plant.summary,
         **{name: text or "" for name, text in plant.statement.items()},
         "structure": plant.part.describe(),
-        "linear": plant.linear,
+        "linear": plant.system.linear,
         "closed_form": plant.exact is not None,
-        "parameters": {name: float(defaults[name][0]) for name in plant.names},
+        "parameters": {p.name: float(defaults[p.key][0]) for p in plant.parameters},
         "settings": plant.settings,
     }
 
@@ -49,7 +49,7 @@ def parameters(plant: str | Path | Plant) -> pd.DataFrame:
         defaults = task.values({})
         for parameter in task.parameters():
             if (parameter in general) == (use == "all"):
-                default = float(defaults[parameter.name][0])
-                applies = "dither, solve" if parameter.name == "r" else use
+                default = float(defaults[parameter.key][0])
+                applies = "dither, solve" if parameter.key == "r" else use
                 lines.append((parameter.name, default, applies, parameter.meaning))
     return pd.DataFrame(lines, columns=["name", "default", "for", "meaning"])

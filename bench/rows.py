@@ -23,6 +23,8 @@ from solvers.runtime.storage import replacing
 FORMAT = 1
 LABELS = ("task", "plant", "method", "law", "dither", "objective", "input", "initial")
 PROVENANCE = ("dtype", "device", "hardware", "threads", "commit", "versions", "created", "format")
+FIXED_COLUMNS = (*LABELS, "status", "reason", "seconds", "compile_seconds", *PROVENANCE)
+"""A parameter of the plant with one of these names, or with a figure's, keeps its scope in the rows."""
 
 
 def assemble(
@@ -31,8 +33,6 @@ def assemble(
     """Rows in the settled order of columns. Text that all rows share is stored once, as a category."""
     verdict = {"status": verdicts.status, "reason": verdicts.reason}
     rest = {**verdict, **figures, **provenance(device)}
-    if clash := sorted(parameters.keys() & {*labels, *rest}):
-        raise InputError(f"the plant's parameter {clash[0]!r} has the name of a result; rename it in the plant's file")
     count = len(verdicts.status)
 
     def column(value: Any) -> Any:

@@ -27,7 +27,7 @@ def find_method(name: str, plant: Plant) -> Method:
 
 def true_plan(plant: Plant, values: Values, like: Dither) -> Plan:
     """Ground truth for these members, on the same operating points as `like`."""
-    given = {p.name: values[p.name] for p in plant.dither_parameters if p.name in values}
+    given = {p.key: values[p.key] for p in plant.dither_parameters if p.key in values}
     if like.schedule == "r" and like.span is not None:
         return tabulate(plant, given, like.span, like.harmonics.shape[1], truth(plant))
     return plan(plant, {"r": 0.0, **given})

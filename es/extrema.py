@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array
 
 _GRID = 1e-3 * np.sinh(np.linspace(-21.5, 21.5, 8600))
@@ -76,8 +76,8 @@ class Extrema:
                 low, high = points[max(tied[0] - 1, 0)], points[min(tied[-1] + 1, 16)]
             place, curvature = (low + high) / 2, np.nan
             for width in reach * 0.1 ** np.arange(3):
-                heights = self.function(place + width * (2 * chebyshev.nodes(11) - 1))
-                series = chebyshev.to_series(11) @ heights
+                heights = self.function(place + width * (2 * collocation.chebyshev_points(11) - 1))
+                series = collocation.to_series(11) @ heights
                 if np.abs(series[-2:]).max() <= 1e-14 * np.abs(heights).max() + 1e-12 * abs(series[2]):
                     curve = np.polynomial.Chebyshev(series, (place - width, place + width))
                     slope, curvature = curve.deriv()(place), curve.deriv(2)(place)

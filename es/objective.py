@@ -17,7 +17,7 @@ import numpy as np
 import sympy as sp
 
 from es.extrema import Extrema
-from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, size
+from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, in_scope, size
 from solvers.plant.loading import cached_by_source, read_source, run_source
 from solvers.plant.notation import symbol
 from solvers.runtime.clock import compiling
@@ -39,11 +39,14 @@ class Objective:
     source = ""
     address = 0
     expression: sp.Expr | None = symbol("y_star") + _error**2 * (symbol("H") / 2 + symbol("Q3") / 6 * _error)
-    parameters: tuple[Parameter, ...] = (
-        Parameter("H", -2.0, "curvature of the map: negative at a maximum, positive at a minimum", NON_ZERO),
-        Parameter("Theta_star", 2.0, "where the map has its optimum"),
-        Parameter("y_star", 5.0, "the map's value at its optimum"),
-        Parameter("Q3", 0.0, "third derivative of the map"),
+    parameters: tuple[Parameter, ...] = in_scope(
+        "map",
+        (
+            Parameter("H", -2.0, "curvature of the map: negative at a maximum, positive at a minimum", NON_ZERO),
+            Parameter("Theta_star", 2.0, "where the map has its optimum"),
+            Parameter("y_star", 5.0, "the map's value at its optimum"),
+            Parameter("Q3", 0.0, "third derivative of the map"),
+        ),
     )
 
     def sense(self, values: Values) -> Array:
@@ -63,7 +66,7 @@ class OwnObjective(Objective):
     """A Python function of one number. Where it raises an exception, y is NaN."""
 
     expression = None
-    parameters = (Parameter("maximise", np.nan, "1 seeks a maximum of the map and 0 a minimum", SWITCH),)
+    parameters = (Parameter("maximise", np.nan, "1 seeks a maximum of the map and 0 a minimum", SWITCH, scope="map"),)
 
     def __init__(self, function: Callable[[float], float], name: str, text: str | None = None) -> None:
         self.function, self.name, self._text = function, name, text

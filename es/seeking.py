@@ -11,13 +11,14 @@ from es.law import Law, load_law
 from es.loops import Loops, share_of
 from es.objective import Objective, load_objective
 from es.settings import MapLike, is_time_invariant, parameters
-from solvers.parameters import Array, check_domains, complete, take
+from solvers.parameters import Array, check_domains, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.planning.problem import sideways
 from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
+from solvers.settings import complete
 from solvers.status import InputError, Verdicts
 
 

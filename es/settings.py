@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,22 +23,18 @@ from solvers.parameters import (
     Domain,
     Parameter,
     Values,
-    by_name,
     whole,
 )
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.plant.parts import Part
-from solvers.status import InputError
 
 MapLike = Objective | Callable[[float], float] | str | Path | None
 
 NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
 
-_DERIVED = ("gain", "model_gain", "lag", "bias", "drift", "sense", "Z_0", "degree", "line", "noisy", "refinement")
-"""Columns that the loops add to a batch."""
-
+_OF_THE_LAW = ("K", "c", "omega_h", "omega_l", "rate_limit", "tau")
 _FRACTION = Domain("above -1", lambda v: v > -1)
 _STEPS = Parameter("steps_per_period", np.nan, "time steps in a dither period", whole(8, 2**17))
 _EVEN = Domain("an even number from 2 to 20", lambda v: (v >= 2) & (v <= 20) & (v % 2 == 0), whole=True)
@@ -45,13 +42,13 @@ _EVEN = Domain("an even number from 2 to 20", lambda v: (v >= 2) & (v <= 20) & (
 
 def is_time_invariant(plant: Plant) -> bool:
     """Whether the plant is linear on a fixed domain, so that it has a transfer function."""
-    return plant.linear and not plant.part.schedule
+    return plant.linear and not plant.system.moving
 
 
 def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLike = None) -> tuple[Parameter, ...]:
     """All that can be set in a loop of this plant, law and map, apart from the settings of a dither's method."""
     plant, law = load_plant(plant), load_law(law)
-    inner_loop = plant.order == 2 and (type(plant.part) is Part or bool(plant.part.schedule))
+    inner_loop = plant.order == 2 and (type(plant.part) is Part or bool(plant.system.moving))
     stepping = (_STEPS,) if is_time_invariant(plant) else FIELD_PARAMETERS
     optional = (
         (
@@ -90,11 +87,7 @@ def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLik
         *(parameter for applies, parameter in optional if applies),
         *stepping,
     )
-    if taken := {*_DERIVED, *(parameter.name for _, parameter in optional), _STEPS.name}.intersection(plant.names):
-        raise InputError(
-            f"the plant's parameter {min(taken)!r} is a name that the loop uses; rename it in the plant's file"
-        )
-    return tuple(by_name(listed).values())
+    return tuple(replace(p, scope="law") if p.scope == "loop" and p.name in _OF_THE_LAW else p for p in listed)
 
 
 def period_count(values: Values) -> Array:
@@ -105,7 +98,7 @@ def period_count(values: Values) -> Array:
 def model_values(values: Values) -> dict[str, Array]:
     """The plant as the controller believes it to be. The dither, the DC gain and the lag come from this."""
     wrong = "D_error" in values and values["D_error"].any()
-    return {**values, "D": values["D"] * (1 + values["D_error"])} if wrong else dict(values)
+    return {**values, "plant.D": values["plant.D"] * (1 + values["D_error"])} if wrong else dict(values)
 
 
 def distorted(harmonics: Array, values: Values) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from solvers.status import InputError, Verdicts
 
 Array = NDArray[Any]
 Values = Mapping[str, Array]
-"""A batch: arrays of one length, by parameter name. They may be read-only views."""
+"""A batch: arrays of one length, by `Parameter.key`. They may be read-only views."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Parameter:
 
     `default` is a number, or a function of the parameters listed before this one. NaN means that the code
     that uses the parameter chooses the value. A `static` parameter changes array shapes or compiled code, so
-    members that differ in it run in separate batches.
+    members that differ in it run in separate batches. `scope` tells apart settings that share a name: it is
+    "plant", "dither", "map", "law", "method", "loop" or "solver".
     """
 
     name: str
@@ -57,15 +59,35 @@ class Parameter:
     meaning: str = ""
     domain: Domain = REAL
     static: bool = False
+    scope: str = "loop"
+
+    @cached_property
+    def scoped_name(self) -> str:
+        return f"{self.scope}.{self.name}"
+
+    @cached_property
+    def key(self) -> str:
+        """Its name in a batch. A plant's parameters keep their scope there, so they can have any name."""
+        return self.scoped_name if self.scope == "plant" else self.name
+
+    @property
+    def automatic(self) -> bool:
+        """Whether it can be left as NaN, to be chosen."""
+        return callable(self.default) or bool(np.isnan(self.default))
 
     def at(self, default: float | Callable[[Values], ArrayLike]) -> Parameter:
         """The same parameter with another default."""
         return replace(self, default=default)
 
 
-OMEGA = Parameter("omega", 10.0, "dither frequency in rad/s", POSITIVE)
-AMPLITUDE = Parameter("a", 0.2, "amplitude of the sine that must arrive at the output", POSITIVE)
-OPERATING_POINT = Parameter("r", 0.0, "operating point: the mean of the output")
+def in_scope(scope: str, parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    """The same parameters under another scope."""
+    return tuple(replace(parameter, scope=scope) for parameter in parameters)
+
+
+OMEGA = Parameter("omega", 10.0, "dither frequency in rad/s", POSITIVE, scope="dither")
+AMPLITUDE = Parameter("a", 0.2, "amplitude of the sine that must arrive at the output", POSITIVE, scope="dither")
+OPERATING_POINT = Parameter("r", 0.0, "operating point: the mean of the output", scope="dither")
 SEED = Parameter("seed", 0, "random seed", whole(0, 2**32 - 1))
 
 
@@ -77,58 +99,18 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(names)}")
 
 
-def by_name(parameters: Iterable[Parameter]) -> dict[str, Parameter]:
-    """Index parameters by name. Two different parameters may not share one."""
-    named: dict[str, Parameter] = {}
-    for parameter in parameters:
-        first = named.setdefault(parameter.name, parameter)
-        if first.meaning != parameter.meaning:
-            raise InputError(
-                f"the plant's parameter {parameter.name!r} has the name of a setting "
-                f"({parameter.meaning}); rename it in the plant's file"
-            )
-    return named
-
-
-def complete(
-    parameters: Iterable[Parameter], given: Mapping[str, ArrayLike], defaults: Mapping[str, float]
-) -> dict[str, Array]:
-    """Make a batch from numbers and equally long lists, filling in `defaults` and then each parameter's own."""
-    named = by_name(parameters)
-    arrays = {}
-    for name, value in given.items():
-        if name not in named:
-            raise unknown_name("parameter", name, named)
-        try:
-            arrays[name] = np.atleast_1d(np.asarray(value, float))
-        except (TypeError, ValueError):
-            raise InputError(f"{name}={value!r} is not a number or a list of numbers") from None
-    shapes = {array.shape for array in arrays.values()} - {(1,)}
-    if len(shapes) > 1 or any(len(shape) > 1 or shape == (0,) for shape in shapes):
-        found = ", ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
-        raise InputError(f"each parameter needs one value, or one per member, but {found}")
-    shape = shapes.pop() if shapes else (1,)
-    values: dict[str, Array] = {}
-    for name, parameter in named.items():
-        chosen = arrays.get(name, defaults.get(name, parameter.default))
-        with np.errstate(all="ignore"):
-            values[name] = np.broadcast_to(np.asarray(chosen(values) if callable(chosen) else chosen, float), shape)
-    return values
-
-
 def check_domains(parameters: Iterable[Parameter], values: Values) -> Verdicts:
     """Refuse the members that have a value outside its parameter's domain."""
     verdicts = Verdicts.passing(size(values))
     for parameter in parameters:
-        column = values[parameter.name]
+        column = values[parameter.key]
         sample = column[:1] if column.strides == (0,) else column
-        automatic = not callable(parameter.default) and np.isnan(parameter.default)
         with np.errstate(invalid="ignore"):
-            good = (parameter.domain.holds(sample) & np.isfinite(sample)) | (np.isnan(sample) & automatic)
+            good = (parameter.domain.holds(sample) & np.isfinite(sample)) | (np.isnan(sample) & parameter.automatic)
 
         def reason(i: int, parameter: Parameter = parameter) -> str:
             name = parameter.name
-            return f"{name}={values[name][i]:g} is out of range: {name} must be {parameter.domain.text}"
+            return f"{name}={values[parameter.key][i]:g} is out of range: {name} must be {parameter.domain.text}"
 
         verdicts.refuse(~good, reason)
     return verdicts
@@ -166,3 +148,8 @@ def groups(values: Values, names: Iterable[str]) -> Iterator[Array]:
     if len(kinds):
         order = np.argsort(kinds, kind="stable")
         yield from np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)
+
+
+def chunks(count: int, most: int) -> Iterator[slice]:
+    """Cut `count` members into consecutive chunks of at most `most`, which bounds the memory of the work on each."""
+    return (slice(start, min(start + most, count)) for start in range(0, count, most))

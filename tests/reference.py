@@ -6,6 +6,8 @@ CONTROLLER: transients of the default law. In a "mismatch" case the controller b
 has an offset of 0.3.
 NONLINEAR: wave, Stefan and nonlinear plants, from rest. Its dithers are two-sided Fourier coefficients, and its
 law has only a washout at 2 rad/s and a Hessian low-pass at 0.5 rad/s.
+REAL, GENERAL: by the name of a file in data/plants, problems in their own units, and systems, complex fields and
+high orders. Each JSON file states its method.
 """
 
 import json
@@ -15,3 +17,11 @@ LINEAR, CONTROLLER, NONLINEAR = (
     json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
     for name in ("linear", "controller", "wave_stefan_nonlinear")
 )
+REAL, GENERAL = (
+    json.loads((Path(__file__).parent / "data" / f"{name}_plants.json").read_text())["plants"]
+    for name in ("real", "general")
+)
+
+
+def plant_file(name):
+    return str(Path(__file__).parent / "data" / "plants" / f"{name}.py")

@@ -20,7 +20,7 @@ from solvers.planning import stefan
 _FIGURES = {5: "uniform-delay", 6: "rad", 7: "wave", 8: "transport", 9: "stefan-prescribed"}
 _LENGTHS: dict[str, dict[str, Any]] = {"wave": {"D": 10.0}}
 _SERIES = {
-    "stefan-prescribed": lambda values, terms: stefan.boundary_series(values["k_t"], values, terms),
+    "stefan-prescribed": lambda values, terms: stefan.boundary_series(values["plant.k_t"], values, terms),
     "stefan-free": stefan.front_series,
 }
 

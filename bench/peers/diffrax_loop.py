@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from solvers import Array, Values, chebyshev, load_plant
+from solvers import Array, Values, collocation, load_plant
 from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.statespace import state_space
 from solvers.runtime.accelerator import call_compiled, devices
@@ -27,7 +27,7 @@ _NAMES = ("omega", "a", "K", "c", "omega_h", "H", "Theta_star", "y_star", "Theta
 
 def even_chebyshev(count: int) -> Modes:
     """Diffusion on `count` points of a Chebyshev grid mirrored about x = 0: the least stiff standard choice."""
-    first = chebyshev.derivative(2 * count + 1) / 2
+    first = collocation.differentiation(collocation.chebyshev_points(2 * count + 1)) / 2
     rows = (first @ first)[count:-1]
     folded = rows[:, count:] + np.pad(rows[:, count - 1 :: -1], ((0, 0), (1, 0)))
     poles, vectors = np.linalg.eig(folded[:, :-1])

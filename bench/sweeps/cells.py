@@ -17,7 +17,7 @@ from bench.sweeps.spec import Cases, Spec, too_many
 from bench.tasks import choice_names, make_task
 from bench.tasks.task import Task
 from solvers import Array, InputError, Method
-from solvers.parameters import by_name, unknown_name
+from solvers.parameters import unknown_name
 
 MOST_FAMILIES = 1000
 
@@ -89,7 +89,7 @@ def expand(spec: Spec) -> list[Family]:
     for cases in spec.cases:
         with contextlib.chdir(spec.folder):
             tasks = list(_tasks(cases))
-        names = dict.fromkeys(parameter.name for task in tasks for parameter in task.parameters())
+        names = dict.fromkeys(name for task in tasks for p in task.parameters() for name in (p.name, p.scoped_name))
         _check_names(cases.columns, names)
         known |= names
         for task in tasks:
@@ -116,7 +116,7 @@ def _tasks(cases: Cases) -> Iterator[Task]:
 
 def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
     """The axes, slowest first, so that cells that share compiled code, and then a dither, are neighbours."""
-    parameters = by_name(task.parameters())
+    parameters = {name: p for p in task.parameters() for name in (p.name, p.scoped_name)}
     free = parameters.keys() - cases.columns.keys()
     axes = [Axis(len(column), {name: column.take}) for name, column in spec.grid.items() if name in free]
     if listed := {name: column for name, column in cases.columns.items() if name in parameters}:

@@ -78,7 +78,7 @@ def batch_size(family: Family, total: int, gpu: bool) -> int:
     learned = method is not None and method.name in pinn.method_names()
     if trains_deep_networks(task):
         least, most = 4, 16
-    elif learned or task.name == "solve" or not task.plant.linear or task.plant.part.schedule:
+    elif learned or task.name == "solve" or not task.plant.system.time_invariant:
         least, most = 16, 512
     else:
         least, most = 256, 2**15

@@ -51,7 +51,7 @@ def _check_settings(plant: Plant) -> None:
 
     known: dict[str, None] = {}
     for group in groups():
-        known |= dict.fromkeys(parameter.name for parameter in group)
+        known |= dict.fromkeys(name for parameter in group for name in (parameter.key, parameter.scoped_name))
         if plant.settings.keys() <= known.keys():
             return
     raise InputError(f"{plant.name}: {unknown_name('setting', min(plant.settings.keys() - known.keys()), known)}")

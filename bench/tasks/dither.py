@@ -19,6 +19,7 @@ from solvers.parameters import take
 from solvers.planning.files import export_dither, save_dither
 from solvers.planning.problem import sideways
 from solvers.runtime.clock import Stopwatch
+from solvers.settings import column_names
 
 MOST_EXPORTED = 256
 """Larger batches are saved as dither.npz alone, without the CSV table and the networks."""
@@ -65,7 +66,7 @@ def make(plant: Plant, method: str = "marching", at: str | Sequence[float] | Non
     sideways(plant)
     find_method(method, plant)
     times = () if at is None else tuple(parse_values("at", at, most=100_000).tolist())
-    if plant.part.schedule and min(times, default=0) < 0:
+    if plant.system.moving and min(times, default=0) < 0:
         raise InputError(f"at={min(times):g} is before the boundary starts to move; give times from 0 on")
     return DitherTask(plant, method, times)
 
@@ -74,12 +75,12 @@ def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Array:
     """S at `times`, of shape (members, times), read along the boundary where that moves as prescribed."""
     if dither.schedule != "s":
         return dither(times, values["r"][:, None] if dither.schedule else None)
-    return dither(times, plant.evaluate(plant.part.length, values, t=np.atleast_2d(times)))
+    return dither(times, plant.evaluate(plant.system.length, values, t=np.atleast_2d(times)))
 
 
 def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: Array) -> None:
     """Write the dithers, and the networks and training histories that were kept. `members` numbers their rows."""
-    parameters = {p.name: values[p.name] for p in plant.dither_parameters if p.name in values}
+    parameters = {name: values[key] for key, name in column_names(plant.dither_parameters).items() if key in values}
     save_dither(folder / "dither.npz", found.dither, parameters, plant.name)
     if len(members) > MOST_EXPORTED:
         return

@@ -20,6 +20,7 @@ from solvers.parameters import size, unknown_name, whole
 from solvers.planning.files import read_archive
 from solvers.planning.truth import truth
 from solvers.runtime.storage import replacing
+from solvers.settings import column_names
 
 _MEMBER = "dither_member"
 
@@ -118,7 +119,9 @@ def make(
         find_method(str(dither), plant)
     elif Path(dither).suffix or Path(dither).exists():
         path = Path(dither).expanduser()
-        stored = StoredDither(*read_archive(path / "dither.npz" if path.is_dir() else path))
+        given, planned_for = read_archive(path / "dither.npz" if path.is_dir() else path)
+        keys = {name: key for key, name in column_names(plant.dither_parameters).items()}
+        stored = StoredDither(given, {keys[name]: column for name, column in planned_for.items() if name in keys})
     else:
         raise unknown_name("dither", str(dither), (*method_names(), "path/to/dither.npz"))
     if not isinstance(floquet, bool):

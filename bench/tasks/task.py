@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 
 from bench import rows
 from solvers import Array, Dither, Options, Parameter, Plant, Values, Verdicts
-from solvers.parameters import check_domains, complete, size, take
+from solvers.parameters import check_domains, size, take
 from solvers.runtime.clock import Stopwatch
+from solvers.settings import column_names, complete
 
 
 @dataclass
@@ -94,9 +95,10 @@ def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame,
 
     figures = {name: spread(column, values.get(name, np.nan)) for name, column in outcome.figures.items()}
     settings = {name: figures.pop(name, column) for name, column in values.items()}
+    names = column_names(task.parameters(), {*rows.FIXED_COLUMNS, *task.fields, *figures})
     frame = rows.assemble(
         {"task": task.name, "plant": task.plant.name, **task.labels()},
-        settings,
+        {names[key]: column for key, column in settings.items()},
         verdicts,
         {
             **dict.fromkeys(task.fields, np.nan),

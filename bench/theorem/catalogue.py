@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.theorem.check import GROWTH, Check, fit
 from es.settings import is_time_invariant
-from solvers import Array, BoundaryDamper, DelayLine, Plant, Values, chebyshev
+from solvers import Array, BoundaryDamper, DelayLine, Plant, Values, collocation
 from solvers.linear.statespace import gain_and_lag
 from solvers.parameters import take
 from solvers.planning.truth import inverse_response
@@ -57,7 +57,7 @@ class Catalogue:
         if steady:
             if (
                 not isinstance(self.plant.part, BoundaryDamper)
-                or abs(np.cos(np.prod(self._numbers("omega", "D")))) > 1e-6
+                or abs(np.cos(np.prod(self._numbers("omega", "plant.D")))) > 1e-6
             ):
                 yield check("theta-vs-a", "(4.2)", "sup_theta", expected=1, claimed=1)
             cubic = {"a": a, "Q3": self._numbers("Q3")[0] or 0.2 * abs(self._numbers("H")[0]) / a.max()}
@@ -146,15 +146,15 @@ class Catalogue:
         part = self.plant.part
         if isinstance(part, BoundaryDamper):
             return self._numbers("c0")[0] == 1
-        return self.plant.order == 1 and getattr(part, "density", None) is None
+        return self.plant.order == 1 and getattr(self.plant.system.line, "density", None) is None
 
     @cached_property
     def _length(self) -> float:
         """∫ dx/√ε for the diffusivity ε, which plays the part of D in (4.2)."""
-        length = self._numbers("D")[0]
+        length = self._numbers("plant.D")[0]
         if not self._diffusive:
             return length
-        points, weights = chebyshev.gauss(32)
+        points, weights = collocation.gauss(32)
         diffusivity = self.plant.evaluate(self.plant.rate.diff(u_xx), self.nominal, x=length * points[None])[0]
         return round(float(length * weights @ np.abs(diffusivity) ** -0.5), 12)
 

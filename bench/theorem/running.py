@@ -21,6 +21,7 @@ from solvers import Array, Dither, InputError, Plant, Status, Values, Verdicts, 
 from solvers.parameters import check_domains, size, unknown_name
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
+from solvers.settings import column_names
 
 SWEPT = ("omega", "a", "K")
 MOST_POINTS = 64
@@ -157,6 +158,8 @@ def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) ->
         labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}
         labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
         fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}
+        names = column_names(task.parameters(), {*schema.FIXED_COLUMNS, *labels, *FIELDS, "loops"})
+        fixed = {names.get(key, key): column for key, column in fixed.items()}
         figures = {name: found[name] for name in FIELDS} | {"loops": size(sweep.values)}
         figures |= {"seconds": watch.seconds, "compile_seconds": watch.compile_seconds, "dtype": "float64"}
         points = pd.DataFrame({"plant": task.plant.name, "check": check.name, "x": x, "y": y})

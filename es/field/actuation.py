@@ -15,7 +15,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebder, chebval
 
 from es.settings import distorted
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 
@@ -43,7 +43,7 @@ def actuation(dither: Dither, values: Values, front: bool) -> tuple[Actuation, f
     harmonics = np.pad(distorted(dither.harmonics, values)[0], ((0, 0), (0, 1)))
     heard = np.abs(harmonics).max(axis=0) > 1e-4 * a * values["loop_tolerance"][0]
     heard[1] = True
-    table = chebyshev.to_series(len(harmonics)) @ harmonics[:, : np.flatnonzero(heard)[-1] + 1]
+    table = collocation.to_series(len(harmonics)) @ harmonics[:, : np.flatnonzero(heard)[-1] + 1]
     low, high = (-_UNBOUNDED, _UNBOUNDED) if dither.span is None else map(float, dither.span[0])
     share, direct = 1 / (1 + values["gain_error"][0]), 0.0
     if front:

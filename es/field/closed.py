@@ -13,17 +13,16 @@ from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH,
 from es.law import SIGNALS
 from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
-from solvers.plant.parts import FreeBoundary
 from solvers.runtime.codegen import kernel
 from solvers.runtime.vectors import WIDTH
 from solvers.spectral import field, radau
 from solvers.spectral.lanes import Lanes, call, call_each, load, spread, store
 from solvers.spectral.routines import inner
+from solvers.system.special import COLDEST
 
 SAMPLES = 128
 """In a period."""
 
-_COLDEST = FreeBoundary.COLDEST
 _SINE, _COSINE2, _NOISE, _PAST = range(field.GIVEN, field.GIVEN + 4)
 _SIGNALS, _OUTPUTS = len(SIGNALS), len(LAW_OUTPUTS)
 _PERIOD, _HOLD, _STEPS, _EARLIER_STEPS, _SAMPLE, _ENDING = range(6)
@@ -157,7 +156,7 @@ def _ending(loop: Loop, s: radau.Stepper) -> int:
             if s.y[output] + s.change[output, lane] < 1e-3 * loop.a:
                 return MELTED
             for i in range(output):
-                if s.y[i] + s.change[i, lane] < _COLDEST:
+                if s.y[i] + s.change[i, lane] < COLDEST:
                     return COLD
     return FINISHED if loop.counters[_STEPS] < loop.clocks.shape[1] else STALLED
 

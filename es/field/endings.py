@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from solvers.plant.parts import FreeBoundary
 from solvers.status import Status
+from solvers.system.special import COLDEST
 
 FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD, VANISHED = range(8)
 """At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the boundary."""
@@ -21,7 +21,7 @@ FAILURES = {
     VANISHED: (Status.INVALID, "the boundary reaches zero at t={t:.3g}; shorten the horizon, or change {names}"),
     COLD: (
         Status.INVALID,
-        f"the loop supercools the liquid past the bound {FreeBoundary.COLDEST:g} at t={{t:.3g}}; lower a, omega or K",
+        f"the loop supercools the liquid past the bound {COLDEST:g} at t={{t:.3g}}; lower a, omega or K",
     ),
 }
 """The endings that neither the range of the dither nor the figures of the loop explain."""

@@ -15,7 +15,7 @@ from es.field import closed, controller, endings
 from es.field.actuation import actuation
 from es.field.controller import Controller
 from es.settings import NOISE_HOLDS, period_count, unit_noise
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
@@ -109,13 +109,13 @@ class Member:
         omega, a, noise, seed, feedback, start = self.numbers("omega", "a", "noise", "seed", "feedback", "Theta_0")
         control, compiled, periods = self.control, _compiled(), int(period_count(self.values)[0])
         rule, Z = actuation(dither, self.values, isinstance(self.plant.part, FreeBoundary))
-        plant = field.on_grid(self.plant, self.numbers(*self.plant.names), count, feedback)
+        plant = field.on_grid(self.plant, self.numbers(*self.plant.keys), count, feedback)
         points = plant.grid.points
         mass, emphasis = (np.append(part, np.ones(control.states)) for part in field.layout(plant))
         unit = np.ones(len(mass))
         unit[len(unit) - control.integrals :] = min(a, 1.0)
         stepper = radau.Stepper.of(mass, unit, emphasis, closed.given_rows(control.integrals, rule.table))
-        stepper.y[: len(points)] = chebyshev.interpolation(points, len(self.initial)) @ self.initial
+        stepper.y[: len(points)] = collocation.chebyshev_interpolation(points, len(self.initial)) @ self.initial
         stepper.y[len(points)], stepper.y[-control.states] = start, Z
         means = np.full(periods, np.nan)
         samples = np.full(((periods if self.keep else 1) * closed.SAMPLES + 1, 7), np.nan)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from es.settings import model_values, period_count
-from solvers import chebyshev
+from solvers import collocation
 from solvers.linear.stability import best_feedback, refuse_unstable, stability
 from solvers.linear.statespace import gain_and_lag, state_space
 from solvers.parameters import Array, Values, distinct, size, take
@@ -38,7 +38,7 @@ def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tupl
     batch = {**take(values, valid), "r": start[valid], "way to": np.where(beyond.ok, target, start)[valid]}
     feedback = np.zeros(size(batch))
     if not isinstance(plant.part, FreeBoundary):
-        deciding = (*plant.names, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "way to")))
+        deciding = (*plant.keys, "D_error", "stabilise", "feedback", *(() if plant.linear else ("r", "way to")))
         first, kinds = distinct(batch, (name for name in deciding if name in batch))
         for piece in np.array_split(np.arange(len(first)), len(first) // 256 + 1):
             members = np.flatnonzero(np.isin(kinds, piece))
@@ -58,7 +58,7 @@ def believed(plant: Plant, values: Values, target: Array, certain: bool) -> tupl
 
 def _obstacles(plant: Plant, values: Values, point: Array, name: str) -> Verdicts:
     batch = {**values, "r": point}
-    first, kinds = distinct(batch, (parameter.name for parameter in plant.dither_parameters))
+    first, kinds = distinct(batch, (parameter.key for parameter in plant.dither_parameters))
     verdicts = obstacles(plant, take(batch, first))[kinds]
     for i in np.flatnonzero(~verdicts.ok):
         verdicts.reason[i] = at_point(name, point[i]) + verdicts.reason[i]
@@ -99,8 +99,8 @@ def _inner_loop(plant: Plant, values: Values) -> tuple[Verdicts, Array]:
 
 
 def _length(plant: Plant, values: Values, time: Array | float) -> Array:
-    assert plant.part.length is not None
-    return plant.evaluate(plant.part.length, values, t=time)
+    assert plant.system.length is not None
+    return plant.evaluate(plant.system.length, values, t=time)
 
 
 def initial_field(plant: Plant, values: Values) -> tuple[Array, Array]:
@@ -109,21 +109,23 @@ def initial_field(plant: Plant, values: Values) -> tuple[Array, Array]:
     fields = np.zeros((size(values), _PROFILE_NODES)) if front else _profile(plant, batch)[..., 0]
     if (primed := values["primed"] == 1).any():
         batch = take(batch, primed)
-        first, kinds = distinct(batch, (parameter.name for parameter in plant.dither_parameters))
-        moving = periodic_field(plant, take(batch, first), chebyshev.nodes(_PROFILE_NODES))[:, :, 0].real.sum(axis=2)
+        first, kinds = distinct(batch, (parameter.key for parameter in plant.dither_parameters))
+        moving = periodic_field(plant, take(batch, first), collocation.chebyshev_points(_PROFILE_NODES))[
+            :, :, 0
+        ].real.sum(axis=2)
         fields[primed] = moving[kinds, ::-1] if front else moving[kinds]
     return values["Theta_0"] if front else _length(plant, values, 0.0), fields
 
 
 def _profile(plant: Plant, values: Values) -> Array:
-    return steady_state(plant, values, chebyshev.nodes(_PROFILE_NODES))
+    return steady_state(plant, values, collocation.chebyshev_points(_PROFILE_NODES))
 
 
 def _steady_input(plant: Plant, values: Values, fraction: Array | float) -> Array:
     """The input that holds the output at r, once the domain has shrunk to a fraction of its first length."""
     if isinstance(plant.part, FreeBoundary):
         return np.zeros(size(values))
-    weights = chebyshev.interpolation(np.broadcast_to(fraction, size(values)), _PROFILE_NODES)
+    weights = collocation.chebyshev_interpolation(np.broadcast_to(fraction, size(values)), _PROFILE_NODES)
     value, slope = np.einsum("mn,mnd->dm", weights, _profile(plant, values))
     return plant.evaluate(plant.right.expression, values, u=value, u_x=slope)
 
@@ -131,5 +133,5 @@ def _steady_input(plant: Plant, values: Values, fraction: Array | float) -> Arra
 def final_input(plant: Plant, values: Values, output: Array) -> Array:
     """The constant input that would hold the output at `output` at the end of the run."""
     end = period_count(values) * 2 * np.pi / values["omega"]
-    fraction = _length(plant, values, end) / _length(plant, values, 0.0) if plant.part.schedule else 1.0
+    fraction = _length(plant, values, end) / _length(plant, values, 0.0) if plant.system.moving else 1.0
     return _steady_input(plant, {**values, "r": output}, fraction)

@@ -142,8 +142,8 @@ def _at_zero(values: Values, members: Array) -> dict[str, Array]:
 
 
 def _check_schedule(plant: Plant, dither: Dither) -> None:
-    if dither.schedule != (plant.part.schedule or "r"):
-        needed = "boundary positions" if plant.part.schedule else "operating points"
+    if dither.schedule != ("s" if plant.system.moving else "r"):
+        needed = "boundary positions" if plant.system.moving else "operating points"
         raise InputError(
             f"a loop on {plant.name} needs a dither over a range of {needed}, and the given one has none; "
             "give a method, or the dither.npz that `espinn run` saves for this plant"

@@ -91,7 +91,7 @@ def _slabs(
     plant: Plant, values: Values, members: Array, law: Law, objective: Objective, engine: Engine
 ) -> Iterator[list[tuple[Shape, Array, Modes]]]:
     """The chunks of one slab of members after another. A slab bounds the memory that the plants' modes take."""
-    few_plants = not has_poles(plant) or len(distinct(rescaled(plant, values)[0], (*plant.names, "feedback"))[0]) <= 512
+    few_plants = not has_poles(plant) or len(distinct(rescaled(plant, values)[0], (*plant.keys, "feedback"))[0]) <= 512
     length = max(2**15, 4 * engine.threads * engine.most_members) if few_plants else 512
     for slab in (members[start : start + length] for start in range(0, len(members), length)):
         chunks, batch = [], take(values, slab)

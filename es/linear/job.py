@@ -78,22 +78,22 @@ def make_job(plant: Plant, shape: Shape, values: Values, modes: Modes, arrival: 
     if shape.line == Line.KERNEL:
         weights = kernel_weights(plant, values, h)
         known["recent_0"], known["recent_1"], weights = weights[0], np.zeros(count), weights[1:]
-        lags[0] = np.minimum(values["D"] / h + 6, len(weights))
+        lags[0] = np.minimum(values["plant.D"] / h + 6, len(weights))
     elif shape.line:
-        lags[0], taps = _taps(2 * (values["D"] if shape.pairs else values["lag"]) / h)
+        lags[0], taps = _taps(2 * (values["plant.D"] if shape.pairs else values["lag"]) / h)
         if shape.pairs:
             # The kernel's state, less what it has carried past the kernel's end.
-            taps *= -np.exp(modes.poles[:, 0].real * values["D"])
+            taps *= -np.exp(modes.poles[:, 0].real * values["plant.D"])
             taps[0] += 1
         known["recent_0"], known["recent_1"], weights[:4] = taps[0], taps[1], taps[2:]
     if shape.line == Line.ECHO:
-        lags[1], weights[4:] = lagrange(4 * values["D"] / h, 4)
+        lags[1], weights[4:] = lagrange(4 * values["plant.D"] / h, 4)
         # From rest, Θ is constant for |t| < D, and Q(t) is its excess over the periodic response at t + D.
         rest = values["Theta_0"] * scale + values["input_offset"]
-        turn = np.exp(1j * np.outer(values["omega"] * values["D"], np.arange(arrival.shape[1])))
+        turn = np.exp(1j * np.outer(values["omega"] * values["plant.D"], np.arange(arrival.shape[1])))
         history = rest - _tabulated(arrival * turn, 2 * steps)[:-1]
         known |= {"first": rest, "Q_0": history[0], "echo_0": rest - (arrival / turn).real.sum(axis=1)}
-        passing = 2 / (1 + values["c0"])
+        passing = 2 / (1 + values["plant.c0"])
         known |= _stepping(modes, scale * passing, h)
         known |= {"reflection": 1 - passing, "drift": values["drift"] * passing, "input_0": np.full(count, 0.5)}
     arrival[:, 1] += 1j * values["a"]

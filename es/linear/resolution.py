@@ -46,7 +46,7 @@ def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -
         fastest = np.maximum(fastest, values[corner])
     fewest = period * fastest / 2
     if isinstance(plant.part, BoundaryDamper):
-        fewest = np.maximum(fewest, period / values["D"])
+        fewest = np.maximum(fewest, period / values["plant.D"])
     carried = np.abs(wiring.arrival) > 1e-4 * a[:, None]
     harmonic = (carried * np.arange(carried.shape[1])).max(axis=1)
     if law.clip:
@@ -63,7 +63,9 @@ def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -
         asked < fewest,
         lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {np.ceil(fewest[i]):g}",
     )
-    delay = (0 if has_poles(plant) else values["D"] if isinstance(plant.part, DelayLine) else values["lag"]) / period
+    delay = (
+        0 if has_poles(plant) else values["plant.D"] if isinstance(plant.part, DelayLine) else values["lag"]
+    ) / period
     values["line"] = line = _lines(plant, values, delay * steps)
     periods = period_count(values)
     work = periods * steps * np.where(line == Line.KERNEL, 1 + delay * steps / 50, 1)
@@ -82,7 +84,7 @@ def _lines(plant: Plant, values: Values, spans: Array) -> Array:
     part, count = plant.part, size(values)
     if has_poles(plant):
         return np.broadcast_to(Line.NONE, count)
-    if not isinstance(part, DelayLine) or part.density is None:
+    if not plant.system.line or plant.system.line.density is None:
         return np.broadcast_to(Line.ECHO if isinstance(part, BoundaryDamper) else Line.DELAY, count)
     if (decay := kernel_decay(plant)) is None:
         return np.broadcast_to(Line.KERNEL, count)
@@ -104,7 +106,7 @@ def reduced(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]
     for members in groups(values, ["line"]):
         modes = Modes.static(np.ones(len(members)))
         if carried[members[0]]:
-            mu, length = plant.evaluate(decay, values)[members].astype(float), values["D"][members]
+            mu, length = plant.evaluate(decay, values)[members].astype(float), values["plant.D"][members]
             weight = np.divide(mu, -np.expm1(-mu * length), 1 / length, where=mu != 0)
             modes = Modes(np.outer(mu, [-1 + 0j, -1]), np.outer(weight, [1 + 0j, 0]), modes.lead, modes.lead)
         pieces.append((members, modes))
@@ -114,7 +116,7 @@ def reduced(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]
 def _truncated(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]:
     """Keep the fewest modes whose error in Θ, which is that of W times U′, lies below the error of the steps."""
     values, slowness = rescaled(plant, values)
-    first, kinds = distinct(values, (*plant.names, "feedback"))
+    first, kinds = distinct(values, (*plant.keys, "feedback"))
     plants = take(values, first)
     balanced = Balanced.of(state_space(plant, plants, int(values["degree"][0])).closed(plants["feedback"]))
     a, omega = values["a"], values["omega"]

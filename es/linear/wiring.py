@@ -56,7 +56,7 @@ def wire(plant: Plant, values: Values, law: Law, dither: Dither | Method, option
     count, model = size(values), model_values(values)
     verdicts, known = survey(plant, values)
     gain, lag = known["gain"], known["lag"]
-    if model["D"] is not values["D"]:
+    if model["plant.D"] is not values["plant.D"]:
         wrong = values["D_error"] != 0
         believed = gain_and_lag(plant, model, known["feedback"])
         gain, lag = np.where(wrong, believed[0], gain), np.where(wrong, believed[1], lag)
@@ -119,7 +119,7 @@ def _through_plant(wiring: Wiring, plant: Plant, law: Law, signal: Array) -> Non
     for k in range(1, signal.shape[1]):
         members = np.flatnonzero(usable(wiring.verdicts) & (signal[:, k] != 0))
         if len(members):
-            batch = take({name: values[name] for name in (*plant.names, "omega")}, members)
+            batch = take({name: values[name] for name in (*plant.keys, "omega")}, members)
             first, kinds = distinct(batch, batch)
             inverse = inverse_response(plant, take(batch, first), k * batch["omega"][first])[kinds]
             # Where 1/P overflows, or is infinite at a zero of a kernel, a higher harmonic does not arrive at all.
@@ -134,11 +134,11 @@ def _through_string(wiring: Wiring, signal: Array, slope: Array) -> None:
     It starts from rest, so Z starts at Θ₀ − F(0). Only S′ reaches the string, and the mean of S does not.
     """
     values = wiring.values
-    damper, rates = values["c0"][:, None], np.outer(values["omega"], np.arange(1, signal.shape[1]))
+    damper, rates = values["plant.c0"][:, None], np.outer(values["omega"], np.arange(1, signal.shape[1]))
     forcing = signal[:, 1:] + damper * slope[:, 1:] / (1j * rates)
-    phase = rates * values["D"][:, None]
+    phase = rates * values["plant.D"][:, None]
     periodic = forcing / (np.cos(phase) + 1j * damper * np.sin(phase))
     kick = forcing.real.sum(axis=1)
-    values |= {"Z_0": values["Theta_0"] - kick, "drift": values["c0"] * slope[:, 0].real}
+    values |= {"Z_0": values["Theta_0"] - kick, "drift": values["plant.c0"] * slope[:, 0].real}
     mean = (values["input_offset"] + kick * (1 / values["model_gain"] - 1))[:, None]
     wiring.arrival, wiring.applied = np.hstack([mean, periodic]), np.hstack([mean, periodic * np.cos(phase)])

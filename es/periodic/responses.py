@@ -25,8 +25,8 @@ class Responses:
     def __init__(self, plant: Plant, values: Values) -> None:
         self.plant, self.values = plant, values
         self.delayed = not has_poles(plant)
-        self._alike = _first_alike(values, (*plant.names, "feedback"))
-        self._twins = _first_alike(values, (*plant.names, "feedback", "omega"))
+        self._alike = _first_alike(values, (*plant.keys, "feedback"))
+        self._twins = _first_alike(values, (*plant.keys, "feedback", "omega"))
         self._sampled = lru_cache(maxsize=64)(self._sample)
         self._system = lru_cache(maxsize=64)(self._collocate)
 
@@ -36,7 +36,7 @@ class Responses:
         batch = take(self.values, first.repeat(count - 1))
         omega = batch["omega"] * np.tile(np.arange(1, count), len(first))
         if isinstance(self.plant.part, BoundaryDamper):
-            rho, trip = reflection(self.plant, batch), np.exp(1j * omega * batch["D"])
+            rho, trip = reflection(self.plant, batch), np.exp(1j * omega * batch["plant.D"])
             inverse = (trip + rho / trip) / (1 + rho)
         else:
             inverse = inverse_response(self.plant, batch, omega) + batch["feedback"]
@@ -47,7 +47,7 @@ class Responses:
         """θ/Z likewise. The end of a string is the mean of its output D earlier and D later."""
         known, transfer = take(self.values, members), self.transfer(members, count)
         if isinstance(self.plant.part, BoundaryDamper):
-            return transfer * np.cos(np.outer(known["omega"] * known["D"], np.arange(count)))
+            return transfer * np.cos(np.outer(known["omega"] * known["plant.D"], np.arange(count)))
         return 1 / known["model_gain"][:, None] - known["feedback"][:, None] * transfer
 
     def sampler(self, member: int) -> tuple[Callable[[int, int], Sampled], float]:

@@ -8,7 +8,7 @@ from math import factorial
 import numpy as np
 from scipy.linalg import expm
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.linear.delays import whole_lags
 from solvers.linear.statespace import StateSpace
 from solvers.parameters import Array, Values
@@ -55,15 +55,15 @@ def sample_delay(plant: Plant, member: Values, step: float) -> Sampled:
 
     The string is Θ(t) = (1 + ρ) V(t − D) with V(t) = θ(t) − ρ V(t − 2D), where ρ is its `reflection`.
     """
-    delay, part = float(reach(plant, member)[0]) / step, plant.part
-    if isinstance(part, DelayLine) and part.density is not None:
+    delay = float(reach(plant, member)[0]) / step
+    if plant.system.line and plant.system.line.density is not None:
         taps = np.zeros((int(delay) + STENCIL, 4))
-        points, weights = chebyshev.gauss(4)
+        points, weights = collocation.gauss(4)
         for column, stage in enumerate(STAGES):
             edges = np.unique(np.clip(np.arange(-1, delay + 2) + stage, 0, delay))
             sigma = (edges[:-1, None] + np.diff(edges)[:, None] * points).ravel()
             mass = np.outer(np.diff(edges), weights).ravel()
-            mass *= plant.evaluate(part.density, member, sigma=step * sigma[None])[0]
+            mass *= plant.evaluate(plant.system.line.density, member, sigma=step * sigma[None])[0]
             taps[:, column] = whole_lags(sigma - stage, mass / mass.sum(), STENCIL, len(taps))
         return _recursive(taps)
     rho = float(reflection(plant, member)[0])
@@ -78,12 +78,12 @@ def sample_delay(plant: Plant, member: Values, step: float) -> Sampled:
 
 def reach(plant: Plant, values: Values) -> Array:
     """The time that the input takes to cross a plant without poles."""
-    return values["D"] if isinstance(plant.part, DelayLine) else values["lag"]
+    return values["plant.D"] if isinstance(plant.part, DelayLine) else values["lag"]
 
 
 def reflection(plant: Plant, values: Values) -> Array:
     """The factor (1 − c₀)/(1 + c₀) by which a round trip multiplies free waves; zero without a damper."""
-    damping = values["c0"] if isinstance(plant.part, BoundaryDamper) else np.ones_like(values["D"])
+    damping = values["plant.c0"] if isinstance(plant.part, BoundaryDamper) else np.ones_like(values["plant.D"])
     return (1 - damping) / (1 + damping)
 
 

@@ -22,7 +22,7 @@ import sympy as sp
 from pinn.deep.formulation import Formulation
 from pinn.deep.jets import MLP
 from pinn.ensemble import Ensemble
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.planning.problem import Sideways, sideways
@@ -71,10 +71,10 @@ def panels(problem: Sideways, values: Values) -> Array:
 
 def _integrals(fractions: Array, count: int) -> Array:
     """The weights that integrate values on the Gauss points of `count` panels, from 0 to each of `fractions`."""
-    series = np.linalg.inv(chebyshev.basis(chebyshev.gauss(_NODES)[0], _NODES))
+    series = np.linalg.inv(collocation.chebyshev_basis(collocation.gauss(_NODES)[0], _NODES))
     primitives = np.polynomial.chebyshev.chebint(series, lbnd=-1, scl=0.5)
     within = np.clip(fractions[:, None] * count - np.arange(count), 0, 1)
-    return (chebyshev.basis(within, _NODES + 1) @ primitives).reshape(len(fractions), -1) / count
+    return (collocation.chebyshev_basis(within, _NODES + 1) @ primitives).reshape(len(fractions), -1) / count
 
 
 @cache
@@ -94,12 +94,12 @@ def _field_and_error(stated: Formulation) -> Callable[..., Any]:
     synthesis = np.stack([turns.real, -turns.imag], axis=1).reshape(-1, phases)
     analysis = synthesis.T * np.repeat([1] + [2] * (harmonics - 1), 2) / phases
     turning = np.kron(np.diag(2 * np.pi * np.arange(harmonics)), [[0, 1], [-1, 0]])
-    gauss, quadrature = chebyshev.gauss(_NODES)
+    gauss, quadrature = collocation.gauss(_NODES)
 
     def member(mlp: MLP, numbers: Any, stations: Any, integrals: Any) -> tuple[Any, Any]:
         mlp, count = jax.tree.map(lambda w: w.astype(float), mlp), integrals.shape[1] // _NODES
         length, period = extent(*numbers)
-        times, nodes = period * moments, length * chebyshev.gauss(_NODES, count)[0]
+        times, nodes = period * moments, length * collocation.gauss(_NODES, count)[0]
         speed = turning / period @ synthesis
         acceleration = turning / period @ speed
 

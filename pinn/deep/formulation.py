@@ -14,7 +14,7 @@ from pinn.deep.jets import GIVEN, MLP, Jet
 from solvers.parameters import Array, Values
 from solvers.planning.problem import Sideways
 from solvers.plant.description import Plant
-from solvers.plant.notation import FIELD, a, dx, omega, symbol, t, u, u_t, u_tt, u_x, u_xx, x
+from solvers.plant.notation import FIELD, a, omega, symbol, t, u, u_t, u_tt, u_x, u_xx, x
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
 
@@ -23,6 +23,11 @@ Region = Literal["inside", "left", "right", "start", "both ends of time", "scatt
 
 GROWTH = symbol("#growth")
 """The rate in x at which the field is expected to grow. Columns that are derived, not set, start with "#"."""
+
+
+def dx(expression: sp.Expr) -> sp.Expr:
+    """The total derivative in x."""
+    return expression.diff(x) + u_x * expression.diff(u) + u_xx * expression.diff(u_x)
 
 
 @dataclass(frozen=True)
@@ -133,8 +138,8 @@ def forward(plant: Plant, scaled: bool, damped: bool) -> Formulation:
 
     A `damped` end gives way to the slope there, as u_t = θ′ − c₀ u_x.
     """
-    length, horizon = plant.part.length, symbol("horizon")
-    if length is None:
+    length, horizon = plant.system.length, symbol("horizon")
+    if plant.system.front:
         raise InputError(f"{plant.name} has a free boundary, which the networks cannot follow; use solvers.solve")
     with compiling():
         unit, pace = (a, omega) if scaled else (sp.S.One, sp.S.One)
@@ -142,7 +147,7 @@ def forward(plant: Plant, scaled: bool, damped: bool) -> Formulation:
         stated = Formulation(plant, (*plant.symbols, omega, a, horizon), length, horizon, inputs, unit * u)
         stated.add("pde", "inside", plant.residual / (unit * pace**plant.time_order))
         theta = a * sp.sin(omega * t)
-        driven = (u_t + symbol("c0") * u_x - theta.diff(t)) / omega if damped else plant.right.expression - theta
+        driven = (u_t + symbol("plant.c0") * u_x - theta.diff(t)) / omega if damped else plant.right.expression - theta
         stated.add("boundary", "right", driven / unit)
         if plant.left is not None:
             stated.add("boundary", "left", plant.left.expression / unit)

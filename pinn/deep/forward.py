@@ -14,11 +14,12 @@ from pinn.deep.optimiser import Settings
 from pinn.deep.training import train
 from pinn.ensemble import device_kind
 from pinn.methods.adam import OPTIMISER
-from solvers.parameters import AMPLITUDE, OMEGA, POSITIVE, Array, Parameter, check_domains, complete
+from solvers.parameters import AMPLITUDE, OMEGA, POSITIVE, Array, Parameter, check_domains
 from solvers.planning.method import Options
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.plant.parts import BoundaryDamper
+from solvers.settings import complete
 from solvers.status import InputError, Verdicts
 
 _INPUT = (OMEGA.at(5.0), AMPLITUDE.at(1.0), Parameter("horizon", 2.0, "last time", POSITIVE))
@@ -52,7 +53,7 @@ def fit_response(
     values |= OPTIMISER.choose(values, stated.linear, device_kind(options.device))
     _insist(OPTIMISER.excess(values))
     if isinstance(stated.part, BoundaryDamper):
-        values["#damped"] = (values["c0"] > 0).astype(int)
+        values["#damped"] = (values["plant.c0"] > 0).astype(int)
 
     def formulate(settings: Settings) -> Formulation:
         return forward(stated, bool(settings["scaled"]), bool(settings.get("#damped")))

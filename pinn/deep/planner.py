@@ -62,7 +62,7 @@ def _examine(stated: Formulation, ensemble: Ensemble, values: Values, mlps: MLP)
 
 def _plan(optimiser: Optimiser, trained: Trained, keep: bool) -> Plan:
     def dither(log: Log) -> Dither:
-        return Dither(**{name: log[name] for name in _TABLES if name in log}, schedule=plant.part.schedule)
+        return Dither(**{name: log[name] for name in _TABLES if name in log}, schedule="s" * plant.system.moving)
 
     plant, values, error = trained.stated.plant, trained.values, trained.last["estimate"]
     verdicts = Verdicts.passing(len(error))

@@ -19,7 +19,6 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Options, Plan
 from solvers.planning.problem import Sideways, sideways
 from solvers.plant.description import Plant
-from solvers.plant.parts import DelayLine
 from solvers.runtime import progress
 from solvers.runtime.hardware import thread_count
 from solvers.status import Status, Verdicts
@@ -51,7 +50,7 @@ def solve(plant: Plant, values: Values, options: Options) -> Plan:
 
 
 def _has_kernel(plant: Plant) -> bool:
-    return isinstance(plant.part, DelayLine) and plant.part.density is not None
+    return plant.system.line is not None and plant.system.line.density is not None
 
 
 def _resolution(equation: Equation) -> tuple[float, int]:

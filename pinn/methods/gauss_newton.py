@@ -24,7 +24,7 @@ from pinn.deep.formulation import Formulation, Region
 from pinn.deep.jets import MLP
 from pinn.deep.network import DeepNetwork
 from pinn.deep.optimiser import DEPTH, POINTS, SINE, STEPS, WIDTH, Member, Optimiser, Settings, State, weight_count
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import SEED, Array, Parameter, Values, between, size
 from solvers.planning.method import Method, tolerance
 from solvers.status import Verdicts
@@ -104,7 +104,7 @@ class GaussNewton(Optimiser):
 
     def place(self, random: np.random.Generator, region: Region, settings: Settings) -> tuple[Array, Array, Array]:
         rows, phases = int(settings["#rows"]), int(settings["#phases"])
-        places, shares = chebyshev.gauss(rows)
+        places, shares = collocation.gauss(rows)
         times = (np.arange(phases) + np.arange(rows)[:, None] % 2 / 2) / phases
         return places.repeat(phases), times.ravel(), shares.repeat(phases) / phases
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
@@ -57,7 +57,7 @@ class Curve(NamedTuple):
     def quadrature(self, cuts: Array, count: int) -> tuple[Array, Array]:
         """Points and weights of `count`-point Gauss rules on the parts between this curve's breaks and `cuts`."""
         edges = np.union1d(self.breaks, cuts)
-        points, weights = chebyshev.gauss(count)
+        points, weights = collocation.gauss(count)
         widths = np.diff(edges)[:, None]
         return (edges[:-1, None] + widths * points).ravel(), (widths * weights).ravel()
 
@@ -68,9 +68,9 @@ class Curve(NamedTuple):
         if self.smooth:
             return values
         points, widths = self.quadrature(nodes, 20)
-        to_series, sums = np.linalg.inv(chebyshev.basis(nodes, len(nodes))), np.zeros((2, len(nodes)))
+        to_series, sums = np.linalg.inv(collocation.chebyshev_basis(nodes, len(nodes))), np.zeros((2, len(nodes)))
         for part in np.array_split(np.arange(len(points)), len(points) // 20_000 + 1):
-            cardinals = chebyshev.basis(points[part], len(nodes)) @ to_series
+            cardinals = collocation.chebyshev_basis(points[part], len(nodes)) @ to_series
             sums += [widths[part] * (self.at(points[part]) - cardinals @ values), widths[part]] @ cardinals
         return values + sums[0] / sums[1]  # type: ignore[no-any-return]
 

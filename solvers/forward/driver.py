@@ -42,7 +42,9 @@ def solve(
     job = Job.of(load_plant(plant), method, input, initial, velocity, times, keep_field)
     given = given or {}
     values, sound = job.values(given), _sound_defaults(job.plant, method)
-    doubtful = [p for p in parameters(job.plant, method) if p.name in given or p.name not in sound]
+    doubtful = [
+        p for p in parameters(job.plant, method) if p.name in given or p.scoped_name in given or p.key not in sound
+    ]
     return job.solve(values, check_domains(doubtful, values))
 
 
@@ -51,4 +53,4 @@ def _sound_defaults(plant: Plant, method: str) -> set[str]:
     """The parameters whose fixed defaults are in range. Checking them each time would be a fifth of a solve."""
     values = Job.of(plant, method).values({})
     fixed = (p for p in parameters(plant, method) if not callable(p.default))
-    return {p.name for p in fixed if check_domains([p], values).ok[0]}
+    return {p.key for p in fixed if check_domains([p], values).ok[0]}

@@ -6,7 +6,7 @@ import math
 from functools import cache
 
 from solvers.forward.scheme import Scheme, time_invariant
-from solvers.parameters import POSITIVE, Domain, Parameter, unknown_name, whole
+from solvers.parameters import POSITIVE, Domain, Parameter, in_scope, unknown_name, whole
 from solvers.planning.method import tolerance
 from solvers.plant.description import Plant
 from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
@@ -31,7 +31,7 @@ def parameters(plant: Plant, method: str) -> tuple[Parameter, ...]:
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     extra = (_ORDER,) * (method == "fd") + (_FRONT,) * isinstance(plant.part, FreeBoundary)
-    return (*plant.dither_parameters, *_SETTINGS, *extra)
+    return (*plant.dither_parameters, *in_scope("solver", (*_SETTINGS, *extra)))
 
 
 @cache
@@ -48,7 +48,7 @@ def scheme_for(plant: Plant, method: str, order: float | None = None) -> Scheme:
 
             if isinstance(part, BoundaryDamper):
                 return lines.STRING
-            return lines.DELAY if part.density is None else lines.DISTRIBUTED_DELAY
+            return lines.DELAY if plant.system.line and plant.system.line.density is None else lines.DISTRIBUTED_DELAY
         if time_invariant(plant):
             from solvers.forward.mol.exponential import EXPONENTIAL_LINES
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.forward.curve import Curve
 from solvers.forward.scheme import Problem
 from solvers.parameters import Array
@@ -43,13 +43,13 @@ def fit_harmonics(
     role: str, function: Callable[[Array], Array], omega: float, breaks: Array, aim: float, terms: int = 17
 ) -> Curve:
     """The curve whose cₖ(t) `function` gives, of shape (points, harmonics), starting from the pieces of `breaks`."""
-    nodes, end = chebyshev.nodes(terms), breaks[-1]
+    nodes, end = collocation.chebyshev_points(terms), breaks[-1]
     low, high = breaks[:-1], breaks[1:]
     starts, tables, scale = [], [], 0.0
     while len(low):
         width = high - low
         samples = _finite(role, function, np.minimum(low[:, None] + width[:, None] * nodes, end).ravel())
-        series = (chebyshev.to_series(terms) @ samples.reshape(len(low), terms, -1)).transpose(0, 2, 1)
+        series = (collocation.to_series(terms) @ samples.reshape(len(low), terms, -1)).transpose(0, 2, 1)
         sizes = np.abs(series).max(axis=1)
         scale = max(scale, sizes.max())
         # A point is itself rounded, which shows in the function in proportion to its slope.
@@ -99,7 +99,7 @@ def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Ar
 @lru_cache(maxsize=16)
 def density(problem: Problem) -> Curve:
     """The kernel of a distributed delay against σ, with unit mass."""
-    kernel = (problem.plant.part.density,)  # type: ignore[attr-defined]
+    kernel = (problem.plant.system.line.density,)  # type: ignore[union-attr]
     curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0, 25, 515)
     even = curve.table[:, 0, ::2].real
     mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ (1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2))

@@ -18,15 +18,16 @@ from solvers.forward.judging import Floor, aim, judge, with_amplified_fit
 from solvers.forward.refinement import Attempt, force, refine
 from solvers.forward.scheme import Problem, ends, evaluator
 from solvers.forward.solution import Solution
-from solvers.parameters import Array, Values, complete, size, take
+from solvers.parameters import Array, Values, size, take
 from solvers.planning.batch import plan
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
-from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
+from solvers.plant.parts import BoundaryDamper, FreeBoundary
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import across_threads
+from solvers.settings import complete
 from solvers.status import InputError, Status, Verdicts
 
 STATIONS = 101
@@ -148,7 +149,7 @@ class Job:
         members = np.flatnonzero(verdicts.ok) if self.input is None or self.periodic else ()
         if not len(members):
             return {}
-        batch = take({p.name: values[p.name] for p in self.plant.dither_parameters}, members)
+        batch = take({p.key: values[p.key] for p in self.plant.dither_parameters}, members)
         found = plan(self.plant, batch)
         # The planner's own tolerance is far stricter than a solve needs; its error enters the estimate instead.
         errors = found.error_estimate * np.maximum(found.dither.peak(), batch["a"])
@@ -165,7 +166,7 @@ class Job:
 
     def _pose(self, member: dict[str, float], outputs: int, i: int, planned: _Planned | None) -> Problem:
         plant, within = self.plant, aim(member["tolerance"])
-        p = np.array([member[name] for name in plant.names])
+        p = np.array([member[name] for name in plant.keys])
         if self.times is None:
             times = np.arange(outputs) * member["horizon"] / (outputs - 1)
         else:
@@ -197,9 +198,9 @@ class Job:
             if self.periodic and member["front"] != member["r"]:
                 raise InputError(f"front={member['front']:g} is off the periodic solution; give the initial state too")
             return member["front"]
-        if not part.schedule:
-            return member["D"]
-        lengths = np.atleast_1d(evaluator(self.plant, (part.length,))(0.0, times, *p)[0])
+        if not self.plant.system.moving:
+            return member[str(self.plant.length_key)]
+        lengths = np.atleast_1d(evaluator(self.plant, (self.plant.system.length,))(0.0, times, *p)[0])
         if not (lengths > 0).all():
             raise InputError(f"the domain has vanished by t={times[(lengths > 0).argmin()]:g}; shorten the horizon")
         return float(lengths[0])
@@ -242,7 +243,7 @@ def _set_start(problem: Problem, found: Attempt) -> None:
         found.field[0] = initial.at(problem.stations)
     if isinstance(part, FreeBoundary):
         found.Theta[0] = problem.length
-    elif not (isinstance(part, DelayLine) and part.density is not None):
+    elif not (problem.plant.system.line and problem.plant.system.line.density is not None):
         value, slope, constant = problem.evaluate(ends(problem.plant))[6:]
         found.Theta[0] = value * initial.at(0.0) + constant
         if slope:

@@ -48,7 +48,7 @@ def _jump(problem: Problem) -> float:
     """The largest jump that the plant carries to its output: in the input, in the state, or between the two."""
     plant, initial = problem.plant, problem.initial
     string = isinstance(plant.part, BoundaryDamper)
-    if (plant.order == 2 and not string) or getattr(plant.part, "density", None) is not None:
+    if (plant.order == 2 and not string) or getattr(plant.system.line, "density", None) is not None:
         return 0.0
     value, _, constant = problem.evaluate(ends(plant))[3:6]
     fitting = value * initial.at(1.0) + constant

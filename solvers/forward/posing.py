@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.forward.curve import Curve
 from solvers.forward.fitting import fit, fit_harmonics, on_arrays
 from solvers.forward.samples import Samples, read_samples
@@ -117,11 +117,11 @@ def dither_signal(plant: Plant, p: Array, dither: Dither, i: int, r: float, end:
             raise InputError(f"{dither.schedule} leaves the dither's range, {low:g} to {high:g}; plan a wider one")
         return np.cos(np.outer(np.arccos(np.clip(2 * fraction - 1, -1, 1)), np.arange(len(series)))) @ series
 
-    series = chebyshev.to_series(len(table)) @ table
+    series = collocation.to_series(len(table)) @ table
     series = series[: np.flatnonzero(np.abs(series).max(axis=1) > aim / 4).max(initial=0) + 1]
     if dither.schedule == "r":
         return Curve.periodic(omega, read(np.array([r])), end)
-    position = evaluator(plant, (plant.part.length,))
+    position = evaluator(plant, (plant.system.length,))
     along = lambda at: read(position(0.0, at, *p)[0] + 0 * at)  # noqa: E731
     return fit_harmonics("the dither along the boundary", along, omega, np.array([0.0, end]), aim, 33)
 
@@ -130,7 +130,7 @@ def periodic_states(plant: Plant, values: Values, true: Dither) -> list[tuple[Cu
     """u and u_t at t = 0 of the solution whose output is r + a sin ωt, given its `true` dither."""
     part, members = plant.part, range(size(values))
     if isinstance(part, DelayLine | BoundaryDamper):
-        phase, speed = values["omega"] * values["D"], values["a"] * values["omega"]
+        phase, speed = values["omega"] * values["plant.D"], values["a"] * values["omega"]
         if isinstance(part, BoundaryDamper):
             level = values["r"]
             return [(Curve.periodic(0.0, [level[i]], 1), Curve.periodic(phase[i], [0, speed[i]], 1)) for i in members]
@@ -139,9 +139,9 @@ def periodic_states(plant: Plant, values: Values, true: Dither) -> list[tuple[Cu
     states: dict[int, Curve] = {}
     pending = np.array(members)
     for count in (33, 65, 129, 257, 513):
-        batch = {parameter.name: values[parameter.name][pending] for parameter in plant.dither_parameters}
-        field = periodic_field(plant, batch, chebyshev.nodes(count))[:, :, 0].sum(axis=2).real
-        series = (field[:, ::-1] if isinstance(part, FreeBoundary) else field) @ chebyshev.to_series(count).T
+        batch = {parameter.key: values[parameter.key][pending] for parameter in plant.dither_parameters}
+        field = periodic_field(plant, batch, collocation.chebyshev_points(count))[:, :, 0].sum(axis=2).real
+        series = (field[:, ::-1] if isinstance(part, FreeBoundary) else field) @ collocation.to_series(count).T
         large = np.abs(series) > 2e-15 * np.abs(series).max(axis=1, keepdims=True)
         for i, row, needed in zip(pending.tolist(), series, large, strict=True):
             used = np.flatnonzero(needed).max(initial=0) + 1

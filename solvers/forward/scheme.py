@@ -13,9 +13,10 @@ import sympy as sp
 from solvers.forward.curve import Curve
 from solvers.parameters import Array
 from solvers.plant.description import Plant
-from solvers.plant.notation import EndForm, sigma, t, u, u_x, u_xx, x
+from solvers.plant.notation import sigma, t, u, u_x, u_xx, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.system.special import EndForm
 
 BLOW_UP = 1e15
 """A solution counts as blown up once it passes this size."""
@@ -78,7 +79,7 @@ def ends(plant: Plant) -> tuple[sp.Expr, ...]:
 def time_invariant(plant: Plant) -> bool:
     """Whether the plant is linear, with neither its equation nor its domain depending on t."""
     with compiling():
-        return plant.linear and not plant.residual.has(t) and not plant.part.schedule
+        return plant.linear and not plant.residual.has(t) and not plant.system.moving
 
 
 class Level(NamedTuple):

@@ -61,7 +61,7 @@ class Solution:
             if isinstance(part, FreeBoundary):
                 self.length[i] = self.Theta[i]
             else:
-                self.length[i, :outputs] = problem.evaluate((part.length,), t=self.t[i, :outputs])[0]
+                self.length[i, :outputs] = problem.evaluate((problem.plant.system.length,), t=self.t[i, :outputs])[0]
 
     @property
     def x(self) -> Array | None:

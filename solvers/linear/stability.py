@@ -58,33 +58,35 @@ def stability_limit(plant: Plant, member: Values, degree: int = 24) -> str:
 
     reaction = plant.rate.diff(u)
     for parameter in sorted(
-        plant.parameters, key=lambda p: (not reaction.has(symbol(p.name)), member[p.name][0] == p.default)
+        plant.parameters, key=lambda p: (not reaction.has(symbol(p.key)), member[p.key][0] == p.default)
     ):
-        bad = float(member[parameter.name][0])
+        bad = float(member[parameter.key][0])
         steps = np.outer(2.0 ** np.arange(-2, 7) * (abs(bad) or 1), [-1, 1]).ravel()
         trials = np.concatenate([bad + steps, bad / 4.0 ** np.arange(1, 5)])
         trials = trials[parameter.domain.holds(trials)]
-        trials = trials[stable(parameter.name, trials)] if len(trials) else trials
+        trials = trials[stable(parameter.key, trials)] if len(trials) else trials
         if len(trials):
             good = trials[np.abs(trials - bad).argmin()]
             side, scale = "<" if good < bad else ">", max(abs(good), abs(bad))
             for _ in range(34):
                 middle = (good + bad) / 2
-                good, bad = (middle, bad) if stable(parameter.name, np.array([middle]))[0] else (good, middle)
+                good, bad = (middle, bad) if stable(parameter.key, np.array([middle]))[0] else (good, middle)
             return f"{parameter.name} {side} {good * (abs(good) > 1e-9 * scale) + 0.0:.7g}"
     return ""
 
 
 def refuse_unstable(plant: Plant, values: Values, where: Array, degree: int = 24, inner_loop: bool = False) -> Verdicts:
     """Refuse the members under `where` as unstable. `inner_loop` says whether `stabilise=1` is on offer."""
-    names = (*plant.names, *(() if plant.linear else ("r",)))
+    names = (*plant.keys, *(() if plant.linear else ("r",)))
     reasons: dict[tuple[float, ...], str] = {}
 
     def reason(i: int) -> str:
         key = tuple(float(values[name][i]) for name in names)
         if key in reasons:
             return reasons[key]
-        text = "the plant is unstable in open loop at " + ", ".join(map("{}={:g}".format, names, key))
+        text = "the plant is unstable in open loop at " + ", ".join(
+            f"{n.removeprefix('plant.')}={v:g}" for n, v in zip(names, key, strict=True)
+        )
         if len(reasons) >= _MOST_EXPLAINED:
             return f"{text}; run this member alone for the limit" + (", or try stabilise=1" if inner_loop else "")
         member = take(values, [i])
@@ -103,7 +105,7 @@ def refuse_unstable(plant: Plant, values: Values, where: Array, degree: int = 24
 
 def unstable(plant: Plant, values: Values) -> Verdicts:
     """Refuse the members that are unstable in open loop; a nonlinear plant is linearised at its operating point r."""
-    first, kinds = distinct(values, (*plant.names, *(() if plant.linear else ("r",))))
+    first, kinds = distinct(values, (*plant.keys, *(() if plant.linear else ("r",))))
     pieces = np.array_split(first, len(first) // 1024 + 1)
     found = np.concatenate([stability(state_space(plant, take(values, piece))) for piece in pieces])
     return refuse_unstable(plant, values, found[kinds] < 0)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.numerical import steady_state
 from solvers.plant.description import Plant
-from solvers.plant.notation import EndForm, t, u, u_x, u_xx
-from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
+from solvers.plant.notation import t, u, u_x, u_xx
+from solvers.plant.parts import DelayLine, FreeBoundary
+from solvers.system.special import EndForm
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ def state_space(plant: Plant, values: Values, degree: int = 24) -> StateSpace:
 
     A nonlinear plant is linearised about the steady state whose output is `values["r"]`.
     """
-    assert plant.part.length is not None and plant.time_order == 1
-    count, points = size(values), chebyshev.nodes(degree + 1)
-    length = plant.evaluate(plant.part.length.subs(t, 0), values)
-    first = chebyshev.derivative(degree + 1) / length[:, None, None]
+    assert plant.time_order == 1
+    count, points = size(values), collocation.chebyshev_points(degree + 1)
+    length = plant.evaluate(plant.system.length.subs(t, 0), values)
+    first = collocation.differentiation(collocation.chebyshev_points(degree + 1)) / length[:, None, None]
     identity = np.eye(degree + 1)
     about = {"x": np.outer(length, points), "t": np.zeros((count, 1))}
     if not plant.linear:
@@ -97,10 +98,10 @@ def gain_and_lag(plant: Plant, values: Values, feedback: Array | None = None) ->
     part, count = plant.part, size(values)
     if isinstance(part, FreeBoundary):
         return np.ones(count), values["r"] ** 2 / 2
-    if isinstance(part, BoundaryDamper) or (isinstance(part, DelayLine) and part.density is None):
-        return np.ones(count), values["D"]
+    if plant.system.damper or (plant.system.line and plant.system.line.density is None):
+        return np.ones(count), values["plant.D"]
     batch = {**values, "inner loop": np.zeros(count) if feedback is None else feedback}
-    first, kinds = distinct(batch, (*plant.names, "inner loop", *(() if plant.linear else ("r",))))
+    first, kinds = distinct(batch, (*plant.keys, "inner loop", *(() if plant.linear else ("r",))))
     pieces = [_moments(plant, take(batch, members)) for members in np.array_split(first, len(first) // 1024 + 1)]
     gain, lag = np.concatenate(pieces, axis=1)
     return gain[kinds], lag[kinds]
@@ -109,7 +110,7 @@ def gain_and_lag(plant: Plant, values: Values, feedback: Array | None = None) ->
 def _moments(plant: Plant, values: Values) -> Array:
     if isinstance(plant.part, DelayLine):
         delays, weights, _ = kernel_rule(plant, {**values, "omega": np.zeros(size(values))})
-        return np.stack([np.ones(size(values)), values["D"] * (weights @ delays)])
+        return np.stack([np.ones(size(values)), values["plant.D"] * (weights @ delays)])
     system = state_space(plant, values).closed(values["inner loop"])
     once = solve_each(system.A, system.B[..., None])
     twice = solve_each(system.A, once)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.linear.stability import best_feedback, natural_rate, refuse_unstable, response, stability
 from solvers.linear.statespace import StateSpace, gain_and_lag, solve_each, state_space
 from solvers.parameters import Array, Values, distinct, groups, size, take
@@ -35,10 +35,10 @@ def rescaled(plant: Plant, values: Values) -> tuple[dict[str, Array], Array]:
     Under plain diffusion between plain ends, D only scales time, so all lengths share one plant with D = 1.
     """
     ends = [form.expression for form in (plant.left, plant.right, plant.output) if form]
-    length, one = symbol("D"), np.broadcast_to(1.0, size(values))
+    length, one = symbol("plant.D"), np.broadcast_to(1.0, size(values))
     plain = not (plant.rate / u_xx).has(*FIELD, x, length) and not any(end.has(length) for end in ends)
     if plain and not (ends[0].has(u) and ends[0].has(u_x)) and not any(end.has(u_x) for end in ends[1:]):
-        return {**values, "D": one}, values["D"] ** 2
+        return {**values, "plant.D": one}, values["plant.D"] ** 2
     return dict(values), one
 
 
@@ -52,7 +52,9 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
     if not has_poles(plant):
         verdicts, zero = Verdicts.passing(count), np.broadcast_to(0.0, count)
         if type(plant.part) is Part:
-            speed = plant.evaluate(plant.rate.diff(u_x), values, x=np.outer(values["D"], chebyshev.nodes(25)))
+            speed = plant.evaluate(
+                plant.rate.diff(u_x), values, x=np.outer(values["plant.D"], collocation.chebyshev_points(25))
+            )
             verdicts.refuse(
                 ~(speed > 0).all(axis=1),
                 "the input never reaches the output: the factor of u_x in u_t = ... must be positive for 0 <= x <= D",
@@ -62,7 +64,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
         return verdicts, {"feedback": zero, "gain": gain, "lag": lag, "degree": zero}
     values, slowness = rescaled(plant, values)
     asked = {**values, "feedback": np.nan_to_num(values["feedback"], nan=np.inf)}
-    first, kinds = distinct(asked, (*plant.names, "stabilise", "feedback"))
+    first, kinds = distinct(asked, (*plant.keys, "stabilise", "feedback"))
     plants = take(values, first)
     degree, error, open_loop, closed_loop, feedback, gain, lag = found = np.empty((7, len(first)))
     with np.errstate(all="ignore"):
@@ -71,7 +73,7 @@ def survey(plant: Plant, values: Values) -> tuple[Verdicts, dict[str, Array]]:
             if len(first) > _PIECE:
                 report("examining plants", min(start + _PIECE, len(first)), len(first))
     verdicts = Verdicts.passing(len(first))
-    spreading = plant.evaluate(plant.rate.diff(u_xx), plants, x=np.outer(plants["D"], chebyshev.gauss(24)[0]))
+    spreading = plant.evaluate(plant.rate.diff(u_xx), plants, x=np.outer(plants["plant.D"], collocation.gauss(24)[0]))
     verdicts.refuse(
         ~((spreading > 1e-30) & (spreading < 1e30)).all(axis=1),
         f"the factor of u_xx in u_t = ... must lie between 1e-30 and 1e30 for 0 < x < D; change it, or {names}",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values, check_domains, distinct, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.kernels import kernel_rule
@@ -17,7 +17,6 @@ from solvers.planning.truth import EXACT, truth
 from solvers.planning.validity import obstacles, unphysical
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
-from solvers.plant.parts import DelayLine
 from solvers.status import Status
 
 
@@ -44,7 +43,7 @@ def plan(
 
 def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, Array]:
     """Those columns of a wider batch that `plan` takes."""
-    return {p.name: values[p.name] for p in (*plant.dither_parameters, *method.parameters) if p.name in values}
+    return {p.key: values[p.key] for p in (*plant.dither_parameters, *method.parameters) if p.key in values}
 
 
 def _plan_distinct(plant: Plant, values: Values, method: Method, options: Options) -> Plan:
@@ -74,11 +73,11 @@ def _plan_distinct(plant: Plant, values: Values, method: Method, options: Option
 def _count_reading_error(plant: Plant, values: Values, method: Method, found: Plan) -> None:
     """Add what no method sees: the error of the quadrature or interpolation by which its field is read."""
     if found.dither.schedule:
-        series = np.abs(chebyshev.to_series(BOUNDARY_NODES) @ found.dither.harmonics)
+        series = np.abs(collocation.to_series(BOUNDARY_NODES) @ found.dither.harmonics)
         with np.errstate(all="ignore"):
             error = series[:, -2:].max(axis=(1, 2)) / series.max(axis=(1, 2))
         remedy = "the boundary's range is too long for this frequency; lower omega or the initial length"
-    elif isinstance(plant.part, DelayLine) and plant.part.density is not None and method is not EXACT:
+    elif plant.system.line and plant.system.line.density is not None and method is not EXACT:
         error = kernel_rule(plant, values)[2]
         remedy = "the integral over the kernel does not converge; smooth the kernel, or lower omega or D"
     else:

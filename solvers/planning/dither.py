@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.status import InputError
 
@@ -25,6 +25,7 @@ class Dither:
         schedule: what else S depends on: nothing (""), the operating point ("r") or the boundary position ("s").
         span: that variable's range, of shape (members, 2). The nodes are the range's Chebyshev–Lobatto points,
             and S is the polynomial through them. Without a schedule there is one node and no span.
+        imaginary: for a complex input, the same for Im S. `harmonics` then gives Re S.
     """
 
     omega: Array
@@ -32,6 +33,7 @@ class Dither:
     slope: Array | None = None
     schedule: str = ""
     span: Array | None = None
+    imaginary: Array | None = None
 
     @classmethod
     def through(cls, inverse_transfer: Callable[[Array], Array], values: Values) -> Dither:
@@ -55,14 +57,16 @@ class Dither:
                 whole[members] = getattr(piece, name)
             return whole
 
-        return cls(joined("omega"), joined("harmonics"), joined("slope"), first.schedule, joined("span"))
+        return cls(
+            joined("omega"), joined("harmonics"), joined("slope"), first.schedule, joined("span"), joined("imaginary")
+        )
 
     def resized(self, nodes: int, harmonics: int) -> Dither:
         """The dither interpolated to other nodes, and padded to at least as many harmonics as it has."""
 
         def grown(table: Array) -> Array:
             if nodes != table.shape[1]:
-                table = chebyshev.interpolation(chebyshev.nodes(nodes), table.shape[1]) @ table
+                table = collocation.chebyshev_interpolation(collocation.chebyshev_points(nodes), table.shape[1]) @ table
             missing = harmonics - table.shape[2]
             return np.pad(table, ((0, 0), (0, 0), (0, missing))) if missing else table
 
@@ -70,7 +74,13 @@ class Dither:
 
     def _mapped(self, change: Callable[[Array], Array], **others: Any) -> Dither:
         slope = None if self.slope is None else change(self.slope)
-        return replace(self, harmonics=change(self.harmonics), slope=slope, **others)
+        imaginary = None if self.imaginary is None else change(self.imaginary)
+        return replace(self, harmonics=change(self.harmonics), slope=slope, imaginary=imaginary, **others)
+
+    @property
+    def inputs(self) -> list[Array]:
+        """The harmonics of each real input, in the order of `System.inputs`."""
+        return [self.harmonics] if self.imaginary is None else [self.harmonics, self.imaginary]
 
     def __len__(self) -> int:
         return len(self.omega)
@@ -84,18 +94,25 @@ class Dither:
     def __call__(self, t: ArrayLike, at: ArrayLike | None = None, *, slope: bool = False) -> Array:
         """S, or its slope, of shape (members, times), at times `t` of shape (times,) or (members, times).
 
-        A scheduled dither needs `at`, the value of its variable, which broadcasts against the result.
+        A scheduled dither needs `at`, the value of its variable, which broadcasts against the result. The result
+        is complex if the input is.
         """
-        table = self.slope if slope else self.harmonics
-        if table is None:
+        if slope and self.slope is None:
             raise InputError("this dither has no slope: its plant needs none")
         turn = rotation(self.omega[:, None], np.atleast_1d(np.asarray(t, float)))
-        coefficients = self._weights(at, turn.shape) @ table if self.schedule else table
-        total = np.zeros(turn.shape, complex)
-        with np.errstate(all="ignore"):
-            for k in reversed(range(table.shape[2])):
-                total = total * turn + coefficients[..., k]
-        return total.real
+
+        def summed(table: Array) -> Array:
+            coefficients = self._weights(at, turn.shape) @ table if self.schedule else table
+            total = np.zeros(turn.shape, complex)
+            with np.errstate(all="ignore"):
+                for k in reversed(range(table.shape[2])):
+                    total = total * turn + coefficients[..., k]
+            return total.real
+
+        if slope and self.slope is not None:
+            return summed(self.slope)
+        real = summed(self.harmonics)
+        return real if self.imaginary is None else real + 1j * summed(self.imaginary)
 
     def _weights(self, at: ArrayLike | None, shape: tuple[int, ...]) -> Array:
         assert self.span is not None
@@ -105,7 +122,7 @@ class Dither:
         fraction = np.broadcast_to((np.asarray(at) - low) / (high - low), shape)
         if (np.abs(fraction - 0.5) > 0.5 + 1e-12).any():
             raise InputError(f"{self.schedule} leaves the dither's range, {low.min():g} to {high.max():g}")
-        return chebyshev.interpolation(fraction, self.harmonics.shape[1])
+        return collocation.chebyshev_interpolation(fraction, self.harmonics.shape[1])
 
     def peak(self) -> Array:
         """The largest |S| of each member, over time and the nodes."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from solvers.chebyshev import nodes
+from solvers.collocation import chebyshev_points
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.runtime.storage import replacing
@@ -57,7 +57,7 @@ def export_dither(path: str | Path, dither: Dither, samples: int = 256, members:
     times = np.outer(2 * np.pi / dither.omega, np.arange(samples) / samples)
     numbers = (np.arange(len(dither)) if members is None else members)[:, None]
     blocks = []
-    for fraction in nodes(dither.harmonics.shape[1]):
+    for fraction in chebyshev_points(dither.harmonics.shape[1]):
         at = None if dither.span is None else dither.span @ [[1 - fraction], [fraction]]
         columns = {"member": numbers, dither.schedule: at, "t": times, "S": dither(times, at)}
         columns["S_x"] = None if dither.slope is None else dither(times, at, slope=True)

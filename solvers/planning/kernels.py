@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.plant.description import Plant
 from solvers.plant.parts import DelayLine
@@ -20,11 +20,11 @@ def kernel_rule(plant: Plant, values: Values) -> tuple[Array, Array, Array]:
     kink may not, which shows in the error.
     """
     assert isinstance(plant.part, DelayLine)
-    length, phase = values["D"][:, None], (values["omega"] * values["D"])[:, None]
+    length, phase = values["plant.D"][:, None], (values["omega"] * values["plant.D"])[:, None]
 
     def rule(panels: int) -> tuple[Array, Array, Array]:
-        points, weights = chebyshev.gauss(_POINTS, panels)
-        weights = weights * plant.evaluate(plant.part.density, values, sigma=length * points)  # type: ignore[attr-defined]
+        points, weights = collocation.gauss(_POINTS, panels)
+        weights = weights * plant.evaluate(plant.system.line.density, values, sigma=length * points)  # type: ignore[union-attr]
         weights = weights / weights.sum(axis=1, keepdims=True)
         return points, weights, (weights * np.exp(-1j * phase * points)).sum(axis=1)
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from solvers.parameters import POSITIVE, Array, Parameter, Values
+from solvers.parameters import POSITIVE, Array, Parameter, Values, in_scope
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
 from solvers.status import Verdicts
@@ -115,6 +115,9 @@ class Method:
     name: str
     solve: Callable[[Plant, Values, Options], Plan]
     parameters: tuple[Parameter, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", in_scope("method", self.parameters))
 
 
 def tolerance(default: float) -> Parameter:

@@ -12,13 +12,13 @@ from functools import cache
 import numpy as np
 import sympy as sp
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither, analyse, synthesise
 from solvers.planning.kernels import kernel_rule
 from solvers.plant.description import Plant
 from solvers.plant.notation import a, omega, r, t, u_t, u_x, u_xx, x
-from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary
+from solvers.plant.parts import BoundaryDamper, FreeBoundary
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
 
@@ -67,9 +67,9 @@ class Sideways:
     def read(self, values: Values, field: Field) -> Dither:
         """The dither that a solution implies."""
         plant, part, frequency = self.plant, self.plant.part, values["omega"]
-        if isinstance(part, DelayLine) and part.density is not None:
+        if plant.system.line and plant.system.line.density is not None:
             return Dither(frequency, _through_kernel(plant, values, field))
-        stations = field(chebyshev.nodes(BOUNDARY_NODES if part.schedule else 1))
+        stations = field(collocation.chebyshev_points(BOUNDARY_NODES if plant.system.moving else 1))
         value, slope = stations[:, :, 0], stations[:, :, 1]
         if isinstance(part, FreeBoundary):
             phases = 8 * slope.shape[-1]
@@ -80,8 +80,8 @@ class Sideways:
         if plant.right.slope != 0:
             signal += plant.evaluate(plant.right.slope, values)[:, None, None] * slope
         signal[..., 0] += plant.evaluate(plant.right.constant, values)[:, None]
-        if part.schedule:
-            return Dither(frequency, signal, schedule=part.schedule, span=boundary_span(plant, values))
+        if plant.system.moving:
+            return Dither(frequency, signal, schedule="s", span=boundary_span(plant, values))
         return Dither(frequency, signal, slope if isinstance(part, BoundaryDamper) else None)
 
 
@@ -121,5 +121,4 @@ def sideways(plant: Plant) -> Sideways:
                 (wanted * left.slope + out.slope * left.constant) / determinant,
                 -(wanted * left.value + out.value * left.constant) / determinant,
             )
-        assert plant.part.length is not None
-        return Sideways(plant, plant.residual, start, plant.part.length.subs(t, 0))
+        return Sideways(plant, plant.residual, start, plant.system.length.subs(t, 0))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values, size, take
 from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither
@@ -36,7 +36,7 @@ def tabulate(
 
 
 def _points(span: Array, nodes: int) -> Array:
-    fractions = chebyshev.nodes(nodes)
+    fractions = collocation.chebyshev_points(nodes)
     return span[:, :1] * (1 - fractions) + span[:, 1:] * fractions
 
 
@@ -71,7 +71,7 @@ def usable(found: Plan) -> Array:
 
 def interpolation_error(dither: Dither) -> Array:
     """The last two Chebyshev coefficients over the schedule's variable, relative to the peak of the dither."""
-    series = chebyshev.to_series(dither.harmonics.shape[1]) @ dither.harmonics
+    series = collocation.to_series(dither.harmonics.shape[1]) @ dither.harmonics
     return np.asarray(np.abs(series[:, -2:]).max(axis=(1, 2)) / dither.peak())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither, synthesise
 from solvers.planning.problem import BOUNDARY_NODES
@@ -17,7 +17,7 @@ _HARMONICS = 64
 
 def along_boundary(cosh: Callable[[Array], Array], reach: Array, values: Values) -> Dither:
     """S = r + a Im[cosh(√(iω) s) e^{iωt}] for boundary positions s from 0 to `reach`."""
-    argument = np.outer(np.sqrt(1j * values["omega"]) * reach, chebyshev.nodes(BOUNDARY_NODES))
+    argument = np.outer(np.sqrt(1j * values["omega"]) * reach, collocation.chebyshev_points(BOUNDARY_NODES))
     first = -1j * values["a"][:, None] * cosh(argument)
     harmonics = np.stack(np.broadcast_arrays(values["r"][:, None], first), axis=-1)
     return Dither(values["omega"], harmonics, schedule="s", span=np.outer(reach, [0.0, 1.0]))

@@ -11,6 +11,7 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.numerical import NUMERICAL
 from solvers.plant.description import Plant
+from solvers.settings import by_bare_name
 from solvers.status import InputError, Verdicts
 
 
@@ -25,7 +26,7 @@ def _exact(plant: Plant, values: Values, options: Options) -> Plan:
     exact = closed_form(plant)
     try:
         with np.errstate(all="ignore"):
-            dither = exact(values)
+            dither = exact(by_bare_name(values))
     except Exception as error:
         raise InputError(f"{plant.name}: its function exact fails with {type(error).__name__}: {error}") from None
     if not isinstance(dither, Dither) or len(dither) != size(values):
@@ -45,6 +46,6 @@ def inverse_response(plant: Plant, values: Values, omega: Array) -> Array:
     """1/P(iω) of a linear, time-invariant plant, for each member at its own frequency `omega`."""
     method = truth(plant)
     unit = plant.values(
-        {**{name: values[name] for name in plant.names}, "omega": omega, "a": 1, "r": 0}, method.parameters
+        {**{name: values[name] for name in plant.keys}, "omega": omega, "a": 1, "r": 0}, method.parameters
     )
     return 1j * method.solve(plant, unit, Options()).dither.harmonics[:, 0, 1]

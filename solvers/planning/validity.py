@@ -9,8 +9,10 @@ from solvers.planning import stefan
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.numerical import steady_state
 from solvers.plant.description import Plant
-from solvers.plant.parts import DelayLine, FreeBoundary
+from solvers.plant.parts import FreeBoundary
+from solvers.settings import by_bare_name
 from solvers.status import Status, Verdicts
+from solvers.system.special import COLDEST
 
 _SMALLEST_GAIN = 1e-7
 
@@ -19,14 +21,14 @@ def obstacles(plant: Plant, values: Values) -> Verdicts:
     """Fail the members for which no dither exists."""
     verdicts, part = Verdicts.passing(size(values)), plant.part
     omega, a, r = values["omega"], values["a"], values["r"]
-    if isinstance(part, DelayLine) and part.density is not None:
+    if plant.system.line and plant.system.line.density is not None:
         gain = _kernel_gain(plant, values)
         verdicts.refuse(np.isnan(gain), "the kernel's weight on 0 < sigma < D is zero or not finite; change it")
         verdicts.refuse(
             gain < _SMALLEST_GAIN,
             lambda i: (
-                f"no dither exists at omega={omega[i]:g}, D={values['D'][i]:g}: the kernel averages this "
-                f"frequency away (omega*D = {omega[i] * values['D'][i] / np.pi:.6g} pi); change omega or D"
+                f"no dither exists at omega={omega[i]:g}, D={values['plant.D'][i]:g}: the kernel averages this "
+                f"frequency away (omega*D = {omega[i] * values['plant.D'][i] / np.pi:.6g} pi); change omega or D"
             ),
         )
     elif isinstance(part, FreeBoundary):
@@ -54,11 +56,11 @@ def unphysical(plant: Plant, values: Values) -> Verdicts:
         with np.errstate(all="ignore"):
             lowest = np.concatenate([stefan.coldest(batch) for batch in _pieces(values)])
         verdicts.fail(
-            ~(lowest > FreeBoundary.COLDEST),
+            ~(lowest > COLDEST),
             Status.INVALID,
             lambda i: (
                 f"the dither supercools the liquid to {lowest[i]:.3g} at r={values['r'][i]:g}, past the "
-                f"bound {FreeBoundary.COLDEST:g}; lower a, omega or r"
+                f"bound {COLDEST:g}; lower a, omega or r"
             ),
         )
     return verdicts
@@ -68,11 +70,11 @@ def _kernel_gain(plant: Plant, values: Values) -> Array:
     """|P(iω)| of a distributed delay."""
     if plant.exact:
         with np.errstate(all="ignore"):
-            return values["a"] / np.abs(plant.exact(values).harmonics[:, 0, 1])
+            return values["a"] / np.abs(plant.exact(by_bare_name(values)).harmonics[:, 0, 1])
     gains = []
     for batch in _pieces(values):
         delays, weights, _ = kernel_rule(plant, batch)
-        gains.append(np.abs((weights * np.exp(-1j * np.outer(batch["omega"] * batch["D"], delays))).sum(axis=1)))
+        gains.append(np.abs((weights * np.exp(-1j * np.outer(batch["omega"] * batch["plant.D"], delays))).sum(axis=1)))
     return np.concatenate(gains)
 
 

@@ -19,12 +19,13 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 from solvers.runtime import printing
 from solvers.runtime.clock import COMPILATION, compiling
 from solvers.runtime.storage import cache_folder, replacing
 
-HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, kernel\n\n"
+HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, kernel\n\n"
 
 _loading = threading.RLock()
 
@@ -39,6 +40,12 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
     """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
     return partial(_on_disk, numba.cfunc(signature, cache=True, error_model="numpy"))
+
+
+@register_jitable
+def choose(condition: bool, first: float, second: float) -> float:
+    """`numpy.where` for the scalars of generated kernels."""
+    return first if condition else second
 
 
 def _on_disk(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:

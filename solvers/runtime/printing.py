@@ -11,9 +11,12 @@ from sympy.printing.numpy import NumPyPrinter
 
 from solvers.runtime.clock import compiling
 
+_LARGEST_INTEGER = 2**31
+"""Larger ones are printed as floats, since Numba and JAX would overflow on them."""
+
 
 class _Printer(NumPyPrinter):
-    """Prints through the name `numpy` only what works alike on scalars in Numba and on arrays in JAX."""
+    """Prints through the names `numpy` and `choose` only what works alike in Numba and on arrays in JAX."""
 
     def _fold(self, name: str, arguments: Sequence[sp.Expr]) -> str:
         first = self._print(arguments[0])
@@ -30,6 +33,32 @@ class _Printer(NumPyPrinter):
 
     def _print_Heaviside(self, expr: sp.Expr) -> str:
         return f"(0.5 + 0.5*numpy.sign({self._print(expr.args[0])}))"
+
+    def _print_DiracDelta(self, expr: sp.Expr) -> str:
+        """The derivative of a jump in the state, which Newton's method can do without."""
+        return "0.0"
+
+    def _print_Integer(self, expr: sp.Integer) -> str:
+        return str(expr) if abs(expr) < _LARGEST_INTEGER else repr(float(expr))
+
+    def _print_Rational(self, expr: sp.Rational) -> str:
+        exact = max(abs(expr.p), expr.q) < _LARGEST_INTEGER
+        return str(super()._print_Rational(expr)) if exact else repr(float(expr))
+
+    def _print_Piecewise(self, expr: sp.Piecewise) -> str:
+        text = self._print(expr.args[-1].expr)
+        for piece in reversed(expr.args[:-1]):
+            text = f"choose({self._print(piece.cond)}, 1.0*({self._print(piece.expr)}), 1.0*({text}))"
+        return str(text)
+
+    def _print_Relational(self, expr: sp.Rel) -> str:
+        return f"(({self._print(expr.lhs)}) {expr.rel_op} ({self._print(expr.rhs)}))"
+
+    def _print_And(self, expr: sp.And) -> str:
+        return f"({' & '.join(map(self._print, expr.args))})"
+
+    def _print_Or(self, expr: sp.Or) -> str:
+        return f"({' | '.join(map(self._print, expr.args))})"
 
 
 def straight_line(assignments: Iterable[tuple[str, sp.Expr]], prefix: str = "_s") -> list[str]:
@@ -57,7 +86,7 @@ def array_function(
     arguments: Sequence[sp.Symbol], result: sp.Expr | Sequence[sp.Expr], library: ModuleType
 ) -> Callable[..., Any]:
     """The same function for arrays of `library`, NumPy or `jax.numpy`. A constant result stays a scalar."""
-    namespace: dict[str, Any] = {"numpy": library}
+    namespace: dict[str, Any] = {"numpy": library, "choose": library.where}
     with compiling():
         exec(function_source("function", arguments, result), namespace)
     return namespace["function"]  # type: ignore[no-any-return]

@@ -14,13 +14,14 @@ import sympy as sp
 
 from solvers.parameters import Array
 from solvers.plant.description import Plant
-from solvers.plant.notation import EndForm, t, u, u_x, u_xx, x
+from solvers.plant.notation import t, u, u_x, u_xx, x
 from solvers.plant.parts import FreeBoundary
 from solvers.runtime.clock import compiling
 from solvers.runtime.vectors import WIDTH
 from solvers.spectral.grid import Grid, grid
 from solvers.spectral.lanes import Lanes, call, load, spread, store
 from solvers.spectral.routines import inner, routine
+from solvers.system.special import EndForm
 
 LENGTH, _SPEED, _LEFT, _RIGHT, _OUTPUT, TIME, GIVEN = 0, 1, 2, 5, 8, 11, 12
 """The first rows of `Stepper.given`, which `prepare` fills; each `EndForm` takes three. `GIVEN` counts them."""
@@ -45,7 +46,7 @@ class Field(NamedTuple):
 @cache
 def _routines(plant: Plant) -> tuple[int, int]:
     with compiling():
-        length = sp.S.One if plant.part.length is None else plant.part.length
+        length = sp.S.One if plant.system.front else plant.system.length
         ends = (plant.left or EndForm(0, 0, 0), plant.right, plant.output)
         frame = (length, length.diff(t), *(c for end in ends for c in (end.value, end.slope, end.constant)), t)
         return routine((u, u_x, u_xx, x, t), plant.symbols, [plant.rate]), routine([t], plant.symbols, frame)

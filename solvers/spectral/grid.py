@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array
 
 
@@ -51,12 +51,14 @@ def grid(order: int, count: int) -> Grid:
     if order == 1:
         points = np.append(1 - radau_points(count)[::-1], 1.0)
     else:
-        points = np.concatenate([[0.0], chebyshev.gauss(count)[0], [1.0]])
+        points = np.concatenate([[0.0], collocation.gauss(count)[0], [1.0]])
     first = differentiation(points)
-    nodes, weights = chebyshev.gauss(count + 1)
+    nodes, weights = collocation.gauss(count + 1)
     return Grid(points, first, first @ first, weights @ interpolation(points, nodes))
 
 
 def interpolation(points: Array, targets: ArrayLike) -> Array:
     """The weights that take values at `points` to values at `targets`, along a new last axis."""
-    return chebyshev.basis(targets, len(points)) @ np.linalg.inv(chebyshev.basis(points, len(points)))
+    return collocation.chebyshev_basis(targets, len(points)) @ np.linalg.inv(
+        collocation.chebyshev_basis(points, len(points))
+    )

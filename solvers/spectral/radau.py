@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.parameters import Array
 from solvers.runtime.vectors import WIDTH
 from solvers.spectral.grid import differentiation, radau_points
@@ -38,7 +38,7 @@ def _tableau() -> tuple[Array, ...]:
     return (
         stages,
         np.append(poles[upper].real, poles[upper].imag),
-        np.linalg.inv(chebyshev.basis(points, WIDTH + 1))[-1, 1:].copy(),
+        np.linalg.inv(collocation.chebyshev_basis(points, WIDTH + 1))[-1, 1:].copy(),
         *(matrix.T.copy() for matrix in matrices),
     )
 

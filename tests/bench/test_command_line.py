@@ -146,14 +146,19 @@ def test_a_users_text_stays_text(espinn):
     assert schema.read_csv(path)["plant"][0] == name
 
 
-def test_a_parameter_may_not_shadow_a_setting(espinn):
+def test_a_parameter_may_share_its_name_with_a_setting_or_a_result(espinn):
     Path("mine.py").write_text(
         "from solvers import Plant\n"
-        "plant = Plant('u_t = c*u_xx', left='u_x = 0', right='u = theta', parameters={'c': 1})"
+        "own = {'c': 1, 'a': 1, 'H_hat': 0, 'gain': 0}\n"
+        "plant = Plant('u_t = a*c*u_xx - (H_hat + gain)*u', left='u_x = 0', right='u = theta', parameters=own)"
     )
-    status, _, err = espinn("seek mine.py")
+    status, _, err = espinn("seek mine.py --set c=2")
     assert status == 2
-    assert "'c' has the name of a setting" in err
+    assert "plant.c" in err and "law.c" in err
+    _, (row,), _ = espinn("seek mine.py --set plant.c=2 --set law.c=5 --set dither.a=0.1 --json")
+    assert (row["plant.c"], row["law.c"], row["plant.a"], row["dither.a"]) == (2, 5, 1, 0.1)
+    assert (row["plant.H_hat"], row["gain"], row["D"]) == (0, 0, 1)
+    assert (row["status"], row["tau"], row["H_hat"]) == ("ok", pytest.approx(1 / 4), pytest.approx(-2, rel=1e-3))
 
 
 def write_plant(equation, rest=""):

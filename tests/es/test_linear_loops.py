@@ -10,7 +10,7 @@ from scipy.stats import qmc
 
 import es
 from es.metrics import supremum
-from solvers import NUMERICAL, DelayLine, Dither, InputError, Options, Plant, chebyshev, plan
+from solvers import NUMERICAL, DelayLine, Dither, InputError, Options, Plant, collocation, plan
 from solvers.linear.statespace import state_space
 
 KEEP = Options(keep=True)
@@ -126,8 +126,8 @@ def test_a_delay_takes_any_kernel(kernel):
     plant = Plant("u_t = u_x", right="u = theta", part=DelayLine(kernel), parameters={"D": 0.7})
     loops = es.seek(plant, {"horizon": 40, "steps_per_period": 128}, dither=spoiled(plant, {}), options=KEEP)
     assert loops.verdicts.ok.all()
-    kept, (points, weights) = loops.trajectory, chebyshev.gauss(12, 8)
-    weights = weights * plant.evaluate(plant.part.density, plant.values({}), sigma=0.7 * points[None])[0]
+    kept, (points, weights) = loops.trajectory, collocation.gauss(12, 8)
+    weights = weights * plant.evaluate(plant.system.line.density, plant.values({}), sigma=0.7 * points[None])[0]
     theta = CubicSpline(kept.t[0], kept.theta[0])(kept.t[0, 200:2000, None] - 0.7 * points)
     assert np.abs(theta @ weights / weights.sum() - kept.Theta[0, 200:2000]).max() < 1e-6
 
@@ -200,7 +200,6 @@ def test_bad_input_is_refused():
         "unknown law": lambda: es.seek("diffusion", law="best"),
         "unknown parameter 'omega_h'": lambda: es.seek("diffusion", {"omega_h": 1}, law="paper"),
         "2 dithers do not fit 1": lambda: es.seek("diffusion", dither=dither),
-        "rename it": lambda: es.seek(Plant("u_t = u_x/lag", right="u = theta", parameters={"lag": 2})),
         "has no slope": lambda: es.seek("wave", dither=dither[0]),
         "takes no dither": lambda: es.seek("diffusion", dither=dither[0], law="classical"),
         "keeping 5,000 trajectories": lambda: es.seek("diffusion", {"K": np.full(5000, 0.2)}, options=KEEP),

@@ -12,7 +12,7 @@ from solvers.forward.families import scheme_for
 from solvers.forward.fd import grid, implicit, systems
 from solvers.forward.job import Job
 from solvers.forward.scheme import Level
-from solvers.plant.notation import FIELD, parse, t, theta, u, u_x, u_xx, x
+from solvers.plant.notation import parse, t, theta, u, u_x, u_xx, x
 
 TIMES = np.linspace(0, 1.5, 31)
 
@@ -90,7 +90,7 @@ def test_cole_hopf_solution_of_burgers():
 def test_manufactured_solutions_of_users_plants(rate, left, right):
     exact = 1 + sp.exp(x / 2) * sp.sin(3 * t) / 2 + x**2 * sp.cos(2 * x + t)
     known = {u: exact, u_x: exact.diff(x), u_xx: exact.diff(x, 2)}
-    source = exact.diff(t) - parse("rate", rate, (*FIELD, x, t)).xreplace(known)
+    source = exact.diff(t) - Plant(f"u_t = {rate}", left=left, right=right).system.scalar.rate.xreplace(known)
     plant = Plant(f"u_t = {rate} + {source}", left=left, right=right)
     signal = (parse("end", right, (u, u_x, theta), equation=True) + theta).xreplace(known).subs(x, 1)
     inputs = {"input": sp.lambdify(t, signal), "initial": sp.lambdify(x, exact.subs(t, 0))}

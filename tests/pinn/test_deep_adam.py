@@ -169,7 +169,7 @@ def test_a_forward_field_matches_the_solver_behind_a_moving_boundary():
 def test_a_damped_end_lets_in_part_of_the_wave():
     """One sine neuron holds the exact wave a sin ω(t + x − D)/(1 + c₀)."""
     stated = forward(solvers.load_plant("wave"), scaled=False, damped=True)
-    numbers = stated.numbers({"D": [1.0], "c0": [0.6], "omega": [5.0], "a": [2.0], "horizon": [1.0]})[0]
+    numbers = stated.numbers({"plant.D": [1.0], "plant.c0": [0.6], "omega": [5.0], "a": [2.0], "horizon": [1.0]})[0]
     wave = MLP((np.full((2, 1), 5.0), np.full((1, 1), 2 / 1.6)), (np.full(1, -5.0), np.zeros(1)), sine=True)
     points = np.array([[1.0, 1.0], [0.2, 0.7], [0.0, 0.0]])
     for term in stated.terms[:2]:

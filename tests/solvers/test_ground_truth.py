@@ -64,7 +64,7 @@ def test_prescribed_boundary_reference_dither(method):
 def test_prescribed_boundary_series(terms):
     values = load_plant("stefan-prescribed").values({})
     t = np.linspace(0, 40, 40001)
-    series, exact = stefan.boundary_series(values["k_t"], values, terms), plan("stefan-prescribed").dither
+    series, exact = stefan.boundary_series(values["plant.k_t"], values, terms), plan("stefan-prescribed").dither
     error = np.abs(series(t, np.exp(-0.05 * t)) - exact(t, np.exp(-0.05 * t))).max()
     assert error == pytest.approx(
         NONLINEAR["stefan_prescribed"]["dither"]["series_abs_error_by_terms"][str(terms)], 0.01
@@ -116,7 +116,7 @@ def test_burgers_against_cole_hopf():
 def test_numerical_planning_agrees_with_closed_forms_at_random_parameters(name):
     plant, random = load_plant(name), np.random.default_rng(7)
     defaults = plant.values({})
-    given = {key: defaults[key] * random.uniform(0.6, 1.3, 12) for key in (*plant.names, "omega", "a")}
+    given = {key: defaults[key] * random.uniform(0.6, 1.3, 12) for key in (*plant.keys, "omega", "a")}
     given["r"] = random.uniform(0.3, 0.7, 12)
     found = plan(plant, given, NUMERICAL)
     error, _ = found.dither.distance(plan(plant, given).dither, given["a"])

@@ -13,20 +13,27 @@ FILE = 'from solvers import Plant\n\nplant = Plant("u_t = 2*u_xx", left="u_x = 0
 
 
 def test_linearity_is_derived():
-    nonlinear = {name for name in plant_names() if not load_plant(name).linear}
+    nonlinear = {name for name in plant_names() if not load_plant(name).system.linear}
     assert len(plant_names()) == 11
     assert nonlinear == {"stefan-free", "burgers", "cubic-reaction", "nonlinear-diffusivity"}
-    assert Plant("u_t = exp(x)*u_xx - u", **ENDS).linear
-    assert not Plant("u_t = u_xx + 1", **ENDS).linear
-    assert not Plant("u_t = u_xx", left="u_x = u - 1", right="u = theta").linear
+    assert Plant("u_t = exp(x)*u_xx - u", **ENDS).system.homogeneous
+    for affine in (Plant("u_t = u_xx + 1", **ENDS), Plant("u_t = u_xx", left="u_x = u - 1", right="u = theta")):
+        assert affine.system.linear and not affine.system.homogeneous
+    assert not Plant("u_t = u_xx + where(u < 1, 1, 0)", **ENDS).system.linear
 
 
 @pytest.mark.parametrize(
     "equation",
-    ["u_t = (1 + u^2)*u_xx + 2*u*u_x^2", "u_t == dx((1 + u**2)*u_x)", "2*u_t − 2*dx((1 + u**2)*dx(u))\n = 0"],
+    [
+        "u_t = (1 + u^2)*u_xx + 2*u*u_x^2",
+        "u_t == dx((1 + u**2)*u_x)",
+        "2*u_t − 2*dx((1 + u**2)*dx(u))\n = 0",
+        "u_t = (1 + u²)·u_xx  # conduction\n + 2*u*u_x²  # and what the chain rule adds",
+    ],
 )
 def test_ways_to_write_one_equation(equation):
-    assert (Plant(equation, **ENDS).rate - Plant("u_t = dx(u_x + u**2*u_x)", **ENDS).rate).expand() == 0
+    first, second = (Plant(text, **ENDS).system.scalar.rate for text in (equation, "u_t = dx(u_x + u**2*u_x)"))
+    assert (first - second).expand() == 0
 
 
 @pytest.mark.parametrize(
@@ -35,9 +42,21 @@ def test_ways_to_write_one_equation(equation):
         ("u_t = kapa*u_xx", {**ENDS, "parameters": {"kappa": 1}}, "unknown symbol 'kapa' .did you mean 'kappa'"),
         ("u_t = u_xx", {"right": "u = theta"}, "too few boundary conditions"),
         ("u_t = u_x", ENDS, "too many boundary conditions"),
-        ("u_t = u_xxx", ENDS, "u_xxx has an unsupported order"),
-        ("u_t = dx(u_xx)", ENDS, "unsupported order"),
-        ("u_tt = u_xx", ENDS, "unsupported order"),
+        ("u_t = u_xxx", ENDS, "too few boundary conditions.*needs 3"),
+        (["u_t = u_xx", "w_t = w_x"], ENDS, "too few boundary conditions.*needs 3"),
+        ("u_t = u_xxxxx", ENDS, "u_xxxxx has an unsupported order"),
+        ("u_t = dx(u_xxxx)", ENDS, "unsupported order"),
+        ("u_ttt = u_xx", ENDS, "unsupported order"),
+        ("u_t = k_x*u_xx", ENDS, "fields u, k.*in parameters"),
+        ("u_t = u_xx + u(0)", ENDS, "write u alone"),
+        ("u_t = u_xx*9**9**9**9", ENDS, "past the"),
+        ("u_t = D*u_xx", ENDS, "D is the domain's length.*length="),
+        ("u_t = u_xx", {**ENDS, "length": "L"}, "names no parameter"),
+        ("u_t = u_xx", {**ENDS, "output": "u(2)"}, "outside the domain"),
+        ("u_t = u_xx", {**ENDS, "output": "u_xx(0)"}, "only lower derivatives"),
+        ("u_t = u_xx", {**ENDS, "odes": "z_t = u - z"}, "give u a position"),
+        ("u_t = u_xx", {"left": "u_x = 0", "right": "u_t = theta_t"}, "theta_t cannot be used"),
+        ("u_t = where(sin(9*x) < 0, 1, 2)*u_xx", ENDS, "compare x with positions"),
         ("u_tt = 2*u_xx", {**ENDS, "part": BoundaryDamper()}, "BoundaryDamper is for the plant"),
         ("u_t = u_xx**2", ENDS, "linear in u_xx"),
         ("u_t = -u", ENDS, "needs a derivative"),
@@ -46,12 +65,9 @@ def test_ways_to_write_one_equation(equation):
         ("u_t = u_xx + erf(u)", ENDS, "unknown function 'erf'"),
         ("u_t = u_xx + np.sin(u)", ENDS, "is not arithmetic"),
         ("u_t = u_xx/0", ENDS, "not a finite real"),
-        ("u_t = u_xx", {"left": "u_x(0) = 0", "right": "u = theta"}, "write u_x alone"),
         ("u_t = u_xx", {"left": "u_x = 0", "right": "u = 1"}, "must hold the input"),
-        ("u_t = u_xx", {"left": "u = theta", "right": "u_x = 0"}, "the input enters on the right"),
-        ("u_t = u_xx", {"left": "u_x = u**4", "right": "u = theta"}, "Dirichlet, Neumann or Robin"),
         ("u_t = u_xx", {"left": "u = 0", "right": "u = theta", "output": "u"}, "is fixed by the left condition"),
-        ("u_t = a*u_xx", {**ENDS, "parameters": {"a": 1}}, "rename it"),
+        ("u_t = u_xx", {**ENDS, "parameters": {"t": 1}}, "rename it"),
         ("u_t = k*u_xx", {**ENDS, "parameters": {"k": "1"}}, "must be a finite number"),
         ("u_t = k*u_xx", {**ENDS, "parameters": ["k"]}, "give each name its default"),
     ],
@@ -86,9 +102,9 @@ def test_a_file_saved_on_windows_is_read_anew_after_an_edit_and_travels_without_
     path.write_bytes(FILE.replace("\n", "\r\n").encode("utf-8-sig"))
     packed = pickle.dumps(load_plant(path))
     path.write_text(FILE.replace("2*", "3*"))
-    assert str(load_plant(path).rate) == "3*u_xx"
+    assert str(load_plant(path).system.scalar.rate) == "3*u_xx"
     path.unlink()
-    assert str(pickle.loads(packed).rate) == "2*u_xx"
+    assert str(pickle.loads(packed).system.scalar.rate) == "2*u_xx"
 
 
 def test_distinct_members_and_groups():

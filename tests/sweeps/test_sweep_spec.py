@@ -99,7 +99,7 @@ def test_cases_are_crossed_with_the_grid_and_override_it():
     grid = {"a": [0.1, 0.2], "K": [1, 2], "b": [7, 8]}
     heat, rad = cells_of({"task": "seek", "plant": "diffusion", "cases": cases, "grid": grid})
     expected = [(1, 3, 0.5), (1, 4, 0.6), (2, 10, 0.1), (2, 10, 0.2)]
-    found = heat[["D", "omega", "a", "K"]].itertuples(index=False)
+    found = heat[["plant.D", "omega", "a", "K"]].itertuples(index=False)
     assert sorted(found) == [(*case, K) for case in expected for K in (1, 2)]
     assert sorted(rad[["a", "K", "b"]].itertuples(index=False)) == list(itertools.product(*grid.values()))
 

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import sympy as sp
 
-from solvers import Array, BoundaryDamper, DelayLine, FreeBoundary, Plant, chebyshev
+from solvers import Array, BoundaryDamper, FreeBoundary, Plant, collocation
 from solvers.forward.fitting import density
 from solvers.forward.scheme import Problem, coefficients, ends, time_invariant
 from solvers.plant.notation import t, u, u_x, u_xx, x
@@ -45,7 +45,7 @@ class Lines:
 def pointwise(plant: Plant) -> tuple[tuple[sp.Symbol, ...], sp.Expr]:
     """The arguments and the rate at a point of the domain scaled to [0, 1], where u_x stands for u_ξ and x for ξ."""
     free = isinstance(plant.part, FreeBoundary)
-    length = FRONT[0] if free else sp.sympify(plant.part.length)
+    length = FRONT[0] if free else plant.system.length
     speed = -FRONT[1] / length if free else length.diff(t)
     rate = plant.rate.xreplace({u_x: u_x / length, u_xx: u_xx / length**2, x: x * length})
     return (u, u_x, u_xx, x, t, *FRONT, *plant.symbols), rate + x * speed / length * u_x
@@ -54,14 +54,18 @@ def pointwise(plant: Plant) -> tuple[tuple[sp.Symbol, ...], sp.Expr]:
 def collocate(problem: Problem, degree: int) -> Lines:
     """A built-in plant under its dither, on `degree` + 1 Chebyshev points."""
     plant, length, part = problem.plant, problem.length, problem.plant.part
-    nodes, first, identity = chebyshev.nodes(degree + 1), chebyshev.derivative(degree + 1), np.eye(degree + 1)
+    nodes, first, identity = (
+        collocation.chebyshev_points(degree + 1),
+        collocation.differentiation(collocation.chebyshev_points(degree + 1)),
+        np.eye(degree + 1),
+    )
     (harmonics,), start = problem.signal.table, problem.initial.at(nodes)
     left, left_slope, _, right, right_slope, *_ = problem.evaluate(ends(plant))
     conditions = np.stack([left * identity[0] + left_slope * first[0], right * identity[-1] + right_slope * first[-1]])
     fixed = [0, degree][-plant.order :]
     inner = np.setdiff1d(np.arange(degree + 1), fixed)
     known = np.pad(-conditions[-plant.order :, inner], ((0, 0), (0, 1)))
-    known[0 if part.input_side == "left" else -1, -1] = 1
+    known[0 if plant.system.front else -1, -1] = 1
     lift = np.zeros((degree + 1, len(inner) + 1))
     lift[inner, :-1], lift[fixed] = np.eye(len(inner)), np.linalg.solve(conditions[-plant.order :, fixed], known)
     maps = np.stack([identity, first, first @ first])[:, inner] @ lift
@@ -81,10 +85,10 @@ def collocate(problem: Problem, degree: int) -> Lines:
     elif time_invariant(plant):
         factors = problem.evaluate(coefficients(plant), length * nodes[inner, None])
         matrix = sum(factor * maps[k] / length**k for k, factor in enumerate(factors))
-        if isinstance(part, DelayLine) and part.density is not None:
-            points, weights = chebyshev.gauss(degree + 16)
+        if plant.system.line and plant.system.line.density is not None:
+            points, weights = collocation.gauss(degree + 16)
             weights = length * weights * density(problem).at(length * points)
-            readout = weights @ chebyshev.interpolation(1 - points, degree + 1) @ lift
+            readout = weights @ collocation.chebyshev_interpolation(1 - points, degree + 1) @ lift
     return Lines(problem, np.ascontiguousarray(matrix), start, readout, nodes[inner], harmonics)
 
 

@@ -62,7 +62,7 @@ def _advect(u: Array, order: int, courant: Array, counts: Array, inflow: Array, 
 def _readout(problem: Problem, cells: int) -> grid.Entries:
     """Θ in row 0, then the field at the stations."""
     output = grid.Entries.of(0, 0, 1.0)
-    if problem.plant.part.density is not None:  # type: ignore[attr-defined]
+    if problem.plant.system.line.density is not None:  # type: ignore[union-attr]
         weight, length = density(problem), problem.length
         points, widths = weight.quadrature(np.linspace(0, length, cells + 1), 8)
         shares = grid.moments(cells, 1 - points / length, widths * weight.at(points))

@@ -64,7 +64,7 @@ def pointwise(plant: Plant) -> sp.Expr:
         return sp.S.Zero
     if isinstance(plant.part, FreeBoundary):
         return (q1 / q3 + q2 * q4) / q3
-    length = sp.sympify(plant.part.length)
+    length = sp.sympify(plant.system.length)
     stretching = x * length.diff(t) * q2 / length
     rate = plant.rate.xreplace({u: q1, u_x: q2 / length, u_xx: (q3 / length + q4) / length, x: x * length})
     return rate + stretching

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.forward import curve
 from solvers.forward.fitting import density
 from solvers.forward.mol import convolution
@@ -61,7 +61,7 @@ def _distributed_delay(problem: Problem, level: Level) -> tuple[Array, Array]:
     count = math.ceil(length / level.step - 1e-9)
     edges = np.arange(count + 1) / count * length
     edges = edges if weight.smooth else np.union1d(edges, weight.breaks)
-    rest = (weight.breaks, weight.table, edges, *chebyshev.gauss(level.resolution), problem.times)
+    rest = (weight.breaks, weight.table, edges, *collocation.gauss(level.resolution), problem.times)
     history = problem.initial.moved(-length, length)
     return _convolve()(*history, *rest) + _convolve()(*problem.signal, *rest), _line_field(problem)
 

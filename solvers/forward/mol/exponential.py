@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import legendre
 
-from solvers import chebyshev
+from solvers import collocation
 from solvers.forward import curve
 from solvers.forward.mol import ladder
 from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, coefficients, ends
@@ -38,12 +38,12 @@ def _element(degree: int) -> tuple[Array, Array, Array, Array]:
     nodes, identity = (points + 1) / 2, np.eye(degree + 1)
     first = np.outer(heights, 1 / heights) / (nodes[:, None] - nodes + identity)
     first -= np.diag(first.sum(axis=1))
-    to_series = np.linalg.inv(chebyshev.basis(nodes, degree + 1))
+    to_series = np.linalg.inv(collocation.chebyshev_basis(nodes, degree + 1))
     return nodes, 1 / (degree * (degree + 1) * heights**2), np.stack([identity, first, first @ first]), to_series
 
 
 def _cardinals(points: Array, degree: int) -> Array:
-    return chebyshev.basis(points, degree + 1) @ _element(degree)[3]
+    return collocation.chebyshev_basis(points, degree + 1) @ _element(degree)[3]
 
 
 @cache

@@ -1,0 +1,275 @@
+"""A plant's texts as real SymPy expressions. Which names are fields and which are states is read off the texts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sympy as sp
+
+from solvers.plant.notation import FUNCTIONS, Vocabulary, cleaned, parse, symbol, t, theta, x
+from solvers.status import InputError
+
+MOST_IN_X, MOST_IN_T = 4, 2
+
+Texts = str | Sequence[str] | None
+
+AT = sp.Function("at", real=True)
+"""`AT(quantity, position)`: a field or a derivative at one point."""
+
+DX = sp.Function("dx", real=True)
+"""The derivative in x. It stays unevaluated until the layers are known, since what it holds is continuous."""
+
+INTEGRAL = sp.Function("integral", real=True)
+"""The integral over the domain."""
+
+_DERIVATIVE = re.compile(r"(?<![\w.])([^\W\d]\w*)_([xt]+)\b")
+_IMAGINARY = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[jJ]\b")
+
+
+class Quantity(NamedTuple):
+    """A real field or state by name, differentiated so often in x and in t."""
+
+    name: str
+    in_x: int = 0
+    in_t: int = 0
+
+    @property
+    def symbol(self) -> sp.Symbol:
+        return symbol(self.name + "_" * bool(self.in_x + self.in_t) + "x" * self.in_x + "t" * self.in_t)
+
+
+class Line(NamedTuple):
+    """One real equation, as its left side minus its right, and the words that name it in a message."""
+
+    expression: sp.Expr
+    role: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What the user wrote. Complex fields, states and equations are split into their real and imaginary parts.
+
+    Attributes:
+        quantities: what each symbol of a field or a state stands for.
+        inputs: θ, or its real and imaginary parts.
+        outputs: Θ and, for a complex input, what is held at zero beside it. Empty if the user gave none.
+    """
+
+    fields: tuple[str, ...]
+    states: tuple[str, ...]
+    quantities: Mapping[sp.Symbol, Quantity]
+    inputs: tuple[sp.Symbol, ...]
+    equations: tuple[Line, ...]
+    left: tuple[Line, ...]
+    right: tuple[Line, ...]
+    odes: tuple[Line, ...]
+    outputs: tuple[Line, ...]
+    vocabulary: Vocabulary
+
+    def of_fields(self, expression: sp.Basic) -> list[sp.Symbol]:
+        """The fields and their derivatives in an expression, in a fixed order."""
+        found = (s for s in expression.free_symbols if s in self.quantities)
+        return sorted((s for s in found if self.quantities[s].name in self.fields), key=str)
+
+    def derivative(self, expression: sp.Expr) -> sp.Expr:
+        """The total derivative in x."""
+        total = expression.diff(x)
+        for field in self.of_fields(expression):
+            quantity = self.quantities[field]
+            if quantity.in_x == MOST_IN_X:
+                raise InputError(f"dx({expression}) has an unsupported order: {_ORDERS}")
+            total += expression.diff(field) * quantity._replace(in_x=quantity.in_x + 1).symbol
+        return total
+
+    def expanded(self, expression: sp.Expr) -> sp.Expr:
+        """The expression with every `DX` worked out, from the inside."""
+        return expression.replace(DX, self.derivative)
+
+
+_ORDERS = f"use at most {MOST_IN_X} derivatives in x and {MOST_IN_T} in t"
+
+
+def as_list(role: str, texts: Texts) -> list[str]:
+    """One text or several, as a list."""
+    listed = [] if texts is None else [texts] if isinstance(texts, str) else texts
+    if not isinstance(listed, Sequence) or not all(isinstance(text, str) for text in listed):
+        raise InputError(f"{role} {texts!r}: it must be text in quotes, or a list of texts")
+    return list(listed)
+
+
+def read_statement(
+    equations: Texts, left: Texts, right: Texts, odes: Texts, output: str | None, parameters: Sequence[sp.Symbol]
+) -> Statement:
+    """Read the texts of a `Plant`."""
+    if not isinstance(output, str | None):
+        raise InputError(f"the output {output!r}: it must be one text in quotes")
+    given = {
+        "the equation": equations,
+        "the left condition": left,
+        "the right condition": right,
+        "the ODE": odes,
+        "the output": output,
+    }
+    texts = {role: as_list(role, entry) for role, entry in given.items()}
+    everything = cleaned("\n".join(text for listed in texts.values() for text in listed))
+    constants = Vocabulary.of((x, t, *parameters)).names
+    for name, suffix in _DERIVATIVE.findall(everything):
+        if name == theta.name and f"theta_{suffix}" not in constants:
+            raise InputError(f"theta_{suffix} cannot be used; make that rate the input, with an ODE z_t = theta")
+    fields, states = _unknowns(texts["the equation"], texts["the ODE"], constants)
+    is_complex = bool(_IMAGINARY.search(everything))
+
+    def parts(name: str) -> tuple[str, ...]:
+        return (f"re({name})", f"im({name})") if is_complex else (name,)
+
+    def value(name: str, in_x: int = 0, in_t: int = 0) -> sp.Expr:
+        real, *imaginary = (Quantity(part, in_x, in_t).symbol for part in parts(name))
+        return real + sp.I * sum(imaginary)
+
+    names = {**constants, theta.name: value(theta.name), **{name: value(name) for name in (*fields, *states)}}
+    for name, suffix in _DERIVATIVE.findall(everything):
+        in_x, in_t = suffix.count("x"), suffix.count("t")
+        if f"{name}_{suffix}" in constants or not (name in fields or (name in states and not in_x)):
+            continue
+        if in_x > MOST_IN_X or in_t > MOST_IN_T:
+            raise InputError(f"{name}_{suffix} has an unsupported order: {_ORDERS}")
+        names[f"{name}_{suffix}"] = value(name, in_x, in_t)
+
+    real_fields = tuple(part for name in fields for part in parts(name))
+    real_states = tuple(part for name in states for part in parts(name))
+    possible = [
+        Quantity(name, in_x, in_t)
+        for name in (*real_fields, *real_states)
+        for in_x in range(MOST_IN_X + 1 if name in real_fields else 1)
+        for in_t in range(MOST_IN_T + 1)
+    ]
+    quantities = {quantity.symbol: quantity for quantity in possible}
+
+    functions = {**FUNCTIONS, "dx": _linear(DX), "conj": sp.conjugate, "re": _real, "im": _imaginary}
+    pointwise = Vocabulary(names, functions, is_complex)
+    of_fields = {name: e for name, e in names.items() if name in fields or name.rpartition("_")[0] in fields}
+    positioned = {name: _positioned(e) for name, e in of_fields.items() if name not in constants}
+    lumped = Vocabulary(names, {**functions, "integral": _linear(INTEGRAL), **positioned}, is_complex)
+
+    def lines(role: str, known: Vocabulary, equation: bool = True) -> tuple[Line, ...]:
+        found = []
+        for text in texts[role]:
+            expression = parse(role, text, known, equation=equation)
+            halves = real_and_imaginary(expression) if is_complex else (expression,)
+            found += [Line(half, f"{role} {text!r}") for half in halves]
+        return tuple(found)
+
+    inputs = tuple(map(symbol, parts(theta.name)))
+    outputs = lines("the output", lumped, equation=False)
+    if is_complex and outputs and outputs[1].expression == 0:
+        outputs = (outputs[0], _companion(texts["the output"][0], lumped, inputs[1]))
+    return Statement(
+        real_fields,
+        real_states,
+        quantities,
+        inputs,
+        lines("the equation", pointwise),
+        lines("the left condition", lumped),
+        lines("the right condition", lumped),
+        lines("the ODE", lumped),
+        outputs,
+        lumped,
+    )
+
+
+def _unknowns(equations: list[str], odes: list[str], constants: Mapping[str, sp.Expr]) -> tuple[list[str], list[str]]:
+    """The names of the fields and of the lumped states, in the order in which they first appear."""
+
+    def differentiated(texts: list[str]) -> list[tuple[str, str]]:
+        found = _DERIVATIVE.findall(cleaned("\n".join(texts)))
+        return [(name, suffix) for name, suffix in found if f"{name}_{suffix}" not in constants]
+
+    in_equations = differentiated(equations)
+    in_odes = differentiated(odes)
+    for name, suffix in (*in_equations, *in_odes):
+        if name in constants:
+            raise InputError(f"{name}_{suffix} is a derivative of {name}, which is no field; rename one of the two")
+    in_space = {name for name, suffix in in_equations if "x" in suffix}
+    lumped = cleaned("\n".join(odes))
+    states = [name for name, _ in in_odes if name not in in_space and not re.search(rf"\b{name}(_\w+)? ?\(", lumped)]
+    fields = [name for name, _ in in_equations if name not in states]
+    fields, states = list(dict.fromkeys(fields)), list(dict.fromkeys(states))
+
+    if not fields:
+        raise InputError(f"the equation {'; '.join(equations)!r} needs a derivative of a field in t and one in x")
+    for kind, names, role, count in (
+        ("field", fields, "equation", len(equations)),
+        ("state", states, "ODE", len(odes)),
+    ):
+        if len(names) != count:
+            raise InputError(
+                f"each {kind} needs one {role}, but there are {count} for the {kind}s {', '.join(names) or '(none)'}; "
+                f"a {kind} is any name with a derivative, so list a constant such as k_t in parameters"
+            )
+    return fields, states
+
+
+def real_and_imaginary(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """Split an expression in real symbols. What holds no i counts as real, which SymPy cannot know of √k."""
+    hidden: dict[sp.Expr, sp.Expr] = {}
+
+    def hide(part: sp.Expr) -> sp.Expr:
+        if part.is_Atom:
+            return part
+        if not part.has(sp.I):
+            return hidden.setdefault(part, sp.Dummy(real=True))
+        if isinstance(part, sp.Piecewise):
+            halves = [real_and_imaginary(piece.expr) for piece in part.args]
+            conditions = [piece.cond for piece in part.args]
+            real, imaginary = (sp.Piecewise(*zip(half, conditions, strict=True)) for half in zip(*halves, strict=True))
+            return hide(real) + sp.I * hide(imaginary)
+        return part.func(*map(hide, part.args))
+
+    real, imaginary = hide(expression).as_real_imag()
+    shown = {dummy: part for part, dummy in hidden.items()}
+    return real.xreplace(shown), imaginary.xreplace(shown)
+
+
+def _real(expression: sp.Expr) -> sp.Expr:
+    return real_and_imaginary(expression)[0]
+
+
+def _imaginary(expression: sp.Expr) -> sp.Expr:
+    return real_and_imaginary(expression)[1]
+
+
+def _linear(operation: Callable[[sp.Expr], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
+    """A real, linear operation, applied to the real and the imaginary part."""
+
+    def apply(expression: sp.Expr) -> sp.Expr:
+        if not expression.has(sp.I):
+            return operation(expression)
+        real, imaginary = real_and_imaginary(expression)
+        return operation(real) + sp.I * operation(imaginary)
+
+    return apply
+
+
+def _positioned(quantity: sp.Expr) -> Callable[[sp.Expr], sp.Expr]:
+    return lambda position: quantity.xreplace({s: AT(s, position) for s in quantity.free_symbols})
+
+
+def _companion(output: str, known: Vocabulary, imaginary_input: sp.Symbol) -> Line:
+    """What is held at zero beside a real output of a complex plant: im(z) beside re(z), and else the input's own."""
+    inside = re.fullmatch(r"(re|im)\((.*)\)", cleaned(output))
+    if inside and _is_balanced(inside[2]):
+        real, imaginary = real_and_imaginary(parse("the output", inside[2], known))
+        return Line(imaginary if inside[1] == "re" else real, f"the output {output!r}")
+    return Line(imaginary_input, f"the output {output!r}")
+
+
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for letter in text:
+        depth += (letter == "(") - (letter == ")")
+        if depth < 0:
+            return False
+    return depth == 0

@@ -1,0 +1,205 @@
+"""A system discretised in x: F(y, y′, θ, t) = 0, whose linearisation is M y′ = A y + B θ.
+
+A field of order m is a polynomial. Its equation is collocated on the points of a Gauss rule, and m further unknowns
+make room for its conditions. On those points the values at the ends converge at twice the rate of the field (de Boor
+and Swartz, SIAM J. Numer. Anal. 10, 1973), and what the equation conserves, the grid conserves.
+
+    y   each field: its values on the points, then the first m of u(1), u(0), u_ξ(1), u_ξ(0)
+        each lumped state
+        the rate of each field or state that is of second order in t, in the same layout
+        the outputs
+    F   each field's equation on the points, the conditions, the definitions of those rates, and of the outputs
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from numpy.typing import ArrayLike
+
+from solvers import collocation
+from solvers.parameters import Array, Values, size
+from solvers.plant.notation import t
+from solvers.runtime.clock import compiling
+from solvers.system.normal_form import System, Term, xi
+from solvers.system.scales import Scales
+
+
+class Reading(NamedTuple):
+    """How a term follows from the unknowns: `matrix` times a `block` of y, or of y′ if it is `of_rate`.
+
+    The matrix has a row for each collocation point, or one row for a point value or a lumped state. Where the
+    place depends on the parameters, the members come first.
+    """
+
+    block: slice
+    of_rate: bool
+    matrix: Array
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """F and its derivatives by y, y′ and θ, with the members on the first axis."""
+
+    residual: Array
+    by_state: Array
+    by_rate: Array
+    by_input: Array
+
+
+class Discretisation:
+    """One system on a number of collocation points. Make it with `discretise`.
+
+    Attributes:
+        points: the collocation points, in ξ.
+        blocks: where each field and state stands in y.
+        rates: by the number of an unknown of second order in t, where its rate stands.
+        outputs: where the outputs stand.
+        rows: for each of `System.rows`, where it stands in F. The definition of a rate has the rate's own place.
+    """
+
+    def __init__(self, system: System, count: int) -> None:
+        self.system = system
+        self.points, self._ends = _layout(system, count)
+        sizes = [count + field.order for field in system.fields] + [1] * len(system.states)
+        second_order = [unknown for unknown in range(len(sizes)) if system.time_orders[unknown] == 2]
+        *slices, self.outputs = _consecutive([*sizes, *(sizes[i] for i in second_order), len(system.outputs)])
+        self.blocks = slices[: len(sizes)]
+        self.rates = dict(zip(second_order, slices[len(sizes) :], strict=True))
+        self.size = self.outputs.stop
+        stated = _consecutive([count] * len(system.equations) + [1] * len(system.conditions))
+        self.rows = [*stated, *(slice(i, i + 1) for i in range(self.outputs.start, self.size))]
+        self._to_series = {order: self._series(order) for order in {field.order for field in system.fields}}
+        self._fixed: dict[Term, Reading] = {}
+
+    def _series(self, order: int) -> Array:
+        """The matrix from the unknowns of a field of this order to its Chebyshev coefficients."""
+        degree = len(self.points) + order
+        at_ends = [_polynomials([place], in_x, degree) for place, in_x in self._ends[:order]]
+        return np.linalg.inv(np.vstack([_polynomials(self.points, 0, degree), *at_ends]))
+
+    def basis(self, field: int, places: ArrayLike, in_x: int = 0) -> Array:
+        """The weights that take a field's unknowns to a derivative in ξ at `places`, along a new last axis."""
+        to_series = self._to_series[self.system.fields[field].order]
+        return _polynomials(places, in_x, len(to_series)) @ to_series
+
+    def data(self, field: int) -> list[tuple[float, int]]:
+        """The place in ξ and the order of the derivative that each of a field's unknowns stands for."""
+        return [*((place, 0) for place in self.points.tolist()), *self._ends[: self.system.fields[field].order]]
+
+    def reading(self, term: Term, values: Values) -> Reading:
+        """A term of a field or a state. `values` matter only for a place that holds parameters."""
+        if term in self._fixed:
+            return self._fixed[term]
+        is_velocity = term.in_t > 0 and term.unknown in self.rates
+        block = self.rates[term.unknown] if is_velocity else self.blocks[term.unknown]
+        of_rate = term.in_t > is_velocity
+        if term.unknown >= len(self.system.fields):
+            matrix = np.ones((1, 1))
+        elif term.place is not None and term.place.free_symbols:
+            places = self.system.evaluate(term.place, values)[:, None]
+            return Reading(block, of_rate, self.basis(term.unknown, places, term.in_x))
+        else:
+            places = self.points if term.place is None else np.array([float(term.place)])
+            wanted = [(place, term.in_x) for place in places.tolist()]
+            data = self.data(term.unknown)
+            if set(wanted) <= set(data):
+                matrix = np.eye(len(data))[[data.index(datum) for datum in wanted]]
+            else:
+                matrix = self.basis(term.unknown, places, term.in_x)
+        return self._fixed.setdefault(term, Reading(block, of_rate, matrix))
+
+    def uniform(self, levels: Array) -> Array:
+        """The y in which each field and state is constant, for `levels` of shape (members, unknowns)."""
+        y = np.zeros((len(levels), self.size))
+        for unknown, block in enumerate(self.blocks):
+            is_field = unknown < len(self.system.fields)
+            is_value = [in_x == 0 for _, in_x in self.data(unknown)] if is_field else [True]
+            y[:, block] = np.outer(levels[:, unknown], is_value)
+        return y
+
+    def units(self, scales: Scales) -> Array:
+        """The size of each entry of y per unit of output, of shape (members, size)."""
+        units = np.empty((len(scales.time), self.size))
+        for unknown, block in enumerate(self.blocks):
+            units[:, block] = scales.unknowns[:, unknown, None]
+        for unknown, block in self.rates.items():
+            units[:, block] = (scales.unknowns[:, unknown] / scales.time)[:, None]
+        units[:, self.outputs] = scales.rows[:, -len(self.system.outputs) :]
+        return units
+
+    def linearise(self, values: Values, y: Array | None = None, inputs: Array | None = None) -> Linearisation:
+        """F and its Jacobians at t = 0 and y′ = 0, for y and θ of shapes (members, ...); by default zeros."""
+        system, count = self.system, size(values)
+        y = np.zeros((count, self.size)) if y is None else y
+        inputs = np.zeros((count, len(system.inputs))) if inputs is None else inputs
+        readings = {
+            term: self.reading(term, values) for term in system.terms.values() if term.unknown < system.first_input
+        }
+
+        variables = {xi.name: self.points[None], t.name: np.zeros((1, 1))}
+        for name, term in system.terms.items():
+            if term not in readings:
+                variables[name.name] = inputs[:, term.unknown - system.first_input, None]
+            elif readings[term].of_rate:
+                variables[name.name] = np.zeros((1, 1))
+            else:
+                block, _, matrix = readings[term]
+                variables[name.name] = (matrix @ y[:, block, None])[..., 0]
+        found = system.evaluate_all((*system.rows, *(p.expression for p in system.partials)), values, variables)
+
+        residual = np.empty((count, self.size))
+        by_state, by_rate = np.zeros((2, count, self.size, self.size))
+        by_input = np.zeros((count, self.size, len(system.inputs)))
+        for rows, value in zip(self.rows, found, strict=False):
+            residual[:, rows] = value[:, : rows.stop - rows.start]
+        for (row, term, _), value in zip(system.partials, found[len(self.rows) :], strict=True):
+            rows = self.rows[row]
+            coefficient = value[:, : rows.stop - rows.start]
+            if term in readings:
+                block, of_rate, matrix = readings[term]
+                (by_rate if of_rate else by_state)[:, rows, block] += coefficient[..., None] * matrix
+            else:
+                by_input[:, rows, term.unknown - system.first_input] += coefficient
+        for unknown, block in self.rates.items():
+            identity = np.eye(block.stop - block.start)
+            residual[:, block] = -y[:, block]
+            by_state[:, block, block] = -identity
+            by_rate[:, block, self.blocks[unknown]] = identity
+        residual[:, self.outputs] -= y[:, self.outputs]
+        by_state[:, self.outputs, self.outputs] = -np.eye(len(system.outputs))
+        return Linearisation(residual, by_state, by_rate, by_input)
+
+
+@cache
+@compiling()
+def discretise(system: System, count: int) -> Discretisation:
+    """The system on `count` collocation points."""
+    return Discretisation(system, count)
+
+
+def _layout(system: System, count: int) -> tuple[Array, list[tuple[float, int]]]:
+    """The collocation points, and the (place, order) of the data at the ends that complete a field's unknowns.
+
+    Where everything flows one way, Radau points include the outflow end and damp what they cannot resolve.
+    """
+    at_left, at_right = system.stated_at_ends
+    if all(field.order <= 1 for field in system.fields) and not (at_left and at_right):
+        points = collocation.radau_points(count)
+        return (points, [(0.0, 0)]) if at_left else (1 - points[::-1], [(1.0, 0)])
+    return collocation.gauss(count).points, [(1.0, 0), (0.0, 0), (1.0, 1), (0.0, 1)]
+
+
+def _polynomials(places: ArrayLike, in_x: int, count: int) -> Array:
+    """A derivative of the first `count` Chebyshev polynomials of [0, 1], along a new last axis."""
+    derivative = chebyshev.chebder(np.eye(count), in_x, scl=2)
+    return collocation.chebyshev_basis(places, len(derivative)) @ derivative
+
+
+def _consecutive(sizes: list[int]) -> list[slice]:
+    stops = np.cumsum(sizes).tolist()
+    return [slice(stop - length, stop) for stop, length in zip(stops, sizes, strict=True)]

@@ -1,0 +1,137 @@
+"""The natural units of a plant: a time, and a size for each unknown and each row, per unit of output.
+
+They bring every coefficient of the linearised system as near to 1 as possible, in the least squares of the
+logarithms (Curtis and Reid, J. Inst. Maths Applics 10, 1972). A change of units shifts those logarithms, and the
+scales with them, so whatever is computed in these units does not depend on the user's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+import sympy as sp
+
+from solvers import collocation
+from solvers.parameters import Array, Values, size
+from solvers.plant.notation import r, t
+from solvers.runtime.clock import compiling
+from solvers.system.normal_form import System, Term, xi
+
+_SAMPLES = 16
+_PDE_WEIGHT = 100.0
+"""A field's own equation sets the time. A small mass at one end should not."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    """For a batch. In a motion of the output by 1 over `time`, each unknown and each row's terms are about this large.
+
+    Attributes:
+        unknowns, rows: of shape (members, unknowns) and (members, rows), in the order of the `System`.
+    """
+
+    time: Array
+    unknowns: Array
+    rows: Array
+
+    def __getitem__(self, members: Array | slice) -> Scales:
+        return Scales(self.time[members], self.unknowns[members], self.rows[members])
+
+
+def scales(system: System, values: Values) -> Scales:
+    """The scales of each member. Those of a nonlinear plant are for the operating point `values["r"]`."""
+    entries, owner = _entries(system)
+    magnitudes = np.zeros((len(entries), size(values)))
+    weights = collocation.gauss(_SAMPLES).weights
+    for entry, coefficient in zip(owner, coefficients(system, values, collocation.gauss(_SAMPLES).points), strict=True):
+        np.fmax(magnitudes[entry], np.abs(coefficient) @ weights, out=magnitudes[entry])
+    present = (magnitudes > 0) & (magnitudes < np.inf)
+    logarithms = np.log(np.where(present, magnitudes, 1.0))
+
+    if (present == present[:, :1]).all():
+        solution = _fit(system, present[:, 0].tobytes()) @ logarithms
+    else:
+        solution = np.empty((1 + system.unknown_count + len(system.rows), size(values)))
+        patterns, kinds = np.unique(present, axis=1, return_inverse=True)
+        for kind, pattern in enumerate(patterns.T):
+            solution[:, kinds == kind] = _fit(system, pattern.tobytes()) @ logarithms[:, kinds == kind]
+    found = np.exp(solution.T)
+    return Scales(found[:, 0], found[:, 1 : 1 + system.unknown_count], found[:, 1 + system.unknown_count :])
+
+
+def coefficients(system: System, values: Values, places: Array) -> list[Array]:
+    """Each of `system.partials` about the `uniform_state`, at t = 0, of shape (members, places in ξ)."""
+    variables = {xi.name: places[None], t.name: np.zeros((1, 1))}
+    if not system.linear:
+        state = uniform_state(system, values)
+        for name, term in system.terms.items():
+            variables[name.name] = state[:, term.unknown, None] * (term.in_x == term.in_t == 0)
+    return system.evaluate_all([partial.expression for partial in system.partials], values, variables)
+
+
+@cache
+def _entries(system: System) -> tuple[list[tuple[int, int, int]], list[int]]:
+    """The distinct (row, unknown, order in t), and each partial's number among them. In ξ, those share their unit."""
+    keys = [(partial.row, partial.term.unknown, partial.term.in_t) for partial in system.partials]
+    entries = list(dict.fromkeys(keys))
+    return entries, [entries.index(key) for key in keys]
+
+
+@lru_cache(maxsize=256)
+def _fit(system: System, pattern: bytes) -> Array:
+    """The matrix from the logarithms of the entries, of which those under `pattern` count, to those of the scales."""
+    entries, _ = _entries(system)
+    first_row = 1 + system.unknown_count
+    design = np.zeros((len(entries), first_row + len(system.rows)))
+    weights = np.frombuffer(pattern, bool).astype(float)
+    for i, (row, unknown, in_t) in enumerate(entries):
+        # coefficient · unknown / time^in_t = row
+        design[i, [0, 1 + unknown, first_row + row]] = in_t, -1, 1
+        weights[i] *= _PDE_WEIGHT if row == unknown < len(system.fields) else 1.0
+    design[:, first_row + len(system.equations) + len(system.conditions)] = 0  # The unit of Θ is 1.
+    return np.linalg.pinv(weights[:, None] * design) * weights
+
+
+def uniform_state(system: System, values: Values) -> Array:
+    """A constant for each unknown, of shape (members, unknowns): a first guess at rest with the output at r."""
+    levels = np.stack(system.evaluate_all(_levels(system), values, {}), axis=1)
+    return np.where(np.isfinite(levels), levels, 0.0)
+
+
+@cache
+@compiling()
+def _levels(system: System) -> tuple[sp.Expr, ...]:
+    """With all derivatives at zero the rows are algebraic. Each in turn that has one unknown left fixes that one."""
+    names = [field.name for field in system.fields] + [*system.states, *map(str, system.inputs)]
+    constants = [sp.Symbol(f"level of {name}", real=True) for name in names]
+
+    def flattened(term: Term) -> sp.Expr:
+        return sp.S.Zero if term.in_x or term.in_t or not names[term.unknown] else constants[term.unknown]
+
+    flat = {xi: sp.S.Half, t: sp.S.Zero, **{name: flattened(term) for name, term in system.terms.items()}}
+    for name, term in system.terms.items():
+        if not names[term.unknown] and term.place == 1:
+            flat[name] = -system.equations[term.unknown].xreplace(flat)  # An integral is its integrand.
+    targets = (system.outputs[0] - r, *system.outputs[1:])
+    stated = [equation for equation, field in zip(system.equations, system.fields, strict=True) if field.name]
+    rows = [row.xreplace(flat) for row in (*targets, *system.conditions, *stated)]
+
+    known: dict[sp.Symbol, sp.Expr] = {}
+    for _ in constants:
+        solved = (_root(row.xreplace(known), set(constants)) for row in rows)
+        known |= next(filter(None, solved), {})
+    return tuple(known.get(constant, sp.S.Zero) for constant in constants)
+
+
+def _root(row: sp.Expr, unknowns: set[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
+    """The solution of c·zⁿ + d = 0, if the row has that form in one unknown z."""
+    held = row.free_symbols & unknowns
+    if len(held) != 1 or not row.is_polynomial(unknown := held.pop()):
+        return {}
+    leading, *rest = sp.Poly(row, unknown).all_coeffs()
+    if not rest or any(rest[:-1]) or (len(rest) > 1 and rest[-1] == 0):
+        return {}
+    ratio = sp.cancel(-rest[-1] / leading)
+    return {unknown: ratio if len(rest) == 1 else sp.Abs(ratio) ** sp.Rational(1, len(rest))}

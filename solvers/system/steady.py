@@ -1,0 +1,72 @@
+"""The state of rest with the output at r, by Newton's method on a discretisation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from solvers.parameters import Array, Values, size, take
+from solvers.system.discretisation import Discretisation
+from solvers.system.scales import scales, uniform_state
+
+_MOST_STEPS = 60
+_SETTLED = 1e-7
+"""Newton's method doubles its digits, so a relative step of this size is the last."""
+
+
+@dataclass(frozen=True)
+class Rest:
+    """y and the constant inputs θ, with the members first. They are NaN where no state of rest was found."""
+
+    y: Array
+    inputs: Array
+
+
+def solve_each(matrices: Array, right: Array) -> Array:
+    """`numpy.linalg.solve`, except that a singular or non-finite member gives NaN and spares the others."""
+    with np.errstate(all="ignore"):
+        try:
+            return np.linalg.solve(matrices, right)
+        except np.linalg.LinAlgError:
+            good = np.isfinite(np.linalg.slogdet(matrices)[1])[:, None, None]
+            return np.where(good, np.linalg.solve(np.where(good, matrices, np.eye(matrices.shape[1])), right), np.nan)
+
+
+def steady_state(grid: Discretisation, values: Values) -> Rest:
+    """Solve F(y, 0, θ) = 0 for y and θ, with the output at `values["r"]`."""
+    system, count = grid.system, size(values)
+    natural = scales(system, values)
+    guess = uniform_state(system, values)
+    y = grid.uniform(guess)
+    y[:, grid.outputs.start] = values["r"]
+    # The outputs are known, so the inputs take their place among the unknowns.
+    unknowns = np.hstack([y[:, : grid.outputs.start], guess[:, system.first_input :]])
+    units = np.hstack([grid.units(natural)[:, : grid.outputs.start], natural.unknowns[:, system.first_input :]])
+
+    last_step = np.zeros_like(unknowns)
+    last_misfit = np.full(count, np.inf)
+    active = np.arange(count)
+    for _ in range(_MOST_STEPS):
+        y[active, : grid.outputs.start] = unknowns[active, : grid.outputs.start]
+        found = grid.linearise(take(values, active), y[active], unknowns[active, grid.outputs.start :])
+        with np.errstate(all="ignore"):
+            jacobian = np.concatenate([found.by_state[..., : grid.outputs.start], found.by_input], axis=2)
+            jacobian *= units[active, None]
+            largest = np.abs(jacobian).max(axis=2)
+            step = -solve_each(jacobian / largest[..., None], (found.residual / largest)[..., None])[..., 0]
+            misfit = np.abs(step).max(axis=1)
+            size_now = np.abs(unknowns[active] / units[active]).max(axis=1)
+        # A step after which the next would be much longer has overshot, and is halved (Deuflhard's monotonicity test).
+        overshot = ~(misfit < 2 * last_misfit[active])
+        last_step[active] = np.where(overshot[:, None], last_step[active] / 2, step * units[active])
+        unknowns[active] += np.where(overshot[:, None], -last_step[active], last_step[active])
+        hopeless = overshot & np.isinf(last_misfit[active])
+        last_misfit[active] = np.where(overshot, last_misfit[active], misfit)
+        unknowns[active[hopeless]] = np.nan
+        active = active[~hopeless & (overshot | ((misfit > _SETTLED * size_now) & (not system.linear)))]
+        if not len(active):
+            break
+    unknowns[active] = np.nan
+    y[:, : grid.outputs.start] = unknowns[:, : grid.outputs.start]
+    return Rest(y, unknowns[:, grid.outputs.start :])
