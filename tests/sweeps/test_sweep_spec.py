@@ -101,7 +101,7 @@ def test_cases_are_crossed_with_the_grid_and_override_it():
     expected = [(1, 3, 0.5), (1, 4, 0.6), (2, 10, 0.1), (2, 10, 0.2)]
     found = heat[["plant.D", "omega", "a", "K"]].itertuples(index=False)
     assert sorted(found) == [(*case, K) for case in expected for K in (1, 2)]
-    assert sorted(rad[["a", "K", "b"]].itertuples(index=False)) == list(itertools.product(*grid.values()))
+    assert sorted(rad[["a", "K", "plant.b"]].itertuples(index=False)) == list(itertools.product(*grid.values()))
 
 
 def test_sobol_points_are_scipys_at_any_position():
