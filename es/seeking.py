@@ -14,7 +14,7 @@ from es.settings import MapLike, is_time_invariant, parameters
 from solvers.parameters import Array, check_domains, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
-from solvers.planning.problem import sideways
+from solvers.planning.problem import periodic_problem
 from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
@@ -61,7 +61,7 @@ def checked(
     plant: Plant, given: Mapping[str, ArrayLike] | None, dither: Dither | Method, law: Law, objective: Objective
 ) -> tuple[dict[str, Array], Verdicts]:
     """The full batch for what was given, with the members refused whose values cannot be used."""
-    sideways(plant)
+    periodic_problem(plant)
     listed = (*parameters(plant, law, objective), *(dither.parameters if isinstance(dither, Method) else ()))
     values = complete(listed, given or {}, plant.settings)
     verdicts = check_domains(listed, values)

@@ -21,7 +21,7 @@ from solvers.parameters import Array
 from solvers.runtime.storage import replacing
 from solvers.status import InputError
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "header.json"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, NotImplementedError)
 
@@ -86,8 +86,8 @@ def _open(path: Path | str) -> tuple[str, dict[str, Any], dict[str, Array]]:
             if _HEADER not in archive.namelist():
                 raise InputError(f"{path} is not a network or a checkpoint: it has no {_HEADER}")
             header = json.loads(archive.read(_HEADER))
-            if header["format"] != FORMAT:
-                raise InputError(f"{path} has format {header['format']!r}, but this version reads {FORMAT}")
+            if header["format"] not in range(1, FORMAT + 1):
+                raise InputError(f"{path} has format {header['format']!r}, but this version reads up to {FORMAT}")
             arrays = {
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
                 for name in archive.namelist()

@@ -17,7 +17,7 @@ from bench.tasks.task import Outcome, Task
 from solvers import Array, Dither, InputError, Options, Parameter, Plan, Plant, Values, plan
 from solvers.parameters import take
 from solvers.planning.files import export_dither, save_dither
-from solvers.planning.problem import sideways
+from solvers.planning.problem import periodic_problem
 from solvers.runtime.clock import Stopwatch
 from solvers.settings import column_names
 
@@ -63,7 +63,7 @@ class DitherTask(Task):
 
 def make(plant: Plant, method: str = "marching", at: str | Sequence[float] | None = None) -> DitherTask:
     """The task, for a method's name and the times at which rows should give S."""
-    sideways(plant)
+    periodic_problem(plant)
     find_method(method, plant)
     times = () if at is None else tuple(parse_values("at", at, most=100_000).tolist())
     if plant.system.moving and min(times, default=0) < 0:

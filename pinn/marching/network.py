@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 from pinn import files
 from solvers.parameters import Array
 from solvers.planning.dither import rotation
+from solvers.planning.windows.basis import locate, power
 from solvers.status import InputError
 
 NEURONS = 14
@@ -49,13 +50,13 @@ class SineLayer(eqx.Module):
         turn = library.exp(1j * (rate * (xi - 0.5) + self.phases[..., None, :]))
         waves = [(1j**n * turn).imag * rate**n for n in range(derivatives + 1)]
         return [
-            sum(math.comb(n, i) * _power(xi, self.order, i) * waves[n - i] for i in range(n + 1))
+            sum(math.comb(n, i) * power(xi, self.order, i) * waves[n - i] for i in range(n + 1))
             for n in range(derivatives + 1)
         ]
 
     def inherited(self, xi: Array, derivative: int) -> Array:
         """That derivative of 1, ξ, …, ξᵐ⁻¹, which carry the inherited data: of shape (..., points, m)."""
-        return np.stack([_power(xi, n, derivative) for n in range(self.order)], axis=-1)
+        return np.stack([power(xi, n, derivative) for n in range(self.order)], axis=-1)
 
 
 def _uniform(seed: Any, level: Any, count: int) -> Any:
@@ -68,8 +69,17 @@ def _uniform(seed: Any, level: Any, count: int) -> Any:
     return ((z ^ z >> 31) >> 11).astype(float) * 2.0**-53
 
 
-def _power(xi: Array, exponent: int, derivative: int) -> Array:
-    return math.perm(exponent, derivative) * xi ** max(exponent - derivative, 0)
+def at_times(harmonics: Callable[[Array], Array], omega: Array, length: Array, x: ArrayLike, t: ArrayLike) -> Array:
+    """A field at points that broadcast together, from its `harmonics` of shape (places, harmonics) at places in x."""
+    x, t = np.broadcast_arrays(np.asarray(x, float), np.asarray(t, float))
+    if not ((x >= 0) & (x <= length)).all():
+        raise InputError(f"x leaves the network's domain, 0 to {length:g}")
+    places, index = np.unique(x.ravel(), return_inverse=True)
+    turn = rotation(omega, t.ravel())
+    total = np.zeros_like(turn)
+    for coefficient in harmonics(places).T[::-1]:
+        total = total * turn + coefficient[index]
+    return total.real.reshape(x.shape)
 
 
 class MarchingNetwork(eqx.Module):
@@ -86,23 +96,14 @@ class MarchingNetwork(eqx.Module):
 
     def harmonics(self, fractions: Array) -> Array:
         """Those of u and u_x at `fractions` of the length, of shape (..., points, 2, harmonics)."""
-        windows = self.windows[..., None]
-        window = np.minimum(np.floor(fractions * windows), windows - 1)
-        xi = fractions * windows - window
+        window, xi = locate(fractions, self.windows[..., None])
         tables = [np.concatenate([self.layer.inherited(xi, n), f], -1) for n, f in enumerate(self.layer(xi, 1))]
         tables[1] *= (self.windows / self.length)[..., None, None]
-        return np.stack(tables, axis=-2) @ self.weights(window.astype(int))
+        return np.stack(tables, axis=-2) @ self.weights(window)
 
     def __call__(self, x: ArrayLike, t: ArrayLike) -> Array:
         """u of one member at points that broadcast together."""
-        x, t = np.broadcast_arrays(np.asarray(x, float), np.asarray(t, float))
-        if not ((x >= 0) & (x <= self.length)).all():
-            raise InputError(f"x leaves the network's domain, 0 to {self.length:g}")
-        places, index = np.unique(x.ravel(), return_inverse=True)
-        turn, total = rotation(self.omega, t.ravel()), 0j
-        for coefficient in self.harmonics(places / self.length)[:, 0].T[::-1]:
-            total = total * turn + coefficient[index]
-        return np.reshape(np.real(total), x.shape)
+        return at_times(lambda places: self.harmonics(places / self.length)[:, 0], self.omega, self.length, x, t)
 
     def save(self, path: Path | str) -> None:
         """Write one member's network; `pinn.load_network` reads it."""
@@ -110,6 +111,7 @@ class MarchingNetwork(eqx.Module):
         del arrays["layer"]
         architecture = {
             "tied": isinstance(self, TiedNetwork),
+            "source": "start" in arrays and len(arrays["start"]) > self.layer.order,
             "order": arrays.pop("order"),
             "neurons": len(self.layer.phases),
             "windows": int(arrays.pop("windows")),
@@ -130,6 +132,8 @@ class UntiedNetwork(MarchingNetwork):
 class TiedNetwork(MarchingNetwork):
     """For a linear equation with constant coefficients, where V is the same linear map of C in every window.
 
+    An equation with a source has one more C, which is 1 in the mean and never changes.
+
     Attributes:
         start: C of the first window, of shape (m, harmonics).
         response: V for each unit C, of shape (m, neurons, harmonics).
@@ -142,7 +146,7 @@ class TiedNetwork(MarchingNetwork):
 
     def weights(self, window: Array) -> Array:
         def applied(matrix: Array, vectors: Array) -> Any:
-            first, *others = (matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in range(self.layer.order))
+            first, *others = (matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in range(vectors.shape[-2]))
             return sum(others, first)
 
         # (1 + gain)ⁿ by squaring. The 1 is kept apart, so that narrow windows lose no digits.
@@ -150,15 +154,16 @@ class TiedNetwork(MarchingNetwork):
         for bit in range(int(window.max()).bit_length()):
             inherited = inherited + np.where(window[..., None, None] >> bit & 1, applied(gain, inherited), 0)
             gain = 2 * gain + applied(gain, gain)
-        return np.concatenate([inherited, applied(self.response, inherited)], axis=-2)
+        return np.concatenate([inherited[..., : self.layer.order, :], applied(self.response, inherited)], axis=-2)
 
 
 def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> MarchingNetwork:
     """The network that `MarchingNetwork.save` took apart."""
     order, neurons, windows, count = (architecture[n] for n in ("order", "neurons", "windows", "harmonics"))
     kind: Any = TiedNetwork if architecture["tied"] else UntiedNetwork
+    causes = order + architecture.get("source", False)
     own: files.Shapes = (
-        {"start": (order, count), "response": (order, neurons, count), "gain": (order, order, count)}
+        {"start": (causes, count), "response": (causes, neurons, count), "gain": (causes, causes, count)}
         if architecture["tied"]
         else {"stack": (windows, order + neurons, count)}
     )

@@ -19,7 +19,8 @@ from pinn.ensemble import Ensemble
 from pinn.marching.equation import Equation
 from pinn.marching.network import MarchingNetwork, TiedNetwork, UntiedNetwork
 from pinn.marching.window import Basis, Window, join, split
-from solvers.parameters import Array, Values
+from solvers.parameters import Array, Values, chunks
+from solvers.planning.ladder import gate
 
 LEG = 4
 """Windows to a call."""
@@ -47,9 +48,8 @@ class Trained:
             for rows, network, count in zip(field, self.networks, self.harmonics, strict=True):
                 rows[..., :count] = network.harmonics(stations)
         else:
-            step = max(_STATIONS_AT_ONCE // len(field), 1)
-            for i in range(0, len(stations), step):
-                field[:, i : i + step] = self.networks.harmonics(stations[i : i + step])
+            for chunk in chunks(len(stations), max(_STATIONS_AT_ONCE // len(field), 1)):
+                field[:, chunk] = self.networks.harmonics(stations[chunk])
         return field
 
 
@@ -58,8 +58,11 @@ def _tied(equation: Equation) -> Callable[..., Any]:
     def respond(seed: Any, level: Any, parameters: Any, width: Any) -> Any:
         basis = Basis.draw(seed, level, equation.order)
         window = Window(equation, 2, basis, parameters, 0.0, width)
-        weights = window.fit_linear(np.eye(equation.order)[..., None] * [1.0, 1.0, 0.0, 0.0])
-        return basis.layer, join(basis.whitening @ weights[:, equation.order :]), join(window.gain(weights))
+        # A unit of each C in harmonics 0 and 1, and then the source alone.
+        causes = np.eye(equation.order + equation.has_source, equation.order + 1)
+        weights = window.fit_linear(causes[:, :-1, None] * [1.0, 1.0, 0.0, 0.0], causes[:, -1])
+        gain = jnp.pad(window.gain(weights), ((0, 0), (0, int(equation.has_source)), (0, 0)))
+        return basis.layer, join(basis.whitening @ weights[:, equation.order :]), join(gain)
 
     return respond
 
@@ -70,15 +73,15 @@ def _leg(equation: Equation) -> Callable[..., Any]:
         basis, order, room = Basis.draw(seed, level, equation.order), equation.order, len(live)
         # The gate and the last harmonic alternate, so that the difference of two levels shows their effect.
         last = room - 16 * (1 - level % 2) if room == CAPACITIES[-1] else room
-        gate = jnp.where(np.arange(room) < last, 3e-15 - 2e-15 * (level % 2), np.inf)
+        gates = jnp.where(np.arange(room) < last, gate(level), np.inf)
 
         def advance(state: tuple[Any, Any], index: Any) -> Any:
             inherited, live = state
             window = Window(equation, room, basis, parameters, index * width, width)
             if equation.linear:
-                weights = window.fit_linear(inherited[None])[0]
+                weights = window.fit_linear(inherited[None], np.ones(1))[0]
             else:
-                weights, live = window.fit(inherited, live, gate)
+                weights, live = window.fit(inherited, live, gates)
             own = weights.at[order:].set(basis.whitening @ weights[order:])
             return (inherited + window.gain(weights), live), own
 
@@ -101,13 +104,16 @@ class Trainer:
     def __call__(self, values: Values, level: Array, windows: Array) -> Trained:
         """One network for each member. Each `level` has a hidden layer of its own; `windows` is a multiple of `LEG`."""
         equation, problem = self.equation, self.equation.problem
-        table, length = problem.table(values), problem.plant.evaluate(problem.length, values).astype(float)
+        table = problem.table(values)
+        length = problem.plant.system.evaluate(problem.length, values).astype(float)
         width = length / windows
         inputs = (values["seed"].astype(np.uint32), level.astype(np.int32), table, width)
         start = equation.start(table) * (width[:, None] ** np.arange(equation.order))[..., None]
         omega = values["omega"]
         if equation.uniform:
             layer, response, gain = self.ensembles[2].map(_tied(equation), *inputs)
+            if equation.has_source:
+                start = np.hstack([start, np.broadcast_to([1, 0, 0], (len(table), 1, 3))])
             tied = TiedNetwork(layer, omega, length, windows, start[..., :2], response, gain)
             return Trained(tied, np.full(len(table), 2))
         layer, legs, harmonics = self._march(inputs, start, windows)

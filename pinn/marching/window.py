@@ -7,7 +7,6 @@ the last axis: all real parts, then all imaginary parts.
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import equinox as eqx
@@ -17,20 +16,13 @@ import numpy as np
 
 from pinn.marching.equation import Equation
 from pinn.marching.network import NEURONS, SineLayer
-from solvers.parameters import Array
+from solvers import collocation
+from solvers.planning.solved import sampling
 
-
-def _lobatto(count: int) -> tuple[Array, Array]:
-    """Gauss–Lobatto nodes of [0, 1], and the roots of their weights.
-
-    The end nodes leave no room for a kink to hide in. They stand just inside, for coefficients such as 1/x.
-    """
-    legendre = np.polynomial.Legendre.basis(count - 1)
-    nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])
-    return 0.5 + (0.5 - 1e-10) * nodes, 1 / np.abs(legendre(nodes)[:, None]) / np.sqrt(count * (count - 1))
-
-
-NODES, _ROOT_WEIGHTS = _lobatto(20)
+_RULE = collocation.lobatto(20)
+NODES = 0.5 + (1 - 2e-10) * (_RULE.points - 0.5)
+"""The end nodes leave no room for a kink to hide in. They stand just inside, where coefficients are finite."""
+_ROOT_WEIGHTS = np.sqrt(_RULE.weights)[:, None]
 _MOST_STEPS = 30
 
 
@@ -50,12 +42,12 @@ class Basis(eqx.Module):
     def draw(cls, seed: Any, level: Any, order: int) -> Basis:
         layer, points = SineLayer.draw(seed, level, order), np.append(NODES, 1.0)
         neurons = jnp.stack(layer(points, order, jnp))
-        whitening = _whitening(_ROOT_WEIGHTS * neurons[order, :-1])
-        tables = [jnp.hstack([layer.inherited(points, n), f]) for n, f in enumerate(neurons @ whitening)]
-        return cls(layer, whitening, tables)
+        mixing = whitening(_ROOT_WEIGHTS * neurons[order, :-1])
+        tables = [jnp.hstack([layer.inherited(points, n), f]) for n, f in enumerate(neurons @ mixing)]
+        return cls(layer, mixing, tables)
 
 
-def _whitening(matrix: Any) -> Any:
+def whitening(matrix: Any) -> Any:
     """W with orthonormal `matrix @ W`, by Gram–Schmidt twice over. A column lost in round-off becomes zero."""
     count = len(matrix)
     rows, measured = jnp.hstack([matrix.T, jnp.eye(NEURONS)]), np.arange(count + NEURONS) < count
@@ -82,16 +74,6 @@ def _inverse(blocks: Any) -> Any:
     return jax.lax.fori_loop(0, len(blocks), eliminate, blocks)
 
 
-@cache
-def _transforms(harmonics: int) -> tuple[Array, Array]:
-    """The matrices from harmonics to equally spaced phases and back, with the exact symmetries of the circle."""
-    phases = 3 * harmonics
-    quarter, rest = np.divmod(np.outer(np.arange(harmonics), np.arange(phases)) % phases, phases // 4)
-    circle = np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
-    synthesis = np.vstack([circle.real, -circle.imag])
-    return synthesis, synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases
-
-
 def split(harmonics: Any) -> Any:
     """Complex harmonics as real numbers."""
     return jnp.concatenate([harmonics.real, harmonics.imag], axis=-1)
@@ -108,20 +90,23 @@ class Window:
     It is posed in ξ, so its residual is hᵐ (∂ₓᵐu − g), and the inherited data are u and h u_x.
     """
 
-    synthesis: Array
-    analysis: Array
-
     def __init__(
         self, equation: Equation, harmonics: int, basis: Basis, parameters: Any, left: Any, width: Any
     ) -> None:
-        self.equation, self.basis, self.width, self.order = equation, basis, width, equation.order
-        # A linear equation acts on each harmonic alone, so it needs no phases.
-        same = np.eye(2 * harmonics)
-        self.synthesis, self.analysis = (same, same) if equation.linear else _transforms(harmonics)
-        phases, omega = len(self.analysis), parameters[equation.omega_column]
+        self.equation = equation
+        self.basis = basis
+        self.width = width
+        self.order = equation.order
+        self.parameters = parameters
+        self.synthesis, self.analysis, self.one = sampling(harmonics, equation.linear)
+        omega = parameters[equation.omega_column]
         self.rates = 1j * omega * np.arange(harmonics)
-        times = 2 * np.pi * np.arange(phases) / phases / omega
-        self.known = ((left + width * NODES)[:, None], times, *parameters)
+        self.places = (left + width * NODES)[:, None]
+        self.times = 2 * np.pi * np.arange(len(self.one)) / len(self.one) / omega
+
+    def _known(self, source: Any = 1.0) -> tuple[Any, ...]:
+        """The arguments of g after its terms, with the source of a linear equation scaled by a factor."""
+        return self.places, self.times, source * self.one, *self.parameters
 
     def _fields(self, weights: Any) -> tuple[Any, list[Any]]:
         """hᵐ ∂ₓᵐu and the equation's terms, at the nodes and phases."""
@@ -132,10 +117,10 @@ class Window:
         terms = [tables[in_x] / self.width**in_x @ series[in_t] for in_x, in_t in self.equation.terms]
         return tables[self.order] @ series[0], terms
 
-    def _residual(self, weights: Any) -> tuple[Any, Any]:
+    def _residual(self, weights: Any, source: Any = 1.0) -> tuple[Any, Any]:
         """The residual's harmonics at the nodes, and the size of the terms that it is the sum of."""
         top, terms = self._fields(weights)
-        g, partials = (f(*terms, *self.known) for f in (self.equation.highest, self.equation.partials))
+        g, partials = (f(*terms, *self._known(source)) for f in (self.equation.highest, self.equation.partials))
         size = jnp.abs(g) + sum(jnp.abs(term * partial) for term, partial in zip(terms, partials, strict=True))
         return (top - self.width**self.order * g) @ self.analysis, self.width**self.order * size.max()
 
@@ -144,7 +129,8 @@ class Window:
         top, terms = self._fields(weights)
         tables = [_ROOT_WEIGHTS * table[:-1, self.order :] for table in self.basis.tables]
         parts = {0: tables[self.order]}  # The Jacobian of harmonic k is Σₙ (ikω)ⁿ parts[n].
-        for (in_x, in_t), partial in zip(self.equation.terms, self.equation.partials(*terms, *self.known), strict=True):
+        partials = self.equation.partials(*terms, *self._known())
+        for (in_x, in_t), partial in zip(self.equation.terms, partials, strict=True):
             mean = jnp.broadcast_to(partial, top.shape).mean(axis=1, keepdims=True)
             parts[in_t] = parts.get(in_t, 0) - self.width ** (self.order - in_x) * mean * tables[in_x]
         powers, stacked = [self.rates**n for n in parts], jnp.hstack(list(parts.values()))
@@ -159,11 +145,15 @@ class Window:
 
         return step
 
-    def fit_linear(self, inherited: Any) -> Any:
-        """The weights, C above V, for each of several inherited C. They share one Jacobian, which is exact."""
+    def fit_linear(self, inherited: Any, sources: Any) -> Any:
+        """The weights, C above V, for several inherited C, each with its factor on the source."""
         untrained = jnp.pad(inherited, ((0, 0), (0, NEURONS), (0, 0)))
         solve = self._solver(untrained[0])
-        return jax.vmap(lambda w: w.at[self.order :].set(-solve(self._residual(w)[0])))(untrained)
+
+        def fit(weights: Any, source: Any) -> Any:
+            return weights.at[self.order :].set(-solve(self._residual(weights, source)[0]))
+
+        return jax.vmap(fit)(untrained, sources)
 
     def fit(self, inherited: Any, live: Any, gate: Any) -> tuple[Any, Any]:
         """The weights, C above V, and which harmonics are live.

@@ -1,10 +1,16 @@
-"""The default method: the marching network, checked by a twin and refined until the two agree."""
+"""The default method: a shallow network on windows, checked by a twin and refined until the two agree."""
 
-from pinn.marching.network import restore
-from pinn.marching.refinement import solve
-from solvers.parameters import SEED
-from solvers.planning.method import Method, tolerance
+from collections.abc import Mapping
+from typing import Any
 
-__all__ = ["METHOD", "restore"]
+from pinn.marching import joined, network
+from pinn.marching.method import solve
+from solvers.parameters import SEED, Array
+from solvers.planning.method import Method, Network, tolerance
 
 METHOD = Method("marching", solve, (SEED, tolerance(1e-11)))
+
+
+def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> Network:
+    """A saved network. That of the sideways form has one field, which its file does not list."""
+    return (joined if "fields" in architecture else network).restore(architecture, arrays)

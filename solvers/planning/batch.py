@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from solvers import collocation
 from solvers.parameters import Array, Values, check_domains, distinct, size, take
-from solvers.planning.dither import Dither
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.method import Method, Options, Plan
-from solvers.planning.problem import BOUNDARY_NODES, sideways
+from solvers.planning.problem import BOUNDARY_NODES, periodic_problem
 from solvers.planning.truth import EXACT, truth
 from solvers.planning.validity import obstacles, unphysical
 from solvers.plant.description import Plant
@@ -33,7 +32,7 @@ def plan(
     """
     plant = load_plant(plant)
     method = method or truth(plant)
-    sideways(plant)
+    periodic_problem(plant)
     values = plant.values(given or {}, method.parameters)
     first, kinds = distinct(values, values)
     if len(first) == len(kinds):
@@ -53,13 +52,15 @@ def _plan_distinct(plant: Plant, values: Values, method: Method, options: Option
         verdicts.absorb(obstacles(plant, take(values, verdicts.ok)), verdicts.ok)
     members = np.flatnonzero(verdicts.ok)
     if not len(members):
-        blank = Dither(values["omega"], np.full((count, 1, 2), np.nan, complex))
+        system = plant.system
+        lumped = np.full((count, len(system.states) + len(system.inputs), 2), np.nan, complex)
+        blank = periodic_problem(plant).dither(values, lumped)
         return Plan(blank, np.full(count, np.nan), verdicts)
     batch = take(values, members)
     verdicts.absorb(unphysical(plant, batch), members)
     found = method.solve(plant, batch, options)
     found.verdicts.fail(
-        ~np.isfinite(found.dither.harmonics).all(axis=(1, 2)),
+        ~found.dither.finite(),
         Status.INVALID,
         "the dither is too large for floating point; lower omega or shorten the domain",
     )
@@ -77,8 +78,8 @@ def _count_reading_error(plant: Plant, values: Values, method: Method, found: Pl
         with np.errstate(all="ignore"):
             error = series[:, -2:].max(axis=(1, 2)) / series.max(axis=(1, 2))
         remedy = "the boundary's range is too long for this frequency; lower omega or the initial length"
-    elif plant.system.line and plant.system.line.density is not None and method is not EXACT:
-        error = kernel_rule(plant, values)[2]
+    elif periodic_problem(plant).has_kernel and method is not EXACT:
+        error = kernel_rule(plant, values).error
         remedy = "the integral over the kernel does not converge; smooth the kernel, or lower omega or D"
     else:
         return

@@ -124,32 +124,49 @@ class Dither:
             raise InputError(f"{self.schedule} leaves the dither's range, {low.min():g} to {high.max():g}")
         return collocation.chebyshev_interpolation(fraction, self.harmonics.shape[1])
 
+    def finite(self) -> Array:
+        """Whether each member has a dither at all."""
+        return np.asarray(np.isfinite(self._sides()).all(axis=(0, 2, 3)))
+
+    def _sides(self) -> Array:
+        """The harmonics of each real input, along a new first axis."""
+        return self.harmonics[None] if self.imaginary is None else np.stack(self.inputs)
+
     def peak(self) -> Array:
         """The largest |S| of each member, over time and the nodes."""
-        return _largest(self.harmonics)
+        return _largest(self._sides())
 
-    def distance(self, other: Dither, a: Array) -> tuple[Array, Array]:
+    def distance(self, other: Dither, floor: ArrayLike, slope_floor: ArrayLike | None = None) -> tuple[Array, Array]:
         """How far this dither is from `other`: (relative, absolute), each the worse of S and its slope.
 
         The absolute error is the largest over time and the nodes. The relative one divides it by the larger of
-        the peak of `other` and `a`, so that it stays meaningful where S vanishes.
+        the peak of `other` and a floor, so that it stays meaningful where S vanishes. The floors are in the units
+        of S and of its slope, and `solvers.planning.problem.error_floor` gives a plant's.
         """
-        nodes, harmonics = np.maximum(self.harmonics.shape[1:], other.harmonics.shape[1:])
-        mine, theirs = self.resized(nodes, harmonics), other.resized(nodes, harmonics)
-        pairs = [(mine.harmonics, theirs.harmonics)]
-        if mine.slope is not None and theirs.slope is not None:
-            pairs.append((mine.slope, theirs.slope))
+        if (self.imaginary is None) != (other.imaginary is None):
+            raise InputError("one dither is for a real input and the other for a complex one; plan both for one plant")
+        mine, theirs = self, other
+        if self.harmonics.shape[1:] != other.harmonics.shape[1:]:
+            nodes, harmonics = np.maximum(self.harmonics.shape[1:], other.harmonics.shape[1:])
+            mine, theirs = self.resized(nodes, harmonics), other.resized(nodes, harmonics)
         with np.errstate(all="ignore"):
-            errors = np.array([_largest(table - truth) for table, truth in pairs])
-            scales = np.array([np.maximum(_largest(truth), a) for _, truth in pairs])
-            return (errors / scales).max(axis=0), errors.max(axis=0)
+            absolute = _largest(mine._sides() - theirs._sides())
+            relative = absolute / np.maximum(theirs.peak(), floor)
+            if mine.slope is None or theirs.slope is None:
+                return relative, absolute
+            in_slope = _largest((mine.slope - theirs.slope)[None])
+            scale = np.maximum(_largest(theirs.slope[None]), floor if slope_floor is None else slope_floor)
+            return np.maximum(relative, in_slope / scale), np.maximum(absolute, in_slope)
 
 
-def _largest(table: Array) -> Array:
+def _largest(sides: Array) -> Array:
+    """The largest modulus of signals whose real part, and imaginary part if any, stand along the first axis."""
+    harmonics = sides.shape[3]
     with np.errstate(all="ignore"):
-        if table.shape[2] <= 2:
-            return (np.abs(table[..., 0].real) + np.abs(table[..., 1:]).sum(axis=2)).max(axis=1)
-        return np.abs(synthesise(table, max(512, 8 * table.shape[2]))).max(axis=(1, 2))
+        if harmonics <= 2 and len(sides) == 1:
+            return (np.abs(sides[0, ..., 0].real) + np.abs(sides[0, ..., 1:]).sum(axis=2)).max(axis=1)
+        real, *imaginary = synthesise(sides, max(512, 8 * harmonics))
+        return (np.hypot(real, *imaginary) if imaginary else np.abs(real)).max(axis=(1, 2))
 
 
 def synthesise(harmonics: Array, phases: int) -> Array:

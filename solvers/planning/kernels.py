@@ -2,39 +2,60 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from solvers import collocation
-from solvers.parameters import Array, Values
+from solvers.parameters import Array, Values, size
 from solvers.plant.description import Plant
-from solvers.plant.parts import DelayLine
+from solvers.refinement import refine_one
 
 _POINTS = 16
-_MOST_PANELS = 1024
+_PANELS = 2 ** np.arange(11)
+_RADIANS_PER_PANEL = 12
+_SETTLED = 1e-14
 
 
-def kernel_rule(plant: Plant, values: Values) -> tuple[Array, Array, Array]:
-    """A rule for the kernel's mean of a signal of frequency ω: (σ/D, weights, relative error of each member).
+class KernelRule(NamedTuple):
+    """A rule for the kernel's mean of a signal of frequency ω.
 
-    The weights, of shape (members, points), sum to 1. The rule is refined until it settles; a kernel with a
-    kink may not, which shows in the error.
+    Attributes:
+        delays: σ/D, of shape (points,).
+        weights: of shape (members, points). They sum to 1.
+        error: the relative error in each member's `gain`, which a kernel with a kink leaves above zero.
     """
-    assert isinstance(plant.part, DelayLine)
-    length, phase = values["plant.D"][:, None], (values["omega"] * values["plant.D"])[:, None]
 
-    def rule(panels: int) -> tuple[Array, Array, Array]:
-        points, weights = collocation.gauss(_POINTS, panels)
-        weights = weights * plant.evaluate(plant.system.line.density, values, sigma=length * points)  # type: ignore[union-attr]
-        weights = weights / weights.sum(axis=1, keepdims=True)
-        return points, weights, (weights * np.exp(-1j * phase * points)).sum(axis=1)
+    delays: Array
+    weights: Array
+    error: Array
 
-    panels = int(min(2 ** np.ceil(np.log2(max(phase.max() / 12, 1))), _MOST_PANELS // 2))
+    def gain(self, phase: Array) -> Array:
+        """The mean of e^{−iωσ}, for each member's ωD."""
+        return (self.weights * np.exp(-1j * np.outer(phase, self.delays))).sum(axis=1)
+
+
+def kernel_rule(plant: Plant, values: Values) -> KernelRule:
+    """Gauss panels, doubled until the gain at ω settles."""
+    system = plant.system
+    assert system.line is not None and system.line.density is not None
+    density = system.line.density
+    length = system.evaluate(system.length, values)
+    phase = values["omega"] * length
+    gains: list[Array] = []
+
+    def on_panels(panels: int) -> KernelRule:
+        delays, weights = collocation.gauss(_POINTS, panels)
+        weights = weights * system.evaluate(density, values, sigma=np.outer(length, delays))
+        rule = KernelRule(delays, weights / weights.sum(axis=1, keepdims=True), np.zeros(size(values)))
+        gains.append(rule.gain(phase))
+        if len(gains) > 1:
+            change = np.abs(gains[-1] - gains[-2])
+            rule.error[:] = np.where(change < _SETTLED, 0.0, change / np.abs(gains[-1]))
+        return rule
+
+    fewest = min(phase.max() / _RADIANS_PER_PANEL, _PANELS[-2])
     with np.errstate(all="ignore"):
-        *_, coarse = rule(panels)
-        while True:
-            panels *= 2
-            points, weights, gain = rule(panels)
-            change = np.abs(gain - coarse)
-            if panels >= _MOST_PANELS or (change < 1e-14).all():
-                return points, weights, np.where(change < 1e-14, 0.0, change / np.abs(gain))
-            coarse = gain
+        rule = refine_one(_PANELS[fewest <= _PANELS].tolist(), on_panels, lambda _, finer: not finer.error.any())
+    assert rule is not None
+    return rule

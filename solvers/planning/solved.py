@@ -1,21 +1,51 @@
-"""The planning problem solved for its highest derivative, ∂ₓᵐu = g, with its data at x = 0 and its scale in x."""
+"""The sideways problem solved for its highest derivative, ∂ₓᵐu = g, with its data at x = 0 and its scale in x."""
 
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from solvers.parameters import Array, Values, size, take
-from solvers.planning.problem import Sideways
+from solvers.parameters import Array, Values, size
+from solvers.planning.problem import Sideways, periodic_problem
+from solvers.planning.resolution import roughness
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
 
 _ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
-_ROUGHEST = 128
-"""The most radians that a coefficient counts for. A jump would count for any number."""
+_PLACES = 32
+_ONE = sp.Symbol("sampled one", real=True)
+
+
+class Sampling(NamedTuple):
+    """How signals are sampled, for g to act on each sample alone.
+
+    Attributes:
+        synthesis, analysis: from the harmonics, real parts and then imaginary parts, to the samples, and back.
+        one: the samples of the constant 1.
+    """
+
+    synthesis: Array
+    analysis: Array
+    one: Array
+
+
+@cache
+def sampling(harmonics: int, linear: bool) -> Sampling:
+    """Equally spaced phases, three to a harmonic. A linear equation acts on each harmonic alone, and needs none."""
+    if linear:
+        same = np.eye(2 * harmonics)
+        return Sampling(same, same, same[0])
+    quarter_turn = -(-3 * harmonics // 4)
+    phases = 4 * quarter_turn
+    # Reduced to a quarter turn, so that the table has the exact symmetries of the circle.
+    quarter, rest = np.divmod(np.outer(np.arange(harmonics), np.arange(phases)) % phases, quarter_turn)
+    circle = np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
+    synthesis = np.vstack([circle.real, -circle.imag])
+    return Sampling(synthesis, synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases, synthesis[0])
 
 
 class Solved:
@@ -24,20 +54,25 @@ class Solved:
     Attributes:
         g, partials: the highest derivative in x, and its derivatives by the `fields`.
         fields, terms: the derivatives of u that g takes, and their orders in (x, t).
-        singular: whether a coefficient is infinite at x = 0.
+        arguments: of g: the `fields`, x, t, `Sampling.one` and the problem's symbols.
+        has_source: whether g is linear but for a source, which `Sampling.one` then multiplies.
     """
 
     def __init__(self, problem: Sideways) -> None:
-        self.problem, self.order = problem, problem.order
+        self.problem = problem
+        self.order = problem.order
         top = FIELD[self.order]
         self.g = -problem.residual.subs(top, 0) / problem.residual.diff(top)
         self.fields = [field for field in _ORDERS if self.g.has(field)]
         self.partials = [self.g.diff(field) for field in self.fields]
         self.terms = tuple(_ORDERS[field] for field in self.fields)
-        self.arguments = (*self.fields, x, t, *problem.symbols)
-        self.singular = self.g.subs(x, 0).has(sp.zoo, sp.nan)
-        self._sampled = array_function(self.arguments, [self.g, *self.partials], np)
-        self._samples = 2048 if self.g.has(x) else 1
+        source = self.g.xreplace(dict.fromkeys(self.fields, sp.S.Zero)) if problem.linear else 0
+        self.has_source = source != 0
+        if self.has_source:
+            self.g = source * _ONE + sum(field * slope for field, slope in zip(self.fields, self.partials, strict=True))
+        self.arguments = (*self.fields, x, t, _ONE, *problem.symbols)
+        self._varies_in_x = self.g.has(x)
+        self._sampled = array_function(self.arguments, self.partials, np)
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
 
     def start(self, table: Array) -> Array:
@@ -47,33 +82,28 @@ class Solved:
             column[:] = part
         return parts.view(complex).reshape(-1, self.order, 3)
 
+    @np.errstate(all="ignore")
     def radians(self, values: Values) -> Array:
-        """How far the first harmonic, or a coefficient, turns, grows or decays along x, with the state as at x = 0.
-
-        Coefficients are sampled finely: two resolutions would agree if both stepped over a narrow feature.
-        """
-        pieces = range(0, size(values), 2**20 // self._samples)
-        with np.errstate(all="ignore"):
-            return np.concatenate([self._radians(take(values, slice(i, i + pieces.step))) for i in pieces])
-
-    def _radians(self, values: Values) -> Array:
-        table, omega = self.problem.table(values), values["omega"][:, None]
-        length = self.problem.plant.evaluate(self.problem.length, values)[:, None]
-        places = length * (np.arange(self._samples) + 0.5) / self._samples
+        """How far the first harmonic, or a coefficient, turns, grows or decays along x, with the state as at x = 0."""
+        length = self.problem.plant.system.evaluate(self.problem.length, values)
+        table = self.problem.table(values)
         start = self.start(table)
+        samples = _PLACES if self._varies_in_x else 1
+        places = np.outer(length, (np.arange(samples) + 0.5) / samples)
+        frequency = values["omega"][:, None]
         swing = np.abs(start[..., 1:2])
         fields = [
-            swing[:, 0] * omega**in_t if in_t else (start[..., :1].real + swing)[:, in_x] for in_x, in_t in self.terms
+            swing[:, 0] * frequency**in_t if in_t else (start[..., :1].real + swing)[:, in_x]
+            for in_x, in_t in self.terms
         ]
-        g, *partials, _ = np.broadcast_arrays(*self._sampled(*fields, places, 0.0, *table.T[..., None]), places)
-        sizes = np.zeros((self.order, *places.shape))
+        partials = self._sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
+        sizes = np.zeros((self.order, size(values), samples))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
-            sizes[in_x] += np.abs(partial) * omega**in_t
-        turns = np.max([length * part ** (1 / (self.order - n)) for n, part in enumerate(sizes)], axis=(0, 2))
-        for coefficient in (g, *partials) if self._samples > 1 else ():
-            roughness = np.abs(np.diff(coefficient, 4)).max(axis=1) / np.abs(coefficient).max(axis=1)
-            turns = np.fmax(turns, np.minimum(self._samples * roughness**0.25, _ROUGHEST))
-        return turns
+            sizes[in_x] += np.abs(partial) * frequency**in_t
+        turns = length * np.max([part ** (1 / (self.order - n)) for n, part in enumerate(sizes)], axis=(0, 2))
+        if self._varies_in_x:
+            turns = np.fmax(turns, roughness(periodic_problem(self.problem.plant).system, values))
+        return np.where(np.isnan(turns), 0.0, turns)
 
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:

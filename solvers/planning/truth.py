@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from solvers.parameters import Array, Values, size
+from solvers.planning import stefan
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.numerical import NUMERICAL
+from solvers.planning.problem import periodic_problem
+from solvers.planning.response import inverse_matrix
 from solvers.plant.description import Plant
 from solvers.settings import by_bare_name
 from solvers.status import InputError, Verdicts
+from solvers.system.steady import solve_each
 
 
 def closed_form(plant: Plant) -> Callable[[Values], Dither]:
-    """The plant's function `exact`. Asking for it where there is none is bad input."""
+    """The plant's function `exact`, or that of any Stefan plant. Asking where there is none is bad input."""
+    if plant.exact is None and plant.system.front:
+        return partial(stefan.front_flux, plant.system)
     if plant.exact is None:
         raise InputError(f"{plant.name} has no closed form, so method 'exact' cannot serve; use 'numerical'")
     return plant.exact
@@ -39,13 +46,31 @@ EXACT = Method("exact", _exact)
 
 def truth(plant: Plant) -> Method:
     """The method that gives this plant's ground truth."""
-    return EXACT if plant.exact else NUMERICAL
+    return EXACT if plant.exact or plant.system.front else NUMERICAL
 
 
 def inverse_response(plant: Plant, values: Values, omega: Array) -> Array:
-    """1/P(iω) of a linear, time-invariant plant, for each member at its own frequency `omega`."""
+    """1/P(iω) of a time-invariant plant, for each member at its own frequency `omega`; not finite if it overflows.
+
+    P is the response to what the dither's S stands for, so a boundary damper is no part of it. For a complex
+    input this is the real part's share of the input that gives a unit of Θ: the first entry of the inverse matrix.
+    """
+    return _inverse_matrix(plant, values, omega)[:, 0, 0]
+
+
+def transfer_matrix(plant: Plant, values: Values, omega: Array) -> Array:
+    """P(iω) likewise, of shape (members, outputs, inputs). It is zero where its inverse overflows."""
+    inverse = _inverse_matrix(plant, values, omega)
+    with np.errstate(all="ignore"):
+        matrix = 1 / inverse if inverse.shape[1] == 1 else solve_each(inverse, np.eye(inverse.shape[1]))
+    return np.where(np.isfinite(inverse).all(axis=(1, 2), keepdims=True), matrix, 0)
+
+
+def _inverse_matrix(plant: Plant, values: Values, omega: Array) -> Array:
+    problem = periodic_problem(plant)
+    if len(plant.system.inputs) > 1 or not (plant.exact or problem.sideways):
+        return inverse_matrix(problem, values, omega)[0]
     method = truth(plant)
-    unit = plant.values(
-        {**{name: values[name] for name in plant.keys}, "omega": omega, "a": 1, "r": 0}, method.parameters
-    )
-    return 1j * method.solve(plant, unit, Options()).dither.harmonics[:, 0, 1]
+    unit = plant.values({**{key: values[key] for key in plant.keys}, "omega": omega, "a": 1, "r": 0}, method.parameters)
+    with np.errstate(all="ignore"):
+        return 1j * method.solve(plant, unit, Options()).dither.harmonics[:, :1, 1:2]

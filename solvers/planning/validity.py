@@ -2,81 +2,143 @@
 
 from __future__ import annotations
 
-import numpy as np
+from functools import cache, partial
 
-from solvers.parameters import Array, Values, size, take
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.planning import stefan
+from solvers.planning.extrapolation import steady_field
 from solvers.planning.kernels import kernel_rule
-from solvers.planning.numerical import steady_state
+from solvers.planning.problem import PeriodicProblem, Sideways, periodic_problem
+from solvers.planning.response import inverse_matrix
+from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
-from solvers.plant.parts import FreeBoundary
+from solvers.plant.notation import FIELD
+from solvers.runtime.clock import compiling
 from solvers.settings import by_bare_name
 from solvers.status import Status, Verdicts
 from solvers.system.special import COLDEST
 
 _SMALLEST_GAIN = 1e-7
+_BLOWN_UP = 1e12
+"""A steady input this many times that for an output of r counts as infinite."""
+_CHUNK = 256
+_UNREACHED = (
+    "the input theta does not reach the output, so no dither exists; measure elsewhere, or change the parameters "
+    "that cut the two apart"
+)
+_NO_DC_GAIN = (
+    "the plant's DC gain is zero: no constant theta moves the output, so none can hold it at an optimum; "
+    "measure something that a constant theta changes"
+)
 
 
 def obstacles(plant: Plant, values: Values) -> Verdicts:
     """Fail the members for which no dither exists."""
-    verdicts, part = Verdicts.passing(size(values)), plant.part
-    omega, a, r = values["omega"], values["a"], values["r"]
-    if plant.system.line and plant.system.line.density is not None:
-        gain = _kernel_gain(plant, values)
-        verdicts.refuse(np.isnan(gain), "the kernel's weight on 0 < sigma < D is zero or not finite; change it")
-        verdicts.refuse(
-            gain < _SMALLEST_GAIN,
-            lambda i: (
-                f"no dither exists at omega={omega[i]:g}, D={values['plant.D'][i]:g}: the kernel averages this "
-                f"frequency away (omega*D = {omega[i] * values['plant.D'][i] / np.pi:.6g} pi); change omega or D"
-            ),
-        )
-    elif isinstance(part, FreeBoundary):
+    problem = periodic_problem(plant)
+    verdicts = Verdicts.passing(size(values))
+    a, r = values["a"], values["r"]
+    if problem.sideways and (links := _links(problem.sideways)):
+        strengths = np.abs(problem.system.evaluate_all(links, values, {}))
+        verdicts.refuse(~((strengths > 0) & (strengths < np.inf)).all(axis=0), _UNREACHED)
+    if problem.has_kernel:
+        _check_kernel(plant, values, verdicts)
+    elif problem.system.front:
         verdicts.fail(
             r <= a,
             Status.INVALID,
             lambda i: f"the front reaches zero, because r={r[i]:g} is not above a={a[i]:g}; raise r or lower a",
         )
-    elif not plant.linear:
-        verdicts.fail(
-            ~(np.abs(steady_state(plant, values, np.ones(1))).max(axis=(1, 2)) < 1e12),
-            Status.INVALID,
-            lambda i: (
-                f"the steady state with the output at r={r[i]:g} blows up inside the domain; "
-                f"bring r closer to 0, or change {' or '.join(plant.names)}"
-            ),
-        )
+    elif not problem.linear:
+        _check_rest(problem, values, verdicts)
+    elif not problem.sideways:
+        _check_gain(problem, values, verdicts)
     return verdicts
 
 
 def unphysical(plant: Plant, values: Values) -> Verdicts:
     """Fail the members whose dither exists on paper but drives the plant out of its physics."""
     verdicts = Verdicts.passing(size(values))
-    if isinstance(plant.part, FreeBoundary):
+    system = plant.system
+    if system.front:
         with np.errstate(all="ignore"):
-            lowest = np.concatenate([stefan.coldest(batch) for batch in _pieces(values)])
+            lowest = np.concatenate([stefan.coldest(system, take(values, own)) for own in chunks(size(values), _CHUNK)])
+        degree, melting = system.evaluate_all((system.front.degree, system.front.melting), values, {})
         verdicts.fail(
             ~(lowest > COLDEST),
             Status.INVALID,
             lambda i: (
-                f"the dither supercools the liquid to {lowest[i]:.3g} at r={values['r'][i]:g}, past the "
-                f"bound {COLDEST:g}; lower a, omega or r"
+                f"the dither supercools the liquid to {melting[i] + degree[i] * lowest[i]:.3g} at "
+                f"r={values['r'][i]:g}, past the bound {melting[i] + degree[i] * COLDEST:g}; lower a, omega or r"
             ),
         )
     return verdicts
 
 
-def _kernel_gain(plant: Plant, values: Values) -> Array:
+@cache
+@compiling()
+def _links(problem: Sideways) -> tuple[sp.Expr, ...]:
+    """Expressions in the parameters, none of which may be zero or infinite if the input is to reach the output."""
+    system = problem.plant.system
+    assert system.scalar is not None
+    left, right, output = system.scalar.left, system.scalar.right, system.scalar.output
+    if system.front:
+        links = [system.front.diffusivity, system.front.conductivity, system.front.mobility]
+    else:
+        determinant = output.value * left.slope - output.slope * left.value if left else output.value
+        top = problem.residual.diff(FIELD[problem.order])
+        links = [sp.Abs(right.value) + sp.Abs(right.slope), determinant, top]
+    return tuple(link for link in links if link.free_symbols and link.free_symbols <= set(system.symbols))
+
+
+def _check_gain(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -> None:
+    """A linear plant needs a gain at ω = 0. One that has none at the dither's frequency either has none at all."""
+    first, kinds = distinct(values, problem.system.keys)
+    no_gain = ~inverse_matrix(problem, take(values, first), np.zeros(1))[1][kinds]
+    if no_gain.any():
+        unreached = np.zeros_like(no_gain)
+        unreached[no_gain] = ~inverse_matrix(problem, take(values, no_gain), values["omega"][no_gain])[1]
+        verdicts.refuse(unreached, _UNREACHED)
+        verdicts.refuse(no_gain, _NO_DC_GAIN)
+
+
+def _check_rest(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -> None:
+    """A nonlinear plant needs a state of rest with the output at r."""
+    r = values["r"]
+    change = f"change {' or '.join(problem.plant.names)}"
+    with np.errstate(all="ignore"):
+        if problem.sideways:
+            steady_input = problem.sideways.read(values, partial(steady_field, problem.sideways, values)).peak()
+            found = steady_input < _BLOWN_UP * problem.floor(values).signal * (1 + np.abs(r) / values["a"])
+            cause = f"blows up inside the domain; bring r closer to 0, or {change}"
+        else:
+            found = Windowed(problem, values).has_rest()
+            cause = f"was not found: theta may not reach the output there, or the DC gain is zero; move r, or {change}"
+    verdicts.fail(~found, Status.INVALID, lambda i: f"the steady state with the output at r={r[i]:g} {cause}")
+
+
+def _check_kernel(plant: Plant, values: Values, verdicts: Verdicts) -> None:
+    """A distributed delay must pass the dither's frequency."""
+    omega = values["omega"]
+    length = plant.system.evaluate(plant.system.length, values)
+    name = plant.names[0]
+    gain = _kernel_gain(plant, values, omega * length)
+    verdicts.refuse(np.isnan(gain), f"the kernel's weight on 0 < sigma < {name} is zero or not finite; change it")
+    verdicts.refuse(
+        gain < _SMALLEST_GAIN,
+        lambda i: (
+            f"no dither exists at omega={omega[i]:g}, {name}={length[i]:g}: the kernel averages this frequency "
+            f"away (omega*{name} = {omega[i] * length[i] / np.pi:.6g} pi); change omega or {name}"
+        ),
+    )
+
+
+def _kernel_gain(plant: Plant, values: Values, phase: Array) -> Array:
     """|P(iω)| of a distributed delay."""
-    if plant.exact:
-        with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        if plant.exact:
             return values["a"] / np.abs(plant.exact(by_bare_name(values)).harmonics[:, 0, 1])
-    gains = []
-    for batch in _pieces(values):
-        delays, weights, _ = kernel_rule(plant, batch)
-        gains.append(np.abs((weights * np.exp(-1j * np.outer(batch["omega"] * batch["plant.D"], delays))).sum(axis=1)))
-    return np.concatenate(gains)
-
-
-def _pieces(values: Values, length: int = 256) -> list[Values]:
-    return [take(values, slice(start, start + length)) for start in range(0, size(values), length)]
+        pieces = (kernel_rule(plant, take(values, own)).gain(phase[own]) for own in chunks(size(values), _CHUNK))
+        return np.abs(np.concatenate(list(pieces)))

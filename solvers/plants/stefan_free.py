@@ -3,8 +3,13 @@
 The paper's a = 0.2 and Θ* = 2 at ω = 10 would supercool the liquid 200 times past the bound, hence the settings.
 """
 
-from solvers import FreeBoundary, Plant
+from solvers import Dither, FreeBoundary, Plant, Values
 from solvers.planning.stefan import front_flux
+
+
+def exact(p: Values) -> Dither:
+    return front_flux(plant.system, p)
+
 
 plant = Plant(
     "u_t = u_xx",
@@ -12,6 +17,6 @@ plant = Plant(
     right="u = 0",
     settings={"a": 0.05, "r": 0.8, "Theta_star": 0.8, "Theta_0": 0.4, "horizon": 60},
     part=FreeBoundary(),
-    exact=front_flux,
+    exact=exact,
     summary="melting front",
 )

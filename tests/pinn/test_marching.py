@@ -14,6 +14,7 @@ from pinn.ensemble import Ensemble
 from pinn.marching import training
 from solvers import Options, Plant
 from solvers.planning.numerical import periodic_field
+from solvers.planning.problem import error_floor
 from solvers.runtime import progress
 
 MARCHING = pinn.load_method("marching")
@@ -28,7 +29,7 @@ def learn(plant, keep=False, **given):
     found = solvers.plan(plant, given, MARCHING, Options(keep=keep))
     physical = {name: value for name, value in given.items() if name not in ("seed", "tolerance")}
     truth = solvers.plan(plant, physical)
-    return found, found.dither.distance(truth.dither, plant.values(physical)["a"])[0]
+    return found, found.dither.distance(truth.dither, *error_floor(plant, plant.values(physical)))[0]
 
 
 def scattered(count, **ranges):
@@ -107,7 +108,7 @@ def test_users_plants(plant, ranges):
 @pytest.mark.parametrize("name", ["uniform-delay", "wave"])
 def test_round_off_near_a_zero_of_the_gain_is_never_ok_and_wrong(name):
     given = scattered(300, omega=(1, 300), gap=(1e-6, 1) if name == "uniform-delay" else (1e-12, 1e-3))
-    turns = 1 + np.arange(300) % (4 if name == "uniform-delay" else 150)
+    turns = 1 + (np.arange(300) % 4 if name == "uniform-delay" else 2 * np.arange(300))
     found, error = learn(name, D=(2 * np.pi * turns + given.pop("gap")) / given["omega"], **given)
     inaccurate = found.verdicts.status == "inaccurate"
     assert found.verdicts.ok.sum() > 50 and inaccurate.sum() > 10

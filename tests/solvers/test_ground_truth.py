@@ -74,15 +74,16 @@ def test_prescribed_boundary_series(terms):
 @pytest.mark.parametrize("case", NONLINEAR["stefan_free"]["dither"].values(), ids=lambda case: f"r={case['s0']}")
 def test_free_boundary_reference_dithers(case):
     given = {"r": case["s0"], "a": case["a"], "omega": case["omega"]}
+    system = load_plant("stefan-free").system
     values, expected = load_plant("stefan-free").values(given), two_sided(case)
     for method in METHODS:
         found = plan("stefan-free", given, method)
         assert found.dither.harmonics[0, 0, : len(expected)] == pytest.approx(expected, abs=1e-10 * case["max_abs_S"])
         assert found.verdicts.ok[0] == (case["min_beta_at_x0"] > -1)
-    assert stefan.coldest(values)[0] <= case["min_beta_at_x0"] * (1 - 1e-3)
-    assert stefan.coldest(values)[0] >= case["min_beta_at_x0"] * 1.05
+    assert stefan.coldest(system, values)[0] <= case["min_beta_at_x0"] * (1 - 1e-3)
+    assert stefan.coldest(system, values)[0] >= case["min_beta_at_x0"] * 1.05
     for terms in (2, 6):
-        error, _ = stefan.front_series(values, terms).distance(stefan.front_flux(values), 0)
+        error, _ = stefan.front_series(values, terms).distance(stefan.front_flux(system, values), 0)
         assert error[0] == pytest.approx(case["series_rel_error_by_terms"][str(terms)], rel=0.01)
 
 

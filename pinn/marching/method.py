@@ -1,0 +1,45 @@
+"""The method: choose the scheme, and refine each network until it agrees with its twin.
+
+Each level has a new hidden layer, more windows and another gate than the one before, which is its twin.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pinn.ensemble import device_kind
+from pinn.marching.equation import equation_of
+from pinn.marching.joined import Joined
+from pinn.marching.sideways import Marched
+from pinn.marching.training import Trainer
+from solvers.parameters import Values, chunks, size, take
+from solvers.planning.ladder import Scheme, converge
+from solvers.planning.method import Options, Plan
+from solvers.planning.problem import PeriodicProblem, periodic_problem
+from solvers.plant.description import Plant
+from solvers.runtime import progress
+from solvers.runtime.hardware import thread_count
+
+
+def solve(plant: Plant, values: Values, options: Options) -> Plan:
+    """Train each member, in chunks that bound the memory and the time between reports of progress."""
+    problem = periodic_problem(plant)
+    count = size(values)
+    most = _chunk_size(problem, options.device)
+    trainer = problem.sideways and Trainer(equation_of(problem.sideways), 2 * min(most, count), options.device)
+    pieces = []
+    for chunk in chunks(count, most):
+        progress.report("marching", chunk.start, count)
+        batch = values if count <= most else take(values, chunk)
+        scheme: Scheme = Marched(trainer, batch, options.keep) if trainer else Joined(problem, batch, options)
+        plan, level = converge(problem, batch, scheme)
+        plan.figures["refinements"] = level - 1
+        pieces.append((np.arange(count)[chunk], plan))
+    progress.report("marching", count, count)
+    return Plan.gather(count, pieces) if len(pieces) > 1 else pieces[0][1]
+
+
+def _chunk_size(problem: PeriodicProblem, device: str | None) -> int:
+    if problem.uniform and problem.sideways and not problem.has_kernel:
+        return 4096
+    return 256 if problem.linear or device_kind(device) == "gpu" else min(16 * thread_count(), 256)

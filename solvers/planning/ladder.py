@@ -1,0 +1,115 @@
+"""How `numerical` and `marching` reach their error estimates: each level of resolution is the next one's twin."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array, Values, size
+from solvers.planning.method import Plan
+from solvers.planning.problem import PeriodicProblem
+from solvers.refinement import Comparison, refine
+from solvers.status import Status
+
+_ROUND_OFF = 1e-9
+"""Below this, an estimate that no longer falls has met round-off."""
+_CROWDED = 144
+"""Harmonics from which a dither is taken to need more than any level has."""
+
+
+class Safety(NamedTuple):
+    """The estimate is `one` times the last difference, or `two` times the larger of the last two, if that is less.
+
+    Two levels can agree by chance, so a difference near the tolerance needs a third.
+    """
+
+    one: float
+    two: float
+
+
+TWINS = Safety(10.0, 2.0)
+
+
+def gate(level: int) -> float:
+    """The relative size below which a harmonic is round-off. It alternates, so that twins show its effect."""
+    return 3e-15 - 2e-15 * (level % 2)
+
+
+class Scheme(Protocol):
+    """A way to solve one batch at ever finer levels.
+
+    Attributes:
+        patience: levels that may pass without halving the estimate.
+        last_level: for each member, at least 1.
+        too_fast: the members whose field varies too fast in x for `most_windows`.
+    """
+
+    safety: Safety
+    patience: float
+    last_level: Array
+    too_fast: Array
+    most_windows: int
+
+    def attempt(self, level: int, members: Array) -> Plan:
+        """The members at an index. `error_estimate` is only the error that levels share, such as round-off."""
+
+
+def converge(problem: PeriodicProblem, values: Values, scheme: Scheme, aim: float = np.inf) -> tuple[Plan, Array]:
+    """Each member's best plan, judged against `values["tolerance"]`, and the level that gave it.
+
+    Refinement goes on past the tolerance, down to `aim`, while that helps.
+    """
+    count = size(values)
+    floor = problem.floor(values)
+    tolerance = values["tolerance"]
+    last_change = np.full(count, np.inf)
+    least = np.full(count, np.inf)
+
+    def compare(level: int, members: Array, coarser: Plan, finer: Plan) -> Comparison:
+        change = coarser.dither.distance(finer.dither, floor.signal[members], floor.slope[members])[0]
+        change[np.isnan(change)] = np.inf
+        error = np.minimum(scheme.safety.one * change, scheme.safety.two * np.maximum(change, last_change[members]))
+        shared = np.fmax(finer.error_estimate, np.where(scheme.too_fast[members], np.inf, 0.0))
+        reached = error <= np.maximum(np.minimum(tolerance[members], aim), shared)
+        stalled = (error > least[members] / 2) & (least[members] < np.minimum(tolerance[members], _ROUND_OFF))
+        last_change[members] = change
+        least[members] = np.minimum(least[members], error)
+        return Comparison(np.maximum(error, shared), reached | stalled | (level >= scheme.last_level[members]))
+
+    with np.errstate(all="ignore"):
+        refined = refine(count, range(int(scheme.last_level.max()) + 1), scheme.attempt, compare, scheme.patience)
+    plan = Plan.gather(count, refined.pieces) if len(refined.pieces) > 1 else refined.pieces[0][1]
+    plan.error_estimate = refined.error
+    if not (refined.error <= tolerance).all():
+        _fail(problem, values, scheme, plan)
+    return plan, refined.level
+
+
+def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) -> None:
+    """Fail the members whose estimate is above the tolerance, each with its likeliest cause."""
+    plant, estimate = problem.plant, plan.error_estimate
+    finite = plan.dither.finite()
+    others = f", or change {' or '.join(plant.names)}" if plant.names else ""
+    has_kinks = any(row.has(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.Piecewise) for row in problem.system.rows)
+
+    def reason(i: int) -> str:
+        above = f"estimate {estimate[i]:.1e}, tolerance {values['tolerance'][i]:g}"
+        if scheme.too_fast[i]:
+            return f"the field varies too fast in x for {scheme.most_windows:,} windows; lower omega{others}"
+        if not finite[i] and problem.linear:
+            return f"the field is not finite somewhere in the domain; lower omega{others}"
+        if has_kinks:
+            return f"two resolutions disagree ({above}); smooth the plant's abs, min, max or where, or raise tolerance"
+        if not problem.linear and (not estimate[i] < _ROUND_OFF or plan.dither.harmonics.shape[2] >= _CROWDED):
+            return f"the dither's harmonics do not converge ({above}); lower a or omega"
+        if problem.has_kernel:
+            return f"the kernel passes too little of this frequency to hide round-off ({above}); change omega or D"
+        lower = "omega" if problem.linear else "a or omega"
+        cause = "round-off" if problem.uniform else "round-off or a sharp coefficient"
+        return f"two resolutions disagree, from {cause} ({above}); raise tolerance, lower {lower}{others}"
+
+    # With constant coefficients, a dither that is not finite has overflowed: `plan` calls that invalid.
+    overflowed = ~finite & ~scheme.too_fast & problem.uniform
+    plan.verdicts.fail(~(estimate <= values["tolerance"]) & ~overflowed, Status.INACCURATE, reason)

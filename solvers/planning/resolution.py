@@ -1,0 +1,88 @@
+"""How fine a first grid must be. Two levels that are far too coarse, or that step over one feature, would agree."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from solvers.parameters import Array, Values, chunks, distinct, size, take
+from solvers.runtime.clock import compiling
+from solvers.system.normal_form import System, xi
+from solvers.system.scales import coefficients
+from solvers.system.steady import solve_each
+
+_PLACES = np.array([0.21, 0.53, 0.87])
+_SAMPLES, _FINE_SAMPLES = 2**11, 2**17
+_ROUGHEST = 128
+"""The most radians that a kink or a singular end counts for, which no number of them would resolve."""
+_RADIANS_TO_NOTICE = 8
+"""A spike need not be resolved by the first grid, only met by its points."""
+
+
+def wavenumber(system: System, values: Values) -> Array:
+    """The largest |κ| of the waves e^{κξ} in the mean and the first harmonic, with the coefficients frozen."""
+    orders = [field.order for field in system.fields]
+    fields, data = len(orders), sum(orders)
+    first = np.cumsum([0, *orders])
+    rates = np.outer(values["omega"], [0, 1j])[:, None]
+    # The equations, as top·(highest derivatives) + lower·(the others) = 0.
+    top = np.zeros((size(values), len(_PLACES), 2, fields, fields), complex)
+    lower = np.zeros((*top.shape[:-1], data), complex)
+    for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, _PLACES), strict=True):
+        if row < fields and term.unknown < fields:
+            is_top = term.in_x == orders[term.unknown]
+            matrix, column = (top, term.unknown) if is_top else (lower, first[term.unknown] + term.in_x)
+            matrix[..., row, column] += coefficient[..., None] * rates**term.in_t
+    highest = -solve_each(top.reshape(-1, fields, fields), lower.reshape(-1, fields, data))
+    companion = np.tile(np.eye(data, k=1, dtype=complex), (len(highest), 1, 1))
+    for field in np.flatnonzero(orders):
+        companion[:, first[field + 1] - 1] = highest[:, field]
+    largest = np.abs(np.linalg.eigvals(np.where(np.isfinite(companion), companion, 0))).max(axis=1)
+    # The middle value passes over a singular point, such as the centre of a sphere.
+    return np.sort(largest.reshape(top.shape[:3]).max(axis=2))[:, 1]
+
+
+def roughness(system: System, values: Values) -> Array:
+    """The radians of a wave that varies as fast as the sharpest function of x in the equations."""
+    shapes = _shapes(system)
+    if not shapes:
+        return np.zeros(size(values))
+    first, kinds = distinct(values, system.keys)
+    values = take(values, first)
+    bend = _bend(system, shapes, values, _SAMPLES)
+    radians = np.minimum(_SAMPLES * bend**0.25, _ROUGHEST)
+    continuous = tuple(shape for shape in shapes if not shape.has(sp.sign, sp.Heaviside, sp.Piecewise))
+    if continuous and (spiked := bend > 1).any():
+        sharpest = _FINE_SAMPLES * _bend(system, continuous, take(values, spiked), _FINE_SAMPLES) ** 0.25
+        radians[spiked] = np.maximum(radians[spiked], sharpest / _RADIANS_TO_NOTICE)
+    return radians[kinds]
+
+
+def _bend(system: System, shapes: tuple[sp.Expr, ...], values: Values, samples: int) -> Array:
+    """The largest fourth difference of any shape, over that shape's largest value."""
+    places = (np.arange(samples)[None] + 0.5) / samples
+    bend = np.zeros(size(values))
+    for chunk in chunks(size(values), 2**20 // samples):
+        for shape in system.evaluate_all(shapes, take(values, chunk), {xi.name: places}):
+            with np.errstate(all="ignore"):
+                bend[chunk] = np.fmax(bend[chunk], np.abs(np.diff(shape, 4)).max(axis=1) / np.abs(shape).max(axis=1))
+    return bend
+
+
+@cache
+@compiling()
+def _shapes(system: System) -> tuple[sp.Expr, ...]:
+    """The functions of ξ and the parameters that the equations hold, other than polynomials and 1/ξⁿ."""
+    shapes = set()
+    pending = list(system.equations)
+    while pending:
+        part = pending.pop()
+        if not part.has(xi):
+            continue
+        if part.has(*system.terms) or part.is_Add or not isinstance(part, sp.Expr):
+            pending.extend(part.args)
+        elif not sp.expand_mul(part * xi**4).is_polynomial(xi):
+            shapes.add(part)
+    return tuple(sorted(shapes, key=str))

@@ -1,0 +1,148 @@
+"""The windowed solver at a ladder of resolutions. Each level has more windows, more harmonics and another gate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from solvers.parameters import Array, Values, chunks, groups, size, take
+from solvers.planning.ladder import TWINS, gate
+from solvers.planning.method import Plan
+from solvers.planning.problem import PeriodicProblem
+from solvers.planning.resolution import roughness, wavenumber
+from solvers.planning.windows.basis import Basis, Legendre
+from solvers.planning.windows.grid import Drive, Grid
+from solvers.planning.windows.newton import Root, newton
+from solvers.status import Verdicts
+from solvers.system.normal_form import System
+from solvers.system.scales import uniform_state
+
+WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 1597, 2584, 4181, 6765, 10946])
+"""Neighbours have no common factor. So two levels share no edge, beside which a kink could hide from both."""
+HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
+_MOST_NONLINEAR_WINDOWS = 987
+_REST_LEVELS = (0, 3)
+_CHUNK_ENTRIES = 2**21
+"""Entries of the windows' Jacobians in a chunk of members."""
+
+
+class Windowed:
+    """A `Scheme` on Legendre polynomials. A network takes it over with a basis of its own.
+
+    Args:
+        keep: whether plans carry each member's `Expansion`, in the place of a network.
+    """
+
+    safety = TWINS
+    patience = 3.0
+    radians_per_window = 3.0
+    device = "cpu"
+
+    def __init__(self, problem: PeriodicProblem, values: Values, keep: bool = False) -> None:
+        self.problem = problem
+        self.values = values
+        self.keep = keep
+        radians = np.maximum(wavenumber(problem.system, values), roughness(problem.system, values))
+        wanted = radians / self.radians_per_window
+        self.most_windows = int(WINDOWS[-1]) if problem.linear else _MOST_NONLINEAR_WINDOWS
+        top = int(np.searchsorted(WINDOWS, self.most_windows))
+        self.too_fast = wanted > 2 * self.most_windows
+        self._first = np.where(self.too_fast, 0, np.minimum(np.searchsorted(WINDOWS, wanted), top - 1))
+        self.last_level = np.where(self.too_fast, 1, top - self._first)
+        if not problem.linear:
+            self.last_level = np.minimum(self.last_level, len(HARMONICS) - 1)
+        self._latest = np.full(size(values), None, object)
+
+    def basis(self, values: Values, level: int) -> Basis:
+        """The functions of a window, for these members at this level."""
+        return Legendre()
+
+    def drive(self, values: Values, harmonics: int) -> Drive:
+        """What is asked of the outputs."""
+        return sine_drive(self.problem.system, values, harmonics)
+
+    def grids(self, level: int, members: Array) -> Iterator[tuple[Array, Grid]]:
+        """The members in chunks that have one number of windows: each one's places in `members`, and its grid."""
+        system = self.problem.system
+        harmonics = 2 if self.problem.linear else HARMONICS[level]
+        for own, windows in self._chunks(level, members, harmonics):
+            values = take(self.values, members[own])
+            yield own, Grid(system, values, self.basis(values, level), windows, self.drive(values, harmonics))
+
+    def _chunks(self, level: int, members: Array, harmonics: int) -> Iterator[tuple[Array, int]]:
+        counts = WINDOWS[np.minimum(self._first[members] + level, len(WINDOWS) - 1)]
+        for group in groups({"windows": counts}, ["windows"]):
+            windows = int(counts[group[0]])
+            entries = windows * harmonics * (20 * len(self.problem.system.fields)) ** 2
+            for chunk in chunks(len(group), max(_CHUNK_ENTRIES // entries, 1)):
+                yield group[chunk], windows
+
+    def attempt(self, level: int, members: Array) -> Plan:
+        pieces = []
+        for own, grid in self.grids(level, members):
+            root = newton(grid, grid.zeros() if self.problem.linear else self._start(grid, members[own]), gate(level))
+            plan = self.read(grid, root)
+            if self.keep or not self.problem.linear:
+                solutions = np.fromiter(grid.expansions(root.unknowns), object)
+                self._latest[members[own]] = np.where(root.converged, solutions, None)  # type: ignore[call-overload]
+                plan.networks = solutions if self.keep else None
+            if not self.problem.linear:
+                # Where Newton's method fails there is no dither. A finer level may still have one.
+                for table in plan.dither.inputs:
+                    table[~root.converged] = np.nan
+                plan.error_estimate[~root.converged] = 0.0
+            pieces.append((own, plan))
+        return Plan.gather(len(members), pieces) if len(pieces) > 1 else pieces[0][1]
+
+    def read(self, grid: Grid, root: Root) -> Plan:
+        """The dither, with the noise in it as the estimate."""
+        problem = self.problem
+        dither = problem.dither(grid.values, grid.lumped(root.unknowns))
+        noise = root.noise[:, len(problem.system.states) :].sum(axis=(1, 2))
+        relative = noise / np.maximum(dither.peak(), problem.floor(grid.values).signal)
+        figures = {"windows": np.full(grid.count, grid.windows), "harmonics": np.full(grid.count, grid.harmonics)}
+        return Plan(dither, relative, Verdicts.passing(grid.count), figures, device=self.device)
+
+    def has_rest(self) -> Array:
+        """Whether each member has a state of rest with the output at r. A steep one may need a finer level."""
+        found = self.too_fast.copy()
+        for level in _REST_LEVELS:
+            members = np.flatnonzero(~found)
+            for own, windows in self._chunks(level, members, 1) if len(members) else ():
+                found[members[own]] = at_rest(self.problem.system, take(self.values, members[own]), windows)[1]
+        return found
+
+    def _start(self, grid: Grid, members: Array) -> Array:
+        """The solution of the level before. Without one, the state of rest, where a step is the linear dither."""
+        known = self._latest[members]
+        missing = np.array([solution is None for solution in known])
+        if missing.any():
+            known[missing] = at_rest(grid.system, take(grid.values, missing), grid.windows)[0]
+        return grid.fit(
+            lambda field, places: padded([solution.field(field, places) for solution in known]),
+            padded([solution.lumped for solution in known]),
+        )
+
+
+def sine_drive(system: System, values: Values, harmonics: int) -> Drive:
+    """The output r + a sin ωt, and zero for any other."""
+    targets = np.zeros((size(values), len(system.outputs), max(harmonics, 2)), complex)
+    targets[:, 0, 0] = values["r"]
+    targets[:, 0, 1] = -1j * values["a"]
+    return Drive(1j * np.outer(values["omega"], np.arange(harmonics)), targets[..., :harmonics])
+
+
+def at_rest(system: System, values: Values, windows: int) -> tuple[Array, Array]:
+    """Each member's `Expansion` with the output held at r, and whether it was found."""
+    grid = Grid(system, values, Legendre(), windows, sine_drive(system, values, 1))
+    root = newton(grid, grid.uniform(uniform_state(system, values)), gate(0), most_steps=60)
+    return np.fromiter(grid.expansions(root.unknowns), object), root.converged
+
+
+def padded(tables: list[Array]) -> Array:
+    """Stack tables of harmonics, with zeros for those that one lacks."""
+    whole = np.zeros((len(tables), *tables[0].shape[:-1], max(table.shape[-1] for table in tables)), complex)
+    for rows, table in zip(whole, tables, strict=True):
+        rows[..., : table.shape[-1]] = table
+    return whole
