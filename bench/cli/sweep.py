@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -31,16 +33,12 @@ def command(
     from bench.cli import printing
     from bench.sweeps.running import sweep
 
-    # A batch system ends a job with SIGTERM, and the workers should be dismissed as after Ctrl-C.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with common.progress_display(f"sweep {spec.name}"):
+        with _stopping_as_on_ctrl_c(), common.progress_display(f"sweep {spec.name}"):
             summary = sweep(spec, out, workers=workers, scheduler=scheduler, device=device, dry_run=dry_run)
     except KeyboardInterrupt:
         print(f"Stopped. Finished batches are in {out / 'rows'}; the same command does the rest.", file=sys.stderr)
         raise typer.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
     if as_json:
         printing.print_json(pd.DataFrame([{**summary.counts(), "failures": summary.failures.to_dict("records")}]))
     else:
@@ -57,3 +55,14 @@ def command(
         print(f"{summary.missing:,} cells have no row; the same command tries them again.", file=sys.stderr)
     printing.say_saved(out / "rows")
     raise typer.Exit(0 if summary.failed < summary.cells else 1)
+
+
+@contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """Stop in good order when a batch system or a closed terminal asks. Under `nohup`, SIGHUP stays ignored."""
+    with ExitStack() as stack:
+        for number in signal.Signals:
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield

@@ -90,11 +90,16 @@ class Store:
         lock = filelock.FileLock(self.folder / ".lock")
         with self._explaining():
             self.rows.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                _log.warning("Another sweep is writing to %s; waiting for it to end.", self.folder)
-                lock.acquire(poll_interval=0.25)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            _log.warning("Another sweep holds %s; waiting for it to end.", lock.lock_file)
+            lock.acquire(poll_interval=0.25)
+        except OSError as error:
+            raise InputError(
+                f"cannot lock {self.folder} against a second sweep: {error.strerror}; "
+                "choose a folder with --out that you can write to, on a file system with locks"
+            ) from None
         try:
             for draft in self.rows.glob(".*.parquet"):
                 draft.unlink()

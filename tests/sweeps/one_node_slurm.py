@@ -10,9 +10,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
+from tests.sweeps.admission import who_is_admitted
 from tests.sweeps.probe import SPEC, Probe, summary_of, wait_for
 
 NOTE = 'it\'s $(touch expanded) `touch expanded`; "100%"'
+
+HABITS = {"SBATCH_JOB_NAME": "mine", "SQUEUE_PARTITION": "other", "SCANCEL_NAME": "other"}
+"""A user's own defaults for Slurm's commands."""
 
 CONFIGURATION = """ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -31,7 +37,7 @@ SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096 Gres=gpu:2
-PartitionName=all Nodes=ALL Default=YES State=UP
+PartitionName=all Nodes=ALL Default=YES State=UP MaxTime=10
 """
 
 TABLE = f"""[slurm]
@@ -71,16 +77,36 @@ def main(folder):
     probe = Probe(folder, "my rows 100%j; $HOME")
     probe.spec.write_text(f'device = "cpu"\n{SPEC}{TABLE}partition = "absent"')
     refusal = probe.start().communicate()[1]
+    probe.spec.write_text(f'device = "cpu"\n{SPEC}{TABLE}'.replace("00:05:00", "02:00:00"))
+    too_long = probe.start().communicate()[1]
     probe.spec.write_text(f'device = "cpu"\n{SPEC}{TABLE}')
-    client = probe.start_held(workers=2)
+    client = probe.start_held(workers=2, env=os.environ | HABITS)
     first = probe.held()
+
+    (private,) = probe.out.glob(".espinn-private-*")
+    pythons = [process for process in psutil.process_iter() if process.name().startswith("python")]
+    ports = who_is_admitted(pythons, private)
+    key = (private / "key.pem").read_text().splitlines()[5]
+    texts = {"script": output("scontrol", "write", "batch_script", first[0]["SLURM_JOB_ID"], "-")}
+    assert "--tls-key" in texts["script"]
+
     output("scancel", first[0]["SLURM_JOB_ID"])
     wait_for(lambda: len(output("squeue", "--noheader", "--states=running").splitlines()) == 2)
     probe.forget("hold")
     summary = summary_of(client)
     wait_for(lambda: not output("squeue", "--noheader"), 30)
-    logs = sorted(path.name for path in probe.out.glob("logs/*"))
-    print(json.dumps({"refusal": refusal, "first": first, "logs": logs, "complete": probe.complete(), **summary}))
+    logs = {path.name: path.read_text() for path in probe.out.glob("logs/*")}
+    found = {
+        "refusal": refusal,
+        "too_long": too_long,
+        "first": first,
+        "ports": ports,
+        "logs": sorted(logs),
+        "key_seen_in": [name for name, text in (texts | logs).items() if key in text],
+        "left": [path.name for path in probe.out.glob(".espinn-private-*")],
+        "complete": probe.complete(),
+    }
+    print(json.dumps(found | summary))
 
 
 if __name__ == "__main__":

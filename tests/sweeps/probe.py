@@ -23,12 +23,13 @@ NOTES = pathlib.Path({notes!r})
 
 
 def among(p, name):
-    return (NOTES / name).exists() and float((NOTES / name).read_text()) in p["omega"]
+    return any((NOTES / f"{{name}}-{{omega:g}}").exists() for omega in p["omega"])
 
 
 def exact(p):
     pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
     names = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS", "PJRT_NPROC", "NOTE")
+    names += ("XLA_PYTHON_CLIENT_PREALLOCATE",)
     seen = dict(zip(names, map(os.getenv, names)), pid=os.getpid(), threads=max(thread_count(), *pools))
     with open(NOTES / "log", "a") as log:
         log.write(json.dumps(seen | dict(omega=p["omega"].tolist())) + "\\n")
@@ -82,8 +83,9 @@ class Probe:
         (folder / "probe.py").write_text(PLANT.format(notes=str(folder)))
         self.spec.write_text(SPEC)
 
-    def tell(self, name, omega=0):
-        (self.folder / name).write_text(str(omega))
+    def tell(self, name):
+        """Give an order: `hold`, or `raise-2` or `die-2` for the batch with ω = 2."""
+        (self.folder / name).touch()
 
     def forget(self, *names):
         for name in names:

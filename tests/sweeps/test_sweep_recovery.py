@@ -1,5 +1,7 @@
 """Whatever stops a sweep, a rerun ends with one valid row for each cell and repeats only the missing work."""
 
+import errno
+import fcntl
 import os
 import resource
 import signal
@@ -39,12 +41,12 @@ def test_a_stopped_client_leaves_no_worker_and_loses_no_row(probe, scheduler, st
 
 
 def test_local_workers_keep_to_their_share_and_a_killed_one_is_replaced(probe):
-    client = probe.start_held("--workers", "2", workers=2, env=os.environ | {"ESPINN_THREADS": "2"})
+    variables = {"ESPINN_THREADS": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "true"}
+    client = probe.start_held("--workers", "2", workers=2, env=os.environ | variables)
     processes = [psutil.Process(client.pid), *psutil.Process(client.pid).children(recursive=True)]
-    listening = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
-    assert listening == {"127.0.0.1"}
     shares = {(e["threads"], e["PJRT_NPROC"], e["JAX_PLATFORMS"], e["CUDA_VISIBLE_DEVICES"]) for e in probe.log()}
     assert shares == {(1, "1", "cpu", "")}
+    assert {entry["XLA_PYTHON_CLIENT_PREALLOCATE"] for entry in probe.log()} == {"true"}
 
     os.kill(probe.held()[0]["pid"], signal.SIGKILL)
     processes += wait_for(lambda: [child for child in processes[0].children() if child not in processes])
@@ -54,13 +56,13 @@ def test_local_workers_keep_to_their_share_and_a_killed_one_is_replaced(probe):
 
 
 def test_a_batch_that_raises_or_kills_its_workers_is_reported_and_left_for_the_rerun(probe, scheduler):
-    probe.tell("raise", 2)
-    probe.tell("die", 6)
+    probe.tell("raise-2")
+    probe.tell("die-6")
     summary = bench.sweep(probe.spec, probe.out, workers=1)
     assert (summary.computed, summary.failed, summary.missing) == (CELLS - 2 * BATCH, 2 * BATCH, 2 * BATCH)
     killed, raised = sorted(summary.failures["reason"], key=lambda reason: "told to fail" in reason)
     assert raised.endswith("exact fails with RuntimeError: told to fail") and "killed each worker" in killed
-    probe.forget("raise", "die")
+    probe.forget("raise-2", "die-6")
     finishes(probe, scheduler, range(9, CELLS + 1))
 
 
@@ -99,6 +101,27 @@ def test_a_second_sweep_into_a_folder_waits_for_the_first(probe, scheduler):
     probe.forget("hold")
     assert [summary_of(client)["computed"] for client in (first, second)] == [CELLS, 0]
     assert probe.complete()
+
+
+def without_flock(monkeypatch, number):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_a_file_system_without_flock_is_locked_by_a_file(probe, monkeypatch):
+    without_flock(monkeypatch, errno.ENOSYS)
+    assert bench.sweep(probe.spec, probe.out, workers=1).computed == CELLS
+    assert bench.sweep(probe.spec, probe.out, workers=1).reused == CELLS
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_whose_locks_fail_is_named(probe, monkeypatch, number):
+    without_flock(monkeypatch, number)
+    with pytest.raises(InputError, match=f"cannot lock .*{os.strerror(number)}.* a file system with locks"):
+        bench.sweep(probe.spec, probe.out, workers=1)
 
 
 def test_a_scheduler_that_goes_away_ends_the_sweep(probe, start_cluster, scheduler):

@@ -14,13 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster, comm
+from distributed import Client, KilledWorker, Security, SpecCluster, comm
 from distributed.utils import silence_logging_cmgr
 
 from bench.sweeps.cluster import worker
-from bench.sweeps.cluster.crew import Crew
-from bench.sweeps.cluster.local import HOST, LocalCrew
-from bench.sweeps.cluster.placement import CALM, Placement
+from bench.sweeps.cluster.local import LocalPool
+from bench.sweeps.cluster.nodes import HOST, PrivateScheduler
+from bench.sweeps.cluster.placement import Placement, dask_settings
+from bench.sweeps.cluster.pool import WorkerPool
+from bench.sweeps.cluster.private import PrivateFolder, remove_leftovers
 from bench.sweeps.keys import code_version
 from bench.sweeps.ledger import Batch
 from solvers import InputError
@@ -40,10 +42,10 @@ class Lost:
 
 @dataclass
 class Cluster:
-    """A connected client, with the crew of workers if the sweep started them."""
+    """A connected client, with the pool of workers if the sweep started them."""
 
     client: Client
-    crew: Crew[Any] | None
+    pool: WorkerPool[Any] | None
     device: str | None
     checkpoints: Path | None
 
@@ -66,8 +68,8 @@ class Cluster:
         running: dict[futures.Future[worker.Part], Batch] = {}
         while waiting or running:
             workers = self._workers()
-            if self.crew:
-                self.crew.tend(1 if alone else len(waiting) + len(running), workers)
+            if self.pool:
+                self.pool.replenish(1 if alone else len(waiting) + len(running), workers)
             if not workers and time.monotonic() > silent_until:
                 _log.warning("The cluster has no workers yet; waiting for one.")
                 silent_until = float("inf")
@@ -77,8 +79,8 @@ class Cluster:
                 packed = worker.pack(waiting[0], self.device, self.checkpoints)
                 running[executor.submit(worker.compute, code_version(), packed)] = waiting.popleft()
             for future in futures.wait(running, 0.25, futures.FIRST_COMPLETED).done:
-                if self.crew:
-                    self.crew.made_progress()
+                if self.pool:
+                    self.pool.made_progress()
                 yield running.pop(future), _result(future)
 
     def _workers(self) -> int:
@@ -115,23 +117,32 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
         if place.scheduler:
             yield Cluster(stack.enter_context(_join(place.scheduler)), None, place.device, None)
             return
-        stack.enter_context(dask.config.set(CALM))
-        options = {"interface": place.slurm.interface} if place.slurm else {"host": HOST, "allowed_failures": 1}
-        options |= {"port": 0, "dashboard": False, "dashboard_address": f"{HOST}:0"}
-        try:
-            cluster = stack.enter_context(SpecCluster(scheduler={"cls": Scheduler, "options": options}))
-        except RuntimeError as error:
-            raise InputError(f"cannot start the scheduler: {error.__cause__ or error}") from None
-        client = stack.enter_context(Client(cluster.scheduler_address, set_as_default=False))
-        crew: Crew[Any]
+        remove_leftovers(folder)
+        private = PrivateFolder(folder if place.slurm else None)  # Jobs read the key from the folder that they share.
+        stack.callback(private.close)
+        security = private.make_credentials()
+        stack.enter_context(dask.config.set(dask_settings(private.path)))
+        address = stack.enter_context(_start_scheduler(place, security)).scheduler_address
+        client = stack.enter_context(Client(address, security=security, set_as_default=False))
+        pool: WorkerPool[Any]
         if place.slurm:
-            from bench.sweeps.cluster.slurm import SlurmCrew
+            from bench.sweeps.cluster.slurm import SlurmPool
 
-            crew = SlurmCrew(client, place.slurm, folder / "logs", batches)
+            pool = SlurmPool(address, place.slurm, folder / "logs", private, batches)
         else:
-            crew = LocalCrew(cluster.scheduler_address, place.workers, place.local_gpus, batches)
-        stack.callback(crew.close)
-        yield Cluster(client, crew, place.device if place.on_gpu else "cpu", folder / "checkpoints")
+            pool = LocalPool(address, place.workers, place.local_gpus, private.path, batches)
+        stack.callback(pool.close)
+        yield Cluster(client, pool, place.device if place.on_gpu else "cpu", folder / "checkpoints")
+
+
+def _start_scheduler(place: Placement, security: Security) -> SpecCluster:
+    """A scheduler in this process, which speaks only to those who hold the run's key."""
+    options = {"interface": place.slurm.interface} if place.slurm else {"host": HOST, "allowed_failures": 1}
+    options |= {"protocol": "tls", "security": security, "port": 0, "dashboard": False}
+    try:
+        return SpecCluster(scheduler={"cls": PrivateScheduler, "options": options}, security=security)
+    except RuntimeError as error:
+        raise InputError(f"cannot start the scheduler: {error.__cause__ or error}") from None
 
 
 def _join(address: str) -> Client:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from bench.sweeps import checks
 from bench.sweeps.cluster.slurm_table import SlurmTable
@@ -14,12 +15,6 @@ from bench.sweeps.spec import Spec
 from solvers import InputError
 
 MOST_WORKERS = 1024
-CALM = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "5s",
-}
-"""Dask's settings for a cluster of our own. By default it watches itself for a dashboard, at some percent of a core."""
 
 _COUNT_GPUS = "from solvers.runtime.accelerator import devices; print(sum(d.platform == 'gpu' for d in devices()))"
 
@@ -80,12 +75,25 @@ def inherited() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
-def worker_environment(threads: int, gpu: bool) -> dict[str, str]:
+def dask_settings(private: Path) -> dict[str, object]:
+    """Dask's settings for a cluster of our own, whose private folder is given."""
+    return {
+        # By default Dask watches itself for a dashboard, at some percent of a core.
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "500ms",
+        "distributed.admin.system-monitor.interval": "5s",
+        # No other run uses this scratch space, so it needs no locks, which some shared file systems lack.
+        "temporary-directory": str(private),
+        "distributed.worker.use-file-locking": False,
+    }
+
+
+def worker_environment(threads: int, gpu: bool, private: Path) -> dict[str, str]:
     """The variables that keep a worker to its share of the cores, and off the GPUs unless it has one."""
     pools = ("ESPINN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
+    settings = dask_settings(private).items()
     return {
         **dict.fromkeys(pools, str(threads)),
         "JAX_PLATFORMS": "" if gpu else "cpu",
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        **{f"DASK_{name.upper().replace('.', '__').replace('-', '_')}": str(v) for name, v in CALM.items()},
+        **{f"DASK_{name.upper().replace('.', '__').replace('-', '_')}": str(value) for name, value in settings},
     }
