@@ -13,7 +13,7 @@ import typer
 
 from bench.cli import common
 
-_MOST_REASONS = 12
+_MOST_LINES = 12
 
 
 def command(
@@ -40,21 +40,26 @@ def command(
         print(f"Stopped. Finished batches are in {out / 'rows'}; the same command does the rest.", file=sys.stderr)
         raise typer.Exit(130) from None
     if as_json:
-        printing.print_json(pd.DataFrame([{**summary.counts(), "failures": summary.failures.to_dict("records")}]))
+        tables = {name: getattr(summary, name).to_dict("records") for name in ("failures", "missing_batches")}
+        printing.print_json(pd.DataFrame([summary.counts() | tables]))
     else:
         printing.print_table(summary.families.columns, summary.families.itertuples(index=False))
         work = f"{summary.missing:,} to compute" if dry_run else f"{summary.computed:,} computed"
         batches = f"{summary.batches:,} batch{'' if summary.batches == 1 else 'es'}"
         print(f"{summary.cells:,} cells: {work} in {batches}, {summary.reused:,} reused, {summary.failed:,} failed.")
         if summary.failed:
-            reasons = summary.failures.head(_MOST_REASONS).itertuples(index=False)
+            reasons = summary.failures.head(_MOST_LINES).itertuples(index=False)
             printing.print_table(("cells", "status", "reason, as for one of them"), reasons)
     if dry_run:
         return
     if summary.missing:
-        print(f"{summary.missing:,} cells have no row; the same command tries them again.", file=sys.stderr)
+        print(f"{summary.missing:,} cells have no row; the same command tries them again:", file=sys.stderr)
+        for batch in summary.missing_batches.head(_MOST_LINES).itertuples():
+            print(f"  {batch.cells:,} of {batch.which}: {batch.reason}", file=sys.stderr)
+        if len(summary.missing_batches) > _MOST_LINES:
+            print("  and more, which --json lists.", file=sys.stderr)
     printing.say_saved(out / "rows")
-    raise typer.Exit(0 if summary.failed < summary.cells else 1)
+    raise typer.Exit(1 if summary.missing or summary.failed == summary.cells else 0)
 
 
 @contextmanager

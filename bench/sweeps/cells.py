@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
 from bench.scoring import find_method, method_names
 from bench.sweeps import checks
+from bench.sweeps.keys import source_version
 from bench.sweeps.spec import Cases, Spec, too_many
-from bench.tasks import choice_names, make_task
+from bench.sweeps.user_files import UserFiles, load_task
+from bench.tasks import choice_names
 from bench.tasks.task import Task
 from solvers import Array, InputError, Method
 from solvers.parameters import unknown_name
@@ -35,7 +37,17 @@ class Family:
     """The cells of one task: one block of crossed axes for each kind of case, numbered one block after another."""
 
     task: Task
+    files: UserFiles | None
     blocks: list[list[Axis]] = field(default_factory=list)
+
+    @cached_property
+    def source(self) -> str:
+        return source_version(self.task, self.files)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The task's name, its plant and its choices."""
+        return {"task": self.task.name, "plant": self.task.plant.name, **self.task.labels()}
 
     @property
     def sizes(self) -> list[int]:
@@ -87,14 +99,13 @@ def expand(spec: Spec) -> list[Family]:
     families: dict[object, Family] = {}
     known: dict[str, None] = {}
     for cases in spec.cases:
-        with contextlib.chdir(spec.folder):
-            tasks = list(_tasks(cases))
-        names = dict.fromkeys(name for task in tasks for p in task.parameters() for name in (p.name, p.scoped_name))
+        chosen = list(_empty_families(cases, spec.folder))
+        names = dict.fromkeys(name for f in chosen for p in f.task.parameters() for name in (p.name, p.scoped_name))
         _check_names(cases.columns, names)
         known |= names
-        for task in tasks:
-            identity = (task.name, task.plant.name, *task.labels().values(), task.sources())
-            families.setdefault(identity, Family(task)).blocks.append(_axes(spec, cases, task))
+        for family in chosen:
+            identity = (*family.labels.values(), family.source)
+            families.setdefault(identity, family).blocks.append(_axes(spec, cases, family.task))
     _check_names(spec.grid | (spec.sobol.ranges if spec.sobol else {}), known)
     if (total := sum(family.size for family in families.values())) > checks.MOST_CELLS:
         raise too_many(total)
@@ -107,11 +118,11 @@ def _check_names(given: Iterable[str], known: dict[str, None]) -> None:
             raise unknown_name("parameter", name, known)
 
 
-def _tasks(cases: Cases) -> Iterator[Task]:
+def _empty_families(cases: Cases, folder: Path) -> Iterator[Family]:
     for task, plant in itertools.product(cases.choices["task"], cases.choices["plant"]):
         own = {name: cases.choices[name] for name in choice_names(task) if name in cases.choices}
         for chosen in itertools.product(*own.values()):
-            yield make_task(task, plant, **dict(zip(own, chosen, strict=True)))
+            yield Family(*load_task(task, plant, dict(zip(own, chosen, strict=True)), folder))
 
 
 def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.sweeps.user_files import UserFiles
 from bench.tasks.task import Task
 from solvers import Array, Values
 from solvers.parameters import size
@@ -38,15 +39,15 @@ def code_version() -> str:
     return _digest(path + (_ROOT / path).read_text(encoding="utf-8") for path in sources).hex()[:12]
 
 
-def source_version(task: Task) -> str:
-    """A digest of the task's plant and other files, and of its choices that have no column."""
-    return _digest(task.sources()).hex()[:12]
+def source_version(task: Task, files: UserFiles | None) -> str:
+    """A digest of the task's plant, of the user's files that it reads, and of its choices that have no column."""
+    return _digest([*task.sources(), *(files.versions() if files else ())]).hex()[:12]
 
 
-def cell_keys(task: Task, values: Values) -> Array:
-    """The key of each member of a full batch."""
+def cell_keys(task: Task, source: str, values: Values) -> Array:
+    """The key of each member of a full batch, given the task's `source_version`."""
     labels = sorted(task.labels().items())
-    stem = _digest([code_version(), task.name, task.plant.name, repr(labels), *task.sources()])
+    stem = _digest([code_version(), task.name, task.plant.name, repr(labels), source])
     lanes = np.zeros((2, size(values)), "<u8")
     shared = np.frombuffer(stem[:16], "<u8").reshape(2, 1).copy()
     for name, column in values.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ from solvers.parameters import groups
 
 _CHUNK = 2**15
 _BATCHES_WANTED = 64
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,18 @@ class Batch:
 
     family: Family
     cells: Array
+
+    def describe(self) -> str:
+        """Which cells these are, as in "task seek, plant rad, ...; K = 0.1, 0.2; omega = 5 to 8"."""
+        parts = [", ".join(f"{name} {label}" for name, label in self.family.labels.items())]
+        values = self.family.values(self.cells)
+        for name in self.family.stated:
+            distinct = np.unique(values[name])
+            if len(distinct) <= _MOST_LISTED:
+                parts.append(f"{name} = {', '.join(f'{value:g}' for value in distinct)}")
+            else:
+                parts.append(f"{name} = {distinct[0]:g} to {distinct[-1]:g}")
+        return "; ".join(parts)
 
 
 class Ledger:
@@ -42,7 +55,7 @@ class Ledger:
         for family, start in zip(families, starts, strict=False):
             for first in range(0, family.size, _CHUNK):
                 cells = np.arange(first, min(first + _CHUNK, family.size))
-                keys[start + first :][: len(cells)] = cell_keys(family.task, family.values(cells))
+                keys[start + first :][: len(cells)] = cell_keys(family.task, family.source, family.values(cells))
         order = keys.argsort()
         for half in keys.view(np.uint64).reshape(-1, 2).T:  # Sorted in place, to spare a second copy.
             half[:] = half[order]
@@ -52,18 +65,25 @@ class Ledger:
         self._missing[self._cell_of[1:][keys[1:] == keys[:-1]]] = False
         self.missing = np.split(self._missing, starts[1:-1])
 
-    def tick_off(self, store: Store) -> Iterator[pa.Table]:
-        """Go through the store, and give the rows of this spec's cells, one file at a time."""
-        for _, table in store.scan():
+    def tick_off(self, store: Store, outdated: Callable[[pa.Table], bool] | None = None) -> Iterator[pa.Table]:
+        """Go through the store, and give the rows of this spec's cells, one file at a time.
+
+        A file that has such rows but is `outdated` counts for nothing, and makes way for the new one.
+        """
+        for path, table in store.scan():
             keys = keys_of(table)
             order = keys.argsort()
             places = np.empty_like(order)
             places[order] = np.minimum(self._keys.searchsorted(keys[order]), len(self._keys) - 1)
             cells = self._cell_of[places]
             wanted = (self._keys[places] == keys) & self._missing[cells]
+            if not wanted.any():
+                continue
+            if outdated and outdated(table):
+                store.set_aside(path, "outdated")
+                continue
             self._missing[cells[wanted]] = False
-            if wanted.any():
-                yield table if wanted.all() else table.filter(wanted)
+            yield table if wanted.all() else table.filter(wanted)
 
 
 def trains_deep_networks(task: Task) -> bool:

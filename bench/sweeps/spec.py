@@ -58,7 +58,7 @@ def read_spec(spec: str | PathLike[str] | Mapping[str, Any]) -> Spec:
         raise InputError(f"{spec} is past the limit of {MOST_BYTES >> 20} MiB for a spec; use [grid] or [sobol]")
     source = read_source(path)
     try:
-        return _interpret(tomllib.loads(source), path.absolute().parent)
+        return _interpret(tomllib.loads(source), path.absolute().parent.resolve())
     except tomllib.TOMLDecodeError as error:
         remedy = "; write paths with / in place of \\" if "\\" in source else ""
         raise InputError(f"{spec} is not valid TOML: {error}{remedy}") from None

@@ -5,6 +5,7 @@ Readers take a folder's columns from its first file, so an empty one that sorts 
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import os
@@ -76,6 +77,12 @@ def _read(path: Path) -> pa.Table | None:
         return None
 
 
+def _free_name(path: Path) -> Path:
+    """This path or, so that nothing is overwritten, the same with a number."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+
+
 class Store:
     """The rows under a folder. Anyone may read; one sweep at a time writes, inside `writing()`."""
 
@@ -116,7 +123,7 @@ class Store:
                 continue
             table = _read(path)
             if table is None:
-                self._set_aside(path)
+                self.set_aside(path, "damaged")
             elif table.num_rows:
                 if not {"key", "format", "status"} <= set(table.column_names):
                     raise InputError(f"{path} is not a sweep's file; move it away, or choose another folder")
@@ -132,19 +139,17 @@ class Store:
         """Store an encoded batch: all of it, or nothing."""
         if self._learn(pq.read_schema(pa.BufferReader(content))):
             self._write_columns()
-        path = self.rows / f"part-{name}.parquet"
-        while path.exists():
-            path = path.with_stem(f"{path.stem}+")
-        self._write(path, content)
+        self._write(_free_name(self.rows / f"part-{name}.parquet"), content)
 
-    def _set_aside(self, path: Path) -> None:
+    def set_aside(self, path: Path, fault: str) -> None:
+        """Move a file that is "damaged" or "outdated" to the folder of that name. A reader only tells of it."""
         if not self._writing:
-            _log.warning("%s is damaged, and is left out; run the sweep again to replace it.", path)
+            _log.warning("%s is %s, and is left out; run the sweep again to replace it.", path, fault)
             return
         with self._explaining():
-            (self.folder / "damaged").mkdir(exist_ok=True)
-            path.replace(self.folder / "damaged" / path.name)
-        _log.warning("%s was damaged, and is now in %s. Its cells count as not done.", path, self.folder / "damaged")
+            (self.folder / fault).mkdir(exist_ok=True)
+            path.replace(_free_name(self.folder / fault / path.name))
+        _log.warning("%s was %s, and is now in %s. Its cells count as not done.", path, fault, self.folder / fault)
 
     def _learn(self, columns: pa.Schema) -> bool:
         """Note a file's columns, each with its section of the row, and say whether any was new."""

@@ -41,6 +41,7 @@ class Summary:
         batches: the batches that this run had to compute.
         families: one line for each plant and set of choices, with its `cells`, `reused` and `batches`.
         failures: the failed cells by status and reason.
+        missing_batches: for each batch that gave no rows, its number of `cells`, `which` they are, and the `reason`.
     """
 
     cells: int
@@ -52,6 +53,7 @@ class Summary:
     folder: Path
     families: pd.DataFrame = field(repr=False)
     failures: pd.DataFrame = field(repr=False)
+    missing_batches: pd.DataFrame = field(repr=False)
     _cells: list[Family] = field(repr=False)
 
     def counts(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from scipy.stats import qmc
 import bench
 from bench.cli import main
 from bench.sweeps.cells import expand
-from bench.sweeps.keys import cell_keys
+from bench.sweeps.keys import cell_keys, source_version
 from bench.sweeps.ledger import split
 from bench.sweeps.sobol import Sobol
 from bench.sweeps.spec import read_spec
@@ -115,15 +115,15 @@ def test_sobol_points_are_scipys_at_any_position():
 def test_keys_are_distinct_and_independent_of_the_batch():
     task = make_task("seek", "diffusion")
     omega, a, K = (axis.ravel() for axis in np.meshgrid(*[np.arange(1.0, 61)] * 3))
-    keys = cell_keys(task, task.values({"omega": omega, "a": a, "K": K}))
+    keys = cell_keys(task, "", task.values({"omega": omega, "a": a, "K": K}))
     halves = keys.view(np.uint64)
     assert len(np.unique(halves)) == 2 * 60**3
     assert abs(np.unpackbits(keys.view(np.uint8)).reshape(-1, 128).mean(axis=0) - 0.5).max() < 0.01
     for i in np.random.default_rng(0).integers(len(keys), size=5):
-        assert cell_keys(task, task.values({"K": K[i], "a": a[i], "omega": omega[i]}))[0] == keys[i]
+        assert cell_keys(task, "", task.values({"K": K[i], "a": a[i], "omega": omega[i]}))[0] == keys[i]
     others = [task, *(make_task("seek", "diffusion", **c) for c in ({"law": "washout"}, {"floquet": True}))]
-    assert len({cell_keys(other, other.values({}))[0] for other in others}) == 3
-    assert len(set(cell_keys(task, task.values({"seed": [2**32 - 1, 2**32 - 2]})))) == 2
+    assert len({cell_keys(other, source_version(other, None), other.values({}))[0] for other in others}) == 3
+    assert len(set(cell_keys(task, "", task.values({"seed": [2**32 - 1, 2**32 - 2]})))) == 2
 
 
 def test_a_batch_shares_its_compiled_code_and_its_dithers():

@@ -23,9 +23,10 @@ from bench.sweeps.cluster.nodes import HOST, PrivateScheduler
 from bench.sweeps.cluster.placement import Placement, dask_settings
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import PrivateFolder, remove_leftovers
+from bench.sweeps.cluster.workspace import FilesNeededError
 from bench.sweeps.keys import code_version
 from bench.sweeps.ledger import Batch
-from solvers import InputError
+from solvers import InputError, Options
 
 CONNECT_SECONDS = 4
 _QUIET_SECONDS = 20
@@ -46,8 +47,7 @@ class Cluster:
 
     client: Client
     pool: WorkerPool[Any] | None
-    device: str | None
-    checkpoints: Path | None
+    options: Options
 
     def compute(self, batches: list[Batch]) -> Iterator[tuple[Batch, worker.Part | Lost]]:
         """Each batch with its result, as they finish.
@@ -66,6 +66,11 @@ class Cluster:
         executor = self.client.get_executor(pure=False)
         waiting, silent_until = deque(batches), time.monotonic() + _QUIET_SECONDS
         running: dict[futures.Future[worker.Part], Batch] = {}
+
+        def submit(batch: Batch, with_contents: bool) -> None:
+            packed = worker.pack(batch, self.options, with_contents)
+            running[executor.submit(worker.compute, code_version(), packed)] = batch
+
         while waiting or running:
             workers = self._workers()
             if self.pool:
@@ -76,12 +81,15 @@ class Cluster:
             # A second batch for each worker hides the round trip. Near the end it would leave others idle.
             room = 1 if alone else max(1, workers * (2 if len(waiting) > 2 * workers else 1))
             while waiting and len(running) < room:
-                packed = worker.pack(waiting[0], self.device, self.checkpoints)
-                running[executor.submit(worker.compute, code_version(), packed)] = waiting.popleft()
+                submit(waiting.popleft(), with_contents=False)
             for future in futures.wait(running, 0.25, futures.FIRST_COMPLETED).done:
+                batch = running.pop(future)
+                if not future.cancelled() and isinstance(future.exception(), FilesNeededError):
+                    submit(batch, with_contents=True)
+                    continue
                 if self.pool:
                     self.pool.made_progress()
-                yield running.pop(future), _result(future)
+                yield batch, _result(future)
 
     def _workers(self) -> int:
         if self.client.status != "running":
@@ -115,7 +123,7 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         if place.scheduler:
-            yield Cluster(stack.enter_context(_join(place.scheduler)), None, place.device, None)
+            yield Cluster(stack.enter_context(_join(place.scheduler)), None, Options(place.device))
             return
         remove_leftovers(folder)
         private = PrivateFolder(folder if place.slurm else None)  # Jobs read the key from the folder that they share.
@@ -132,7 +140,8 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
         else:
             pool = LocalPool(address, place.workers, place.local_gpus, private.path, batches)
         stack.callback(pool.close)
-        yield Cluster(client, pool, place.device if place.on_gpu else "cpu", folder / "checkpoints")
+        device = place.device if place.on_gpu else "cpu"
+        yield Cluster(client, pool, Options(device, checkpoints=folder / "checkpoints"))
 
 
 def _start_scheduler(place: Placement, security: Security) -> SpecCluster:

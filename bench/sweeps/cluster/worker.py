@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import pickle
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import pandas as pd
@@ -14,14 +15,19 @@ from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
 from bench.summary import failures
-from bench.sweeps.keys import cell_keys, code_version, source_version
-from bench.sweeps.ledger import Batch
+from bench.sweeps.cluster.workspace import Workspace
+from bench.sweeps.keys import cell_keys, code_version
 from bench.sweeps.store import encode
+from bench.sweeps.user_files import UserFiles
 from bench.tasks.task import perform
-from solvers import InputError, Options
+from solvers import Array, InputError, Options
 from solvers.runtime.hardware import thread_count
 
+if TYPE_CHECKING:
+    from bench.sweeps.ledger import Batch
+
 _one_at_a_time = threading.Lock()
+_workspace: Workspace | None = None
 
 
 class OtherCodeError(InputError):
@@ -37,12 +43,27 @@ class Part:
     failures: list[pd.DataFrame]
 
 
-def pack(batch: Batch, device: str | None, checkpoints: Path | None) -> bytes:
+@dataclass(frozen=True)
+class _Order:
+    """A batch on its way. The task is pickled apart, since loading it runs the user's files."""
+
+    pickled_task: bytes
+    files: UserFiles | None
+    source: str
+    given: dict[str, Array]
+    stated: list[str]
+    options: Options
+
+
+def pack(batch: Batch, options: Options, with_contents: bool) -> bytes:
     """A batch for the journey. It is opened only by `compute`, so a scheduler never runs a user's file."""
-    values = batch.family.values(batch.cells)
+    family = batch.family
+    values = family.values(batch.cells)
     given = {name: column[:1] if column.strides == (0,) else column for name, column in values.items()}
-    options = Options(device, checkpoints=checkpoints)
-    return bytes(cloudpickle.dumps((batch.family.task, given, batch.family.stated, options)))
+    files = family.files
+    if files and not with_contents:
+        files = files.without_contents()
+    return pickle.dumps(_Order(cloudpickle.dumps(family.task), files, family.source, given, family.stated, options))
 
 
 def compute(code: str, packed: bytes) -> Part:
@@ -53,13 +74,28 @@ def compute(code: str, packed: bytes) -> Part:
             f"the worker at {worker.address} has numerical code {code_version()}, but this process has {code}; "
             "install the same espinn for both, and start both again"
         )
+    order: _Order = pickle.loads(packed)
     with _one_at_a_time:
         os.environ.setdefault("PJRT_NPROC", os.environ.setdefault("ESPINN_THREADS", str(worker.state.nthreads)))
-        task, given, stated, options = pickle.loads(packed)
-        values = task.values(given)
-        with threadpool_limits(thread_count()):
-            rows, outcome = perform(task, values, options)
-    keys = cell_keys(task, values)
-    versions = {"code": code, "source": source_version(task)}
-    content = encode(rows, keys, versions, {"stated": stated})
+        workspace = _workspace_for(order, worker.local_directory)
+        with workspace.running() if workspace else nullcontext(pickle.loads(order.pickled_task)) as task:
+            values = task.values(order.given)
+            with threadpool_limits(thread_count()):
+                rows, outcome = perform(task, values, order.options)
+        notes = {"stated": order.stated, "reads": sorted(workspace.further_reads) if workspace else []}
+    keys = cell_keys(task, order.source, values)
+    content = encode(rows, keys, {"code": code, "source": order.source}, notes)
     return Part(keys[:1].tobytes().hex(), content, [] if outcome.verdicts.ok.all() else [failures(rows)])
+
+
+def _workspace_for(order: _Order, scratch: str) -> Workspace | None:
+    """Batches come task by task, so only the last task's workspace is kept."""
+    global _workspace
+    if order.files is None:
+        return None
+    if _workspace and _workspace.files.token != order.files.token:
+        _workspace.close()
+        _workspace = None
+    if _workspace is None:
+        _workspace = Workspace(order.files, order.pickled_task, scratch)
+    return _workspace
