@@ -12,21 +12,23 @@ from pathlib import Path
 import numpy as np
 
 from bench.scoring import find_method, method_names
-from bench.sweeps import checks
 from bench.sweeps.keys import source_version
+from bench.sweeps.sobol import Sobol
 from bench.sweeps.spec import Cases, Spec, too_many
 from bench.sweeps.user_files import UserFiles, load_task
+from bench.sweeps.validation import MOST_CELLS
 from bench.tasks import choice_names
 from bench.tasks.task import Task
-from solvers import Array, InputError, Method
+from solvers import Array, InputError, Method, Parameter
 from solvers.parameters import unknown_name
+from solvers.settings import AUTO, column_names, resolve
 
 MOST_FAMILIES = 1000
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Parameters that vary together. Each column gives its values at positions along the axis."""
+    """Parameters that vary together. Each column, by scoped name, gives its values at positions along the axis."""
 
     length: int
     columns: dict[str, Callable[[Array], Array]]
@@ -59,7 +61,7 @@ class Family:
 
     @property
     def stated(self) -> list[str]:
-        """The parameters that the spec sets."""
+        """The scoped names of the parameters that the spec sets."""
         return list(dict.fromkeys(name for block in self.blocks for axis in block for name in axis.columns))
 
     def values(self, cells: Array) -> dict[str, Array]:
@@ -97,25 +99,30 @@ def expand(spec: Spec) -> list[Family]:
             f"{MOST_FAMILIES:,}; split the spec"
         )
     families: dict[object, Family] = {}
-    known: dict[str, None] = {}
+    known: list[Parameter] = []
     for cases in spec.cases:
         chosen = list(_empty_families(cases, spec.folder))
-        names = dict.fromkeys(name for f in chosen for p in f.task.parameters() for name in (p.name, p.scoped_name))
-        _check_names(cases.columns, names)
-        known |= names
+        parameters = [parameter for family in chosen for parameter in family.task.parameters()]
+        _check_names(cases.columns, parameters)
+        known += parameters
         for family in chosen:
             identity = (*family.labels.values(), family.source)
             families.setdefault(identity, family).blocks.append(_axes(spec, cases, family.task))
     _check_names(spec.grid | (spec.sobol.ranges if spec.sobol else {}), known)
-    if (total := sum(family.size for family in families.values())) > checks.MOST_CELLS:
+    if (total := sum(family.size for family in families.values())) > MOST_CELLS:
         raise too_many(total)
     return list(families.values())
 
 
-def _check_names(given: Iterable[str], known: dict[str, None]) -> None:
+def _check_names(given: Iterable[str], parameters: list[Parameter]) -> None:
+    known = _names(parameters)
     for name in given:
         if name not in known:
-            raise unknown_name("parameter", name, known)
+            raise unknown_name("parameter", name, column_names(parameters).values())
+
+
+def _names(parameters: Iterable[Parameter]) -> set[str]:
+    return {name for parameter in parameters for name in (parameter.name, parameter.scoped_name)}
 
 
 def _empty_families(cases: Cases, folder: Path) -> Iterator[Family]:
@@ -127,18 +134,49 @@ def _empty_families(cases: Cases, folder: Path) -> Iterator[Family]:
 
 def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
     """The axes, slowest first, so that cells that share compiled code, and then a dither, are neighbours."""
-    parameters = {name: p for p in task.parameters() for name in (p.name, p.scoped_name)}
-    free = parameters.keys() - cases.columns.keys()
-    axes = [Axis(len(column), {name: column.take}) for name, column in spec.grid.items() if name in free]
-    if listed := {name: column for name, column in cases.columns.items() if name in parameters}:
-        axes.append(Axis(len(next(iter(listed.values()))), {name: column.take for name, column in listed.items()}))
-    if spec.sobol and (sampled := [name for name in spec.sobol.ranges if name in free]):
-        for name in sampled:
-            if parameters[name].domain.whole and (span := spec.sobol.ranges[name]).high < math.ceil(span.low):
-                raise InputError(f"sobol.ranges.{name} holds no whole number, which {name} must be; widen it")
-        columns = {name: partial(spec.sobol.column, name, whole=parameters[name].domain.whole) for name in sampled}
-        axes.append(Axis(spec.sobol.points, dict(columns)))
+    parameters = task.parameters()
+    in_cases = _meanings(cases.columns, parameters)
+    overridden = {parameter.key for parameter in in_cases.values()}
+    crossed = _meanings([*spec.grid, *(spec.sobol.ranges if spec.sobol else ())], parameters)
+    free = {name: parameter for name, parameter in crossed.items() if parameter.key not in overridden}
+
+    axes = [_listed_axis(spec.grid, {name: free[name]}, task) for name in spec.grid if name in free]
+    if in_cases:
+        axes.append(_listed_axis(cases.columns, in_cases, task))
+    if spec.sobol and (sampled := {name: free[name] for name in spec.sobol.ranges if name in free}):
+        axes.append(_sobol_axis(spec.sobol, sampled))
+
     method = dither_method(task)
-    planning = {p.name for p in (*task.plant.dither_parameters, *(method.parameters if method else ()))}
-    rank = {name: (not p.static, name not in planning, i) for i, (name, p) in enumerate(parameters.items())}
+    planning = {p.key for p in (*task.plant.dither_parameters, *(method.parameters if method else ()))}
+    rank = {p.scoped_name: (not p.static, p.key not in planning, i) for i, p in enumerate(parameters)}
     return sorted(axes, key=lambda axis: min(rank[name] for name in axis.columns))
+
+
+def _meanings(names: Iterable[str], parameters: tuple[Parameter, ...]) -> dict[str, Parameter]:
+    """The parameter that each name stands for. Names that only other tasks have are left out."""
+    known = _names(parameters)
+    found: dict[str, Parameter] = {}
+    for name in filter(known.__contains__, names):
+        parameter = resolve(parameters, name)
+        if parameter in found.values():
+            raise InputError(f"{parameter.scoped_name} is set twice, with and without its scope; keep one")
+        found[name] = parameter
+    return found
+
+
+def _listed_axis(columns: dict[str, Array], meanings: dict[str, Parameter], task: Task) -> Axis:
+    for name, parameter in meanings.items():
+        if np.isnan(columns[name]).any():
+            task.values({parameter.scoped_name: AUTO})  # The task refuses it if nothing chooses this setting.
+    length = len(columns[next(iter(meanings))])
+    return Axis(length, {parameter.scoped_name: columns[name].take for name, parameter in meanings.items()})
+
+
+def _sobol_axis(sobol: Sobol, meanings: dict[str, Parameter]) -> Axis:
+    columns: dict[str, Callable[[Array], Array]] = {}
+    for name, parameter in meanings.items():
+        span = sobol.ranges[name]
+        if parameter.domain.whole and span.high < math.ceil(span.low):
+            raise InputError(f"sobol.ranges.{name} holds no whole number, which {name} must be; widen it")
+        columns[parameter.scoped_name] = partial(sobol.column, name, whole=parameter.domain.whole)
+    return Axis(sobol.points, columns)

@@ -16,6 +16,7 @@ from bench.sweeps.store import Store, keys_of
 from bench.tasks.task import Task
 from solvers import Array
 from solvers.parameters import groups
+from solvers.settings import AUTO, column_names, resolve
 
 _CHUNK = 2**15
 _BATCHES_WANTED = 64
@@ -33,12 +34,13 @@ class Batch:
         """Which cells these are, as in "task seek, plant rad, ...; K = 0.1, 0.2; omega = 5 to 8"."""
         parts = [", ".join(f"{name} {label}" for name, label in self.family.labels.items())]
         values = self.family.values(self.cells)
-        for name in self.family.stated:
-            distinct = np.unique(values[name])
-            if len(distinct) <= _MOST_LISTED:
-                parts.append(f"{name} = {', '.join(f'{value:g}' for value in distinct)}")
-            else:
-                parts.append(f"{name} = {distinct[0]:g} to {distinct[-1]:g}")
+        parameters = self.family.task.parameters()
+        names = column_names(parameters)
+        for stated in self.family.stated:
+            key = resolve(parameters, stated).key
+            distinct = [AUTO if np.isnan(value) else f"{value:g}" for value in np.unique(values[key])]
+            text = ", ".join(distinct) if len(distinct) <= _MOST_LISTED else f"{distinct[0]} to {distinct[-1]}"
+            parts.append(f"{names[key]} = {text}")
         return "; ".join(parts)
 
 
@@ -108,7 +110,7 @@ def batch_size(family: Family, total: int, gpu: bool) -> int:
 
 def split(family: Family, missing: Array, size: int) -> Iterator[Batch]:
     """The missing cells as batches of nearly equal length, none longer than `size`."""
-    static = [parameter.name for parameter in family.task.parameters() if parameter.static]
+    static = [parameter.key for parameter in family.task.parameters() if parameter.static]
     cells = np.flatnonzero(missing).astype(np.uint32)
     for window in _even_parts(cells, MOST_BATCH // size * size):
         for members in groups(family.values(window), static) if static else [slice(None)]:

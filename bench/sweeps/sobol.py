@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, StrictStr, TypeAdapter, model_validator
 
-from bench.sweeps import checks
+from bench.settings import parse_values
+from bench.sweeps.validation import MOST_CELLS, OneOrMore, Table, Whole, between, dotted, must_be
 from solvers import Array, InputError
 
 _BITS = 30
 _STRIDE = 2**14
+_LIST = TypeAdapter[list[Any]](OneOrMore[Any])
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,15 @@ class Range:
     log: bool
 
     @classmethod
-    def read(cls, key: str, given: Any) -> Range:
+    def read(cls, given: Any) -> Range:
         """From "LOW:HIGH", "LOW:HIGH:log" or [LOW, HIGH]."""
-        parts = [part.strip() for part in given.split(":")] if isinstance(given, str) else checks.listed(key, given)
-        malformed = checks.wrong(key, given, '"LOW:HIGH" or "LOW:HIGH:log", with LOW below HIGH, and above 0 for log')
-        if len(parts) < 2 or parts[2:] not in ([], ["log"]):
-            raise malformed
-        try:
-            low, high = checks.number_list(key, ",".join(map(str, parts[:2]))).tolist()
-        except ValueError:
-            raise malformed from None
-        if not (0 < high - low < math.inf and (low > 0 or not parts[2:])):
-            raise malformed
-        return cls(low, high, bool(parts[2:]))
+        parts = [part.strip() for part in given.split(":")] if isinstance(given, str) else _LIST.validate_python(given)
+        log = parts[-1] == "log"
+        ends = parts[:-1] if log else parts
+        low, high = parse_values("a range", ",".join(map(str, ends))).tolist()
+        if not 0 < high - low < math.inf or (log and low <= 0):
+            raise ValueError("the ends make no range")
+        return cls(low, high, log)
 
     def spread(self, unit: Array, whole: bool) -> Array:
         """Map [0, 1) onto the range; for a whole parameter, onto its whole numbers, both ends included."""
@@ -46,30 +45,27 @@ class Range:
         return np.floor(points) if whole else points
 
 
-@dataclass(frozen=True)
-class Sobol:
+_Range = Annotated[
+    Range, PlainValidator(Range.read), must_be('"LOW:HIGH" or "LOW:HIGH:log", with LOW below HIGH, and above 0 for log')
+]
+
+
+class Sobol(Table, title="sobol"):
     """The first `points` points of SciPy's scrambled sequence. Dimensions go to the names in alphabetical order."""
 
-    points: int
-    seed: int
-    ranges: dict[str, Range]
+    points: Annotated[Whole, between(1, MOST_CELLS)] = 0
+    seed: Annotated[Whole, between(0, 2**32 - 1)] = 0
+    ranges: Annotated[dict[StrictStr, _Range], BeforeValidator(dotted)] = Field({})
 
-    @classmethod
-    def read(cls, given: Any) -> Sobol:
-        """From a spec's [sobol] table."""
-        table = checks.table("sobol", given, ("points", "seed", "ranges"))
-        ranges = checks.table("sobol.ranges", table.get("ranges", {}))
-        if not ranges or "points" not in table:
+    @model_validator(mode="after")
+    def _require_points_and_ranges(self) -> Sobol:
+        if not (self.points and self.ranges):
             raise InputError('[sobol] needs points, as in points = 256, and ranges, as in ranges.omega = "5:50:log"')
-        return cls(
-            checks.count("sobol.points", table["points"], 1, checks.MOST_CELLS),
-            checks.count("sobol.seed", table.get("seed", 0), 0, 2**32 - 1),
-            {name: Range.read(f"sobol.ranges.{name}", ranges[name]) for name in sorted(ranges)},
-        )
+        return self
 
     def column(self, name: str, points: Array, whole: bool) -> Array:
         """One parameter at these positions in the sequence."""
-        fine, coarse = (part[list(self.ranges).index(name)] for part in self._tables)
+        fine, coarse = (part[sorted(self.ranges).index(name)] for part in self._tables)
         digits = coarse[points // _STRIDE] ^ fine[points % _STRIDE] ^ fine[0]
         return self.ranges[name].spread(digits / 2**_BITS, whole)
 

@@ -8,24 +8,66 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, StrictInt, StrictStr, TypeAdapter
 
-from bench.sweeps import checks
+from bench.settings import parse_values
 from bench.sweeps.cluster.slurm_table import SlurmTable
 from bench.sweeps.sobol import Sobol
+from bench.sweeps.validation import MOST_CELLS, Number, OneOrMore, Whole, between, check, dotted, must_be
 from bench.tasks import TASKS, choice_names
 from solvers import Array, InputError
 from solvers.parameters import unknown_name
 from solvers.plant.loading import read_source
+from solvers.settings import AUTO
 
 FORMAT = 1
 MOST_BYTES = 4 * 2**20
 MOST_BATCH = 2**20
 
-_SECTIONS = ("grid", "cases", "sobol", "slurm", "device", "batch", "format")
+Device = Annotated[Literal["cpu", "gpu"], must_be('"cpu" or "gpu"')]
+
 _NOT_IN_ROWS = ("field",)
+_NUMBERS = 'a finite number, a list of them, or a range such as "1:10:4"'
+_TEXTS = "text in quotes, or a list of such (give your own code as a .py file)"
+
+_Auto = Literal["auto"]
+_Text = Annotated[StrictStr, BeforeValidator(lambda given: str(given) if isinstance(given, PathLike) else given)]
+_Finite = Annotated[Number, Field(allow_inf_nan=False)]
+_Settings = Annotated[dict[StrictStr, Any], BeforeValidator(dotted)]
+
+_NAMES = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text], must_be(_TEXTS)])
+_SIGNALS = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text | StrictInt | Number], must_be(_TEXTS)])
+_SWITCHES = TypeAdapter[list[Any]](Annotated[OneOrMore[StrictBool], must_be("true or false")])
+_CHOICES = {"floquet": _SWITCHES, "input": _SIGNALS, "initial": _SIGNALS, "velocity": _SIGNALS}
+"""The choices that take other values than names."""
+
+_TIMES = TypeAdapter[Any](Annotated[StrictStr | OneOrMore[Number], must_be(_NUMBERS)])
+_AXIS = TypeAdapter[Any](Annotated[StrictStr | OneOrMore[Number | _Auto], must_be(_NUMBERS)])
+_CASE_VALUE = TypeAdapter[Any](Annotated[_Finite | _Auto, must_be("one finite number; lists go under [grid]")])
+
+
+def _not_newer(version: int) -> int:
+    if version > FORMAT:
+        raise InputError(f"format is {version}, but this version reads specs up to {FORMAT}; upgrade espinn")
+    return version
+
+
+class _Sections(BaseModel, extra="allow"):
+    """The keys of every spec. The others are choices, and which of those exist depends on the tasks."""
+
+    format: Annotated[Whole, between(1, 1000), AfterValidator(_not_newer)] = FORMAT
+    grid: _Settings = {}
+    cases: Annotated[list[_Settings], Field(min_length=1), must_be("a list of tables, each written [[cases]]")] = [{}]
+    sobol: Sobol | None = None
+    slurm: SlurmTable | None = None
+    device: Device | None = None
+    batch: Annotated[Whole, between(1, MOST_BATCH)] | None = None
+
+
+_SECTIONS = TypeAdapter(_Sections)
 
 
 @dataclass(frozen=True)
@@ -38,7 +80,7 @@ class Cases:
 
 @dataclass(frozen=True)
 class Spec:
-    """A sweep: cases × choices × grid × Sobol sample. Paths in it are relative to `folder`."""
+    """A sweep: cases × choices × grid × Sobol sample. Paths in it are relative to `folder`, and "auto" is NaN."""
 
     folder: Path
     cases: list[Cases]
@@ -66,77 +108,85 @@ def read_spec(spec: str | PathLike[str] | Mapping[str, Any]) -> Spec:
         raise InputError(f"{spec}: {error}") from None
 
 
-def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
-    if checks.count("format", spec.get("format", FORMAT), 1, 1000) > FORMAT:
-        raise InputError(f"format is {spec['format']}, but this version reads specs up to {FORMAT}; upgrade espinn")
-    tasks = _alternatives("task", spec["task"]) if "task" in spec else TASKS
-    cases = spec.get("cases", [{}])
-    if not isinstance(cases, list | tuple) or not all(isinstance(case, Mapping) for case in cases):
-        raise checks.wrong("cases", cases, "a list of tables, each written [[cases]]")
-    tasks = [*tasks, *(task for case in cases if "task" in case for task in _alternatives("task", case["task"]))]
-    names = dict.fromkeys(("task", "plant", *(name for task in dict.fromkeys(tasks) for name in choice_names(task))))
-    choosable = [name for name in names if name not in _NOT_IN_ROWS]
-    for name in spec:
-        if name not in (*choosable, *_SECTIONS):
-            raise InputError(f"{unknown_name('key', str(name), (*choosable, *_SECTIONS))}; numbers go under [grid]")
-    if "task" not in spec:
-        raise InputError(f'task is missing; write, for example, task = "seek" (the tasks are {", ".join(TASKS)})')
-    choices = {name: _alternatives(name, spec[name]) for name in choosable if name in spec}
-    grid = {}
-    for name, given in checks.table("grid", spec.get("grid", {})).items():
-        if name in (*choosable, *_SECTIONS):
-            raise InputError(f"{name} is under [grid], which holds only parameters; move it to the top of the file")
-        grid[name] = checks.number_list(f"grid.{name}", given)
-        if sum(map(len, grid.values())) > checks.MOST_CELLS:
-            raise too_many(math.prod(map(len, grid.values())))
-    sobol = Sobol.read(spec["sobol"]) if "sobol" in spec else None
-    for name in sorted(grid.keys() & (sobol.ranges if sobol else ())):
-        raise InputError(f"{name} is both in [grid] and in [sobol.ranges]; keep one")
-    return Spec(
-        folder,
-        _read_cases(cases, choices, choosable),
-        grid,
-        sobol,
-        SlurmTable.read(spec["slurm"]) if "slurm" in spec else None,
-        checks.text("device", spec["device"], "cpu|gpu", '"cpu" or "gpu"') if "device" in spec else None,
-        checks.count("batch", spec["batch"], 1, MOST_BATCH) if "batch" in spec else None,
-    )
-
-
 def too_many(cells: int) -> InputError:
     """The error for a sweep past the size limit."""
-    return InputError(f"{cells:,} cells are past the limit of {checks.MOST_CELLS:,}; shorten the lists, or use [sobol]")
+    return InputError(f"{cells:,} cells are past the limit of {MOST_CELLS:,}; shorten the lists, or use [sobol]")
+
+
+def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
+    sections = check(_SECTIONS, spec)
+    given = sections.model_extra or {}
+    choosable = _choosable(given, sections.cases)
+    keys = [*choosable, *_Sections.model_fields]
+    for name in given:
+        if name not in choosable:
+            raise InputError(f"{unknown_name('key', name, keys)}; numbers go under [grid]")
+    if "task" not in given:
+        raise InputError(f'task is missing; write, for example, task = "seek" (the tasks are {", ".join(TASKS)})')
+    for name in sections.grid:
+        if name in keys:
+            raise InputError(f"{name} is under [grid], which holds only parameters; move it to the top of the file")
+        if sections.sobol and name in sections.sobol.ranges:
+            raise InputError(f"{name} is both in [grid] and in [sobol.ranges]; keep one")
+    choices = {name: _alternatives(name, given[name]) for name in choosable if name in given}
+    grid = _read_grid(sections.grid)
+    cases = _read_cases(sections.cases, choices, choosable)
+    return Spec(folder, cases, grid, sections.sobol, sections.slurm, sections.device, sections.batch)
+
+
+def _choosable(given: Mapping[str, Any], cases: list[dict[str, Any]]) -> list[str]:
+    """The choices of the tasks that the spec names; if it names none, those of all tasks."""
+    tasks = [] if "task" in given else list(TASKS)
+    for table in (given, *cases):
+        if "task" in table:
+            tasks += _alternatives("task", table["task"])
+    names = dict.fromkeys(name for task in dict.fromkeys(tasks) for name in choice_names(task))
+    return ["task", "plant", *(name for name in names if name not in _NOT_IN_ROWS)]
 
 
 def _alternatives(name: str, given: Any) -> list[Any]:
     """The values of a choice. For `at` and `times`, a list of numbers is one value."""
     if name in ("at", "times"):
-        return [tuple(checks.number_list(name, given).tolist())]
-    items = [str(item) if isinstance(item, PathLike) else item for item in checks.listed(name, given)]
-    for item in items:
-        if name == "floquet":
-            if not isinstance(item, bool):
-                raise checks.wrong(name, given, "true or false")
-        elif not (isinstance(item, str) or (name in ("input", "initial", "velocity") and checks.is_number(item))):
-            raise checks.wrong(name, given, "text in quotes, or a list of such (give your own code as a .py file)")
-    return list(dict.fromkeys(items))
+        return [tuple(parse_values(name, check(_TIMES, given, name), MOST_CELLS).tolist())]
+    return list(dict.fromkeys(check(_CHOICES.get(name, _NAMES), given, name)))
 
 
-def _read_cases(given: Any, choices: dict[str, list[Any]], choosable: list[str]) -> list[Cases]:
+def _read_grid(table: dict[str, Any]) -> dict[str, Array]:
+    grid = {}
+    for name, given in table.items():
+        grid[name] = _axis_values(f"grid.{name}", given)
+        if sum(map(len, grid.values())) > MOST_CELLS:  # Stop before the axes alone fill the memory.
+            raise too_many(math.prod(map(len, grid.values())))
+    return grid
+
+
+def _axis_values(key: str, given: Any) -> Array:
+    items = [AUTO] if isinstance(given, str) and given == AUTO else check(_AXIS, given, key)
+    if isinstance(items, str):
+        return parse_values(key, items, MOST_CELLS)
+    automatic = [item == AUTO for item in items]
+    numbers = parse_values(key, [0 if item == AUTO else item for item in items])
+    return np.where(automatic, np.nan, numbers)
+
+
+def _read_cases(given: list[dict[str, Any]], choices: dict[str, list[Any]], choosable: list[str]) -> list[Cases]:
     """Gather the cases into columns. What a case states overrides the rest of the spec."""
     kinds: dict[str, tuple[dict[str, list[Any]], list[dict[str, float]]]] = {}
-    for position, case in enumerate(checks.listed("cases", given), 1):
+    for position, case in enumerate(given, 1):
         own = choices | {name: _alternatives(name, case[name]) for name in choosable if name in case}
-        numbers = {name: value for name, value in case.items() if name not in choosable}
         if "plant" not in own:
             raise InputError('plant is missing; write, for example, plant = "diffusion"')
-        for name, value in numbers.items():
-            if not (checks.is_number(value) and math.isfinite(value)):
-                if isinstance(value, str) and not value[:1].isdigit():
-                    raise unknown_name(f"choice in case {position}:", str(name), choosable)
-                raise checks.wrong(f"{name} in case {position}", value, "one finite number; lists go under [grid]")
-        kinds.setdefault(repr((own, sorted(numbers))), (own, []))[1].append(numbers)
+        numbers = {}
+        for name, value in case.items():
+            if name in choosable:
+                continue
+            if isinstance(value, str) and value != AUTO and not value[:1].isdigit():
+                raise unknown_name(f"choice in case {position}:", name, choosable)
+            number = check(_CASE_VALUE, value, f"{name} in case {position}")
+            numbers[name] = math.nan if number == AUTO else number
+        _, alike = kinds.setdefault(repr((own, sorted(numbers))), (own, []))
+        alike.append(numbers)
     return [
-        Cases(own, {name: np.array([case[name] for case in cases], float) for name in cases[0]})
-        for own, cases in kinds.values()
+        Cases(own, {name: np.array([case[name] for case in alike], float) for name in alike[0]})
+        for own, alike in kinds.values()
     ]

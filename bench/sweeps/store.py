@@ -27,6 +27,7 @@ from solvers.runtime.storage import replacing
 
 COLUMNS = "columns.parquet"
 VERSIONS = ("code", "source")
+OWN_COLUMNS = (*VERSIONS, "key")
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _log = logging.getLogger(__name__)
@@ -45,8 +46,6 @@ def encode(rows: pd.DataFrame, keys: Array, versions: Mapping[str, str], notes: 
             columns[name] = column.cast(pa.string()) if name in ("status", "reason") else column.cast(_TEXT)
     own = {name: pa.repeat(pa.scalar(text, _TEXT), len(rows)) for name, text in versions.items()}
     own["key"] = pa.array(np.frombuffer(keys.tobytes().hex().encode(), "S32")).cast(pa.string())
-    for name in own.keys() & columns.keys():
-        raise InputError(f"the plant's parameter {name!r} has the name of a sweep's column; rename it in its file")
     found = (*schema.figures(rows), "key")
     repeated = [name for name in columns | own if name not in found or name.endswith("seconds")]
     return _parquet(pa.table(columns | own, metadata={"espinn": json.dumps(notes)}), use_dictionary=repeated)
@@ -155,7 +154,7 @@ class Store:
         """Note a file's columns, each with its section of the row, and say whether any was new."""
         before, verdict = len(self._fields), columns.get_field_index("status")
         for position, field in enumerate(columns):
-            closing = field.name in (*schema.PROVENANCE, *VERSIONS, "key")
+            closing = field.name in (*schema.PROVENANCE, *OWN_COLUMNS)
             section = 3 if closing else 2 if position >= verdict else 0 if field.name in schema.LABELS else 1
             known = self._fields.setdefault(field.name, (section, field))[1]
             if known.type != field.type:

@@ -136,6 +136,15 @@ def test_changed_code_reuses_nothing_and_is_refused_by_workers_with_the_old(prob
     assert probe.complete()
 
 
+def test_a_parameter_may_be_named_like_a_column_of_the_store(tmp_path, scheduler):
+    plant = 'Plant("u_t = u_xx + source", left="u_x = 0", right="u = theta", parameters={"source": 1})'
+    (tmp_path / "rod.py").write_text(f"from solvers import Plant\nplant = {plant}")
+    spec = {"task": "dither", "plant": tmp_path / "rod.py", "method": "numerical", "grid": {"source": [1, 2]}}
+    assert bench.sweep(spec, tmp_path, scheduler=scheduler).rows()["plant.source"].tolist() == [1, 2]
+    tables = {exhibit.name: getattr(exhibit, "frame", None) for exhibit in report_sweep(tmp_path)}
+    assert set(tables["set-1-effects"]["parameter"]) == {"plant.source"}
+
+
 def test_rows_of_a_later_format_are_refused_and_kept(probe, scheduler):
     bench.sweep(probe.spec, probe.out, scheduler=scheduler)
     path = probe.parts()[0]

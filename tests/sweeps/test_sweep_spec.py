@@ -16,6 +16,7 @@ from bench.sweeps.ledger import split
 from bench.sweeps.sobol import Sobol
 from bench.sweeps.spec import read_spec
 from bench.tasks import make_task
+from solvers import InputError
 
 ROOT = Path(__file__).parents[2]
 HEAD = 'task = "seek"\nplant = "diffusion"\n'
@@ -55,6 +56,10 @@ def cells_of(spec):
         (HEAD + "[grid]\na = '1:2'", "malformed range"),
         (HEAD + "[grid]\na = '1:2:1e12'", "past the limit"),
         (HEAD + "[grid]\na = '1:2:1e4'\nK = '1:2:1e4'\nc = '1:2:1e4'", "1,000,000,000,000 cells are past the limit"),
+        (HEAD + "[grid]\nD = 1\nplant.D = 2", "plant.D is set twice"),
+        (HEAD + "[grid]\n'plant.D' = 1\nplant.D = 2", "plant.D is set twice"),
+        (HEAD + "[grid]\nlaw.D = 1", "unknown parameter 'law.D'"),
+        (HEAD + "[grid]\nD = [1, 'auto']", "plant.D cannot be 'auto'"),
         (HEAD + "cases = []", "cases is an empty list"),
         (HEAD + "[cases]\na = 1", "[[cases]]"),
         (HEAD + "[[cases]]\na = 1\n[[cases]]\na = [1, 2]", "a in case 2"),
@@ -104,8 +109,29 @@ def test_cases_are_crossed_with_the_grid_and_override_it():
     assert sorted(rad[["a", "K", "plant.b"]].itertuples(index=False)) == list(itertools.product(*grid.values()))
 
 
+def test_scoped_names_tell_settings_apart(tmp_path):
+    plant = 'Plant("u_t = c*u_xx", left="u_x = 0", right="u = theta", parameters={"c": 1})'
+    (tmp_path / "rod.py").write_text(f"from solvers import Plant\nplant = {plant}")
+    spec, head = tmp_path / "spec.toml", 'task = "seek"\nplant = "rod.py"\n'
+    spec.write_text(head + "[grid]\nplant.c = [2, 3]\nD = 9\n[[cases]]\nlaw.c = 5\nplant.D = 4\ntau = 'auto'")
+    (cells,) = cells_of(spec)
+    assert cells[["plant.c", "c", "plant.D"]].to_numpy().tolist() == [[2, 5, 4], [3, 5, 4]]
+    assert cells["tau"].isna().all()
+    spec.write_text(head + "[sobol]\npoints = 4\nranges.plant.c = '2:3'")
+    assert cells_of(spec)[0]["plant.c"].between(2, 3).tolist() == [True] * 4
+    spec.write_text(head + "[grid]\nc = 2")
+    with pytest.raises(InputError, match=r"write plant\.c .* or law\.c"):
+        cells_of(spec)
+
+
+def test_a_dictionary_may_hold_numpys_numbers():
+    grid = {"seed": np.arange(2), "K": np.float32(0.5), "omega": range(5, 6), "a": (0.25,)}
+    (cells,) = cells_of({"task": "seek", "plant": "diffusion", "batch": np.int64(8), "grid": grid})
+    assert cells[list(grid)].to_numpy().tolist() == [[0, 0.5, 5, 0.25], [1, 0.5, 5, 0.25]]
+
+
 def test_sobol_points_are_scipys_at_any_position():
-    sobol = Sobol.read({"points": 2**16, "seed": 3, "ranges": {"z": "1:100:log", "b": "-1:1", "n": "2:5"}})
+    sobol = Sobol(points=2**16, seed=3, ranges={"z": "1:100:log", "b": "-1:1", "n": "2:5"})
     unit, points = qmc.Sobol(3, rng=3).random(2**16), np.arange(2**16)
     np.testing.assert_array_equal(sobol.column("b", points, False), 2 * unit[:, 0] - 1)
     np.testing.assert_allclose(sobol.column("z", points[::-7], False), 100 ** unit[::-7, 2], rtol=1e-14)

@@ -80,7 +80,7 @@ def test_a_folder_that_cannot_be_made_private_gets_no_key(tmp_path):
 
 def test_the_job_script_asks_for_one_gpu_and_quotes_the_users_text(tmp_path):
     given = {"gpu": "h100", "cores": 4, "memory": "32GB", "modules": ["a; b"], "python": "/my python", "qos": "long"}
-    lines = job_script(SlurmTable.read(given), "tls://127.0.0.1:1", tmp_path, tmp_path).splitlines()
+    lines = job_script(SlurmTable(**given), "tls://127.0.0.1:1", tmp_path, tmp_path).splitlines()
     directives = {line.removeprefix("#SBATCH ") for line in lines}
     assert {"--gres=gpu:h100:1", "--cpus-per-task=4", "--mem=32G", "--qos=long"} <= directives
     commands = [words for line in lines if (words := shlex.split(line, comments=True))]

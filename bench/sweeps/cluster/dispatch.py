@@ -18,9 +18,10 @@ from distributed import Client, KilledWorker, Security, SpecCluster, comm
 from distributed.utils import silence_logging_cmgr
 
 from bench.sweeps.cluster import worker
+from bench.sweeps.cluster.environment import dask_settings
 from bench.sweeps.cluster.local import LocalPool
 from bench.sweeps.cluster.nodes import HOST, PrivateScheduler
-from bench.sweeps.cluster.placement import Placement, dask_settings
+from bench.sweeps.cluster.placement import Placement
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import PrivateFolder, remove_leftovers
 from bench.sweeps.cluster.workspace import FilesNeededError

@@ -15,8 +15,8 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from bench.sweeps.cluster.environment import PYTHON, inherited, worker_environment
 from bench.sweeps.cluster.nodes import HOST, PrivateWorker
-from bench.sweeps.cluster.placement import PYTHON, inherited, worker_environment
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import credentials_in
 from solvers.runtime.hardware import thread_count

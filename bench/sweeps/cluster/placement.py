@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from typing import Annotated
 
-from bench.sweeps import checks
+from pydantic import TypeAdapter
+
+from bench.sweeps.cluster.environment import PYTHON, inherited
 from bench.sweeps.cluster.slurm_table import SlurmTable
-from bench.sweeps.spec import Spec
+from bench.sweeps.spec import Device, Spec
+from bench.sweeps.validation import Whole, between, check, matching, must_be
 from solvers import InputError
 
-MOST_WORKERS = 1024
+_WORKERS = TypeAdapter[int](Annotated[Whole, between(1, 1024)])
+_DEVICE = TypeAdapter[str](Device)
+_ADDRESS = TypeAdapter[str](
+    Annotated[str, matching(r"(\w+://)?[^\s/]+:\d{1,5}/?"), must_be("an address such as tcp://host:8786")]
+)
 
 _COUNT_GPUS = "from solvers.runtime.accelerator import devices; print(sum(d.platform == 'gpu' for d in devices()))"
 
@@ -37,10 +43,10 @@ class Placement:
         if workers is not None and scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
         if workers is not None:
-            workers = checks.count("--workers", workers, 1, MOST_WORKERS)
+            workers = check(_WORKERS, workers, "--workers")
         if scheduler is not None:
-            checks.text("--scheduler", scheduler, r"(\w+://)?[^\s/]+:\d{1,5}/?", "an address such as tcp://host:8786")
-        device = spec.device if device is None else checks.text("--device", device, "cpu|gpu", "cpu or gpu")
+            check(_ADDRESS, scheduler, "--scheduler")
+        device = spec.device if device is None else check(_DEVICE, device, "--device")
         slurm = spec.slurm if workers is None and scheduler is None else None
         if slurm and device == "gpu" and not slurm.gpu:
             raise InputError('device is "gpu", but the jobs ask for none; add gpu = true to [slurm]')
@@ -64,36 +70,3 @@ class Placement:
             raise InputError(f"each worker needs a GPU of its own, but JAX finds {count} here; {remedy}")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return (visible.split(",") if visible else list(map(str, range(count))))[: self.workers or count]
-
-
-PYTHON = (sys.executable, "-P")
-"""This Python, without the current folder on its path."""
-
-
-def inherited() -> dict[str, str]:
-    """The environment in which a new process imports what this one does."""
-    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-
-
-def dask_settings(private: Path) -> dict[str, object]:
-    """Dask's settings for a cluster of our own, whose private folder is given."""
-    return {
-        # By default Dask watches itself for a dashboard, at some percent of a core.
-        "distributed.worker.profile.enabled": False,
-        "distributed.admin.tick.interval": "500ms",
-        "distributed.admin.system-monitor.interval": "5s",
-        # No other run uses this scratch space, so it needs no locks, which some shared file systems lack.
-        "temporary-directory": str(private),
-        "distributed.worker.use-file-locking": False,
-    }
-
-
-def worker_environment(threads: int, gpu: bool, private: Path) -> dict[str, str]:
-    """The variables that keep a worker to its share of the cores, and off the GPUs unless it has one."""
-    pools = ("ESPINN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
-    settings = dask_settings(private).items()
-    return {
-        **dict.fromkeys(pools, str(threads)),
-        "JAX_PLATFORMS": "" if gpu else "cpu",
-        **{f"DASK_{name.upper().replace('.', '__').replace('-', '_')}": str(value) for name, value in settings},
-    }

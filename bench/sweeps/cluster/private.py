@@ -16,7 +16,7 @@ from pathlib import Path
 from distributed import Security
 
 from bench.sweeps.cluster import cleanup
-from bench.sweeps.cluster.placement import PYTHON, inherited
+from bench.sweeps.cluster.environment import PYTHON, inherited
 from solvers import InputError
 
 _PREFIX = ".espinn-private-"

@@ -18,8 +18,8 @@ import dask
 from dask_jobqueue.slurm import SLURMJob
 
 from bench.sweeps.cluster import slurm_commands
+from bench.sweeps.cluster.environment import PYTHON, worker_environment
 from bench.sweeps.cluster.nodes import PrivateWorker
-from bench.sweeps.cluster.placement import PYTHON, worker_environment
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import PrivateFolder, credentials_in
 from bench.sweeps.cluster.slurm_commands import Job, JobState, NoAnswerError, SlurmError

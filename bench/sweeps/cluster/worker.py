@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from bench.summary import failures
 from bench.sweeps.cluster.workspace import Workspace
 from bench.sweeps.keys import cell_keys, code_version
-from bench.sweeps.store import encode
+from bench.sweeps.store import OWN_COLUMNS, encode
 from bench.sweeps.user_files import UserFiles
 from bench.tasks.task import perform
 from solvers import Array, InputError, Options
@@ -82,9 +82,12 @@ def compute(code: str, packed: bytes) -> Part:
             values = task.values(order.given)
             with threadpool_limits(thread_count()):
                 rows, outcome = perform(task, values, order.options)
-        notes = {"stated": order.stated, "reads": sorted(workspace.further_reads) if workspace else []}
+        reads = sorted(workspace.further_reads) if workspace else []
+    # A plant's parameter that is named like a column of the store keeps its scope.
+    rows.columns = pd.Index([f"plant.{name}" if name in OWN_COLUMNS else name for name in rows])
+    stated = [name if name in rows else name.partition(".")[2] for name in order.stated]
     keys = cell_keys(task, order.source, values)
-    content = encode(rows, keys, {"code": code, "source": order.source}, notes)
+    content = encode(rows, keys, {"code": code, "source": order.source}, {"stated": stated, "reads": reads})
     return Part(keys[:1].tobytes().hex(), content, [] if outcome.verdicts.ok.all() else [failures(rows)])
 
 
