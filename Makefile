@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint floors benchmark
 
 run: .venv/.run
 	$(BIN)/espinn run diffusion
@@ -14,6 +14,9 @@ lint: .venv/.lint .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+floors: .venv/.floors
+	bash .ci/floors
 
 benchmark: .venv/.test .venv/.peers
 	$(BIN)/pytest --benchmark
