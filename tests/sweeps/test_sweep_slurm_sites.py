@@ -97,6 +97,7 @@ def test_a_submission_without_an_answer_takes_a_place(probe, site):
 @pytest.mark.parametrize("reason", ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit"])
 def test_jobs_that_can_never_start_stop_the_sweep_with_slurms_reason(probe, site, reason):
     site.rule(reason=reason)
+    (probe.out / ".espinn-private-of-a-power-cut").mkdir(parents=True)
     client = start(probe, site)
     errors = client.communicate(timeout=60)[1]
     assert client.returncode == 2 and f"Slurm will not start the jobs, for the reason {reason}" in errors

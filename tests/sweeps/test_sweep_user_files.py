@@ -100,6 +100,15 @@ def test_an_edit_during_a_sweep_does_not_reach_its_rows(study, scheduler, monkey
     assert sweep(study, scheduler) == (2, 0, 3.0)
 
 
+def test_no_row_is_stored_from_an_edited_file_that_no_copy_can_replace(study, scheduler, monkeypatch):
+    write_map(study, f"PEAK = float(open({str(study / 'peak.txt')!r}).read())")
+    set_peak(study, 1.0)
+    after_loading(monkeypatch, lambda: set_peak(study, 3.0))
+    summary = bench.sweep(study / "spec.toml", "out", scheduler=scheduler)
+    assert summary.missing == 2 and "peak.txt has changed" in summary.missing_batches["reason"][0]
+    assert sweep(study, scheduler) == (2, 0, 3.0)
+
+
 LATE_READERS = {"data": WHEN_CALLED, "a module": "def peak():\n    import constants\n    return constants.PEAK"}
 
 

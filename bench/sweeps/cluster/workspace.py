@@ -29,11 +29,12 @@ class Workspace:
     def __init__(self, files: UserFiles, pickled_task: bytes, scratch: str) -> None:
         self.files = files
         self.further_reads: set[tuple[str, str]] = set()
+        self._changed: Path | None = None
         self._copy: tempfile.TemporaryDirectory[str] | None = None
         if any(digest_of(path) != digest for path, digest in files.digests.items()) or not files.folder.is_dir():
             self._make_copy(scratch)
         self._folder = self._here(files.folder)
-        self._expected = {self._here(path): digest for path, digest in files.digests.items()}
+        self._in_key = files.digests | {self._here(path): digest for path, digest in files.digests.items()}
         self._isolation = Isolation(self._folder, files.programs, [self._here(path) for path in files.search])
         with self._isolation.active():
             self._task: Task = pickle.loads(pickled_task)
@@ -47,6 +48,8 @@ class Workspace:
                 yield self._task
         finally:
             absent = self._note_reads()
+            if self._changed:
+                raise InputError(f"{self._name(self._changed)} has changed since the sweep began; run it again")
             if absent and self._copy:  # A map's errors become NaN, so the rows would look like results.
                 raise InputError(
                     f"{self._name(absent[0])} is opened only during the computation, so it did not travel to the "
@@ -74,12 +77,14 @@ class Workspace:
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
 
     def _note_reads(self) -> list[Path]:
-        """Add to `further_reads`, and give the files that were looked for in vain."""
+        """Compare what was read with the key, and give the files that were looked for in vain."""
         absent = []
         for path in self._isolation.take_reads():
             digest = digest_of(path)
             if digest is None:
                 absent.append(path)
-            elif digest != self._expected.get(path):
+            elif path not in self._in_key:
                 self.further_reads.add((self._name(path), digest))
+            elif digest != self._in_key[path]:
+                self._changed = path
         return absent
