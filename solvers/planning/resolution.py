@@ -10,8 +10,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, xi
-from solvers.system.scales import coefficients
-from solvers.system.steady import solve_each
+from solvers.system.waves import spatial_roots
 
 _PLACES = np.array([0.21, 0.53, 0.87])
 _SAMPLES, _FINE_SAMPLES = 2**11, 2**17
@@ -23,25 +22,9 @@ _RADIANS_TO_NOTICE = 8
 
 def wavenumber(system: System, values: Values) -> Array:
     """The largest |κ| of the waves e^{κξ} in the mean and the first harmonic, with the coefficients frozen."""
-    orders = [field.order for field in system.fields]
-    fields, data = len(orders), sum(orders)
-    first = np.cumsum([0, *orders])
-    rates = np.outer(values["omega"], [0, 1j])[:, None]
-    # The equations, as top·(highest derivatives) + lower·(the others) = 0.
-    top = np.zeros((size(values), len(_PLACES), 2, fields, fields), complex)
-    lower = np.zeros((*top.shape[:-1], data), complex)
-    for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, _PLACES), strict=True):
-        if row < fields and term.unknown < fields:
-            is_top = term.in_x == orders[term.unknown]
-            matrix, column = (top, term.unknown) if is_top else (lower, first[term.unknown] + term.in_x)
-            matrix[..., row, column] += coefficient[..., None] * rates**term.in_t
-    highest = -solve_each(top.reshape(-1, fields, fields), lower.reshape(-1, fields, data))
-    companion = np.tile(np.eye(data, k=1, dtype=complex), (len(highest), 1, 1))
-    for field in np.flatnonzero(orders):
-        companion[:, first[field + 1] - 1] = highest[:, field]
-    largest = np.abs(np.linalg.eigvals(np.where(np.isfinite(companion), companion, 0))).max(axis=1)
+    roots = spatial_roots(system, values, np.outer(values["omega"], [0, 1j]), _PLACES)
     # The middle value passes over a singular point, such as the centre of a sphere.
-    return np.sort(largest.reshape(top.shape[:3]).max(axis=2))[:, 1]
+    return np.sort(np.abs(roots).max(axis=(2, 3)))[:, 1]
 
 
 def roughness(system: System, values: Values) -> Array:

@@ -1,0 +1,34 @@
+"""The waves that a system's equations carry, with their coefficients frozen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from solvers.parameters import Array, Values, size
+from solvers.system.normal_form import System
+from solvers.system.scales import coefficients
+from solvers.system.steady import solve_each
+
+
+def spatial_roots(system: System, values: Values, rates: Array, places: Array) -> Array:
+    """The κ for which e^{st + κξ} solves the equations frozen at each place, of shape (members, places, rates, roots).
+
+    They are the eigenvalues of the equations written as a system of first order in ξ. `rates` are the s, of shape
+    (members, rates). Each integral adds a root of 0, and where the equations degenerate all roots are 0.
+    """
+    orders = [field.order for field in system.fields]
+    fields, data = len(orders), sum(orders)
+    first = np.cumsum([0, *orders])
+    # The equations, as top·(highest derivatives) + lower·(the others) = 0.
+    top = np.zeros((size(values), len(places), rates.shape[1], fields, fields), complex)
+    lower = np.zeros((*top.shape[:-1], data), complex)
+    for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, places), strict=True):
+        if row < fields and term.unknown < fields:
+            is_top = term.in_x == orders[term.unknown]
+            matrix, column = (top, term.unknown) if is_top else (lower, first[term.unknown] + term.in_x)
+            matrix[..., row, column] += coefficient[..., None] * rates[:, None] ** term.in_t
+    highest = -solve_each(top.reshape(-1, fields, fields), lower.reshape(-1, fields, data))
+    companion = np.tile(np.eye(data, k=1, dtype=complex), (len(highest), 1, 1))
+    for field in np.flatnonzero(orders):
+        companion[:, first[field + 1] - 1] = highest[:, field]
+    return np.linalg.eigvals(np.where(np.isfinite(companion), companion, 0)).reshape(*top.shape[:3], data)
