@@ -126,6 +126,24 @@ def test_rows_are_outdated_by_a_file_that_is_read_only_in_a_call(study, schedule
     assert pd.read_parquet("out/outdated")["Theta_star"].tolist() == pytest.approx([1, 1])
 
 
+EDITED_AFTER_THE_READ = """
+import os
+def read_and_edit():
+    value = peak()
+    if os.path.exists("new"):
+        os.system("cat new > peak.txt; rm new")
+    return value
+"""
+
+
+def test_rows_are_outdated_by_an_edit_between_a_read_and_the_end_of_the_batch(study, scheduler):
+    write_map(study, WHEN_CALLED + EDITED_AFTER_THE_READ, "read_and_edit()")
+    set_peak(study, 1.0)
+    (study / "new").write_text("3.0")
+    assert sweep(study, scheduler) == (2, 0, 1.0)
+    assert sweep(study, scheduler) == (2, 0, 3.0)
+
+
 def test_missing_cells_are_named_and_fail_the_command(study, scheduler, monkeypatch, capsys):
     (study / "spec.toml").write_text(SPEC.replace('"map.py"', '["quadratic", "map.py"]'))
     write_map(study, WHEN_CALLED, "peak()")

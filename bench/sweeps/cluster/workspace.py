@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ class Workspace:
     def __init__(self, files: UserFiles, pickled_task: bytes, scratch: str) -> None:
         self.files = files
         self.further_reads: set[tuple[str, str]] = set()
+        self._began = time.time()
         self._changed: Path | None = None
         self._copy: tempfile.TemporaryDirectory[str] | None = None
         if any(digest_of(path) != digest for path, digest in files.digests.items()) or not files.folder.is_dir():
@@ -84,7 +86,9 @@ class Workspace:
             if digest is None:
                 absent.append(path)
             elif path not in self._in_key:
-                self.further_reads.add((self._name(path), digest))
+                # A file that was edited meanwhile may have been read before the edit, so no digest stands for it.
+                edited = path.stat().st_mtime > self._began
+                self.further_reads.add((self._name(path), "unknown" if edited else digest))
             elif digest != self._in_key[path]:
                 self._changed = path
         return absent
