@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from solvers import Plant, load_plant, plant_names
+from solvers import PAPER_SETTINGS, Plant, Values, load_plant, plant_names
+from solvers.settings import column_names
 
 
 def plants() -> pd.DataFrame:
@@ -20,36 +22,65 @@ def _describe(plant: Plant) -> dict[str, Any]:
     return {
         "plant": plant.name,
         "summary": plant.summary,
-        **{name: text or "" for name, text in plant.statement.items()},
+        **plant.statement,
         "structure": plant.part.describe(),
         "linear": plant.system.linear,
         "closed_form": plant.exact is not None,
         "parameters": {p.name: float(defaults[p.key][0]) for p in plant.parameters},
-        "settings": plant.settings,
+        "settings": {name: value for name, value in plant.settings.items() if PAPER_SETTINGS.get(name) != value},
     }
 
 
 def parameters(plant: str | Path | Plant) -> pd.DataFrame:
     """Every name that can be set for a plant, with its default, its meaning and what it applies to.
 
-    A default of NaN is chosen for each member, and the rows give the choice.
+    A default that is `chosen` follows from the plant, and is shown for the plant's other defaults; where it is NaN,
+    only the rows give the choice. The first lines, which are for "the plant", are its gain, lag and slowest pole.
     """
     import pinn
     from bench.tasks import make_task
 
     plant = load_plant(plant)
-    tasks = {
-        "all": make_task("dither", plant, method="numerical"),
-        "seek, run": make_task("seek", plant),
-        "solve": make_task("solve", plant),
-        **{f"method {name}": make_task("dither", plant, method=name) for name in pinn.method_names()},
-    }
-    lines, general = [], set(plant.dither_parameters)
+    lines = []
+    tasks = {}
+    # An equation that depends on t has no dither and no loop.
+    if plant.system.at_start.autonomous:
+        tasks["seek, run"] = loop = make_task("seek", plant)
+        lines += _derived(plant, loop.chosen(loop.values({})))
+        tasks = {"all": make_task("dither", plant, method="numerical"), **tasks}
+        tasks |= {f"method {name}": make_task("dither", plant, method=name) for name in pinn.method_names()}
+    tasks["solve"] = make_task("solve", plant)
+
+    general = set(plant.dither_parameters) if "all" in tasks else set()
+    names = column_names(parameter for task in tasks.values() for parameter in task.parameters())
     for use, task in tasks.items():
-        defaults = task.values({})
+        defaults = task.chosen(task.values({}))
         for parameter in task.parameters():
             if (parameter in general) == (use == "all"):
-                default = float(defaults[parameter.key][0])
+                stated = plant.setting(parameter.scoped_name) if parameter.scope != "plant" else None
+                chosen = parameter.automatic if stated is None else bool(np.isnan(stated))
                 applies = "dither, solve" if parameter.key == "r" else use
-                lines.append((parameter.name, default, applies, parameter.meaning))
-    return pd.DataFrame(lines, columns=["name", "default", "for", "meaning"])
+                default = float(defaults[parameter.key][0])
+                lines.append((names[parameter.key], default, applies, parameter.meaning, parameter.scope, chosen))
+    return pd.DataFrame(lines, columns=["name", "default", "for", "meaning", "scope", "chosen"])
+
+
+def _derived(plant: Plant, values: Values) -> list[tuple[str, float, str, str, str, bool]]:
+    """The response of the plant where its search starts, or why no loop can run on it."""
+    from es.model import model_of
+    from solvers.linear.survey import slowest_pole
+
+    verdicts, model = model_of(plant, values, values["Theta_star"])
+    if verdicts.refused[0]:
+        return [("gain", np.nan, "the plant", f"no loop can run: {verdicts.reason[0]}", "", False)]
+    response = model.true
+    pole = slowest_pole(response)[0]
+    where = "" if plant.system.linear else ", at Theta_0"
+    where += f", under the inner loop with feedback={response.feedback[0]:.4g}" * bool(response.feedback[0])
+    found = {
+        "gain": (response.gain[0], "steady change of the output for a unit of input"),
+        "lag": (response.lag[0], "mean time by which the output follows the input"),
+        "pole": (pole.real, "real part of the slowest pole, if there is one"),
+        "pole_frequency": (pole.imag if np.isfinite(pole) else np.nan, "its imaginary part"),
+    }
+    return [(name, float(value), "the plant", meaning + where, "", False) for name, (value, meaning) in found.items()]

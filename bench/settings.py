@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers import Array, InputError
+from solvers.settings import AUTO
 
 MOST_MEMBERS = 5_000_000
 """The largest batch that one process holds. Larger grids are for `espinn sweep`."""
@@ -30,7 +31,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def parse_values(name: str, given: Any, most: int = MOST_MEMBERS) -> Array:
-    """The finite numbers that `given` stands for: a number, a list of them, or text in one of the forms above."""
+    """The finite numbers that `given` stands for: a number, a list of them, or text in one of the forms above.
+
+    `auto` gives NaN, which leaves the setting to be chosen.
+    """
+    if isinstance(given, str) and given.strip() == AUTO:
+        return np.full(1, np.nan)
     if isinstance(given, str) and ":" in given:
         return _parse_range(name, given, most)
     try:

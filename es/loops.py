@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
-from solvers.parameters import Array
+from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Plan
 from solvers.status import InputError, Verdicts
@@ -62,6 +62,7 @@ class Loops:
 
     Attributes:
         figures: `FIGURES`, and under its own name the value chosen for each setting that was left open.
+        values: every setting by its key, with the ω, a, K, c, band and horizon that were used.
         plan, dither_of: the distinct dithers that were used, and each member's index into them or −1.
         trajectory: the signals, if `Options.keep` asked for them.
     """
@@ -72,6 +73,7 @@ class Loops:
     plan: Plan | None = None
     device: str = "cpu"
     trajectory: Trajectory | None = None
+    values: Values = field(default_factory=dict)
     _kept: list[tuple[Array, Trajectory]] = field(default_factory=list, repr=False)
 
     @classmethod

@@ -18,7 +18,7 @@ SETTLED_BY = 0.75
 """A loop has converged if it stays in the band from this share of the horizon on."""
 
 _RUNAWAY = 1e3
-"""Without the rate limit, a loop has diverged once its error is this many times the initial one (or 1)."""
+"""Without the rate limit, a loop has diverged once its error is this many times the initial one (or 5a)."""
 
 _STENCIL = 9
 _TO_POWERS = np.linalg.inv(np.vander(np.arange(_STENCIL) - _STENCIL // 2.0, increasing=True))
@@ -116,7 +116,7 @@ def score(
     near = np.where(np.isfinite(final), final, values["Theta_0"])
     optimum = objective.optimum(values, near)
     target, found = np.array(optimum["Theta_star"]), np.empty((4, count))
-    escape = np.maximum(np.abs(values["Theta_0"] - target), np.maximum(a, 1)) * (1e100 if law.clip else _RUNAWAY)
+    escape = np.maximum(np.abs(values["Theta_0"] - target), 5 * a) * (1e100 if law.clip else _RUNAWAY)
     _scan(np.require(record.means, float, ["C", "W"]), periods, target, band, escape, found)
     settled, escaped, early, late = found
     with np.errstate(all="ignore"):

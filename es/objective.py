@@ -22,6 +22,7 @@ from solvers.plant.loading import cached_by_source, read_source, run_source
 from solvers.plant.notation import symbol
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
+from solvers.tuning import USUAL_OPTIMUM
 
 Theta = symbol("Theta")
 _error = Theta - symbol("Theta_star")
@@ -43,7 +44,7 @@ class Objective:
         "map",
         (
             Parameter("H", -2.0, "curvature of the map: negative at a maximum, positive at a minimum", NON_ZERO),
-            Parameter("Theta_star", 2.0, "where the map has its optimum"),
+            Parameter("Theta_star", USUAL_OPTIMUM, "where the map has its optimum"),
             Parameter("y_star", 5.0, "the map's value at its optimum"),
             Parameter("Q3", 0.0, "third derivative of the map"),
         ),
@@ -56,6 +57,10 @@ class Objective:
     def optimum(self, values: Values, near: Array) -> dict[str, Array]:
         """`Theta_star`, `y_star` and `H` of the sought kind of extremum that is nearest to Θ = `near`."""
         return {name: values[name] for name in ("Theta_star", "y_star", "H")}
+
+    def curvature(self, values: Values) -> Array:
+        """|H| at the optimum nearest to the start."""
+        return np.asarray(np.abs(values["H"]))
 
     def chosen(self, values: Values, near: Array) -> dict[str, Array]:
         """What had to be found out about the map, as columns for the rows."""
@@ -143,6 +148,15 @@ class OwnObjective(Objective):
 
     def optimum(self, values: Values, near: Array) -> dict[str, Array]:
         return dict(zip(("Theta_star", "y_star", "H"), self._extrema.nearest(near, self.sense(values)), strict=True))
+
+    def curvature(self, values: Values) -> Array:
+        """Where the map has a corner or is flat at its optimum, that of a parabola through it at the dither's reach."""
+        optimum = self.optimum(values, values["Theta_0"])
+        sides = np.stack([optimum["Theta_star"] - values["a"], optimum["Theta_star"] + values["a"]])
+        places, which = np.unique(sides, return_inverse=True)
+        heights = np.array([self._value(at) for at in places.tolist()])[which]
+        secant = 2 * np.abs(heights.mean(axis=0) - optimum["y_star"]) / values["a"] ** 2
+        return np.asarray(np.where(np.abs(optimum["H"]) > secant / 2, np.abs(optimum["H"]), secant))
 
     def chosen(self, values: Values, near: Array) -> dict[str, Array]:
         return {"maximise": (self.sense(values) + 1) / 2, **self.optimum(values, near)}

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 from es.law import Law, load_law
 from es.loops import Loops, share_of
 from es.objective import Objective, load_objective
-from es.settings import MapLike, is_time_invariant, parameters
-from solvers.parameters import Array, check_domains, take
+from es.settings import MapLike, parameters
+from es.tuning import tuned
+from solvers.parameters import Array, Values, check_domains, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.planning.problem import periodic_problem
 from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
-from solvers.settings import complete
+from solvers.settings import complete, is_open, with_choices
 from solvers.status import InputError, Verdicts
 
 
@@ -42,25 +43,41 @@ def seek(
     plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
     options, dither = options or Options(), truth(plant) if dither is None else dither
     values, verdicts = checked(plant, given, dither, law, objective)
-    if is_time_invariant(plant):
+    if plant.system.time_invariant:
         from es.linear.batch import run
     else:
         from es.field import run  # type: ignore[assignment]
+
+    level, centred = without_level(values, law)
     valid = np.flatnonzero(verdicts.ok)
     if len(valid) == len(verdicts.status):
-        return run(plant, values, law, objective, dither, options)
-    loops = Loops.blank(verdicts)
-    if len(valid):
-        found = run(plant, take(values, valid), law, objective, share_of(dither, valid), options)
-        loops.enter(valid, found.verdicts, found.figures, found.trajectory)
-        loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
-    return loops.finish(options.keep)
+        loops = run(plant, centred, law, objective, dither, options)
+    else:
+        loops = Loops.blank(verdicts)
+        if len(valid):
+            found = run(plant, take(centred, valid), law, objective, share_of(dither, valid), options)
+            loops.enter(valid, found.verdicts, found.figures, found.trajectory)
+            loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
+        loops.finish(options.keep)
+    loops.values = values
+    if loops.trajectory is not None:
+        loops.trajectory.y[:] += level[:, None]
+    return loops
+
+
+def without_level(values: Values, law: Law) -> tuple[Array, Values]:
+    """The part of y that the law cannot see, and the batch without it.
+
+    A washout cancels y* exactly. Left in, its round-off would drown the dither's trace on a finely scaled output.
+    """
+    zero = np.broadcast_to(0.0, size(values))
+    return (values["y_star"], {**values, "y_star": zero}) if law.washout and "y_star" in values else (zero, values)
 
 
 def checked(
     plant: Plant, given: Mapping[str, ArrayLike] | None, dither: Dither | Method, law: Law, objective: Objective
 ) -> tuple[dict[str, Array], Verdicts]:
-    """The full batch for what was given, with the members refused whose values cannot be used."""
+    """The full batch for what was given, with open settings chosen, and the members refused that cannot be used."""
     periodic_problem(plant)
     listed = (*parameters(plant, law, objective), *(dither.parameters if isinstance(dither, Method) else ()))
     values = complete(listed, given or {}, plant.settings)
@@ -73,8 +90,9 @@ def checked(
                 f"{len(dither)} dithers do not fit {len(verdicts.status)} loops; give one, or one per loop"
             )
         own, omega = np.broadcast_to(dither.omega, len(verdicts.status)), values["omega"]
+        values = with_choices((), values, {"omega": own}) if is_open(omega) else values
         verdicts.refuse(
             np.abs(own - omega) > 1e-12 * omega,
             lambda i: f"the dither is for omega={own[i]:.12g}, not {omega[i]:.12g}; set omega to match it",
         )
-    return values, verdicts
+    return tuned(plant, listed, values, objective, verdicts.ok), verdicts

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from es.field.settings import PARAMETERS as FIELD_PARAMETERS
 from es.law import Law, load_law
 from es.objective import Objective, load_objective
-from solvers.linear.survey import has_poles
+from solvers.linear.response import Route, route_of
+from solvers.linear.survey import takes_inner_loop
 from solvers.parameters import (
     AMPLITUDE,
     NON_NEGATIVE,
@@ -23,71 +23,92 @@ from solvers.parameters import (
     Domain,
     Parameter,
     Values,
+    between,
+    in_scope,
     whole,
 )
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
-from solvers.plant.parts import Part
+from solvers.tuning import USUAL_START
 
 MapLike = Objective | Callable[[float], float] | str | Path | None
 
 NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
 
-_OF_THE_LAW = ("K", "c", "omega_h", "omega_l", "rate_limit", "tau")
 _FRACTION = Domain("above -1", lambda v: v > -1)
+_EVEN = Domain("an even number from 2 to 48", lambda v: (v >= 2) & (v <= 48) & (v % 2 == 0), whole=True)
+
+_GAINS = (
+    Parameter("K", np.nan, "adaptation gain", POSITIVE),
+    Parameter("c", np.nan, "corner of the command's low-pass", POSITIVE),
+)
+_RATE_LIMIT = Parameter("rate_limit", 0.5, "largest command, as a fraction of a*omega", POSITIVE)
+_TAU = Parameter("tau", np.nan, "the model's mean lag", NON_NEGATIVE)
+_RUN = (
+    Parameter("Theta_0", USUAL_START, "where the search starts"),
+    Parameter("horizon", np.nan, "length of the run, rounded up to whole periods", POSITIVE),
+    Parameter("band", lambda v: v["a"] / 2, "distance from the optimum that counts as settled", POSITIVE),
+    Parameter("input_offset", 0.0, "constant added to the plant's input"),
+    Parameter("noise", 0.0, "standard deviation of the noise on y", NON_NEGATIVE),
+    SEED,
+)
+_GAIN_ERROR = Parameter("gain_error", 0.0, "relative error of the model's DC gain", _FRACTION)
+_LENGTH_ERROR = Parameter("D_error", 0.0, "relative error of the model's length", _FRACTION)
+_DITHER_ERRORS = (
+    Parameter("amplitude_error", 0.0, "relative error put on the dither's amplitude"),
+    Parameter("phase_error", 0.0, "error put on the dither's phase, in rad"),
+)
+_INNER_LOOP = (
+    Parameter("stabilise", 0, "add the inner loop theta = v - feedback*Theta", SWITCH),
+    Parameter("feedback", np.nan, "gain of the inner loop"),
+)
+_MODES = Parameter("plant_modes", np.nan, "modes to which the plant is reduced", _EVEN)
 _STEPS = Parameter("steps_per_period", np.nan, "time steps in a dither period", whole(8, 2**17))
-_EVEN = Domain("an even number from 2 to 20", lambda v: (v >= 2) & (v <= 20) & (v % 2 == 0), whole=True)
-
-
-def is_time_invariant(plant: Plant) -> bool:
-    """Whether the plant is linear on a fixed domain, so that it has a transfer function."""
-    return plant.linear and not plant.system.moving
+_LOOP_TOLERANCE = Parameter(
+    "loop_tolerance",
+    1e-6,
+    "largest change of Theta between two resolutions of the loop that counts as ok",
+    between(1e-10, 1e-2),
+)
+_PRIMED = Parameter("primed", np.nan, "1 starts the plant on its periodic motion, and 0 at rest", SWITCH)
 
 
 def parameters(plant: Plant | str, law: str | Law = "default", objective: MapLike = None) -> tuple[Parameter, ...]:
     """All that can be set in a loop of this plant, law and map, apart from the settings of a dither's method."""
-    plant, law = load_plant(plant), load_law(law)
-    inner_loop = plant.order == 2 and (type(plant.part) is Part or bool(plant.system.moving))
-    stepping = (_STEPS,) if is_time_invariant(plant) else FIELD_PARAMETERS
-    optional = (
-        (
-            law.washout,
-            Parameter("omega_h", lambda v: law.washout_corner * v["omega"], "corner of the washout", POSITIVE),
-        ),
-        (
-            law.lowpass,
-            Parameter(
-                "omega_l", lambda v: law.lowpass_corner * v["omega"], "corner of the Hessian's low-pass", POSITIVE
-            ),
-        ),
-        (law.clip, Parameter("rate_limit", 0.5, "largest command, as a fraction of a*omega", POSITIVE)),
-        (law.predictor and law.offset, Parameter("tau", np.nan, "the model's mean lag", NON_NEGATIVE)),
-        (True, Parameter("gain_error", 0.0, "relative error of the model's DC gain", _FRACTION)),
-        ("D" in plant.names, Parameter("D_error", 0.0, "relative error of the model's D", _FRACTION)),
-        (True, Parameter("amplitude_error", 0.0, "relative error put on the dither's amplitude")),
-        (True, Parameter("phase_error", 0.0, "error put on the dither's phase, in rad")),
-        (inner_loop, Parameter("stabilise", 0, "add the inner loop theta = v - feedback*Theta", SWITCH)),
-        (inner_loop, Parameter("feedback", np.nan, "gain of the inner loop")),
-        (has_poles(plant), Parameter("plant_modes", np.nan, "modes to which the plant is reduced", _EVEN)),
+    return _parameters(load_plant(plant), load_law(law), load_objective(objective).parameters)
+
+
+@lru_cache(maxsize=256)
+def _parameters(plant: Plant, law: Law, of_the_map: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+    system = plant.system
+    washout = Parameter("omega_h", lambda v: law.washout_corner * v["omega"], "corner of the washout", POSITIVE)
+    lowpass = Parameter(
+        "omega_l", lambda v: law.lowpass_corner * v["omega"], "corner of the Hessian's low-pass", POSITIVE
     )
-    listed = (
+    of_the_law = (
+        *((washout,) if law.washout else ()),
+        *((lowpass,) if law.lowpass else ()),
+        *((_RATE_LIMIT,) if law.clip else ()),
+        *((_TAU,) if law.predictor and law.offset else ()),
+    )
+    has_modes = system.time_invariant and route_of(system) is Route.MODES
+    return (
         *plant.parameters,
         OMEGA,
         AMPLITUDE,
-        Parameter("K", 0.2, "adaptation gain", POSITIVE),
-        Parameter("c", 10.0, "corner of the command's low-pass", POSITIVE),
-        *load_objective(objective).parameters,
-        Parameter("Theta_0", 0.0, "where the search starts"),
-        Parameter("horizon", 120.0, "length of the run in seconds, rounded up to whole periods", POSITIVE),
-        Parameter("band", 0.1, "distance from the optimum that counts as settled", POSITIVE),
-        Parameter("input_offset", 0.0, "constant added to the plant's input"),
-        Parameter("noise", 0.0, "standard deviation of the noise on y", NON_NEGATIVE),
-        SEED,
-        *(parameter for applies, parameter in optional if applies),
-        *stepping,
+        *in_scope("law", _GAINS),
+        *of_the_map,
+        *_RUN,
+        *in_scope("law", of_the_law),
+        _GAIN_ERROR,
+        *((_LENGTH_ERROR,) if plant.length_key else ()),
+        *_DITHER_ERRORS,
+        *(_INNER_LOOP if takes_inner_loop(system) else ()),
+        *((_MODES,) if has_modes else ()),
+        *((_STEPS,) if system.time_invariant else (_LOOP_TOLERANCE,)),
+        _PRIMED,
     )
-    return tuple(replace(p, scope="law") if p.scope == "loop" and p.name in _OF_THE_LAW else p for p in listed)
 
 
 def period_count(values: Values) -> Array:
@@ -95,10 +116,11 @@ def period_count(values: Values) -> Array:
     return np.maximum(np.ceil(values["horizon"] * values["omega"] / (2 * np.pi) * (1 - 1e-12)), 1.0)
 
 
-def model_values(values: Values) -> dict[str, Array]:
+def model_values(plant: Plant, values: Values) -> dict[str, Array]:
     """The plant as the controller believes it to be. The dither, the DC gain and the lag come from this."""
-    wrong = "D_error" in values and values["D_error"].any()
-    return {**values, "plant.D": values["plant.D"] * (1 + values["D_error"])} if wrong else dict(values)
+    if plant.length_key is None or not values["D_error"].any():
+        return dict(values)
+    return {**values, plant.length_key: values[plant.length_key] * (1 + values["D_error"])}
 
 
 def distorted(harmonics: Array, values: Values) -> Array:

@@ -85,8 +85,8 @@ def in_scope(scope: str, parameters: Iterable[Parameter]) -> tuple[Parameter, ..
     return tuple(replace(parameter, scope=scope) for parameter in parameters)
 
 
-OMEGA = Parameter("omega", 10.0, "dither frequency in rad/s", POSITIVE, scope="dither")
-AMPLITUDE = Parameter("a", 0.2, "amplitude of the sine that must arrive at the output", POSITIVE, scope="dither")
+OMEGA = Parameter("omega", np.nan, "dither frequency in rad/s", POSITIVE, scope="dither")
+AMPLITUDE = Parameter("a", np.nan, "amplitude of the sine that must arrive at the output", POSITIVE, scope="dither")
 OPERATING_POINT = Parameter("r", 0.0, "operating point: the mean of the output", scope="dither")
 SEED = Parameter("seed", 0, "random seed", whole(0, 2**32 - 1))
 
@@ -110,6 +110,8 @@ def check_domains(parameters: Iterable[Parameter], values: Values) -> Verdicts:
 
         def reason(i: int, parameter: Parameter = parameter) -> str:
             name = parameter.name
+            if np.isnan(values[parameter.key][i]):
+                return f"nothing chooses {name}, so it cannot be auto or NaN; give a number"
             return f"{name}={values[parameter.key][i]:g} is out of range: {name} must be {parameter.domain.text}"
 
         verdicts.refuse(~good, reason)

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.parameters import Array, Parameter, Values, unknown_name
 from solvers.status import InputError
+
+Value = TypeVar("Value")
 
 AUTO = "auto"
 """The value that asks for a setting to be chosen from the plant. In a batch it is NaN."""
@@ -87,6 +90,12 @@ def with_choices(parameters: Iterable[Parameter], values: Values, choices: Mappi
             column = filled[parameter.key]
             filled[parameter.key] = np.where(np.isnan(column), _derived(parameter.default, filled), column)
     return filled
+
+
+def by_scoped_name(parameters: Iterable[Parameter], given: Mapping[str, Value]) -> dict[str, Value]:
+    """Some of a batch's columns under names that `complete` cannot mistake."""
+    names = {parameter.key: parameter.scoped_name for parameter in parameters}
+    return {names[key]: value for key, value in given.items()}
 
 
 def by_bare_name(values: Values) -> dict[str, Array]:

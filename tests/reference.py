@@ -13,6 +13,8 @@ high orders. Each JSON file states its method.
 import json
 from pathlib import Path
 
+from solvers import PAPER_SETTINGS, Plant
+
 LINEAR, CONTROLLER, NONLINEAR = (
     json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
     for name in ("linear", "controller", "wave_stefan_nonlinear")
@@ -25,3 +27,8 @@ REAL, GENERAL = (
 
 def plant_file(name):
     return str(Path(__file__).parent / "data" / "plants" / f"{name}.py")
+
+
+def paper_plant(*arguments, settings=(), **others):
+    """A user's plant at the paper's ω, a, K and c."""
+    return Plant(*arguments, settings={**PAPER_SETTINGS, **dict(settings)}, **others)

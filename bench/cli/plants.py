@@ -6,9 +6,11 @@ import typer
 
 from bench.cli import common
 
+_PLANT = "Show its gain, lag and slowest pole, and all that --set takes for it."
+
 
 def command(
-    plant: Annotated[str | None, typer.Argument(metavar="[PLANT]", help="List all that --set takes for it.")] = None,
+    plant: Annotated[str | None, typer.Argument(metavar="[PLANT]", help=_PLANT)] = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """List the plants, their equations, parameters and defaults."""
@@ -22,7 +24,11 @@ def command(
         lines = [
             (
                 f"{row.plant}\n  {row.summary}",
-                "\n".join(filter(None, (row.equation, "; ".join(filter(None, (row.left, row.right))), row.structure))),
+                "\n".join(
+                    filter(
+                        None, (row.equation, "; ".join(filter(None, (row.left, row.right))), row.odes, row.structure)
+                    )
+                ),
                 "\n".join(f"{name} = {value:g}" for name, value in (row.parameters | row.settings).items()),
             )
             for row in rows.itertuples()
@@ -30,4 +36,10 @@ def command(
         printing.print_table(("plant", "equation; left and right ends", "defaults"), lines, spaced=True)
         print("Unless listed, omega = 10 and a = 0.2. `espinn plants PLANT` gives every setting.")
     else:
-        printing.print_table(rows.columns, rows.itertuples(index=False))
+        derived = rows["for"] == "the plant"
+        if derived.any():
+            facts = rows.loc[derived, ["name", "default", "meaning"]]
+            printing.print_table(("the plant", "value", "meaning"), facts.itertuples(index=False))
+        settings = rows[~derived].assign(chosen=rows["chosen"].map({True: "chosen", False: ""}))
+        header = ["name", "default", "chosen", "scope", "for", "meaning"]
+        printing.print_table(header, settings[header].itertuples(index=False))

@@ -20,7 +20,6 @@ import es
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
 from es.linear.batch import run
 from es.seeking import checked
-from es.settings import is_time_invariant
 from solvers import EXACT, Array, Options, load_plant, plant_names
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import thread_count
@@ -114,7 +113,7 @@ def _diffrax(name: str, sample: dict[str, Array], exact: Array, timed_on: dict[s
 
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
     plant = load_plant(name)
-    fast = is_time_invariant(plant)
+    fast = plant.system.time_invariant
     counts = scale.pick((1, 64), (1, 1000, 100_000), (1, 1000, 100_000)) if fast else (1, scale.pick(2, 100, 1000))
     for count in counts:
         u = _sobol(count)

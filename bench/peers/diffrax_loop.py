@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from solvers import Array, Values, collocation, load_plant
+from solvers.linear.pencil import linearised
 from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.statespace import state_space
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.hardware import thread_count
 
@@ -38,7 +38,7 @@ def even_chebyshev(count: int) -> Modes:
 def balanced(count: int) -> Modes:
     """Diffusion as our own loop reduces it, which is far less stiff. Diffrax has no such reduction."""
     plant = load_plant("diffusion")
-    return Balanced.of(state_space(plant, plant.values({}))).truncated(np.zeros(1, int), count)
+    return Balanced.of(linearised(plant.system, plant.values({}), 20)).truncated(np.zeros(1, int), count)
 
 
 @cache

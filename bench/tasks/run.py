@@ -40,7 +40,7 @@ class RunTask(seek.SeekTask):
         with Stopwatch() as judging:
             used, first, kinds = np.unique(loops.dither_of[planned], return_index=True, return_inverse=True)
             found = loops.plan[used]
-            modelled = take(model_values(values), np.flatnonzero(planned)[first])
+            modelled = take(model_values(self.plant, values), np.flatnonzero(planned)[first])
             relative, _ = score(self.plant, modelled, found, self.labels()["method"])
             error[planned] = relative[kinds]
         # A loop that fails says more than a dither that is merely inaccurate, so its verdict comes first.
@@ -60,7 +60,11 @@ class RunTask(seek.SeekTask):
         used, first = np.unique(loops.dither_of, return_index=True)
         first = np.sort(first[used >= 0])
         save_plan(
-            self.plant, take(model_values(values), first), loops.plan[loops.dither_of[first]], folder, members[first]
+            self.plant,
+            take(model_values(self.plant, values), first),
+            loops.plan[loops.dither_of[first]],
+            folder,
+            members[first],
         )
         shown = int(np.argmax(2 * ok + (loops.dither_of >= 0)))
         title = f"{self.plant.name}: {self.labels()['method']} dither, {self.law} law"

@@ -15,12 +15,13 @@ import es
 from bench import rows
 from bench.scoring import find_method, method_names
 from bench.tasks.task import Outcome, Task
+from es.tuning import tuned
 from solvers import Array, Dither, InputError, Method, Options, Parameter, Plant, Values
-from solvers.parameters import size, unknown_name, whole
+from solvers.parameters import check_domains, size, unknown_name, whole
 from solvers.planning.files import read_archive
 from solvers.planning.truth import truth
 from solvers.runtime.storage import replacing
-from solvers.settings import column_names
+from solvers.settings import column_names, is_open, with_choices
 
 _MEMBER = "dither_member"
 
@@ -40,7 +41,9 @@ class StoredDither:
         """The first dither that agrees with a member in all parameters or, failing that, in ω."""
         stored = pd.DataFrame({**self.planned_for, "omega": self.dither.omega})
         choice = np.zeros(size(values))
-        for names in (["omega"], [name for name in stored if name in values]):
+        for names in (["omega"], [name for name in stored if name in values and not is_open(values[name])]):
+            if not names:
+                continue
             candidates = stored[names].drop_duplicates().reset_index(names=_MEMBER)
             found = pd.DataFrame({name: values[name] for name in names}).merge(candidates, "left", names)[_MEMBER]
             choice = np.where(found.isna(), choice, found)
@@ -75,6 +78,14 @@ class SeekTask(Task):
             "floquet" * self.floquet,
             *(array.tobytes() for array in arrays if array is not None),
         )
+
+    def chosen(self, values: Values) -> Values:
+        valid = check_domains(self.parameters(), values).ok
+        if self.stored:
+            own = {**self.stored.planned_for, "omega": self.stored.dither.omega}
+            member = np.where(valid, values[_MEMBER], 0).astype(int)
+            values = with_choices((), values, {key: own[key][member] for key in ("omega", "a") if key in own})
+        return tuned(self.plant, self.parameters(), values, self.objective, valid)
 
     def _method(self) -> Method:
         return find_method(self.dither, self.plant)

@@ -17,6 +17,7 @@ from solvers import Array, Dither, Options, Parameter, Plant, Values, Verdicts
 from solvers.parameters import check_domains, size, take
 from solvers.runtime.clock import Stopwatch
 from solvers.settings import column_names, complete
+from solvers.tuning import with_dither_chosen
 
 
 @dataclass
@@ -75,6 +76,10 @@ class Task(ABC):
         """A full batch from numbers and equally long lists."""
         return complete(self.parameters(), given, self.plant.settings)
 
+    def chosen(self, values: Values) -> Values:
+        """The batch with the settings that were left open chosen from the plant."""
+        return with_dither_chosen(self.plant, self.parameters(), values)
+
 
 def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame, Outcome]:
     """One row per member, whatever becomes of it."""
@@ -82,6 +87,7 @@ def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame,
     verdicts = check_domains(task.parameters(), values)
     valid = verdicts.ok
     with Stopwatch() as watch, np.errstate(all="ignore"):
+        values = task.chosen(values)
         outcome = task.compute(take(values, valid), options) if valid.any() else Outcome(verdicts[valid])
     verdicts.absorb(outcome.verdicts, valid)
     outcome.verdicts, outcome.members = verdicts, np.flatnonzero(valid)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from bench.theorem.check import GROWTH, Check, fit
-from es.settings import is_time_invariant
-from solvers import Array, BoundaryDamper, DelayLine, Plant, Values, collocation
-from solvers.linear.statespace import gain_and_lag
+from solvers import Array, Plant, Values, collocation
+from solvers.linear.response import Response, Route
 from solvers.parameters import take
-from solvers.planning.truth import inverse_response
-from solvers.plant.notation import u_xx
+from solvers.planning.truth import transfer_matrix
+from solvers.system.scales import coefficients
 
 _DOUBLINGS = 2.0 ** np.arange(5)
 _QUIET = 0.0125
@@ -24,16 +23,21 @@ _QUIET = 0.0125
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The checks around the loop `nominal`, a batch of one. `grids` replaces the sweep of "omega", "a" or "K"."""
+    """The checks around the loop `nominal`, a batch of one. `grids` replaces the sweep of "omega", "a" or "K".
+
+    Frequencies and amplitudes are counted in the plant's own units, `_rate` and `_size`. At the paper's settings
+    both are 1.
+    """
 
     plant: Plant
     nominal: Values
     grids: Values
+    response: Response
 
     def __iter__(self) -> Iterator[Check]:
         yield from self._at_the_optimum()
         yield from self._against_amplitude()
-        if is_time_invariant(self.plant):
+        if self.plant.system.time_invariant:
             yield from self._against_frequency()
             yield self._decay()
             yield from self._printed_law()
@@ -43,22 +47,29 @@ class Catalogue:
     def _at_the_optimum(self) -> Iterator[Check]:
         """The slopes of Θ, y and θ are blind to a wrong dither. These two checks are not."""
         a, H, omega = self._numbers("a", "H", "omega")
-        small = a * (5e-6 if is_time_invariant(self.plant) else 1e-3)
-        yield Check("vartheta-vanishes", "(4.1)", "sup_vartheta", "", 0, small, min(1 / omega, a / 100), by_run=True)
+        small = a * (5e-6 if self.plant.system.time_invariant else 1e-3)
+        yield Check(
+            "vartheta-vanishes",
+            "(4.1)",
+            "sup_vartheta",
+            "",
+            0,
+            small,
+            min(self._size * self._rate / omega, a / 100),
+            by_run=True,
+        )
         yield Check("hessian-estimate", "(2.19)", "H_hat", "", H, abs(H) * max(5e-4, small / a), H, by_run=True)
 
     def _against_amplitude(self) -> Iterator[Check]:
-        steady = is_time_invariant(self.plant)
+        steady = self.plant.system.time_invariant
         # The nominal a of a nonlinear plant may already be close to what its physics allows.
         a = self.grids.get("a", self._numbers("a")[0] * _DOUBLINGS[:4] / (4 if steady else 8))
         check = partial(Check, against="a", within=0.02, settings={"a": a}, by_run=not steady)
         yield check("Theta-vs-a", "(4.3)", "sup_Theta", expected=1, claimed=1)
         yield check("y-vs-a", "(4.4)", "sup_y", expected=2, claimed=2)
         if steady:
-            if (
-                not isinstance(self.plant.part, BoundaryDamper)
-                or abs(np.cos(np.prod(self._numbers("omega", "plant.D")))) > 1e-6
-            ):
+            resonance = abs(np.cos(self._numbers("omega")[0] * self.response.delay[0]))
+            if self.response.route is not Route.STRING or resonance > 1e-6:
                 yield check("theta-vs-a", "(4.2)", "sup_theta", expected=1, claimed=1)
             cubic = {"a": a, "Q3": self._numbers("Q3")[0] or 0.2 * abs(self._numbers("H")[0]) / a.max()}
             yield Check("cubic-bias-vs-a", "(4.3)", "sup_vartheta", "a", 2, 0.05, 1, cubic)
@@ -70,18 +81,18 @@ class Catalogue:
         yield Check("Theta-vs-omega", "(4.3)", "sup_Theta", "omega", 0, 0.02, 0, sweep)
         yield Check("y-vs-omega", "(4.4)", "sup_y", "omega", 0, 0.02, 0, sweep)
         if self._diffusive:
-            growth = round(fit(GROWTH, np.sqrt(omega / 2), 1 / self._gain(omega))[0], 3)
+            growth = float(f"{fit(GROWTH, np.sqrt(omega / 2), 1 / self._gain(omega))[0]:.4g}")
             yield Check(
                 "theta-vs-omega", "(4.2)", "sup_theta", GROWTH, growth, 0.02 * self._length, self._length, sweep
             )
-        elif self.plant.order == 1:
+        elif self.response.route in (Route.DELAY, Route.KERNEL):
             growth = round(fit("omega", omega, 1 / self._gain(omega))[0], 2) + 0.0
             yield Check("theta-vs-omega", "(4.2)", "sup_theta", "omega", growth, 0.02, np.inf, sweep)
 
     def _decay(self) -> Check:
         """The averaged loop decays at K|H| while that is slower than the plant and the law's filters."""
         omega, c, H = self._numbers("omega", "c", "H")
-        lag = abs(gain_and_lag(self.plant, self.nominal)[1][0])
+        lag = abs(self.response.lag[0])
         slowest = min(1 / (2 * lag + 2 * np.pi / omega), omega / 10, c)
         K = self.grids.get("K", slowest / abs(H) * _DOUBLINGS / 256)
         return Check("decay-vs-K", "(3.10)", "decay_rate", "K", 1, 0.05, 1, {"K": K})
@@ -89,20 +100,30 @@ class Catalogue:
     def _printed_law(self) -> Iterator[Check]:
         """Theorem 1 is about the law (3.20), at frequencies far above c."""
         a, c, y_star = self._numbers("a", "c", "y_star")
-        lowest = max(20 * c, 200, 200 / self._length**2 * self._diffusive)
+        lowest = max(20 * c, 200 * self._rate, 200 / self._length**2 * self._diffusive)
         sweep = self._quiet(omega=self._frequencies(lowest * np.sqrt(_DOUBLINGS)))
         check = partial(Check, where="(4.1)", against="omega", claimed=-1, settings=sweep, law="paper")
         yield check("U-vs-omega", quantity="sup_U", expected=-1, within=0.05)
-        if self._diffusive:
+        if self._diffusive and (driven := self._driven_by) is not None:
             # The field lives in a layer of width ω^(−1/2), and a flux input must first be integrated across it.
-            slope = -0.75 if self.plant.evaluate(self.plant.right.slope, self.nominal)[0] == 0 else -1.25
+            slope = -0.75 - driven / 2
             yield check("u-vs-omega", quantity="norm_u", expected=slope - 0.5, within=0.05)
             yield check("u_x-vs-omega", quantity="norm_u_x", expected=slope, within=0.05)
             sweep = self._quiet(omega=self._frequencies(lowest / 2 * _DOUBLINGS**0.25))
-        if self._diffusive or (isinstance(self.plant.part, DelayLine) and not self._pure_delay):
+        if self._diffusive or self.response.route is Route.KERNEL:
             omega = sweep["omega"]
-            ripple = self._gain(omega) * c * sweep["K"] * 2 * abs(y_star) / (a * omega * np.hypot(c, omega))
-            if ripple.min() > 1e-9 * (1 + abs(self._numbers("Theta_star")[0]) + abs(y_star) / (100 * a)):
+            ripple = (
+                self._gain(omega)
+                / abs(self.response.gain[0])
+                * c
+                * sweep["K"]
+                * 2
+                * abs(y_star)
+                / (a * omega * np.hypot(c, omega))
+            )
+            H, optimum = self._numbers("H", "Theta_star")
+            round_off = 1e-9 * (self._size + abs(optimum) + abs(y_star / H) / (50 * a))
+            if ripple.min() > round_off and abs(y_star) > 3 * abs(H) * a**2:
                 expected = round(fit("omega", omega, ripple)[0], 2)
                 yield check("vartheta-vs-omega", quantity="sup_vartheta", expected=expected, within=0.1, settings=sweep)
 
@@ -110,15 +131,21 @@ class Catalogue:
         """A delay does not damp the ripple, so ϑ stays far above round-off."""
         c, H, y_star = self._numbers("c", "H", "y_star")
         check = partial(Check, where="(4.1)", quantity="sup_vartheta", against="omega", within=0.1, claimed=-1)
-        washed: dict[str, Any] = {"omega": self._frequencies(4 * max(c, 10) * _DOUBLINGS[:4]), "omega_h": 2.5}
+        washed: dict[str, Any] = {
+            "omega": self._frequencies(4 * max(c, 10 * self._rate) * _DOUBLINGS[:4]),
+            "omega_h": 2.5 * self._rate,
+        }
         yield check("vartheta-vs-omega", expected=-2, settings=washed, law="washout")
-        omega = self._frequencies(100 * _DOUBLINGS[:4])
+        omega = self._frequencies(100 * self._rate * _DOUBLINGS[:4])
         yield check(
-            "vartheta-vs-omega-with-c", expected=-1, settings=self._quiet(omega=omega, c=omega, a=1), law="paper"
+            "vartheta-vs-omega-with-c",
+            expected=-1,
+            settings=self._quiet(omega=omega, c=omega, a=self._size),
+            law="paper",
         )
-        a = self.grids.get("a", 0.2 * _DOUBLINGS[:3])
+        a = self.grids.get("a", 0.2 * self._size * _DOUBLINGS[:3])
         if abs(y_star) > 3 * abs(H) * a.max() ** 2:
-            sweep = self._quiet(a=a, omega=max(40 * c, 400))
+            sweep = self._quiet(a=a, omega=max(40 * c, 400 * self._rate))
             yield Check("vartheta-vs-a", "(3.27)", "sup_vartheta", "a", -1, 0.15, -1, sweep, "paper")
 
     def _quiet(self, **settings: Any) -> dict[str, Any]:
@@ -130,7 +157,7 @@ class Catalogue:
         v = {name: np.abs(value) for name, value in {**self.nominal, **settings}.items()}
         with np.errstate(divide="ignore"):
             most = _QUIET * (v["a"] * v["omega"]) ** 2 / (2 * v["c"] * v["y_star"])
-            if self._pure_delay or isinstance(self.plant.part, BoundaryDamper):
+            if self.response.route in (Route.DELAY, Route.STRING):
                 most = np.minimum(most, 0.8 * v["H"] * (v["a"] ** 2 * v["omega"] / v["y_star"]) ** 2 / (8 * v["c"]))
         return {**settings, "K": float(f"{min(most.min(), v['K'][0]):.6g}")}
 
@@ -138,37 +165,60 @@ class Catalogue:
         return [float(self.nominal[name][0]) for name in names]
 
     @property
+    def _rate(self) -> float:
+        return (self.plant.setting("dither.omega") or self._numbers("omega")[0]) / 10
+
+    @property
+    def _size(self) -> float:
+        return (self.plant.setting("dither.a") or self._numbers("a")[0]) / 0.2
+
+    @cached_property
     def _diffusive(self) -> bool:
-        return self.plant.order == 2 and self.plant.time_order == 1
+        """Whether the plant is one field that diffuses, in any layers."""
+        system = self.plant.system
+        stated = [number for number, field in enumerate(system.fields) if field.name]
+        mixed = any(term.in_x and term.in_t for term in system.terms.values())
+        is_parabolic = all((system.fields[i].order, system.time_orders[i]) == (2, 1) for i in stated)
+        return is_parabolic and not mixed and len(stated) == len(system.layers) and not system.states
+
+    @property
+    def _driven_by(self) -> int | None:
+        """The order of the derivative in x that the input sets at an end; None if it enters in another way."""
+        system = self.plant.system
+        rows = {partial.row for partial in system.partials if partial.term.unknown == system.first_input}
+        if len(rows) > 1 or not len(system.equations) <= min(rows) < len(system.rows) - 1:
+            return None
+        held = [
+            p.term for p in system.partials if p.row in rows and system.evaluate(p.expression, self.nominal, xi=0)[0]
+        ]
+        return None if any(term.in_t for term in held) else max(term.in_x for term in held)
 
     @property
     def _pure_delay(self) -> bool:
-        part = self.plant.part
-        if isinstance(part, BoundaryDamper):
-            return self._numbers("c0")[0] == 1
-        return self.plant.order == 1 and getattr(self.plant.system.line, "density", None) is None
+        return self.response.route in (Route.DELAY, Route.STRING) and not self.response.reflection[0]
 
     @cached_property
     def _length(self) -> float:
         """∫ dx/√ε for the diffusivity ε, which plays the part of D in (4.2)."""
-        length = self._numbers("plant.D")[0]
-        if not self._diffusive:
-            return length
+        system = self.plant.system
         points, weights = collocation.gauss(32)
-        diffusivity = self.plant.evaluate(self.plant.rate.diff(u_xx), self.nominal, x=length * points[None])[0]
-        return round(float(length * weights @ np.abs(diffusivity) ** -0.5), 12)
+        found = zip(system.partials, coefficients(system, self.nominal, points), strict=True)
+        own = {(p.row, p.term.in_x, p.term.in_t): value[0] for p, value in found if p.term.unknown == p.row}
+        stated = [number for number, field in enumerate(system.fields) if field.name]
+        depth = sum(weights @ np.sqrt(np.abs(own[i, 0, 1] / own[i, 2, 0])) for i in stated) if self._diffusive else 1.0
+        return float(f"{depth:.12g}")
 
     def _gain(self, omega: Array) -> Array:
-        """|P(iω)|"""
+        """|P(iω)| without the inner loop."""
         with np.errstate(all="ignore"):
-            return 1 / np.abs(inverse_response(self.plant, take(self.nominal, np.zeros(len(omega), int)), omega))
+            return np.abs(transfer_matrix(self.plant, take(self.nominal, np.zeros(len(omega), int)), omega)[:, 0, 0])
 
     def _frequencies(self, omega: Array) -> Array:
         """The user's grid, or else `omega`, moved clear of the frequencies that a kernel averages away."""
         if "omega" in self.grids:
             return self.grids["omega"]
-        if not isinstance(self.plant.part, DelayLine) or self._pure_delay:
+        if self.response.route is not Route.KERNEL:
             return omega
-        spacing = np.pi / self._length
+        spacing = np.pi / self.response.delay[0]
         odd = (2 * np.floor(omega / spacing / 2) + 1) * spacing
         return np.where(omega > 2 * spacing, odd, np.minimum(omega, 1.5 * spacing + 0.01 * omega))

@@ -17,11 +17,13 @@ from bench.tasks import seek
 from bench.theorem.catalogue import Catalogue
 from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, judge
 from bench.theorem.sweep import Sweep, covers, measure
+from es.model import model_of
 from solvers import Array, Dither, InputError, Plant, Status, Values, Verdicts, load_plant, plant_names
-from solvers.parameters import check_domains, size, unknown_name
+from solvers.linear.response import Response
+from solvers.parameters import check_domains, size
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
-from solvers.settings import column_names
+from solvers.settings import by_scoped_name, column_names, resolve
 
 SWEPT = ("omega", "a", "K")
 MOST_POINTS = 64
@@ -77,19 +79,19 @@ def check_bounds(
     out: str | Path | None,
 ) -> Bounds:
     """`bounds`, with settings that may bear any name."""
-    numbers, grids = _split(settings)
-    plants = [load_plant(plant)] if plant is not None else [p for p in map(load_plant, plant_names()) if p.linear]
+    plants = (
+        [load_plant(plant)] if plant is not None else [p for p in map(load_plant, plant_names()) if p.system.linear]
+    )
     tasks = [seek.make(each, dither=dither) for each in plants]
     if plant is None and tasks[0].stored:
         raise InputError("a stored dither belongs to one plant; name that plant")
-    known = dict.fromkeys(parameter.name for task in tasks for parameter in task.parameters())
-    for name in numbers.keys() - known.keys():
-        raise unknown_name("parameter", name, known)
+    known = [parameter for task in tasks for parameter in task.parameters()]
+    numbers, grids = _split({resolve(known, name).key: given for name, given in settings.items()})
     nominals = [_nominal(task, numbers, grids) for task in tasks]
     planned = [
         (task, nominal, check)
         for task, nominal in zip(tasks, nominals, strict=True)
-        for check in Catalogue(task.plant, nominal, grids)
+        for check in Catalogue(task.plant, nominal, grids, _response(task.plant, nominal))
     ]
     left_out = tuple(check.name for task, nominal, check in planned if not covers(task, check.settings, nominal))
     planned = [entry for entry in planned if entry[2].name not in left_out]
@@ -111,7 +113,9 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Arr
     grids = {name: column for name, column in parsed.items() if len(column) > 1}
     for name, grid in grids.items():
         if name not in SWEPT:
-            raise InputError(f"{name} has {len(grid)} values, but only omega, a and K are swept; give {name} one")
+            raise InputError(
+                f"{name.removeprefix('plant.')} has {len(grid)} values, but only omega, a and K are swept; give it one"
+            )
         if not FEWEST_POINTS <= len(grid) <= MOST_POINTS:
             raise InputError(f"{name} has {len(grid)} values; give one, or {FEWEST_POINTS} to {MOST_POINTS} to sweep")
     return {name: column for name, column in parsed.items() if name not in grids}, grids
@@ -119,13 +123,13 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Arr
 
 def _nominal(task: seek.SeekTask, numbers: Values, grids: Values) -> Values:
     """The loop around which the checks sweep. What `seek` would refuse is refused here."""
-    names = {parameter.name for parameter in task.parameters()}
+    names = {parameter.key for parameter in task.parameters()}
     given = {name: column for name, column in numbers.items() if name in names}
     for extra in ({}, *({name: grid} for name, grid in grids.items())):
-        verdicts = check_domains(task.parameters(), task.values(given | extra))
+        verdicts = check_domains(task.parameters(), _batch(task, given | extra))
         if not verdicts.ok.all():
             raise InputError(verdicts.reason[~verdicts.ok][0])
-    nominal = task.values(given)
+    nominal = task.chosen(_batch(task, given))
     if nominal["noise"][0]:
         raise InputError(
             f"noise={nominal['noise'][0]:g} leaves no periodic orbit to bound; study it with `espinn seek`"
@@ -135,6 +139,17 @@ def _nominal(task: seek.SeekTask, numbers: Values, grids: Values) -> Values:
         own = task.stored.dither.omega[0]
         raise InputError(f"the dither is for omega={own:.12g}, not {nominal['omega'][0]:.12g}; set omega to match it")
     return nominal
+
+
+def _batch(task: seek.SeekTask, given: Values) -> Values:
+    return task.values(by_scoped_name(task.parameters(), given))
+
+
+def _response(plant: Plant, nominal: Values) -> Response:
+    verdicts, model = model_of(plant, nominal, nominal["Theta_0"])
+    if verdicts.refused[0] and plant.system.linear:
+        raise InputError(verdicts.reason[0])
+    return model.true
 
 
 def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) -> Iterator[tuple[pd.DataFrame, ...]]:

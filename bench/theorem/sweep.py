@@ -12,9 +12,10 @@ import es
 from bench.tasks.seek import SeekTask, StoredDither
 from bench.theorem.check import Check
 from bench.theorem.fields import NORMS, field_norms
-from es.settings import is_time_invariant
+from es.tuning import CHOSEN
 from solvers import Array, Dither, Options, Plant, Status, Values, Verdicts
 from solvers.parameters import size, take
+from solvers.settings import by_scoped_name
 
 _DECAYED = 20
 """A run lasts at least this many time constants of its orbit."""
@@ -67,19 +68,21 @@ def covers(task: SeekTask, settings: Mapping[str, Any], nominal: Values) -> bool
         return True
     omega = np.atleast_1d(settings.get("omega", nominal["omega"]))
     held = np.isclose(omega[:, None], task.stored.dither.omega, rtol=1e-12, atol=0).any(axis=1).all()
-    return bool(held) and (task.plant.linear or "a" not in settings)
+    return bool(held) and (task.plant.system.linear or "a" not in settings)
 
 
 def measure(task: SeekTask, check: Check, settings: Mapping[str, Any], nominal: Values) -> Sweep:
     """The loops of a check, with the user's `settings` under the check's own."""
     task = replace(task, law=check.law)
-    names = {parameter.name for parameter in task.parameters()}
-    given = {name: value for name, value in {**settings, **check.settings}.items() if name in names}
+    names = {parameter.key for parameter in task.parameters()}
+    chosen = {key: nominal[key] for key in CHOSEN if key != "horizon"}
+    given = {name: value for name, value in {**chosen, **settings, **check.settings}.items() if name in names}
     if task.stored:
         task = replace(task, stored=_scaled(task, given, nominal))
-        given.pop(task.stored.parameter().name, None)  # type: ignore[union-attr]
-    values = task.values(given)
-    if not is_time_invariant(task.plant):
+        given.pop(task.stored.parameter().key, None)  # type: ignore[union-attr]
+    given = by_scoped_name(task.parameters(), given)
+    values = task.values({"loop.horizon": nominal["horizon"], **given})
+    if not task.plant.system.time_invariant:
         return _run(task, given, values)
     found = task.call(es.orbits, values, Options(keep=True))
     largest = found.figures["floquet"]
@@ -89,13 +92,14 @@ def measure(task: SeekTask, check: Check, settings: Mapping[str, Any], nominal: 
     )
     if check.by_run and found.verdicts.ok.all():
         needed = np.minimum(_DECAYED / found.figures["decay_rate"], _MOST_PERIODS * 2 * np.pi / values["omega"])
-        return _run(task, {"horizon": np.maximum(values["horizon"], needed), **given}, values)
+        return _run(task, {"loop.horizon": np.maximum(values["horizon"], needed), **given}, values)
     return Sweep(values, found.figures, found.verdicts, command=found.command)
 
 
 def _run(task: SeekTask, given: Mapping[str, Any], values: Values) -> Sweep:
     """Runs that start half a dither's amplitude below the optimum: the theorem is local."""
-    values = task.values({"Theta_0": values["Theta_star"] - values["a"] / 2, **given})
+    start = values["Theta_star"] - values["a"] / 2
+    values = task.values({"loop.Theta_0": start, "loop.horizon": values["horizon"], **given})
     count = size(values)
     both = take(values, np.tile(np.arange(count), 2))
     both["horizon"] = both["horizon"] * np.repeat([1, 0.75], count)
@@ -106,8 +110,8 @@ def _run(task: SeekTask, given: Mapping[str, Any], values: Values) -> Sweep:
 
 def _scaled(task: SeekTask, given: Mapping[str, Any], nominal: Values) -> StoredDither:
     """For each loop, the stored dither that `seek` would take at the nominal a, scaled to the loop's own a."""
-    a = task.values(given)["a"]
-    stored = task.source(task.values({**given, "a": nominal["a"].repeat(len(a))}))
+    a = task.values(by_scoped_name(task.parameters(), given))["a"]
+    stored = task.source(task.values(by_scoped_name(task.parameters(), {**given, "a": nominal["a"].repeat(len(a))})))
     assert isinstance(stored, Dither)
     each, scale = stored[np.arange(len(a)) % len(stored)], (a / nominal["a"])[:, None, None]
     slope = None if each.slope is None else each.slope * scale

@@ -117,7 +117,7 @@ def supplier(
     plant: Plant, values: Values, law: Law, source: Dither | Method, options: Options, target: Array, certain: bool
 ) -> Callable[[int], Supply]:
     """A function from a member to its supply. Members with the same dither get the same `Plan` object."""
-    model = model_values(values)
+    model = model_values(plant, values)
     if not law.planned:
         first, kinds = distinct(values, ("omega", "a"))
         sine = Dither.through(lambda s: s if isinstance(plant.part, FreeBoundary) else s**0, _at_zero(values, first))

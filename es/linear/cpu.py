@@ -46,7 +46,7 @@ def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, 
     steps, count, periods = len(job.feed) - 1, len(job.periods), int(job.periods.max())
     assert count % WIDTH == 0
     rows = (
-        len(job.ripple),
+        2 * steps + 1,
         len(job.weights),
         job.ring_length(shape.line),
         steps * step_of(shape).remembered,

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from es.linear.from_rest import transient
 from es.linear.step import Line, Shape, step_of
+from es.linear.wiring import Wiring
 from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.linear.delays import kernel_weights, lagrange
 from solvers.linear.reduction import Modes
-from solvers.parameters import Array, Values, size
-from solvers.plant.description import Plant
+from solvers.parameters import Array, size
 
 
 class Job(NamedTuple):
@@ -24,9 +25,10 @@ class Job(NamedTuple):
     Attributes:
         constants: the step's `p`.
         phases: sin ωt and cos 2ωt, in two columns.
-        ripple: the periodic part of Θ − a sin ωt.
+        ripple: the periodic part of Θ − a sin ωt. After a start from rest it has the transient added, and runs on
+            for more periods; the last one repeats.
         feed: the periodic part of θ, on whole steps.
-        history: on the wave, one period of Q for t ≤ 0.
+        history: on a string, one period of Q for t ≤ 0.
         lags, weights: the output's taps and the echo's: the lag of the newest in half-steps, and four weights
             each. Under `Line.KERNEL`, the number of taps and all their weights.
         noise, stream: unit noise of shape (streams, periods, holds), and each member's stream.
@@ -65,41 +67,58 @@ class Engine:
     threads: int
 
 
-def make_job(plant: Plant, shape: Shape, values: Values, modes: Modes, arrival: Array, applied: Array) -> Job:
-    """Tabulate the loops. `values` are those of a `Wiring` after `choose_steps`."""
-    steps, count = int(values["steps_per_period"][0]), size(values)
-    h, scale = 2 * np.pi / values["omega"] / steps, 1 / values["model_gain"]
-    known = {**values, "h": h, **_stepping(modes, scale, h)}
-    arrival, applied, history = arrival.copy(), applied.copy(), np.zeros((1, 1))
-    arrival[:, 0] += values["gain"] * values["Z_0"] * scale
-    applied[:, 0] += values["Z_0"] * scale * (1 - values["feedback"] * values["gain"])
+def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array) -> Job:
+    """Tabulate the loops, each of which takes `steps` in a period."""
+    values, response = wiring.values, wiring.response
+    count, feedback = size(values), response.feedback
+    h = 2 * np.pi / values["omega"] / steps
+    scale = 1 / wiring.model_gain
+    direct = response.direction[:, 0] * scale
+    known = {**wiring.constants(sense), "Z_0": wiring.start, "h": h, **_stepping(modes, scale, h)}
+
+    # The step simulates the response to Z − Z(0), so the rest of Z joins the periodic parts.
+    arrival, applied = wiring.arrival.copy(), wiring.applied.copy()
+    arrival[:, 0] += response.gain * wiring.start * scale
+    applied[:, 0] += wiring.start * (direct - feedback * response.gain * scale)
     known["first"] = arrival.real.sum(axis=1)
-    lags, weights = np.zeros((2, count), np.int64), np.zeros((8, count))
+
+    lags, weights, history = np.zeros((2, count), np.int64), np.zeros((8, count)), np.zeros((1, 1))
     if shape.line == Line.KERNEL:
-        weights = kernel_weights(plant, values, h)
+        weights = kernel_weights(response.plant, response.values, h)
         known["recent_0"], known["recent_1"], weights = weights[0], np.zeros(count), weights[1:]
-        lags[0] = np.minimum(values["plant.D"] / h + 6, len(weights))
+        lags[0] = np.minimum(response.delay / h + 6, len(weights))
     elif shape.line:
-        lags[0], taps = _taps(2 * (values["plant.D"] if shape.pairs else values["lag"]) / h)
+        lags[0], taps = _taps(2 * response.delay / h)
         if shape.pairs:
             # The kernel's state, less what it has carried past the kernel's end.
-            taps *= -np.exp(modes.poles[:, 0].real * values["plant.D"])
+            taps *= -np.exp(modes.poles[:, 0].real * response.delay)
             taps[0] += 1
         known["recent_0"], known["recent_1"], weights[:4] = taps[0], taps[1], taps[2:]
     if shape.line == Line.ECHO:
-        lags[1], weights[4:] = lagrange(4 * values["plant.D"] / h, 4)
+        lags[1], weights[4:] = lagrange(4 * response.delay / h, 4)
         # From rest, Θ is constant for |t| < D, and Q(t) is its excess over the periodic response at t + D.
-        rest = values["Theta_0"] * scale + values["input_offset"]
-        turn = np.exp(1j * np.outer(values["omega"] * values["plant.D"], np.arange(arrival.shape[1])))
-        history = rest - _tabulated(arrival * turn, 2 * steps)[:-1]
-        known |= {"first": rest, "Q_0": history[0], "echo_0": rest - (arrival / turn).real.sum(axis=1)}
-        passing = 2 / (1 + values["plant.c0"])
+        rest, resting = values["Theta_0"] * scale + values["input_offset"], ~wiring.primed
+        turn = np.exp(1j * np.outer(values["omega"] * response.delay, np.arange(arrival.shape[1])))
+        history = resting * (rest - _tabulated(arrival * turn, 2 * steps)[:-1])
+        passing = 1 + response.reflection
         known |= _stepping(modes, scale * passing, h)
-        known |= {"reflection": 1 - passing, "drift": values["drift"] * passing, "input_0": np.full(count, 0.5)}
+        known |= {
+            "first": np.where(resting, rest, known["first"]),
+            "Q_0": history[0],
+            "echo_0": resting * (rest - (arrival / turn).real.sum(axis=1)),
+            "reflection": -response.reflection,
+            "drift": wiring.drift * passing,
+            "input_0": np.full(count, 0.5),
+        }
     arrival[:, 1] += 1j * values["a"]
+    ripple = _tabulated(arrival, 2 * steps)
     if shape.line != Line.ECHO:
-        known |= {"input_0": scale, "input_1": -values["feedback"]}
-        applied += values["feedback"][:, None] * arrival
+        known |= {"input_0": direct, "input_1": -feedback}
+        applied += feedback[:, None] * arrival
+        if not wiring.primed.all():
+            ripple = _with_transients(ripple, wiring)
+            known["first"] = ripple[0]
+
     step, periods = step_of(shape), period_count(values).astype(np.int64)
     constants = np.empty((step.length, count))
     for row, constant in zip(constants, step.constants(*(known[name] for name in step.inputs)), strict=True):
@@ -110,8 +129,19 @@ def make_job(plant: Plant, shape: Shape, values: Values, modes: Modes, arrival: 
         noise = np.reshape([unit_noise(seed, periods.max()) for seed in seeds], (len(seeds), -1, NOISE_HOLDS))
     circle = _circle(2 * steps)
     phases = np.stack([circle.imag, (circle**2).real], axis=1)
-    ripple, feed = _tabulated(arrival, 2 * steps), _tabulated(applied, steps)
+    feed = _tabulated(applied, steps)
     return Job(constants, phases, ripple, feed, history, lags, weights, noise, stream, periods)
+
+
+def _with_transients(ripple: Array, wiring: Wiring) -> Array:
+    """One period's table, repeated for as long as any member's start from rest shows, and once more."""
+    ticks = len(ripple) - 1
+    transients = {i: transient(wiring[np.array([i])], ticks) for i in np.flatnonzero(~wiring.primed).tolist()}
+    periods = max(map(len, transients.values())) // ticks + 1
+    table = ripple[np.arange(periods * ticks + 1) % ticks]
+    for member, excess in transients.items():
+        table[: len(excess), member] += excess
+    return table
 
 
 @cache

@@ -78,8 +78,6 @@ def march(
         zero = load(spare, 0, 0)
         for i in range(steps):
             store(memory, i * REMEMBERED, 0, past)
-        for i in range(len(ripple)):
-            store(own_ripple, i, 0, (load(ripple, i, column),))
         for i in range(len(weights)):
             store(own_weights, i, 0, (load(weights, i, column),))
         for i in range(len(ring)):
@@ -88,6 +86,9 @@ def march(
         for lane in range(column, column + WIDTH):
             longest, reach = max(longest, periods[lane]), max(reach, lags[0, lane])
         for period in range(longest):
+            if 2 * steps * (period + 1) < len(ripple):
+                for i in range(2 * steps + 1):
+                    store(own_ripple, i, 0, (load(ripple, 2 * steps * period + i, column),))
             watching = keeping
             for lane in range(column, column + WIDTH):
                 watching |= periods[lane] == period + 1

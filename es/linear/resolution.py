@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from es.law import Law
@@ -11,11 +14,9 @@ from es.objective import Objective
 from es.settings import NOISE_HOLDS, period_count
 from solvers.linear.delays import kernel_decay
 from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.statespace import state_space
-from solvers.linear.survey import has_poles, rescaled
-from solvers.parameters import Array, Values, distinct, groups, size, take
-from solvers.plant.description import Plant
-from solvers.plant.parts import BoundaryDamper, DelayLine
+from solvers.linear.response import Response, Route, alike, of_unit_length
+from solvers.parameters import Array, distinct, groups
+from solvers.status import Verdicts
 
 BASE_STEPS = 64
 MOST_STEPS = 2**17
@@ -23,18 +24,38 @@ MOST_WORK = 1e9
 """Steps of one loop, where 50 taps of a kernel count as one."""
 MOST_SAMPLES = 2**21
 """Periods of one loop, and samples in its delay line."""
+MOST_FROM_REST = 2**25
+"""Steps of one loop whose start from rest is tabulated."""
 
-_MODE_COUNTS = (4, 6, 8, 12, 16, 20)
+_MODE_COUNTS = (4, 6, 8, 12, 16, 20, 32, 48)
 """Each count is a kernel to compile."""
 
+_MODE_ERROR = 1.5e-6
+"""What the modes that are left out may add to Θ, as a share of a. That lies below the error of the steps."""
 
-def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -> None:
-    """Fill in `steps_per_period` and `line`, and refuse the members that would be unstable or take too long.
+
+class Stepping(NamedTuple):
+    """Each member's steps in a period, and its `Line`."""
+
+    steps: Array
+    line: Array
+
+
+class Reduced(NamedTuple):
+    """Some members, and what stands between Z and their delay line. `error` is its effect on Θ, as a share of a."""
+
+    members: Array
+    modes: Modes
+    error: Array
+
+
+def choose_steps(wiring: Wiring, law: Law, objective: Objective, verdicts: Verdicts) -> Stepping:
+    """The steps of each member. Those that would be unstable or take too long are refused.
 
     The dither needs `BASE_STEPS`. A faster part of the controller needs more, though less than in proportion,
     because the faster it is, the less of it is left in Z.
     """
-    values, verdicts = wiring.values, wiring.verdicts
+    values, response = wiring.values, wiring.response
     omega, a, asked = values["omega"], values["a"], values["steps_per_period"]
     period = 2 * np.pi / omega
     optimum = objective.optimum(values, values["Theta_0"])
@@ -45,8 +66,8 @@ def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -
     for corner in {"omega_h", "omega_l"} & values.keys():
         fastest = np.maximum(fastest, values[corner])
     fewest = period * fastest / 2
-    if isinstance(plant.part, BoundaryDamper):
-        fewest = np.maximum(fewest, period / values["plant.D"])
+    if response.route is Route.STRING:
+        fewest = np.maximum(fewest, period / response.delay)
     carried = np.abs(wiring.arrival) > 1e-4 * a[:, None]
     harmonic = (carried * np.arange(carried.shape[1])).max(axis=1)
     if law.clip:
@@ -56,78 +77,92 @@ def choose_steps(plant: Plant, wiring: Wiring, law: Law, objective: Objective) -
     # Half-octaves, so that scattered members still share batches.
     octave = 2 ** np.floor(np.log2(needed))
     steps = np.where(np.isnan(asked), octave * np.ceil(2 * needed / octave - 0.2) / 2, asked)
-    values["refinement"] = np.nan_to_num(asked / BASE_STEPS, nan=1)
     steps = np.where(values["noise"] > 0, NOISE_HOLDS * np.ceil(steps / NOISE_HOLDS), steps)
-    values["steps_per_period"] = steps
     verdicts.refuse(
         asked < fewest,
         lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {np.ceil(fewest[i]):g}",
     )
-    delay = (
-        0 if has_poles(plant) else values["plant.D"] if isinstance(plant.part, DelayLine) else values["lag"]
-    ) / period
-    values["line"] = line = _lines(plant, values, delay * steps)
+
+    delay_steps = response.delay / period * steps
+    line = _lines(response, delay_steps)
     periods = period_count(values)
-    work = periods * steps * np.where(line == Line.KERNEL, 1 + delay * steps / 50, 1)
-    for excess, limit, what, remedy in (
-        (steps, MOST_STEPS, "steps in a period", "raise omega or D, or lower c or K"),
-        (periods, MOST_SAMPLES, "periods", "shorten horizon or lower omega"),
-        (4 * delay * steps, MOST_SAMPLES, "samples of its delay", "lower D, omega or c"),
-        (work, MOST_WORK, "steps", "shorten horizon, or lower omega or c"),
-    ):
-        reason = f"this loop needs {{:.3g}} {what}, past the limit of {limit:.3g}; {remedy}"
-        verdicts.refuse(~(excess <= limit), lambda i, excess=excess, reason=reason: reason.format(excess[i]))  # type: ignore[misc]
+    work = periods * steps * np.where(line == Line.KERNEL, 1 + delay_steps / 50, 1)
+    tabulated = periods * steps * (~wiring.primed & (line == Line.NONE))
+    _limit(verdicts, steps, MOST_STEPS, "steps in a period", "raise omega or the length, or lower c or K")
+    _limit(verdicts, periods, MOST_SAMPLES, "periods", "shorten horizon or lower omega")
+    _limit(verdicts, 4 * delay_steps, MOST_SAMPLES, "samples of its delay", "lower the delay, omega or c")
+    _limit(verdicts, work, MOST_WORK, "steps", "shorten horizon, or lower omega or c")
+    _limit(verdicts, tabulated, MOST_FROM_REST, "steps from rest", "shorten horizon, or set primed=1")
+    return Stepping(steps, line)
 
 
-def _lines(plant: Plant, values: Values, spans: Array) -> Array:
-    """Each member's `Line`, given its delay in steps."""
-    part, count = plant.part, size(values)
-    if has_poles(plant):
-        return np.broadcast_to(Line.NONE, count)
-    if not plant.system.line or plant.system.line.density is None:
-        return np.broadcast_to(Line.ECHO if isinstance(part, BoundaryDamper) else Line.DELAY, count)
-    if (decay := kernel_decay(plant)) is None:
-        return np.broadcast_to(Line.KERNEL, count)
+def _limit(verdicts: Verdicts, needed: Array, limit: float, what: str, remedy: str) -> None:
+    verdicts.refuse(
+        ~(needed <= limit), lambda i: f"this loop needs {needed[i]:.3g} {what}, past the limit of {limit:.3g}; {remedy}"
+    )
+
+
+def _lines(response: Response, delay_steps: Array) -> Array:
+    if response.route is not Route.KERNEL:
+        lines = {Route.MODES: Line.NONE, Route.DELAY: Line.DELAY, Route.STRING: Line.ECHO}
+        return np.broadcast_to(lines[response.route], len(delay_steps))
+    if (decay := kernel_decay(response.system)) is None:
+        return np.broadcast_to(Line.KERNEL, len(delay_steps))
     # One state carries an exponential kernel, unless that state would grow or the kernel is shorter than a step.
-    return np.where((plant.evaluate(decay, values) >= 0) & (spans > 2), Line.DELAY, Line.KERNEL)
+    return np.where(
+        (response.system.evaluate(decay, response.values) >= 0) & (delay_steps > 2), Line.DELAY, Line.KERNEL
+    )
 
 
-def reduced(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]:
-    """What stands between Z and the delay line, if any, as (members, modes) pieces of equally many modes."""
-    everyone = np.arange(size(values))
-    if has_poles(plant):
-        pieces = []
-        for members in groups(values, ["degree"]):
-            pieces += [(members[part], modes) for part, modes in _truncated(plant, take(values, members), law)]
-        return pieces
-    if (decay := kernel_decay(plant)) is None:
-        return [(everyone, Modes.static(values["gain"]))]
-    carried, pieces = values["line"] == Line.DELAY, []
-    for members in groups(values, ["line"]):
+def reduced(wiring: Wiring, line: Array, law: Law) -> list[Reduced]:
+    """The batch in pieces of equally many modes."""
+    response = wiring.response
+    if response.route is Route.MODES:
+        return _truncated(wiring, law)
+    if (decay := kernel_decay(response.system)) is None:
+        return [Reduced(np.arange(len(line)), Modes.static(response.gain), np.zeros(len(line)))]
+    pieces = []
+    for members in groups({"line": line}, ["line"]):
         modes = Modes.static(np.ones(len(members)))
-        if carried[members[0]]:
-            mu, length = plant.evaluate(decay, values)[members].astype(float), values["plant.D"][members]
+        if line[members[0]] == Line.DELAY:
+            mu, length = response.system.evaluate(decay, response.values)[members], response.delay[members]
             weight = np.divide(mu, -np.expm1(-mu * length), 1 / length, where=mu != 0)
             modes = Modes(np.outer(mu, [-1 + 0j, -1]), np.outer(weight, [1 + 0j, 0]), modes.lead, modes.lead)
-        pieces.append((members, modes))
+        pieces.append(Reduced(members, modes, np.zeros(len(members))))
     return pieces
 
 
-def _truncated(plant: Plant, values: Values, law: Law) -> list[tuple[Array, Modes]]:
-    """Keep the fewest modes whose error in Θ, which is that of W times U′, lies below the error of the steps."""
-    values, slowness = rescaled(plant, values)
-    first, kinds = distinct(values, (*plant.keys, "feedback"))
-    plants = take(values, first)
-    balanced = Balanced.of(state_space(plant, plants, int(values["degree"][0])).closed(plants["feedback"]))
-    a, omega = values["a"], values["omega"]
-    swing = a * omega * np.minimum(values["c"], 10 * omega) * (values["rate_limit"] if law.clip else 5)
-    allowed = 3e-7 * np.maximum(values["refinement"] ** -4, 1e-3) / (swing * slowness**2)
-    # Past the floor of round-off, further modes add nothing.
-    allowed = np.maximum(allowed, 1e-13 * balanced.errors[kinds, 0])
-    enough = (balanced.errors[:, _MODE_COUNTS[:-1]][kinds] > allowed[:, None]).sum(axis=1)
-    counts = np.where(np.isnan(values["plant_modes"]), np.take(_MODE_COUNTS, enough), values["plant_modes"])
+def distinct_plants(response: Response) -> tuple[Response, Array, Array]:
+    """The plants that differ by more than their pace; each member's index into them; and how much slower it is."""
+    values, slowness = of_unit_length(response.system, response.values)
+    first, kinds = distinct({**values, "k": response.feedback, "points": response.points}, (*values, "k", "points"))
+    return replace(response, values=values)[first], kinds, slowness
+
+
+def _truncated(wiring: Wiring, law: Law) -> list[Reduced]:
+    """Keep the fewest modes whose error in Θ, which is that of W times U′, is small enough."""
+    values = wiring.values
+    plants, kinds, slowness = distinct_plants(wiring.response)
+    omega = values["omega"]
+    jerk = omega * np.minimum(values["c"], 10 * omega) * (values["rate_limit"] if law.clip else 5) * slowness**2
+    refinement = np.nan_to_num(values["steps_per_period"] / BASE_STEPS, nan=1)
+    allowed = _MODE_ERROR * np.maximum(refinement**-4, 1e-3) / jerk
+
     pieces = []
-    for members in groups({"modes": counts}, ["modes"]):
-        wanted, which = np.unique(kinds[members], return_inverse=True)
-        pieces.append((members, balanced.truncated(wanted, int(counts[members[0]]))[which].slowed(slowness[members])))
+    for group in alike(plants.system, plants.points):
+        balanced = Balanced.of(plants[group].pencil())
+        members = np.flatnonzero(np.isin(kinds, group))
+        own = np.searchsorted(group, kinds[members])
+        available = balanced.hankel.shape[1] - 2
+        options = [count for count in _MODE_COUNTS if count <= available]
+        # Past the floor of round-off, further modes add nothing.
+        floor = 1e-13 * balanced.errors[own, 0]
+        too_few = balanced.errors[:, options[:-1]][own] > np.maximum(allowed[members], floor)[:, None]
+        asked = np.minimum(values["plant_modes"][members], available - available % 2)
+        counts = np.where(np.isnan(asked), np.take(options, too_few.sum(axis=1)), asked).astype(int)
+        for same in groups({"modes": counts}, ["modes"]):
+            wanted, which = np.unique(own[same], return_inverse=True)
+            count, chosen = counts[same[0]], members[same]
+            modes = balanced.truncated(wanted, count)[which].slowed(slowness[chosen])
+            pieces.append(Reduced(chosen, modes, 2 * balanced.hankel[own[same], count] * jerk[chosen]))
     return pieces

@@ -3,47 +3,72 @@
     Θ = P Z/model_gain + arrival(t),    θ = Z/model_gain − k (Θ − arrival(t)) + applied(t)
 
 Here P is the plant under its inner loop of gain k, taken from ground truth whatever method made the dither. So each
-harmonic of the dither that is given, and its mean, arrives as the real plant would carry it.
+harmonic of the dither that is given, and its mean, arrives as the real plant would carry it. The mean also makes up
+for the plant's own sources, such as an ambient temperature. Of a complex θ, `applied` is the real part.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from es.law import Law
+from es.model import Model, model_of
 from es.settings import distorted, model_values
-from solvers.linear.statespace import gain_and_lag
-from solvers.linear.survey import survey
+from solvers.linear.response import Response, Route
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
-from solvers.planning.truth import inverse_response
 from solvers.plant.description import Plant
-from solvers.plant.parts import BoundaryDamper
 from solvers.status import InputError, Status, Verdicts
 
 
-@dataclass
+@dataclass(frozen=True)
 class Wiring:
-    """A batch of loops that are ready to run, apart from those whose status is `invalid`.
+    """A batch of loops that are ready to run.
 
     Attributes:
-        values: the settings, with `tau` and `feedback` chosen; and `gain`, `lag` and `degree` from `survey`,
-            `model_gain`, the start `Z_0`, and on the wave the `drift` that a mean in the dither's slope causes.
-        plan, dither_of: as in `Loops`.
-        arrival, applied: harmonics of shape (members, harmonics), as in `Dither`. The mean of `arrival` is the
-            static error of the output.
+        values: the settings.
+        model_gain: the DC gain by which the law divides Z.
+        primed: whether the plant starts on its periodic motion, and not at rest.
+        start: Z at t = 0.
+        drift: on a string, the steady rate of Θ that a mean in the dither's slope causes.
+        sent: the harmonics of each real input besides the law's, of shape (members, inputs, harmonics).
+        arrival, applied: harmonics of shape (members, harmonics). The mean of `arrival` is the static error of Θ.
     """
 
-    values: dict[str, Array]
+    values: Values
+    model: Model
+    model_gain: Array
+    primed: Array
+    start: Array
+    drift: Array
+    sent: Array
+    arrival: Array
+    applied: Array
+
+    def __getitem__(self, members: Array) -> Wiring:
+        return Wiring(take(self.values, members), *(getattr(self, field.name)[members] for field in fields(self)[1:]))
+
+    @property
+    def response(self) -> Response:
+        return self.model.true
+
+    def constants(self, sense: Array) -> dict[str, Array]:
+        """The numbers that the law and the map read, by the names of their symbols."""
+        return {**self.values, "tau": self.model.tau, "sense": sense}
+
+
+@dataclass(frozen=True)
+class Wired:
+    """A wiring with the verdicts on it, and its `plan` and `dither_of` as in `Loops`."""
+
+    wiring: Wiring
     verdicts: Verdicts
     plan: Plan | None
     dither_of: Array
-    arrival: Array
-    applied: Array
 
 
 def usable(verdicts: Verdicts) -> Array:
@@ -51,94 +76,122 @@ def usable(verdicts: Verdicts) -> Array:
     return np.asarray(verdicts.status != Status.INVALID.value)
 
 
-def wire(plant: Plant, values: Values, law: Law, dither: Dither | Method, options: Options) -> Wiring:
+def wire(plant: Plant, values: Values, law: Law, dither: Dither | Method, options: Options) -> Wired:
     """Join the loops of members whose values are inside their domains."""
-    count, model = size(values), model_values(values)
-    verdicts, known = survey(plant, values)
-    gain, lag = known["gain"], known["lag"]
-    if model["plant.D"] is not values["plant.D"]:
-        wrong = values["D_error"] != 0
-        believed = gain_and_lag(plant, model, known["feedback"])
-        gain, lag = np.where(wrong, believed[0], gain), np.where(wrong, believed[1], lag)
-    values = {**values, **known, "model_gain": gain * (1 + values["gain_error"]), "Z_0": values["Theta_0"]}
-    if "tau" in values:
-        values["tau"] = np.where(np.isnan(values["tau"]), lag, values["tau"])
-    wiring = Wiring(values, verdicts, None, np.full(count, -1), *np.broadcast_to(np.nan + 0j, (2, count, 2)))
-    members = np.flatnonzero(usable(verdicts))
+    count, inputs = size(values), len(plant.system.inputs)
+    verdicts, model = model_of(plant, values)
+    is_string = model.true.route is Route.STRING
+    unknown = np.broadcast_to(np.nan + 0j, (count, inputs, 2))
+    wiring = Wiring(
+        values,
+        model,
+        model_gain=model.believed.gain * (1 + values["gain_error"]),
+        primed=np.where(np.isnan(values["primed"]), not is_string, values["primed"] == 1),
+        start=values["Theta_0"],
+        drift=np.broadcast_to(0.0, count),
+        sent=unknown,
+        arrival=unknown[:, 0],
+        applied=unknown[:, 0],
+    )
+    members, dither_of = np.flatnonzero(usable(verdicts)), np.full(count, -1)
     if not len(members):
-        return wiring
+        return Wired(wiring, verdicts, None, dither_of)
+
     every = members if len(members) < count else slice(None)
-    wiring.plan, index = _dithers(plant, take(model, every), law, dither, members, options)
-    wiring.dither_of[every] = index
-    planned = wiring.plan.verdicts[index]
+    found, index = _dithers(plant, take(model_values(plant, values), every), law, dither, members, options)
+    dither_of[every] = index
+    planned = found.verdicts[index]
     verdicts[members[~usable(planned)]] = planned[~usable(planned)]
     verdicts.absorb(planned, members)
-    used = wiring.plan.dither.resized(1, max(wiring.plan.dither.harmonics.shape[2], 2))
+
+    used = found.dither.resized(1, max(found.dither.harmonics.shape[2], 2))
     with np.errstate(all="ignore"):
-        signal = distorted(used.harmonics[wiring.dither_of, 0], values)
-        if isinstance(plant.part, BoundaryDamper):
-            assert used.slope is not None
-            _through_string(wiring, signal, distorted(used.slope[wiring.dither_of, 0], values))
+        sent = distorted(np.concatenate(used.inputs, axis=1)[dither_of], values)
+        if used.slope is not None and is_string:
+            wiring = _through_string(wiring, sent[:, 0], distorted(used.slope[dither_of, 0], values))
         else:
-            _through_plant(wiring, plant, law, signal)
+            wiring = _through_plant(wiring, law, sent, usable(verdicts))
     broken = usable(verdicts) & ~np.isfinite(wiring.arrival).all(axis=1)
     verdicts.status[broken] = Status.INVALID.value
     verdicts.reason[broken] = "the dither or the plant's response to it is not finite; change the dither or omega"
-    return wiring
+    return Wired(wiring, verdicts, found, dither_of)
 
 
 def _dithers(
     plant: Plant, model: Values, law: Law, source: Dither | Method, members: Array, options: Options
 ) -> tuple[Plan, Array]:
     """The distinct dithers for the controller's model of the plant, and each member's index into them."""
-    sloped = isinstance(plant.part, BoundaryDamper)
+    system = plant.system
+    sloped, is_complex = system.damper is not None, len(system.inputs) > 1
     if isinstance(source, Dither):
-        if source.schedule or (source.slope is None and sloped):
-            fault = f"depends on {source.schedule}" if source.schedule else "has no slope"
-            raise InputError(f"this dither {fault}, so it was not planned for {plant.name}; plan one for it")
-        given, index = source, members if len(source) > 1 else np.zeros_like(members)
+        given = _at_zero(source) if source.schedule == "r" and not system.homogeneous else source
+        for wrong, fault in (
+            (given.schedule, f"depends on {given.schedule}"),
+            (given.slope is None and sloped, "has no slope"),
+            ((given.imaginary is not None) != is_complex, "is real" if is_complex else "is complex"),
+        ):
+            if wrong:
+                raise InputError(f"this dither {fault}, so it was not planned for {plant.name}; plan one for it")
+        index = members if len(source) > 1 else np.zeros_like(members)
     elif law.planned:
-        asked = planning_values(plant, model, source)
+        asked = {**planning_values(plant, model, source), "r": np.broadcast_to(0.0, len(members))}
         first, index = distinct(asked, asked)
         return plan(plant, take(asked, first), source, options), index
     else:
         first, index = distinct(model, ("omega", "a"))
         sine = np.outer(model["a"][first], [0, -1j])[:, None]
-        given = Dither(model["omega"][first], sine, 0 * sine if sloped else None)
+        given = Dither(
+            model["omega"][first], sine, 0 * sine if sloped else None, imaginary=0 * sine if is_complex else None
+        )
     return Plan(given, np.full(len(given), np.nan), Verdicts.passing(len(given))), index
 
 
-def _through_plant(wiring: Wiring, plant: Plant, law: Law, signal: Array) -> None:
+def _at_zero(dither: Dither) -> Dither:
+    """A table over operating points, read at r = 0. On a plant with sources it is a straight line in r."""
+    assert dither.span is not None
+    low, high = dither.span.T[:, :, None, None]
+    first, last = dither.harmonics[:, :1], dither.harmonics[:, -1:]
+    return Dither(dither.omega, first - low * (last - first) / (high - low))
+
+
+def _through_plant(wiring: Wiring, law: Law, sent: Array, going: Array) -> Wiring:
     """The inner loop's dither is S + k a sin ωt, since 1/P grows by k."""
-    values, feedback = wiring.values, wiring.values["feedback"]
-    signal[:, 0] = signal[:, 0].real + values["input_offset"]
+    values, response = wiring.values, wiring.response
+    feedback = response.feedback
+    sent[..., 0] = sent[..., 0].real
+    sent[:, 0, 0] += values["input_offset"]
     if law.planned:
-        signal[:, 1] -= 1j * feedback * values["a"]
-    arrival = np.zeros_like(signal)
-    arrival[:, 0] = signal[:, 0] * values["gain"]
-    for k in range(1, signal.shape[1]):
-        members = np.flatnonzero(usable(wiring.verdicts) & (signal[:, k] != 0))
+        sent[:, 0, 1] -= 1j * feedback * values["a"]
+    else:
+        sent[..., 0] += wiring.model.believed.bias
+    arrival = np.zeros_like(sent[:, 0])
+    arrival[:, 0] = (sent[..., 0] * response.gains).sum(axis=1) + response.offset
+    for k in range(1, sent.shape[2]):
+        members = np.flatnonzero(going & sent[..., k].any(axis=1))
         if len(members):
-            batch = take({name: values[name] for name in (*plant.keys, "omega")}, members)
-            first, kinds = distinct(batch, batch)
-            inverse = inverse_response(plant, take(batch, first), k * batch["omega"][first])[kinds]
-            # Where 1/P overflows, or is infinite at a zero of a kernel, a higher harmonic does not arrive at all.
-            blocked = ~np.isfinite(inverse) & (k > 1)
-            arrival[members, k] = np.where(blocked, 0, signal[members, k] / (inverse + feedback[members]))
-    wiring.arrival, wiring.applied = arrival, signal - feedback[:, None] * arrival
+            transfer = response[members].transfer(k * values["omega"][members])
+            arrival[members, k] = (sent[members, :, k] * transfer).sum(axis=1)
+    return replace(wiring, sent=sent, arrival=arrival, applied=sent[:, 0] - feedback[:, None] * arrival)
 
 
-def _through_string(wiring: Wiring, signal: Array, slope: Array) -> None:
+def _through_string(wiring: Wiring, signal: Array, slope: Array) -> Wiring:
     """The damped string obeys (1 + c₀) Θ(t + D) + (1 − c₀) Θ(t − D) = 2 (Z + F), with F = S + c₀ ∫S_x dt.
 
-    It starts from rest, so Z starts at Θ₀ − F(0). Only S′ reaches the string, and the mean of S does not.
+    From rest, Z starts at Θ₀ − F(0). Only S′ reaches the string, and the mean of S does not.
     """
-    values = wiring.values
-    damper, rates = values["plant.c0"][:, None], np.outer(values["omega"], np.arange(1, signal.shape[1]))
-    forcing = signal[:, 1:] + damper * slope[:, 1:] / (1j * rates)
-    phase = rates * values["plant.D"][:, None]
-    periodic = forcing / (np.cos(phase) + 1j * damper * np.sin(phase))
-    kick = forcing.real.sum(axis=1)
-    values |= {"Z_0": values["Theta_0"] - kick, "drift": values["plant.c0"] * slope[:, 0].real}
-    mean = (values["input_offset"] + kick * (1 / values["model_gain"] - 1))[:, None]
-    wiring.arrival, wiring.applied = np.hstack([mean, periodic]), np.hstack([mean, periodic * np.cos(phase)])
+    values, response = wiring.values, wiring.response
+    damper = (1 - response.reflection) / (1 + response.reflection)
+    rates = np.outer(values["omega"], np.arange(1, signal.shape[1]))
+    forcing = signal[:, 1:] + damper[:, None] * slope[:, 1:] / (1j * rates)
+    phase = rates * response.lag[:, None]
+    periodic = forcing / (np.cos(phase) + 1j * damper[:, None] * np.sin(phase))
+    kick = forcing.real.sum(axis=1) * ~wiring.primed
+    mean = (values["input_offset"] + kick * (1 / wiring.model_gain - 1))[:, None]
+    return replace(
+        wiring,
+        start=values["Theta_0"] - kick,
+        drift=damper * slope[:, 0].real,
+        sent=np.hstack([mean, forcing])[:, None],
+        arrival=np.hstack([mean, periodic]),
+        applied=np.hstack([mean, periodic * np.cos(phase)]),
+    )

@@ -66,10 +66,11 @@ def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unro
 
         ticks = jnp.arange(steps)
         phases = job.phases[2 * ticks[:, None] + jnp.arange(3)].reshape(steps, 6)
-        tables = (ticks, phases, job.ripple[1:].reshape(steps, 2, count))
+        ripples = job.ripple[1:].reshape(-1, steps, 2, count)
 
         def one_period(watching: bool, period: Any, carry: Any) -> Any:
             first, ring, memory, means, last, kept = carry
+            tables = (ticks, phases, ripples[jnp.minimum(period, len(ripples) - 1)])
             (state, ring, total), (memory, samples) = lax.scan(
                 partial(one_step, period, watching), (first, ring, first[0] / 2), (*tables, memory), unroll=unroll
             )

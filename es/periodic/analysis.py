@@ -17,16 +17,16 @@ from es.periodic.balance import padded, resolve
 from es.periodic.cascade import Signals, cascade
 from es.periodic.multipliers import Linearised, largest_exponent
 from es.periodic.responses import Responses
-from es.seeking import checked
-from es.settings import MapLike, is_time_invariant
-from solvers.parameters import Array, size, take
+from es.seeking import checked, without_level
+from es.settings import MapLike
+from solvers.parameters import Array, chunks, size, take
 from solvers.planning.dither import Dither, analyse, synthesise
 from solvers.planning.method import Method, Options
 from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.runtime import progress
-from solvers.runtime.hardware import across_threads
+from solvers.runtime.hardware import across_threads, one_blas_thread
 from solvers.status import InputError, Status, Verdicts
 
 FIGURES = (
@@ -58,6 +58,7 @@ class Orbits:
     command: Array | None = None
 
 
+@one_blas_thread()
 def orbits(
     plant: Plant | str,
     given: Mapping[str, ArrayLike] | None = None,
@@ -69,7 +70,7 @@ def orbits(
 ) -> Orbits:
     """The orbit at the optimum for each of the loops that `seek` runs with these arguments, without their noise."""
     plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
-    if not is_time_invariant(plant):
+    if not plant.system.time_invariant:
         raise InputError(
             f"periodic orbits and Floquet multipliers need a linear plant on a fixed domain, which {plant.name} "
             "is not; judge it by the figures of a run of `espinn seek`"
@@ -84,30 +85,31 @@ def orbits(
     if not len(valid):
         return found
     share = share_of(dither, valid)
-    wiring = wire(plant, take(values, valid), law, share, Options(options.device, False, options.checkpoints))
-    verdicts.absorb(wiring.verdicts, valid)
-    wired = np.flatnonzero(usable(wiring.verdicts))
-    for start in range(0, len(wired), _CHUNK):
-        progress.report("orbits", start, len(wired))
-        chunk = wired[start : start + _CHUNK]
+    _, centred = without_level(take(values, valid), law)
+    wired = wire(plant, centred, law, share, Options(options.device, False, options.checkpoints))
+    verdicts.absorb(wired.verdicts, valid)
+    going = np.flatnonzero(usable(wired.verdicts))
+    for chunk in chunks(len(going), _CHUNK):
+        progress.report("orbits", chunk.start, len(going))
+        places = valid[going[chunk]]
         with np.errstate(all="ignore"):
-            verdicts.absorb(_analyse(plant, law, objective, wiring, chunk, found, valid[chunk]), valid[chunk])
-    progress.report("orbits", len(wired), len(wired))
+            verdicts.absorb(_analyse(law, objective, wired.wiring[going[chunk]], found, places), places)
+    progress.report("orbits", len(going), len(going))
     return found
 
 
-def _analyse(
-    plant: Plant, law: Law, objective: Objective, wiring: Wiring, chunk: Array, found: Orbits, places: Array
-) -> Verdicts:
-    """Enter the figures of a `chunk` of the wired members at their `places` in `found`."""
-    values = take(wiring.values, chunk)
-    values |= {"sense": objective.sense(values), **objective.optimum(values, values["Theta_0"])}
-    responses, verdicts = Responses(plant, values), Verdicts.passing(len(chunk))
-    verdicts.refuse(np.isnan(values["Theta_star"]), "the objective has no extremum of this kind; change maximise")
-    verdicts.fail(np.abs(values.get("drift", 0)) > 1e-6 * values["a"], Status.INVALID, _DRIFTING)
-    for members, signals in resolve(law, objective, responses, wiring.arrival[chunk], verdicts):
-        count, exponent = signals["Z"].shape[1] // 2 + 1, _exponents(law, signals, responses, members)
-        figures = _figures(law, signals, exponent, responses.input(members, count), wiring.applied[chunk[members]])
+def _analyse(law: Law, objective: Objective, wiring: Wiring, found: Orbits, places: Array) -> Verdicts:
+    """Enter the figures of wired members at their `places` in `found`."""
+    values = wiring.values
+    constants = {**wiring.constants(objective.sense(values)), **objective.optimum(values, values["Theta_0"])}
+    responses, verdicts = Responses(wiring), Verdicts.passing(len(places))
+    verdicts.refuse(np.isnan(constants["Theta_star"]), "the objective has no extremum of this kind; change maximise")
+    verdicts.fail(np.abs(wiring.drift) > 1e-7 * values["a"] * values["omega"], Status.INVALID, _DRIFTING)
+    for members, signals in resolve(law, objective, constants, responses, verdicts):
+        exponent = _exponents(law, signals, responses, members)
+        count = signals["Z"].shape[1] // 2 + 1
+        to_input = responses.input(members, count)
+        figures = _figures(law, signals, exponent, to_input, wiring[members])
         for name, column in figures.items():
             found.figures[name][places[members]] = column
         if found.command is not None:
@@ -126,7 +128,8 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
 
     def work(start: int, stop: int) -> None:
         for i in range(start, stop):
-            linearised = Linearised(len(steady.formulas) - means, means, rows, columns, harmonics[i], periods[i])
+            states = len(steady.formulas) - means
+            linearised = Linearised(states, means, rows, columns, harmonics[i], periods[i], 10 / signals["c"][i, 0])
             with np.errstate(all="ignore"):
                 exponent[i] = largest_exponent(linearised, *responses.sampler(members[i]))
 
@@ -134,8 +137,9 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
     return exponent
 
 
-def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, applied: Array) -> dict[str, Array]:
+def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, wiring: Wiring) -> dict[str, Array]:
     known = {name: f[:, 0] for name, f in signals.items() if f.ndim == 2}
+    response, applied, model_gain = wiring.response, wiring.applied, wiring.model_gain[:, None]
     count = max(signals["Z"].shape[1] // 2 + 1, applied.shape[1])
 
     def fine(harmonics: Array) -> Array:
@@ -143,7 +147,7 @@ def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, appli
         return np.hstack([samples, samples[:, :1]])
 
     Z, U, Theta, y = (fine(analyse(signals[n], signals[n].shape[1] // 2 + 1)) for n in ("Z", "U", "Theta", "y"))
-    target, estimate = known["Theta_star"], Z / signals["model_gain"]
+    target, estimate = known["Theta_star"], Z / model_gain
     theta = fine(analyse(signals["Z"], to_input.shape[1]) * to_input) + fine(applied)
     return {
         "floquet": np.exp(exponent),
@@ -153,7 +157,7 @@ def _figures(law: Law, signals: Signals, exponent: Array, to_input: Array, appli
         "sup_vartheta": supremum(Theta, target, known["a"]),
         "sup_Theta": supremum(Theta, target),
         "sup_y": supremum(y, known["y_star"]),
-        "sup_theta": supremum(theta, target * (1 / known["gain"] - known["feedback"])),
-        "sup_thetahat": supremum(estimate, target / known["gain"]),
-        "sup_U": supremum(U / signals["model_gain"], 0 * target),
+        "sup_theta": supremum(theta, response.steady_input(target)),
+        "sup_thetahat": supremum(estimate, target / response.gain),
+        "sup_U": supremum(U / model_gain, 0 * target),
     }

@@ -14,10 +14,10 @@ from es.law import Law
 from es.objective import Objective
 from es.periodic.cascade import Signals, cascade, filtered, map_and_slope
 from es.periodic.responses import Responses
-from solvers.linear.statespace import solve_each
 from solvers.parameters import Array, Values, take
 from solvers.planning.dither import analyse, synthesise
 from solvers.status import Status, Verdicts
+from solvers.system.steady import solve_each
 
 SAMPLES = (27, 45, 81, 135, 243, 405)
 """Samples of a period at each resolution. An odd number has no harmonic that is known only in part."""
@@ -101,11 +101,12 @@ class Balance:
 
 
 def resolve(
-    law: Law, objective: Objective, responses: Responses, arrival: Array, verdicts: Verdicts
+    law: Law, objective: Objective, values: Values, responses: Responses, verdicts: Verdicts
 ) -> Iterator[tuple[Array, Signals]]:
     """(members, their signals), each member at the first resolution that holds its orbit. The rest fail."""
-    values, active = responses.values, np.flatnonzero(verdicts.ok)
-    at_rest = ((values["Theta_star"] - arrival[:, 0].real) * values["model_gain"] / values["gain"])[:, None]
+    wiring, active = responses.wiring, np.flatnonzero(verdicts.ok)
+    arrival = wiring.arrival
+    at_rest = ((values["Theta_star"] - arrival[:, 0].real) * wiring.model_gain / wiring.response.gain)[:, None]
     guess, lost = at_rest[active], np.zeros(len(arrival), bool)
     for samples in SAMPLES:
         if not len(active):

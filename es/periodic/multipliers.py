@@ -18,7 +18,7 @@ from solvers.parameters import Array
 from solvers.planning.dither import synthesise
 
 TOLERANCE = 1e-5
-"""Two resolutions must agree this well in ln μ, and in ln μ per second where the period is shorter than a second."""
+"""Two resolutions must agree this well in ln μ, and in ln μ per `response_time` where the period is shorter."""
 MOST_STEPS = 2**16
 """Steps per period."""
 MOST_PAST = 2**21
@@ -37,6 +37,7 @@ class Linearised:
         rows, columns: where the Jacobian has entries. It takes (states, means, Θ) to (rates, integrands), and
             the first state is the one that drives the plant.
         harmonics: the Fourier coefficients of each entry.
+        response_time: ten time constants of the command's low-pass, which is one second at the paper's settings.
     """
 
     states: int
@@ -45,6 +46,7 @@ class Linearised:
     columns: Array
     harmonics: Array
     period: float
+    response_time: float
 
     def on_grid(self, steps: int) -> tuple:
         """The law as `monodromy.advance` takes it."""
@@ -71,7 +73,7 @@ def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], del
     `sample(steps, level)` gives the plant on `steps` steps per period, finer in space at each `level`. `delay`
     is how far back the plant reads its input.
     """
-    allowed = TOLERANCE * min(1.0, law.period)
+    allowed = TOLERANCE * min(1.0, law.period / law.response_time)
     periods, dimension = max(1, int(delay / law.period / 3)), _DIMENSIONS[0]
     steps, before = law.fewest_steps(), np.nan
     for level in range(_LEVELS):

@@ -7,73 +7,67 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from es.periodic.sampled import Sampled, reach, reflection, sample_delay, sample_system
-from solvers.linear.statespace import StateSpace, state_space
-from solvers.linear.survey import has_poles
-from solvers.parameters import Array, Values, distinct, take
-from solvers.planning.truth import inverse_response
-from solvers.plant.description import Plant
-from solvers.plant.parts import BoundaryDamper
+from es.linear.wiring import Wiring
+from es.periodic.sampled import Sampled, sample_delay, sample_pencil
+from solvers.linear.pencil import Pencil
+from solvers.linear.response import Route
+from solvers.parameters import Array, Values, distinct
 
 
 class Responses:
-    """For a batch whose `values` are those of a `Wiring`.
+    """For a batch of wired loops. Members that share the plant and ω share the work."""
 
-    Members that share the plant and ω share the work.
-    """
-
-    def __init__(self, plant: Plant, values: Values) -> None:
-        self.plant, self.values = plant, values
-        self.delayed = not has_poles(plant)
-        self._alike = _first_alike(values, (*plant.keys, "feedback"))
-        self._twins = _first_alike(values, (*plant.keys, "feedback", "omega"))
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self.response = response = wiring.response
+        plants = {**response.values, "k": response.feedback, "points": response.points}
+        self._same_plant = _first_alike(plants)
+        self._same_period = _first_alike({**plants, "omega": wiring.values["omega"]})
         self._sampled = lru_cache(maxsize=64)(self._sample)
-        self._system = lru_cache(maxsize=64)(self._collocate)
+        self._pencil = lru_cache(maxsize=64)(self._discretise)
 
     def transfer(self, members: Array, count: int) -> Array:
         """Θ/Z at the harmonics 0 to `count` − 1, of shape (members, count)."""
-        first, kinds = np.unique(self._twins[members], return_inverse=True)
-        batch = take(self.values, first.repeat(count - 1))
-        omega = batch["omega"] * np.tile(np.arange(1, count), len(first))
-        if isinstance(self.plant.part, BoundaryDamper):
-            rho, trip = reflection(self.plant, batch), np.exp(1j * omega * batch["plant.D"])
-            inverse = (trip + rho / trip) / (1 + rho)
-        else:
-            inverse = inverse_response(self.plant, batch, omega) + batch["feedback"]
-        passed = np.where(np.isfinite(inverse), 1 / inverse, 0).reshape(len(first), -1)[kinds]
-        return np.hstack([self.values["gain"][members, None], passed]) / self.values["model_gain"][members, None]
+        each = members.repeat(count - 1)
+        omega = self.wiring.values["omega"][each] * np.tile(np.arange(1, count), len(members))
+        response = self.response[each]
+        passed = (response.transfer(omega) * response.direction).sum(axis=1).reshape(len(members), -1)
+        return np.hstack([self.response.gain[members, None], passed]) / self.wiring.model_gain[members, None]
 
     def input(self, members: Array, count: int) -> Array:
         """θ/Z likewise. The end of a string is the mean of its output D earlier and D later."""
-        known, transfer = take(self.values, members), self.transfer(members, count)
-        if isinstance(self.plant.part, BoundaryDamper):
-            return transfer * np.cos(np.outer(known["omega"] * known["plant.D"], np.arange(count)))
-        return 1 / known["model_gain"][:, None] - known["feedback"][:, None] * transfer
+        response, transfer = self.response[members], self.transfer(members, count)
+        if response.route is Route.STRING:
+            phase = self.wiring.values["omega"][members] * response.delay
+            return transfer * np.cos(np.outer(phase, np.arange(count)))
+        direct = response.direction[:, 0] / self.wiring.model_gain[members]
+        return direct[:, None] - response.feedback[:, None] * transfer
 
     def sampler(self, member: int) -> tuple[Callable[[int, int], Sampled], float]:
         """One member's plant as `largest_exponent` takes it: its samplings, and how far back it reads."""
-        trips = 1 + (reflection(self.plant, self.values)[member] != 0)
-        return partial(self._scaled, member), float(reach(self.plant, self.values)[member] * trips * self.delayed)
+        response = self.response[member : member + 1]
+        trips = 2 if response.reflection[0] else 1
+        return partial(self._scaled, member), float(response.delay[0] * trips)
 
     def _scaled(self, member: int, steps: int, level: int) -> Sampled:
-        sampled = self._sampled(int(self._twins[member]), steps, level)
+        sampled = self._sampled(int(self._same_period[member]), steps, level)
         matrix = sampled.matrix.copy()
-        matrix[:, :3] /= self.values["model_gain"][member]
+        matrix[:, :3] *= self.response.gain[member] / self.wiring.model_gain[member]
         return Sampled(matrix, sampled.lags, sampled.window)
 
     def _sample(self, member: int, steps: int, level: int) -> Sampled:
-        one = take(self.values, [member])
-        step = 2 * np.pi / one["omega"][0] / steps
-        if self.delayed:
-            return sample_delay(self.plant, one, step)
-        degree = int(one["degree"][0] * min(1.25 ** (level - 1), 2))
-        return sample_system(self._system(int(self._alike[member]), degree), step)
+        response = self.response[member : member + 1]
+        step = 2 * np.pi / self.wiring.values["omega"][member] / steps
+        if response.route is not Route.MODES:
+            return sample_delay(response, step)
+        points = int(response.points[0] * min(1.25 ** (level - 1), 2))
+        pencil = self._pencil(int(self._same_plant[member]), points)
+        return sample_pencil(pencil, response.direction[0] / response.gain[0], step)
 
-    def _collocate(self, member: int, degree: int) -> StateSpace:
-        one = take(self.values, [member])
-        return state_space(self.plant, one, degree).closed(one["feedback"])
+    def _discretise(self, member: int, points: int) -> Pencil:
+        return self.response[member : member + 1].pencil(points)
 
 
-def _first_alike(values: Values, names: tuple[str, ...]) -> Array:
-    first, kinds = distinct(values, names)
+def _first_alike(values: Values) -> Array:
+    first, kinds = distinct(values, values)
     return first[kinds]

@@ -1,4 +1,4 @@
-"""A linear plant on a grid of equal time steps, as one matrix that acts on its state and its past inputs."""
+"""A linear plant of gain 1 on a grid of equal time steps, as one matrix that acts on its state and its past inputs."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from math import factorial
 
 import numpy as np
-from scipy.linalg import expm
 
 from solvers import collocation
 from solvers.linear.delays import whole_lags
-from solvers.linear.statespace import StateSpace
-from solvers.parameters import Array, Values
-from solvers.plant.description import Plant
-from solvers.plant.parts import BoundaryDamper, DelayLine
+from solvers.linear.pencil import Pencil, propagator
+from solvers.linear.response import Response
+from solvers.parameters import Array
 
 STENCIL = 6
 """Past inputs are read through the polynomial that fits this many of them."""
@@ -33,58 +31,50 @@ class Sampled:
     window: Array = field(default_factory=lambda: np.zeros(0))
 
 
-def sample_system(system: StateSpace, step: float) -> Sampled:
-    """The one member of `system`, integrated exactly for the polynomial through its latest inputs."""
-    size = system.A.shape[1]
-    generator = np.zeros((size + STENCIL, size + STENCIL))
-    generator[:size, :size], generator[:size, size] = step * system.A[0], step * system.B[0]
-    generator[size:, size:] = np.eye(STENCIL, k=1)
+def sample_pencil(pencil: Pencil, inputs: Array, step: float) -> Sampled:
+    """The one member of `pencil` under `inputs`·V, integrated exactly for the polynomial through the latest V."""
+    size = pencil.mass.shape[1]
+    # The polynomial's derivatives, per step, join the state: each is the rate of the one before.
+    mass, stiffness = np.eye(size + STENCIL), np.zeros((size + STENCIL, size + STENCIL))
+    mass[:size, :size] = pencil.mass[0] / step
+    stiffness[:size, :size] = pencil.stiffness[0]
+    stiffness[:size, size] = -pencil.drive[0] @ inputs
+    stiffness[size:, size:] = -np.eye(STENCIL, k=1)
     start = np.eye(size + STENCIL)
     powers = np.linalg.inv(np.vander(-np.arange(STENCIL, dtype=float), increasing=True))
     start[size:, size:] = np.array([factorial(k) for k in range(STENCIL)])[:, None] * powers
-    half = expm(generator / 2)
+    half = propagator(stiffness[None], mass[None], np.array([0.5]))[0]
     middle = half @ start
     end = half @ middle
-    output = np.concatenate([system.C[0], system.E, np.zeros(STENCIL - 1)])
-    rows = [output @ start, output @ middle, output @ end, np.zeros(size + STENCIL), *end[:size]]
+    Theta = pencil.outputs.start
+    rows = [start[Theta], middle[Theta], end[Theta], np.zeros(size + STENCIL), *end[:size]]
     return Sampled(np.column_stack(rows), np.arange(STENCIL))
 
 
-def sample_delay(plant: Plant, member: Values, step: float) -> Sampled:
-    """A plant without poles: a gain and a delay, a distributed delay or a damped string. `member` is a batch of one.
+def sample_delay(response: Response, step: float) -> Sampled:
+    """A delay, a distributed delay or a damped string, with a gain of 1. `response` is a batch of one.
 
     The string is Θ(t) = (1 + ρ) V(t − D) with V(t) = θ(t) − ρ V(t − 2D), where ρ is its `reflection`.
     """
-    delay = float(reach(plant, member)[0]) / step
-    if plant.system.line and plant.system.line.density is not None:
+    system, delay = response.system, float(response.delay[0]) / step
+    if system.line and system.line.density is not None:
         taps = np.zeros((int(delay) + STENCIL, 4))
         points, weights = collocation.gauss(4)
         for column, stage in enumerate(STAGES):
             edges = np.unique(np.clip(np.arange(-1, delay + 2) + stage, 0, delay))
             sigma = (edges[:-1, None] + np.diff(edges)[:, None] * points).ravel()
             mass = np.outer(np.diff(edges), weights).ravel()
-            mass *= plant.evaluate(plant.system.line.density, member, sigma=step * sigma[None])[0]
+            mass *= system.evaluate(system.line.density, response.values, sigma=step * sigma[None])[0]
             taps[:, column] = whole_lags(sigma - stage, mass / mass.sum(), STENCIL, len(taps))
         return _recursive(taps)
-    rho = float(reflection(plant, member)[0])
-    readings = [*((delay - stage, (1 + rho) * member["gain"][0]) for stage in STAGES), (2 * delay - 1, -rho)]
+    rho = float(response.reflection[0])
+    readings = [*((delay - stage, 1 + rho) for stage in STAGES), (2 * delay - 1, -rho)]
     length = int(delay * (2 if rho else 1)) + STENCIL
     taps = np.column_stack(
         [whole_lags(np.array([lag if gain else 0.0]), np.array([gain]), STENCIL, length) for lag, gain in readings]
     )
     lags = np.flatnonzero(taps.any(axis=1))
     return Sampled(taps[lags], lags)
-
-
-def reach(plant: Plant, values: Values) -> Array:
-    """The time that the input takes to cross a plant without poles."""
-    return values["plant.D"] if isinstance(plant.part, DelayLine) else values["lag"]
-
-
-def reflection(plant: Plant, values: Values) -> Array:
-    """The factor (1 − c₀)/(1 + c₀) by which a round trip multiplies free waves; zero without a damper."""
-    damping = values["plant.c0"] if isinstance(plant.part, BoundaryDamper) else np.ones_like(values["plant.D"])
-    return (1 - damping) / (1 + damping)
 
 
 def _recursive(taps: Array) -> Sampled:

@@ -29,6 +29,8 @@ from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import across_threads
 from solvers.settings import complete
 from solvers.status import InputError, Status, Verdicts
+from solvers.system.posedness import ill_posed
+from solvers.tuning import with_dither_chosen
 
 STATIONS = 101
 """A kept field is given at this many equally spaced points of the domain."""
@@ -88,8 +90,9 @@ class Job:
         if self.times is not None:
             for name in given.keys() & {"horizon", "outputs"}:
                 raise InputError(f"times already fixes {name}; give one or the other")
-            defaults["horizon"] = self.times[-1]
-        return complete(parameters(self.plant, self.method), given, defaults)
+            defaults["solver.horizon"] = self.times[-1]
+        listed = parameters(self.plant, self.method)
+        return with_dither_chosen(self.plant, listed, complete(listed, given, defaults))
 
     def check_batch(self, count: int) -> None:
         """Refuse a dither that does not fit a batch of `count` members."""
@@ -113,6 +116,8 @@ class Job:
                 f"{count:,} members with {longest:,} output times are past the limit of {MOST_NUMBERS:.1e} numbers; "
                 "lower outputs, solve fewer members at once, or leave the field out"
             )
+        if self.plant.system.time_invariant and verdicts.ok.any():
+            verdicts.absorb(ill_posed(self.plant.system, take(values, verdicts.ok)), verdicts.ok)
         solution = Solution.blank(longest, stations, verdicts)
         with Stopwatch() as watch:
             planned = self._plan(values, verdicts)

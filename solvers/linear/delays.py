@@ -11,6 +11,7 @@ from solvers.parameters import Array, Values, size, take
 from solvers.planning.kernels import kernel_rule
 from solvers.plant.description import Plant
 from solvers.plant.notation import sigma
+from solvers.system.normal_form import System
 
 
 def lagrange(delay: Array, points: int) -> tuple[Array, Array]:
@@ -36,7 +37,7 @@ def whole_lags(delays: Array, masses: Array, points: int, length: int) -> Array:
 
 def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
     """The kernel's mean of a smooth signal, as weights of shape (lags, members) on samples `step` apart."""
-    spans = values["plant.D"] / step
+    spans = plant.system.evaluate(plant.system.length, values) / step
     weights = np.zeros((int(spans.max()) + 7, size(values)))
     for member, span in enumerate(spans):
         # Sixteen points to every four steps integrate the piecewise interpolant far below its own error.
@@ -46,9 +47,9 @@ def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
 
 
 @cache
-def kernel_decay(plant: Plant) -> sp.Expr | None:
+def kernel_decay(system: System) -> sp.Expr | None:
     """μ if the plant's kernel is proportional to e^{−μσ}, which one state can carry; else None."""
-    density = plant.system.line.density if plant.system.line else None
+    density = system.line.density if system.line else None
     if density is None:
         return None
     decay = -density.diff(sigma) / density

@@ -1,7 +1,8 @@
-"""A parabolic plant as a few poles: P(s) ≈ direct + lead·s + Σ residue/(s − pole).
+"""A stable plant as a few poles: P(s) ≈ direct + lead·s + Σ residue/(s − pole).
 
 Write P = P(0) + P′(0)s + s²W(s). The loop's input is twice integrated, so W is what must be accurate. Balanced
-truncation of W keeps the DC gain and the mean lag exact, keeps the plant stable, and bounds the error.
+truncation of W keeps the DC gain and the mean lag exact, keeps the plant stable, and bounds the error
+(Moore, IEEE Trans. Automatic Control 26, 1981; Glover, Int. J. Control 39, 1984).
 """
 
 from __future__ import annotations
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.linear.stability import natural_rate
-from solvers.linear.statespace import StateSpace
+from solvers.linear.pencil import Pencil
 from solvers.parameters import Array
+
+_FEWEST_DOUBLINGS, _MOST_DOUBLINGS = 10, 22
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Balanced:
 
     Attributes:
         gain, slope: P(0) and P′(0).
-        errors: at index n, the bound on |W − Wₙ|/|P(0)| when n modes are kept.
+        hankel: the Hankel singular values of W/P(0).
     """
 
     A: Array
@@ -51,30 +53,54 @@ class Balanced:
     C: Array
     gain: Array
     slope: Array
-    errors: Array
+    hankel: Array
 
     @classmethod
-    def of(cls, system: StateSpace) -> Balanced:
-        """Balance stable systems. Smith's doubling gives the Gramians' square roots, so no digits are lost."""
-        A, identity = system.A, np.eye(system.A.shape[1])
-        once = np.linalg.solve(A, system.B[..., None])
-        B, C = np.linalg.solve(A, once), system.C[:, None]
-        shift = 60 * natural_rate(system)[:, None, None]
-        resolvent = np.linalg.inv(shift * identity - A)
+    def of(cls, pencil: Pencil) -> Balanced:
+        """Balance stable plants. Smith's doubling gives the Gramians' square roots, so no digits are lost.
+
+        With K = A⁻¹M and the steady state y₀, W(s) = C (s + K⁻¹)⁻¹ K y₀. K is singular, so the iteration carries
+        what the reachable states are K times, and the inverse is never needed.
+        """
+        moments = pencil.moments()
+        # Time is counted in the plant's slowest motion here, and the gain is 1.
+        time = np.maximum(np.abs(moments.lag), pencil.time / 2)
+        memory = moments.memory / time[:, None, None]
+        steady = (moments.steady / moments.gain[:, None])[:, None]
+        identity = np.eye(memory.shape[1])
+
+        shift = 30.0
+        resolvent = np.linalg.solve(identity + shift * memory, memory)
         power = 2 * shift * resolvent - identity
-        reach, sight = np.sqrt(2 * shift) * (resolvent @ B).mT, np.sqrt(2 * shift) * C @ resolvent
-        for doubling in range(10):
-            reach = np.concatenate([reach, reach @ power.mT], axis=1)
-            sight = np.concatenate([sight, sight @ power], axis=1)
-            power = power @ power
-            if doubling in (7, 9):
-                reach, sight = np.linalg.qr(reach, mode="r"), np.linalg.qr(sight, mode="r")
-        left, hankel, right = np.linalg.svd(sight @ reach.mT)
-        scale = 1 / np.sqrt(np.maximum(hankel, 1e-30 * hankel[:, :1]))[..., None]
-        project, lift = scale * left.mT @ sight, (scale * right @ reach).mT
-        gain = system.E - (C @ once)[:, 0, 0]
-        errors = 2 * np.cumsum(hankel[:, ::-1], axis=1)[:, ::-1] / np.abs(gain)[:, None]
-        return cls(project @ A @ lift, (project @ B)[..., 0], (C @ lift)[:, 0], gain, -(C @ B)[:, 0, 0], errors)
+        roots = np.sqrt(2 * shift) * steady @ resolvent.mT
+        sight = np.sqrt(2 * shift) * resolvent[:, pencil.outputs.start, None]
+        going = np.ones((len(time), 1, 1))
+        for doubling in range(1, _MOST_DOUBLINGS):
+            roots = np.concatenate([roots, going * roots @ power.mT], axis=1)
+            sight = np.concatenate([sight, going * sight @ power], axis=1)
+            power = going * power @ power
+            if doubling >= _FEWEST_DOUBLINGS or doubling == 8:
+                roots, sight = np.linalg.qr(roots, mode="r"), np.linalg.qr(sight, mode="r")
+            if doubling >= _FEWEST_DOUBLINGS:
+                # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
+                reach = memory @ roots.mT
+                going *= _largest(sight @ power @ reach) > 1e-11 * _largest(sight @ reach)
+                if not going.any():
+                    break
+
+        left, hankel, right = np.linalg.svd(sight @ memory @ roots.mT)
+        scale = 1 / np.sqrt(np.maximum(hankel, 1e-30 * hankel[:, :1] + 1e-300))[..., None]
+        project = scale * left.mT @ sight
+        lift_roots = (scale * right @ roots).mT
+        A = -project @ lift_roots / time[:, None, None]
+        B = (project @ memory @ steady.mT)[..., 0] * (moments.gain * time)[:, None]
+        C = (memory[:, pencil.outputs.start, None] @ lift_roots)[:, 0]
+        return cls(A, B, C, moments.gain, -moments.gain * moments.lag, hankel * time[:, None] ** 2)
+
+    @property
+    def errors(self) -> Array:
+        """At index n, the bound on |W − Wₙ|/|P(0)| when n modes are kept."""
+        return np.asarray(2 * np.cumsum(self.hankel[:, ::-1], axis=1)[:, ::-1])
 
     def truncated(self, members: Array, count: int) -> Modes:
         """The members at an index, each reduced to an even `count` of modes."""
@@ -88,3 +114,7 @@ class Balanced:
         poles.real = -np.abs(poles.real)
         direct = self.gain[members] + (residues * poles).sum(axis=1).real
         return Modes(poles, residues * poles**2, direct, self.slope[members] + residues.sum(axis=1).real)
+
+
+def _largest(matrices: Array) -> Array:
+    return np.asarray(np.abs(matrices).max(axis=(1, 2), keepdims=True))

@@ -2,110 +2,133 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from solvers.linear.statespace import StateSpace, solve_each, state_space
-from solvers.parameters import Array, Values, distinct, size, take
+from solvers.linear.pencil import Pencil, linearised
+from solvers.parameters import Array, Parameter, Values, take
 from solvers.plant.description import Plant
-from solvers.plant.notation import symbol, u
-from solvers.status import Verdicts
+from solvers.plant.notation import symbol
 
 _MARGIN = 1e-8
-"""A pole this close to the imaginary axis, in units of `natural_rate`, counts as on it."""
+"""A pole this close to the imaginary axis, relative to its size or to the natural rate, counts as on it."""
 
-_MOST_EXPLAINED = 32
-"""Finding a limit takes some fifty eigenvalue problems, so only this many distinct plants of a batch get one."""
+_AGREEMENT = 1e-5
+"""A pole is the plant's, and not the grid's, if a finer grid has it too within this."""
 
-
-def natural_rate(system: StateSpace) -> Array:
-    """The rate ε/D² of a parabolic plant, roughly, read from the stiffness of its collocation."""
-    return np.abs(system.A).sum(axis=2).max(axis=1) * 4 / (system.A.shape[1] + 1) ** 4
+_WIDEST = 9.0
+"""The search for a gain covers sinh(±9)/20, about 200, times 1/|P| at the natural rate."""
 
 
-def response(system: StateSpace, s: Array) -> Array:
-    """P(s), for `s` of shape (members, points)."""
-    identity, inputs = np.eye(system.A.shape[1]), system.B[..., None]
-    states = [solve_each(point[:, None, None] * identity - system.A, inputs)[..., 0] for point in s.T]
-    return system.E[:, None] + np.einsum("pmi,mi->mp", states, system.C)
+@dataclass(frozen=True)
+class Spectrum:
+    """The rightmost pole of each member. It is −∞ where there is none, and NaN where the plant is singular."""
+
+    pole: Array
+    time: Array
+
+    @classmethod
+    def of(cls, pencil: Pencil, finer: Pencil | None = None, within: Array | None = None) -> Spectrum:
+        """Only those poles count that a `finer` discretisation has too, and that are `within` a distance of 0."""
+        poles = pencil.poles()
+        if within is not None:
+            poles = np.where(np.abs(poles) > within[:, None], -np.inf, poles)
+        if finer is not None:
+            with np.errstate(invalid="ignore"):
+                gaps = np.nan_to_num(np.abs(poles[:, :, None] - finer.poles()[:, None]), nan=np.inf).min(axis=2)
+            spurious = gaps > _AGREEMENT * (np.abs(poles) + 1 / pencil.time[:, None])
+            poles = np.where(spurious, -np.inf, poles)
+        # Among poles on the axis, the slowest oscillation is the one to name.
+        margin = _margin(poles, pencil.time[:, None])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            rank = np.where(np.abs(poles.real) < margin, (poles.imag > margin) * 1e-300 / np.abs(poles), poles.real)
+        rightmost = np.take_along_axis(poles, np.nan_to_num(rank, nan=0.0).argmax(axis=1)[:, None], 1)[:, 0]
+        return cls(rightmost, pencil.time)
+
+    @property
+    def stable(self) -> Array:
+        return np.asarray(self.pole.real < -_margin(self.pole, self.time))
+
+    @property
+    def unstable(self) -> Array:
+        return np.asarray(self.pole.real > _margin(self.pole, self.time))
+
+    @property
+    def undamped(self) -> Array:
+        """Whether a mode oscillates for ever."""
+        return np.asarray(~self.stable & ~self.unstable & (np.abs(self.pole.imag) * self.time > _MARGIN**0.5))
+
+    @property
+    def integrating(self) -> Array:
+        """Whether there is a pole at 0, and none beyond it."""
+        return np.asarray(~self.stable & ~self.unstable & ~self.undamped & np.isfinite(self.pole))
 
 
-def stability(system: StateSpace) -> Array:
-    """+1 for a stable system, 0 for a marginal one such as an integrator, −1 for an unstable one; else NaN."""
-    growth = system.growth() / natural_rate(system)
-    return -np.sign(growth) * ~(np.abs(growth) < _MARGIN)
+def _margin(poles: Array, time: Array) -> Array:
+    return np.asarray(_MARGIN * np.maximum(np.nan_to_num(np.abs(poles), posinf=0.0), 1 / time))
 
 
-def best_feedback(system: StateSpace) -> Array:
-    """The gain k whose slowest closed-loop pole decays fastest. That pole may still be unstable."""
-    count = len(system.E)
-    scale = 1 / np.abs(response(system, 3j * natural_rate(system)[:, None])[:, 0])
-    low, high = np.full(count, -9.0), np.full(count, 9.0)
+def best_feedback(pencil: Pencil) -> Array:
+    """The gain k whose slowest closed-loop pole decays fastest. That pole may still be unstable.
+
+    Where the sensor sits at the input, more gain is always a little faster. The k that gives half of the fastest
+    decay is then taken, since the law needs a plant whose lag is that of the field and not of the gain.
+    """
+    count = len(pencil.time)
+    unit = 0.05 / np.abs(pencil.states(3j / pencil.time)[:, pencil.outputs.start, 0])
+
+    def growth(trial: Array) -> Array:
+        feedback = unit * np.sinh(trial)
+        rate = np.nan_to_num(pencil.closed(feedback).growth(), nan=np.inf)
+        return np.where(pencil.is_overdriven(feedback), np.inf, rate)
+
+    low, high = np.full(count, -_WIDEST), np.full(count, _WIDEST)
     for points in (37, *[7] * 9):
         trials = np.linspace(low, high, points)
-        growth = [system.closed(0.05 * scale * np.sinh(trial)).growth() for trial in trials]
-        best = np.take_along_axis(trials, np.nan_to_num(growth, nan=np.inf).argmin(axis=0)[None], 0)[0]
-        low, high = best - (trials[1] - trials[0]), best + (trials[1] - trials[0])
-    return 0.05 * scale * np.sinh(best)
+        best = np.take_along_axis(trials, np.argmin([growth(trial) for trial in trials], axis=0)[None], 0)[0]
+        spacing = trials[1] - trials[0]
+        low, high = best - spacing, best + spacing
+
+    fastest = growth(best)
+    unbounded = (np.abs(best) > _WIDEST) & (fastest < 0)
+    weak, strong = np.zeros(count), best
+    for _ in range(24 * unbounded.any()):
+        middle = (weak + strong) / 2
+        enough = growth(middle) < fastest / 2
+        weak, strong = np.where(enough, weak, middle), np.where(enough, middle, strong)
+    return np.asarray(unit * np.sinh(np.where(unbounded, strong, best)))
 
 
-def stability_limit(plant: Plant, member: Values, degree: int = 24) -> str:
+def stability_limit(plant: Plant, member: Values, points: int) -> str:
     """For one unstable member, the change of a single parameter that makes it stable, such as "lam < 3.623089"."""
+    system = plant.system
 
-    def stable(name: str, trials: Array) -> Array:
-        batch = {**take(member, np.zeros(len(trials), int)), name: trials}
+    def stable(key: str, trials: Array) -> Array:
+        batch = {**take(member, np.zeros(len(trials), int)), key: trials}
         with np.errstate(all="ignore"):
-            return state_space(plant, batch, degree).growth() < 0
+            return np.asarray(linearised(system, batch, points).growth() < 0)
 
-    reaction = plant.rate.diff(u)
-    for parameter in sorted(
-        plant.parameters, key=lambda p: (not reaction.has(symbol(p.key)), member[p.key][0] == p.default)
-    ):
+    reactions = [p.expression for p in system.partials if p.row < len(system.fields) and p.term[1:3] == (0, 0)]
+
+    def innocence(parameter: Parameter) -> tuple[bool, bool]:
+        """The likeliest cause is a reaction rate, and then whatever the user has changed."""
+        is_rate = any(reaction.has(symbol(parameter.key)) for reaction in reactions)
+        return not is_rate, member[parameter.key][0] == parameter.default
+
+    for parameter in sorted(plant.parameters, key=innocence):
         bad = float(member[parameter.key][0])
         steps = np.outer(2.0 ** np.arange(-2, 7) * (abs(bad) or 1), [-1, 1]).ravel()
         trials = np.concatenate([bad + steps, bad / 4.0 ** np.arange(1, 5)])
         trials = trials[parameter.domain.holds(trials)]
         trials = trials[stable(parameter.key, trials)] if len(trials) else trials
-        if len(trials):
-            good = trials[np.abs(trials - bad).argmin()]
-            side, scale = "<" if good < bad else ">", max(abs(good), abs(bad))
-            for _ in range(34):
-                middle = (good + bad) / 2
-                good, bad = (middle, bad) if stable(parameter.key, np.array([middle]))[0] else (good, middle)
-            return f"{parameter.name} {side} {good * (abs(good) > 1e-9 * scale) + 0.0:.7g}"
+        if not len(trials):
+            continue
+        good = trials[np.abs(trials - bad).argmin()]
+        side = "<" if good < bad else ">"
+        negligible = 1e-9 * max(abs(good), abs(bad))
+        for _ in range(34):
+            middle = (good + bad) / 2
+            good, bad = (middle, bad) if stable(parameter.key, np.array([middle]))[0] else (good, middle)
+        return f"{parameter.name} {side} {good if abs(good) > negligible else 0.0:.7g}"
     return ""
-
-
-def refuse_unstable(plant: Plant, values: Values, where: Array, degree: int = 24, inner_loop: bool = False) -> Verdicts:
-    """Refuse the members under `where` as unstable. `inner_loop` says whether `stabilise=1` is on offer."""
-    names = (*plant.keys, *(() if plant.linear else ("r",)))
-    reasons: dict[tuple[float, ...], str] = {}
-
-    def reason(i: int) -> str:
-        key = tuple(float(values[name][i]) for name in names)
-        if key in reasons:
-            return reasons[key]
-        text = "the plant is unstable in open loop at " + ", ".join(
-            f"{n.removeprefix('plant.')}={v:g}" for n, v in zip(names, key, strict=True)
-        )
-        if len(reasons) >= _MOST_EXPLAINED:
-            return f"{text}; run this member alone for the limit" + (", or try stabilise=1" if inner_loop else "")
-        member = take(values, [i])
-        limit = stability_limit(plant, member, degree)
-        text += f": it needs {limit}" if limit else ": change its equation"
-        if inner_loop:
-            system = state_space(plant, member, degree)
-            helps = stability(system.closed(best_feedback(system)))[0] > 0
-            text += ", or set stabilise=1" if helps else ", and no gain of the inner loop will stabilise it"
-        return reasons.setdefault(key, text)
-
-    verdicts = Verdicts.passing(size(values))
-    verdicts.refuse(where, reason)
-    return verdicts
-
-
-def unstable(plant: Plant, values: Values) -> Verdicts:
-    """Refuse the members that are unstable in open loop; a nonlinear plant is linearised at its operating point r."""
-    first, kinds = distinct(values, (*plant.keys, *(() if plant.linear else ("r",))))
-    pieces = np.array_split(first, len(first) // 1024 + 1)
-    found = np.concatenate([stability(state_space(plant, take(values, piece))) for piece in pieces])
-    return refuse_unstable(plant, values, found[kinds] < 0)

@@ -17,6 +17,8 @@ from solvers.planning.validity import obstacles, unphysical
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.status import Status
+from solvers.system.posedness import ill_posed
+from solvers.tuning import with_dither_chosen
 
 
 def plan(
@@ -33,7 +35,7 @@ def plan(
     plant = load_plant(plant)
     method = method or truth(plant)
     periodic_problem(plant)
-    values = plant.values(given or {}, method.parameters)
+    values = with_dither_chosen(plant, method.parameters, plant.values(given or {}, method.parameters))
     first, kinds = distinct(values, values)
     if len(first) == len(kinds):
         return _plan_distinct(plant, values, method, options or Options())
@@ -48,6 +50,8 @@ def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, A
 def _plan_distinct(plant: Plant, values: Values, method: Method, options: Options) -> Plan:
     count = size(values)
     verdicts = check_domains((*plant.dither_parameters, *method.parameters), values)
+    if verdicts.ok.any():
+        verdicts.absorb(ill_posed(plant.system, take(values, verdicts.ok)), verdicts.ok)
     if verdicts.ok.any():
         verdicts.absorb(obstacles(plant, take(values, verdicts.ok)), verdicts.ok)
     members = np.flatnonzero(verdicts.ok)

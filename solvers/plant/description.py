@@ -97,6 +97,10 @@ class Plant:
         """All that decides the true dither: the plant's parameters, ω, a and r."""
         return (*self.parameters, OMEGA, AMPLITUDE, OPERATING_POINT)
 
+    def setting(self, scoped_name: str) -> float | None:
+        """This plant's own default for a setting such as "map.Theta_star", if it has one."""
+        return self.settings.get(scoped_name, self.settings.get(scoped_name.partition(".")[2]))
+
     def values(self, given: Mapping[str, ArrayLike], others: Iterable[Parameter] = ()) -> dict[str, Array]:
         """A full batch of `dither_parameters` and `others` from what was `given`, with this plant's defaults."""
         return complete((*self.dither_parameters, *others), given, self.settings)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solvers import LENGTH, Array, DelayLine, Dither, Parameter, Plant, Values
+from solvers import LENGTH, PAPER_SETTINGS, Array, DelayLine, Dither, Parameter, Plant, Values
 
 
 def exact(p: Values) -> Dither:
@@ -18,5 +18,6 @@ plant = Plant(
     parameters=[LENGTH.at(3), Parameter("mu", 1.0, "decay rate of the kernel")],
     part=DelayLine("exp(-mu*sigma)"),
     exact=exact,
+    settings=PAPER_SETTINGS,
     summary="exponentially distributed delay",
 )

@@ -5,7 +5,7 @@ Here q = b/(2ε) and κ² = q² + (s − λ)/ε.
 
 import numpy as np
 
-from solvers import POSITIVE, Array, Dither, Parameter, Plant, Values
+from solvers import PAPER_SETTINGS, POSITIVE, Array, Dither, Parameter, Plant, Values
 
 
 def exact(p: Values) -> Dither:
@@ -32,5 +32,6 @@ plant = Plant(
         Parameter("lam", 0.2, "reaction rate"),
     ],
     exact=exact,
+    settings=PAPER_SETTINGS,
     summary="reaction, advection and diffusion",
 )

@@ -3,7 +3,7 @@
 The paper's a = 0.2 and Θ* = 2 at ω = 10 would supercool the liquid 200 times past the bound, hence the settings.
 """
 
-from solvers import Dither, FreeBoundary, Plant, Values
+from solvers import PAPER_SETTINGS, Dither, FreeBoundary, Plant, Values
 from solvers.planning.stefan import front_flux
 
 
@@ -15,7 +15,7 @@ plant = Plant(
     "u_t = u_xx",
     left="-u_x = theta",
     right="u = 0",
-    settings={"a": 0.05, "r": 0.8, "Theta_star": 0.8, "Theta_0": 0.4, "horizon": 60},
+    settings={**PAPER_SETTINGS, "a": 0.05, "r": 0.8, "Theta_star": 0.8, "Theta_0": 0.4, "horizon": 60, "band": 0.1},
     part=FreeBoundary(),
     exact=exact,
     summary="melting front",

@@ -5,7 +5,7 @@ The data at x = 0 fix the dither's field whatever the boundary does, so S is tha
 
 import numpy as np
 
-from solvers import NON_NEGATIVE, POSITIVE, Dither, Parameter, Plant, PrescribedBoundary, Values
+from solvers import NON_NEGATIVE, PAPER_SETTINGS, POSITIVE, Dither, Parameter, Plant, PrescribedBoundary, Values
 from solvers.planning.stefan import along_boundary
 
 
@@ -21,7 +21,7 @@ plant = Plant(
         Parameter("k_t", 1.0, "initial length", POSITIVE),
         Parameter("k_b", 0.05, "rate at which the boundary recedes", NON_NEGATIVE),
     ],
-    settings={"horizon": 60},
+    settings={**PAPER_SETTINGS, "horizon": 60},
     part=PrescribedBoundary("k_t*exp(-k_b*t)"),
     exact=exact,
     summary="heat conduction in a shrinking domain",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from solvers import BoundaryDamper, Dither, Plant, Values
+from solvers import PAPER_SETTINGS, BoundaryDamper, Dither, Plant, Values
 
 
 def exact(p: Values) -> Dither:
@@ -18,5 +18,6 @@ plant = Plant(
     right="u = theta",
     part=BoundaryDamper(),
     exact=exact,
+    settings=PAPER_SETTINGS,
     summary="vibrating string",
 )

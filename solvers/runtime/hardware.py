@@ -1,9 +1,13 @@
 """The cores and GPUs at hand, found without starting Numba or JAX, and work spread over the cores."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
+
+from threadpoolctl import ThreadpoolController
 
 
 def gpu_plugin_installed() -> bool:
@@ -15,6 +19,16 @@ def thread_count() -> int:
     """The threads that a batch may use: `$ESPINN_THREADS`, else the cores open to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, int(os.environ.get("ESPINN_THREADS") or cores or 1))
+
+
+_libraries = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's linear algebra on the calling thread. On a busy node, its own threads slow small matrices."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 def across_threads(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:

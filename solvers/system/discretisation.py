@@ -9,6 +9,9 @@ and Swartz, SIAM J. Numer. Anal. 10, 1973), and what the equation conserves, the
         the rate of each field or state that is of second order in t, in the same layout
         the outputs
     F   each field's equation on the points, the conditions, the definitions of those rates, and of the outputs
+
+Differentiating values three or four times costs eight digits. Where that matters more than having the values at
+hand, an `integrated` discretisation holds a field of such an order by its highest derivative on the points.
 """
 
 from __future__ import annotations
@@ -62,8 +65,9 @@ class Discretisation:
         rows: for each of `System.rows`, where it stands in F. The definition of a rate has the rate's own place.
     """
 
-    def __init__(self, system: System, count: int) -> None:
+    def __init__(self, system: System, count: int, integrated: bool) -> None:
         self.system = system
+        self._integrated = integrated
         self.points, self._ends = _layout(system, count)
         sizes = [count + field.order for field in system.fields] + [1] * len(system.states)
         second_order = [unknown for unknown in range(len(sizes)) if system.time_orders[unknown] == 2]
@@ -80,7 +84,18 @@ class Discretisation:
         """The matrix from the unknowns of a field of this order to its Chebyshev coefficients."""
         degree = len(self.points) + order
         at_ends = [_polynomials([place], in_x, degree) for place, in_x in self._ends[:order]]
-        return np.linalg.inv(np.vstack([_polynomials(self.points, 0, degree), *at_ends]))
+        if not self._held(order):
+            return np.linalg.inv(np.vstack([_polynomials(self.points, 0, degree), *at_ends]))
+        highest = np.linalg.inv(collocation.chebyshev_basis(self.points, len(self.points)))
+        integrals = chebyshev.chebint(highest, order, scl=0.5)
+        # The polynomials below that order set the data at the ends, and take those of the integrals back to zero.
+        ends = np.vstack(at_ends)
+        lowest = np.eye(degree, order) @ np.linalg.inv(ends[:, :order])
+        return np.hstack([integrals - lowest @ ends @ integrals, lowest])
+
+    def _held(self, order: int) -> int:
+        """The derivative by which a field of this order is held on the points."""
+        return order if self._integrated and order > 2 else 0
 
     def basis(self, field: int, places: ArrayLike, in_x: int = 0) -> Array:
         """The weights that take a field's unknowns to a derivative in ξ at `places`, along a new last axis."""
@@ -89,7 +104,8 @@ class Discretisation:
 
     def data(self, field: int) -> list[tuple[float, int]]:
         """The place in ξ and the order of the derivative that each of a field's unknowns stands for."""
-        return [*((place, 0) for place in self.points.tolist()), *self._ends[: self.system.fields[field].order]]
+        order = self.system.fields[field].order
+        return [*((place, self._held(order)) for place in self.points.tolist()), *self._ends[:order]]
 
     def reading(self, term: Term, values: Values) -> Reading:
         """A term of a field or a state. `values` matter only for a place that holds parameters."""
@@ -177,9 +193,9 @@ class Discretisation:
 
 @cache
 @compiling()
-def discretise(system: System, count: int) -> Discretisation:
+def discretise(system: System, count: int, integrated: bool = False) -> Discretisation:
     """The system on `count` collocation points."""
-    return Discretisation(system, count)
+    return Discretisation(system, count, integrated)
 
 
 def _layout(system: System, count: int) -> tuple[Array, list[tuple[float, int]]]:

@@ -84,6 +84,7 @@ class System:
         symbols: the plant's parameters, each named by its key in a batch.
         stated_at_ends: how many real conditions the user gave at x = 0 and at the far end.
         scalar, line, damper, front: structure that fast paths can use; see `solvers.system.special`.
+        frozen: for a prescribed boundary, the system with that boundary held where it starts.
     """
 
     fields: tuple[Field, ...]
@@ -101,6 +102,7 @@ class System:
     line: DelayKernel | None = None
     damper: sp.Expr | None = None
     front: Front | None = None
+    frozen: System | None = None
     _functions: dict[tuple[sp.Expr, ...], tuple[list[str], Callable[..., tuple[Array, ...]]]] = field(
         default_factory=dict, repr=False, init=False
     )
@@ -169,6 +171,11 @@ class System:
     def moving(self) -> bool:
         """Whether the domain's length is a prescribed function of t."""
         return bool(self.length.has(t))
+
+    @property
+    def at_start(self) -> System:
+        """The system whose gain, lag and poles describe this one at t = 0."""
+        return self.frozen or self
 
     @property
     def time_invariant(self) -> bool:

@@ -172,7 +172,7 @@ def test_a_cylinder_runs_and_what_its_file_prints_stays_out_of_the_rows(espinn):
     assert "hello" in err
     assert row["status"] == "ok"
     assert row["dither_error"] < 1e-10
-    assert row["sup_theta"] == pytest.approx(0.2 * abs(iv(0, np.sqrt(10j))), rel=1e-7)
+    assert row["sup_theta"] == pytest.approx(row["a"] * abs(iv(0, np.sqrt(1j * row["omega"]))), rel=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +194,6 @@ def test_mistakes_beside_the_equation_are_refused(espinn, rest, words):
 def test_extreme_members_fail_alone_and_for_the_right_reason(espinn):
     rows = bench.seek("rad", cases={"eps": [1e300, 0.01, 1, 1], "b": [1, -3, 1, 1], "a": [0.2, 0.2, 1e-3, 0.2]}).rows
     assert list(rows["status"]) == ["invalid", "invalid", "not-converged", "ok"]
-    for reason, words in zip(rows["reason"], ("factor of u_xx", "resolve the plant", "rate limit"), strict=False):
+    for reason, words in zip(rows["reason"], ("time scale", "resolves the plant", "rate limit"), strict=False):
         assert words in reason
     assert espinn("solve diffusion --set a=1e300,0.2 --json")[1][1]["status"] == "ok"

@@ -9,7 +9,7 @@ from scipy.special import ellipj
 
 import es
 from es.law import LAWS
-from solvers import Options, Plant, PrescribedBoundary, plan
+from solvers import PAPER_SETTINGS, Options, Plant, PrescribedBoundary, plan
 from tests.reference import CONTROLLER, NONLINEAR
 
 KEEP = Options(keep=True)
@@ -78,7 +78,7 @@ def test_the_input_swings_as_the_dither_at_the_optimum_does():
 
 
 def own(equation, left="u_x = 0", right="u = theta", **others):
-    return Plant(equation, left=left, right=right, settings={"horizon": 60}, **others)
+    return Plant(equation, left=left, right=right, settings={**PAPER_SETTINGS, "horizon": 60}, **others)
 
 
 USERS = {

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import interpolate
 from scipy.interpolate import CubicSpline
 from scipy.stats import qmc
 
 import es
 from es.metrics import supremum
-from solvers import NUMERICAL, DelayLine, Dither, InputError, Options, Plant, collocation, plan
-from solvers.linear.statespace import state_space
+from solvers import NUMERICAL, DelayLine, Dither, InputError, Options, Plant, collocation, plan, solve
 
 KEEP = Options(keep=True)
 LINEAR_PLANTS = ("diffusion", "rad", "transport", "uniform-delay", "exponential-delay")
@@ -113,12 +112,13 @@ def test_the_recorded_input_gives_the_recorded_output_on_a_users_plant(plant):
     loops = es.seek(plant, given, dither=spoiled(plant, {}), options=KEEP)
     assert loops.verdicts.ok.all()
     kept, k = loops.trajectory, loops.figures["feedback"]
-    assert (k[0] > 0) == (plant.right.value == 0)
-    # The full collocation under the same inner loop forgets its start within a few seconds.
-    system, early = state_space(plant, plant.values({}), 16).closed(k), kept.t[0] < 9
-    command = (kept.theta + k * kept.Theta)[0, early]
-    Theta = signal.lsim((system.A[0], system.B.T, system.C, system.E[None]), command, kept.t[0, early])[1]
-    assert np.abs(Theta - kept.Theta[0, early])[kept.t[0, early] > 4].max() < 2e-5
+    assert (k[0] > 0) == (plant.system.scalar.right.value == 0)
+    # Finite differences under the loop's own input forget their start within a few seconds, up to a constant level.
+    t = kept.t[0, kept.t[0] < 9]
+    theta = interpolate.CubicSpline(t, kept.theta[0, : len(t)])
+    Theta = solve(plant, {"tolerance": 1e-5}, input=theta, method="fd", times=t).Theta[0]
+    miss = (Theta - kept.Theta[0, : len(t)])[t > 6]
+    assert (np.ptp(miss) if k[0] else np.abs(miss).max()) < 2e-5
 
 
 @pytest.mark.parametrize("kernel", ["sigma*(D - sigma)", "exp(-sigma**2)", "1 - abs(2*sigma/D - 1)", "3*exp(-sigma)"])
@@ -183,7 +183,7 @@ def test_a_supremum_is_found_between_the_samples():
         ("diffusion", {"c": 1e9}, "lower c"),
         ("diffusion", {"c": 1000, "steps_per_period": 16}, "at least 315"),
         ("diffusion", {"omega": 1e7, "horizon": 0.01}, "omega"),
-        ("transport", {"D": 1e7}, "lower D"),
+        ("transport", {"D": 1e7}, "lower the delay"),
         ("uniform-delay", {"omega": 2 * np.pi}, "no dither exists"),
     ],
 )

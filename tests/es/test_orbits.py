@@ -99,7 +99,8 @@ def test_a_slow_plant_sets_the_rate():
     ids=["fast transport", "general kernel", "scaled rod"],
 )
 def test_own_plants_agree_with_their_built_in_twins(own, built_in, given):
-    mine, theirs = (orbits(plant, given, law="washout").figures for plant in (own, built_in))
+    paper = {"omega": 10, "a": 0.2, "K": 0.2, "c": 10}
+    mine, theirs = (orbits(plant, {**paper, **given}, law="washout").figures for plant in (own, built_in))
     for name in ("floquet", "sup_vartheta", "H_hat"):
         assert mine[name] == pytest.approx(theirs[name], rel=2e-6)
 

@@ -7,12 +7,13 @@ import pytest
 import sympy as sp
 from scipy.special import erf
 
-from solvers import BoundaryDamper, Plant, PrescribedBoundary, load_plant, plant_names, solve
+from solvers import BoundaryDamper, PrescribedBoundary, load_plant, plant_names, solve
 from solvers.forward.families import scheme_for
 from solvers.forward.fd import grid, implicit, systems
 from solvers.forward.job import Job
 from solvers.forward.scheme import Level
 from solvers.plant.notation import parse, t, theta, u, u_x, u_xx, x
+from tests.reference import paper_plant
 
 TIMES = np.linspace(0, 1.5, 31)
 
@@ -74,7 +75,7 @@ def test_cole_hopf_solution_of_burgers():
     waves = [(1.0, 0.6), (0.5, 1.1), (0.3, 1.9)]
     phi = sp.exp(-4 * t) * sp.cos(2 * x) * 0.4 + 1 + sum(c * sp.exp(k * k * t) * sp.cosh(k * x) for c, k in waves)
     flow = -2 * phi.diff(x) / phi
-    plant = Plant("u_t + u*u_x = u_xx", left="u = 0", right="u = theta")
+    plant = paper_plant("u_t + u*u_x = u_xx", left="u = 0", right="u = theta")
     field, slope = sp.lambdify((x, t), flow), sp.lambdify((x, t), flow.diff(x))
     assert_orders(plant, slope(0, TIMES), input=lambda t: field(1, t), initial=lambda x: field(x, 0))
 
@@ -90,8 +91,8 @@ def test_cole_hopf_solution_of_burgers():
 def test_manufactured_solutions_of_users_plants(rate, left, right):
     exact = 1 + sp.exp(x / 2) * sp.sin(3 * t) / 2 + x**2 * sp.cos(2 * x + t)
     known = {u: exact, u_x: exact.diff(x), u_xx: exact.diff(x, 2)}
-    source = exact.diff(t) - Plant(f"u_t = {rate}", left=left, right=right).system.scalar.rate.xreplace(known)
-    plant = Plant(f"u_t = {rate} + {source}", left=left, right=right)
+    source = exact.diff(t) - paper_plant(f"u_t = {rate}", left=left, right=right).system.scalar.rate.xreplace(known)
+    plant = paper_plant(f"u_t = {rate} + {source}", left=left, right=right)
     signal = (parse("end", right, (u, u_x, theta), equation=True) + theta).xreplace(known).subs(x, 1)
     inputs = {"input": sp.lambdify(t, signal), "initial": sp.lambdify(x, exact.subs(t, 0))}
     assert_orders(plant, 1 + np.sin(3 * TIMES) / 2, **inputs)
@@ -102,23 +103,25 @@ def test_manufactured_solutions_of_users_plants(rate, left, right):
     [("u = 0", "u_x = theta", "u_x"), ("u_x = 2*u", "2*u + u_x = theta", "u + u_x"), ("u = 0", "3*u = theta", "u_x")],
 )
 def test_linear_plants_with_any_ends(left, right, output):
-    plant = Plant("u_t = dx((1 + x)*u_x) - u", left=left, right=right, output=output, parameters={"D": 1.3})
+    plant = paper_plant("u_t = dx((1 + x)*u_x) - u", left=left, right=right, output=output, parameters={"D": 1.3})
     assert_orders(plant, 0.5 + 0.2 * np.sin(10 * TIMES), {"r": 0.5}, cells=96)
 
 
 def test_linear_plant_of_first_order():
-    plant = Plant("u_t = (1 + x)*u_x - u/2", right="u = theta")
+    plant = paper_plant("u_t = (1 + x)*u_x - u/2", right="u = theta")
     assert_orders(plant, 0.2 * np.sin(10 * TIMES))
 
 
 def test_robin_end_on_a_moving_boundary():
-    plant = Plant("u_t = u_xx", left="u_x = u", right="u + u_x = theta", part=PrescribedBoundary("1 - sin(t)**2/3"))
+    plant = paper_plant(
+        "u_t = u_xx", left="u_x = u", right="u + u_x = theta", part=PrescribedBoundary("1 - sin(t)**2/3")
+    )
     assert_orders(plant, 0.2 * np.sin(10 * TIMES))
 
 
 @pytest.mark.parametrize("order", [2, 4])
 def test_an_undamped_string_keeps_its_energy(order):
-    plant = Plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
+    plant = paper_plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
     problem = Job.of(plant, input=0, initial="exp(-80*(x - 0.4)**2) - exp(-28.8)").problem({"c0": 0, "horizon": 50})
     system = systems.build(problem, 40, order)
     y = implicit.history(problem, system, Level(0, 40, 0.05), np.arange(81))[[0, -1]]

@@ -12,13 +12,14 @@ import pinn
 import solvers
 from pinn.ensemble import Ensemble
 from pinn.marching import training
-from solvers import Options, Plant
+from solvers import Options
 from solvers.planning.numerical import periodic_field
 from solvers.planning.problem import error_floor
 from solvers.runtime import progress
+from tests.reference import paper_plant
 
 MARCHING = pinn.load_method("marching")
-ROD = Plant(
+ROD = paper_plant(
     "u_t = dx((1 + k*abs(x - m))*u_x) - x*u", left="u_x = u/2", right="u + u_x = theta", parameters={"k": 1, "m": -1}
 )
 
@@ -94,8 +95,8 @@ def test_a_large_mean_costs_a_small_sine_no_digits():
     ("plant", "ranges"),
     [
         (ROD, {"omega": (1, 400), "k": (-0.4, 3)}),
-        (Plant("u_t = u_xx + 1", left="u = 1", right="u_x = theta"), {"omega": (1, 400), "a": (1e-3, 1)}),
-        (Plant("u_t = (3 + u)*u_x", right="u = theta"), {"omega": (1, 8), "a": (0.01, 0.1)}),
+        (paper_plant("u_t = u_xx + 1", left="u = 1", right="u_x = theta"), {"omega": (1, 400), "a": (1e-3, 1)}),
+        (paper_plant("u_t = (3 + u)*u_x", right="u = theta"), {"omega": (1, 8), "a": (0.01, 0.1)}),
     ],
     ids=["variable coefficients, Robin ends", "a source, flux output", "nonlinear, first order"],
 )
@@ -123,7 +124,7 @@ def test_a_kink_beside_the_edge_of_a_window_is_not_missed():
 
 def test_a_narrow_feature_is_not_stepped_over():
     """As w → 0 the sink becomes a jump of u_x by u at x = m, with an error of order w."""
-    plant = Plant(
+    plant = paper_plant(
         "u_t = u_xx - exp(-((x - m)/w)**2)/(w*sqrt(pi))*u",
         left="u_x = 0",
         right="u = theta",

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import solvers
-from solvers import NUMERICAL, DelayLine, Plant, load_plant, plan
-from solvers.linear.statespace import gain_and_lag
+from solvers import NUMERICAL, DelayLine, load_plant, plan
+from solvers.linear.survey import survey
 from solvers.planning import stefan
 from solvers.planning.dither import analyse
-from tests.reference import LINEAR, NONLINEAR
+from tests.reference import LINEAR, NONLINEAR, paper_plant
 
 METHODS = [solvers.EXACT, NUMERICAL]
 WITH_CLOSED_FORM = [name for name in solvers.plant_names() if load_plant(name).exact]
@@ -33,7 +33,7 @@ def test_linear_reference_dithers(case, method):
     expected = float(case["cos_coef"]) - 1j * float(case["sin_coef"])
     assert found.verdicts.ok.all()
     assert found.dither.harmonics[0, 0] == pytest.approx([0, expected], abs=2e-12 * abs(expected))
-    assert gain_and_lag(plant, plant.values(given))[0] == pytest.approx(float(case["g0"]), rel=1e-9)
+    assert survey(plant, plant.values(given))[1].gain == pytest.approx(float(case["g0"]), rel=1e-9)
 
 
 @pytest.mark.parametrize("method", METHODS, ids=named)
@@ -126,28 +126,28 @@ def test_numerical_planning_agrees_with_closed_forms_at_random_parameters(name):
 
 
 def test_robin_ends_and_an_output_of_flux():
-    plant = Plant("u_t = k*u_xx", left="u = 0", right="2*u + u_x = 3*theta", parameters={"k": 0.7})
+    plant = paper_plant("u_t = k*u_xx", left="u = 0", right="2*u + u_x = 3*theta", parameters={"k": 0.7})
     root = np.sqrt(10j / 0.7)
     expected = -0.2j * (2 * np.sinh(root) / root + np.cosh(root)) / 3
     assert plan(plant, {"r": 1}).dither.harmonics[0, 0] == pytest.approx([1, expected], rel=1e-12)
 
 
 def test_a_variable_coefficient_against_bessel_functions():
-    plant = Plant("u_t = dx((1 + x)*u_x)", left="u_x = 0", right="u = theta")
+    plant = paper_plant("u_t = dx((1 + x)*u_x)", left="u_x = 0", right="u = theta")
     z, i, k = 2 * mpmath.sqrt(10j), mpmath.besseli, mpmath.besselk
     inverse = z * (k(1, z) * i(0, z * mpmath.sqrt(2)) + i(1, z) * k(0, z * mpmath.sqrt(2)))
     assert plan(plant).dither.harmonics[0, 0, 1] == pytest.approx(-0.2j * complex(inverse), rel=1e-12)
 
 
 def test_irrational_coefficients():
-    plant = Plant("u_t = u_xx/pi", left="u_x = 0", right="sqrt(2)*u = theta")
+    plant = paper_plant("u_t = u_xx/pi", left="u_x = 0", right="sqrt(2)*u = theta")
     expected = -0.2j * np.sqrt(2) * np.cosh(np.sqrt(10j * np.pi))
     assert plan(plant).dither.harmonics[0, 0, 1] == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_narrow_feature_is_not_stepped_over():
     """A thin absorbing layer at x = c acts as a jump of u_x by its integral times u."""
-    plant = Plant("u_t = u_xx - exp(-((x - 0.4137)/0.001)**2)*u", left="u_x = 0", right="u = theta")
+    plant = paper_plant("u_t = u_xx - exp(-((x - 0.4137)/0.001)**2)*u", left="u_x = 0", right="u = theta")
     root, c = np.sqrt(10j), 0.4137
     added = 0.001 * np.sqrt(np.pi) * np.cosh(root * c) * np.sinh(root * (1 - c)) / root
     found = plan(plant)
@@ -155,7 +155,7 @@ def test_a_narrow_feature_is_not_stepped_over():
 
 
 def test_any_kernel():
-    plant = Plant("u_t = u_x", right="u = theta", part=DelayLine("sigma*exp(-sigma)"), parameters={"D": 4})
+    plant = paper_plant("u_t = u_x", right="u = theta", part=DelayLine("sigma*exp(-sigma)"), parameters={"D": 4})
 
     def mass(z):
         return (1 - (1 + 4 * z) * np.exp(-4 * z)) / z**2
@@ -169,7 +169,8 @@ def test_any_kernel():
 )
 def test_mean_lags(name, lag):
     plant = load_plant(name)
-    assert gain_and_lag(plant, plant.values({}))[1] == pytest.approx(lag, abs=1e-4)
+    values = plant.values({})
+    assert survey(plant, values, way=values["r"][:, None])[1].lag == pytest.approx(lag, abs=1e-4)
 
 
 @pytest.mark.parametrize(

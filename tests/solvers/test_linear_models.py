@@ -5,39 +5,41 @@ import pytest
 
 from solvers import Plant, load_plant
 from solvers.linear.delays import kernel_weights, lagrange
+from solvers.linear.pencil import linearised
 from solvers.linear.reduction import Balanced
-from solvers.linear.stability import best_feedback, stability, stability_limit, unstable
-from solvers.linear.statespace import state_space
+from solvers.linear.stability import Spectrum, best_feedback, stability_limit
+from solvers.linear.survey import survey
 from solvers.planning.truth import inverse_response
 
 
 def test_the_limit_names_the_parameter_to_blame():
     heated = Plant("u_t = u_xx + g*u", left="u_x = 0", right="u = theta", parameters={"g": 4})
-    assert stability_limit(heated, heated.values({})) == f"g < {np.pi**2 / 4:.7g}"
+    assert stability_limit(heated, heated.values({}), 20) == f"g < {np.pi**2 / 4:.7g}"
     fixed = Plant("u_t = u_xx + 4*u", left="u_x = 0", right="u = theta")
-    assert stability_limit(fixed, fixed.values({})) == f"D < {np.pi / 4:.7g}"
+    assert stability_limit(fixed, fixed.values({}), 20) == f"D < {np.pi / 4:.7g}"
 
 
 def test_a_nonlinear_plant_is_judged_at_its_operating_point():
     plant = load_plant("cubic-reaction")
-    assert list(unstable(plant, plant.values({"gamma": -0.5, "r": [0.5, 2]})).refused) == [False, True]
+    verdicts, _ = survey(plant, plant.values({"gamma": [-0.5, -0.5]}), way=np.array([[0.5], [2]]))
+    assert list(verdicts.refused) == [False, True]
 
 
 def test_the_best_gain_makes_the_two_slowest_poles_meet():
     # 1/P + k = cosh √(s − λ) + k has a double root at s = λ − π² for k = 1.
     plant = load_plant("rad")
-    system = state_space(plant, plant.values({"b": 0, "lam": [0, 5, 12]}))
+    system = linearised(plant.system, plant.values({"b": 0, "lam": [0, 5, 12]}), 20)
     gain = best_feedback(system)
     assert gain == pytest.approx(1, abs=1e-3)
-    assert list(stability(system)) == [1, -1, -1]
-    assert list(stability(system.closed(gain))) == [1, 1, -1]
+    assert list(Spectrum.of(system).stable) == [True, False, False]
+    assert list(Spectrum.of(system.closed(gain)).stable) == [True, True, False]
 
 
 @pytest.mark.parametrize("count", [4, 6, 8])
 def test_a_reduced_plant_keeps_its_error_bound(count):
     plant, random = load_plant("rad"), np.random.default_rng(count)
     values = plant.values({"b": random.uniform(0, 12, 20), "lam": random.uniform(-5, 2, 20)})
-    balanced, omega = Balanced.of(state_space(plant, values, 32)), random.uniform(1, 60, 20)
+    balanced, omega = Balanced.of(linearised(plant.system, values, 30)), random.uniform(1, 60, 20)
     modes, s = balanced.truncated(np.arange(20), count), 1j * omega
     reduced = modes.direct + modes.lead * s + (modes.residues / (s[:, None] - modes.poles)).sum(axis=1)
     error = np.abs(reduced - 1 / inverse_response(plant, values, omega)) / omega**2 / balanced.gain

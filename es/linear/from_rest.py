@@ -1,0 +1,87 @@
+"""What a start from rest adds to Θ: the free decay of the difference between the rest and the periodic motion."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from es.linear.wiring import Wiring
+from es.settings import period_count
+from solvers import collocation
+from solvers.linear.pencil import Pencil, propagator
+from solvers.linear.response import POINTS, Response, Route
+from solvers.parameters import Array
+from solvers.plant.notation import sigma
+from solvers.refinement import refine_one
+
+_NEGLIGIBLE = 1e-15
+"""A transient has ended once it is this small beside the dither's amplitude."""
+
+
+def transient(wiring: Wiring, ticks: int) -> Array:
+    """For a batch of one: the transient at `ticks` equal steps in a period, from t = 0, for whole periods.
+
+    The plant rests with its output at `Theta_0`. At t = 0 the dither is switched on, and so is any static error.
+    """
+    response, values = wiring.response, wiring.values
+    omega, periods = float(values["omega"][0]), int(period_count(values)[0])
+    switched = wiring.sent[0].copy()
+    held = response.bias[0] + response.direction[0] * values["Theta_0"] / response.gain
+    switched[:, 0] += response.direction[0] * wiring.start / wiring.model_gain - held
+    step = 2 * np.pi / omega / ticks
+    if response.route is Route.MODES:
+        return _decay_of_modes(response, switched, omega, ticks, periods, float(values["a"][0]))
+    count = ticks * min(int(response.delay[0] / step / ticks) + 1, periods + 1)
+    return _not_yet_arrived(response, switched[0], omega, step * np.arange(count))
+
+
+class _Free(NamedTuple):
+    """A discretised plant, and its y at t = 0 less the periodic motion's."""
+
+    pencil: Pencil
+    state: Array
+
+
+def _decay_of_modes(response: Response, switched: Array, omega: float, ticks: int, periods: int, a: float) -> Array:
+    def on_grid(points: int) -> _Free:
+        pencil = response.pencil(points)
+        rates = 1j * omega * np.arange(switched.shape[1])
+        periodic = sum(pencil.states(np.array([s]))[0] @ c for s, c in zip(rates, switched.T, strict=True))
+        return _Free(pencil, -np.asarray(periodic).real)
+
+    def settled(coarse: _Free, fine: _Free) -> bool:
+        """The dither may be huge at the input and cancel on its way, which the grid must resolve too."""
+        return bool(abs(coarse.state[coarse.pencil.outputs.start] - fine.state[fine.pencil.outputs.start]) < 1e-7 * a)
+
+    free = refine_one((points for points in POINTS if points >= response.points[0]), on_grid, settled)
+    assert free is not None
+    pencil, state = free
+    one_step = propagator(pencil.stiffness, pencil.mass, np.array([2 * np.pi / omega / ticks]))[0]
+    readings = np.empty((ticks, len(state)))
+    readings[0] = np.eye(len(state))[pencil.outputs.start]
+    for tick in range(1, ticks):
+        readings[tick] = readings[tick - 1] @ one_step
+    one_period = np.linalg.matrix_power(one_step, ticks)
+    pieces: list[Array] = []
+    while len(pieces) <= periods and np.abs(state).max() > _NEGLIGIBLE * a:
+        pieces.append(readings @ state)
+        state = one_period @ state
+    return np.concatenate([np.zeros(0), *pieces])
+
+
+def _not_yet_arrived(response: Response, switched: Array, omega: float, times: Array) -> Array:
+    """Behind a delay line, Θ at time t lacks what the periodic input would have sent before t = 0."""
+    system, delay = response.system, response.delay[0]
+    rates = 1j * omega * np.arange(len(switched))
+    if system.line is None or system.line.density is None:
+        missing = np.outer(times < delay, response.gain * np.exp(-rates * delay))
+    else:
+        edges = np.minimum(np.append(times, np.linspace(times[-1], delay, 64)), delay)
+        points, weights = collocation.gauss(4)
+        delays = edges[:-1, None] + np.diff(edges)[:, None] * points
+        density = system.evaluate(system.line.density, response.values, **{sigma.name: delays[None]})[0]
+        masses = np.diff(edges)[:, None] * weights * density
+        cells = np.einsum("cp,cpk->ck", masses / masses.sum(), np.exp(-delays[..., None] * rates))
+        missing = np.cumsum(cells[::-1], axis=0)[::-1][: len(times)]
+    return np.asarray(-(missing * switched * np.exp(np.outer(times, rates))).sum(axis=1).real)

@@ -1,0 +1,158 @@
+"""A discretised plant, linearised: M y′ + A y = B θ + source, with the outputs among the entries of y.
+
+M is singular, since boundary conditions have no rate. Nothing here inverts it: poles come from (A + σM)⁻¹M, whose
+large eigenvalues are the slow modes, so those keep their digits however stiff the plant is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from solvers.parameters import Array, Values
+from solvers.system.discretisation import discretise
+from solvers.system.normal_form import System
+from solvers.system.scales import scales
+from solvers.system.steady import solve_each, steady_state
+
+_SHIFT = 0.7390851332
+"""σ, in natural time: any number that is unlikely to be a pole."""
+
+_FASTEST = 1e6
+"""A pole beyond this, in natural time, is an algebraic row seen through round-off."""
+
+_PADE_NUMERATOR = np.polynomial.Polynomial([1, 2 / 5, 1 / 20])
+_PADE_DENOMINATOR = np.polynomial.Polynomial([1, -3 / 5, 3 / 20, -1 / 60])
+_SQUARINGS = 8
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The expansion y = (1 − sK + s²K² − …)·`steady`·θ about s = 0, for the input along `direction`.
+
+    Attributes:
+        gains: the steady Θ for a unit of each input, of shape (members, inputs).
+        direction: the unit vector of inputs that moves Θ and no other output. For a real input it is 1.
+        gain, lag: P(0) and −P′(0)/P(0) along it.
+        offset: the steady Θ without input.
+        bias: the constant inputs that hold the outputs at zero.
+        memory: K = A⁻¹M.
+    """
+
+    gains: Array
+    direction: Array
+    gain: Array
+    lag: Array
+    offset: Array
+    bias: Array
+    memory: Array
+    steady: Array
+
+
+@dataclass(frozen=True)
+class Pencil:
+    """A batch, with the members first. Times, θ and the outputs are in the user's units.
+
+    Attributes:
+        units: y times these is the discretisation's y. Each row has been divided by its largest entry.
+        outputs: where the outputs stand in y.
+        time: the plant's natural time.
+    """
+
+    stiffness: Array
+    mass: Array
+    drive: Array
+    source: Array
+    units: Array
+    time: Array
+    outputs: slice
+
+    def __getitem__(self, members: Array | slice) -> Pencil:
+        arrays = (self.stiffness, self.mass, self.drive, self.source, self.units, self.time)
+        stiffness, mass, drive, source, units, time = (array[members] for array in arrays)
+        return Pencil(stiffness, mass, drive, source, units, time, self.outputs)
+
+    def closed(self, feedback: Array) -> Pencil:
+        """The plant from v to Θ under the inner loop θ = v − kΘ, for which 1/P grows by k."""
+        if not feedback.any():
+            return self
+        stiffness = self.stiffness.copy()
+        stiffness[:, :, self.outputs.start] += feedback[:, None] * self.drive[:, :, 0]
+        return replace(self, stiffness=stiffness)
+
+    def states(self, s: Array) -> Array:
+        """y for a unit e^{st} of each input, of shape (members, size, inputs), at one s for each member."""
+        return solve_each(self.stiffness + s[:, None, None] * self.mass, self.drive.astype(s.dtype))
+
+    def poles(self) -> Array:
+        """Of shape (members, size), padded with −∞. All are NaN for a member that is singular or not finite."""
+        shift = _SHIFT / self.time[:, None]
+        memory = solve_each(self.stiffness + shift[..., None] * self.mass, self.mass)
+        finite = np.asarray(np.isfinite(memory).all(axis=(1, 2)))
+        lags = np.linalg.eigvals(np.where(finite[:, None, None], memory, 0)).astype(complex)
+        resolved = np.abs(lags) > self.time[:, None] / _FASTEST
+        poles = np.where(resolved, shift - 1 / np.where(resolved, lags, 1), -np.inf)
+        return np.where(finite[:, None], poles, np.nan)
+
+    def is_overdriven(self, feedback: Array) -> Array:
+        """Whether the inner loop has a growing mode that is too fast for the grid: 1 + kP(s) < 0 at a large real s."""
+        return np.asarray(1 + feedback * self.states(1e3 / self.time)[:, self.outputs.start, 0] < 0)
+
+    def growth(self) -> Array:
+        """The largest real part of a pole: negative for a stable plant."""
+        return np.asarray(self.poles().real.max(axis=1))
+
+    def moments(self) -> Moments:
+        """The steady response and the first correction to it. The plant must have no pole at 0."""
+        inputs, Theta = self.drive.shape[2], self.outputs.start
+        solved = solve_each(self.stiffness, np.concatenate([self.drive, self.source[..., None], self.mass], axis=2))
+        per_input, unforced, memory = np.split(solved, [inputs, inputs + 1], axis=2)
+        matrix = per_input[:, self.outputs]
+        inverse = solve_each(matrix, np.broadcast_to(np.eye(inputs), matrix.shape))
+        direction = inverse[..., 0] / np.linalg.norm(inverse[..., 0], axis=1, keepdims=True)
+        direction = direction if inputs > 1 else np.ones_like(direction)
+        steady = (per_input @ direction[..., None])[..., 0]
+        gain = steady[:, Theta]
+        lag = (memory[:, Theta] * steady).sum(axis=1) / gain
+        bias = -(inverse @ unforced[:, self.outputs])[..., 0]
+        return Moments(matrix[:, 0], direction, gain, lag, unforced[:, Theta, 0], bias, memory, steady)
+
+
+def linearised(system: System, values: Values, points: int) -> Pencil:
+    """The plant at t = 0 on so many points. A nonlinear one is taken about its rest with the output at `r`."""
+    system = system.at_start
+    grid, natural = discretise(system, points, integrated=True), scales(system, values)
+    if system.linear:
+        found = grid.linearise(values)
+        source = -found.residual
+    else:
+        rest = steady_state(grid, values)
+        found = grid.linearise(values, rest.y, rest.inputs)
+        tangent = found.by_state @ rest.y[..., None] + found.by_input @ rest.inputs[..., None]
+        source = tangent[..., 0] - found.residual
+    units = grid.units(natural)
+    units[:, grid.outputs] = 1
+    stiffness = found.by_state * units[:, None]
+    mass = found.by_rate * units[:, None]
+    largest = np.maximum(np.abs(stiffness).max(axis=2), np.abs(mass).max(axis=2) / natural.time[:, None])
+    rows = largest[..., None]
+    return Pencil(
+        stiffness / rows, mass / rows, -found.by_input / rows, source / largest, units, natural.time, grid.outputs
+    )
+
+
+def propagator(stiffness: Array, mass: Array, step: Array) -> Array:
+    """The matrices that take y over one `step` under M y′ + A y = 0. They also restore the algebraic rows.
+
+    This is scaling and squaring on the (2, 3) Padé approximant of the exponential, in partial fractions. It
+    vanishes at infinity, as a singular M needs.
+    """
+    short = step[:, None, None] / 2**_SQUARINGS
+    matrix = np.zeros_like(mass)
+    for pole in _PADE_DENOMINATOR.roots():
+        residue = _PADE_NUMERATOR(pole) / _PADE_DENOMINATOR.deriv()(pole)
+        matrix -= (residue * solve_each(short * stiffness + pole * mass, mass.astype(complex))).real
+    for _ in range(_SQUARINGS):
+        matrix = matrix @ matrix
+    return matrix

@@ -1,0 +1,216 @@
+"""`Response`: how a plant carries its input to its output, as a gain, a lag, and modes or taps on a delay line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from enum import Enum, auto
+from functools import cache
+
+import numpy as np
+
+from solvers.linear.pencil import Pencil, linearised
+from solvers.parameters import Array, Values, chunks, distinct, groups, size, take
+from solvers.planning.kernels import kernel_rule
+from solvers.planning.truth import transfer_matrix
+from solvers.plant.description import Plant
+from solvers.plant.notation import FIELD, symbol, u, u_x, u_xx, x
+from solvers.runtime.clock import compiling
+from solvers.system.normal_form import System
+
+POINTS = (20, 30, 45, 68, 100, 150)
+"""The collocation points on which a plant is tried."""
+
+MATRIX_ENTRIES = 2**20
+"""Members are discretised together up to this many entries of their matrices."""
+
+
+class Route(Enum):
+    """What lies between the input and the output. All but `MODES` are exact, and have no poles to find."""
+
+    MODES = auto()
+    DELAY = auto()
+    KERNEL = auto()
+    STRING = auto()
+    FRONT = auto()
+
+
+@cache
+def route_of(system: System) -> Route:
+    """The plant's route. A linear field of first order that flows from the input to a sensor is a gain and a delay."""
+    if system.front:
+        return Route.FRONT
+    if system.damper is not None:
+        return Route.STRING
+    if system.line and system.line.density is not None:
+        return Route.KERNEL
+    if not system.linear or [field.order for field in system.fields] != [1] or system.states:
+        return Route.MODES
+    equation, condition, output = ([p.term for p in system.partials if p.row == row] for row in range(3))
+    inflow = 0 if system.stated_at_ends[0] else 1
+    flows = all(term.unknown == 0 and term.in_x + term.in_t <= 1 for term in equation)
+    is_fed = all(term.unknown == 1 or (term.place == inflow and not term.in_t) for term in condition)
+    is_read_once = len(output) == 1 and output[0].unknown == output[0].in_t == 0 and output[0].place != inflow
+    return Route.DELAY if flows and is_fed and is_read_once else Route.MODES
+
+
+@dataclass(frozen=True)
+class Response:
+    """A batch of plants under the inner loop θ = v − `feedback`·Θ. At rest, Θ = `gains`·v + `offset`.
+
+    That of a nonlinear plant is its linearisation's, at the operating point r. A free front integrates its input,
+    and its response is from the energy that it has been given, in lengths of melt.
+
+    Attributes:
+        values: the plant's parameters, and r.
+        points: how many collocation points resolve each member; 0 where none are needed.
+        gains, direction, gain, lag, offset, bias: as in `Moments`.
+    """
+
+    plant: Plant
+    values: Values
+    feedback: Array
+    points: Array
+    gains: Array
+    direction: Array
+    gain: Array
+    lag: Array
+    offset: Array
+    bias: Array
+
+    @classmethod
+    def of(cls, plant: Plant, values: Values, feedback: Array, points: Array) -> Response:
+        """The response of each member. `survey` finds the `feedback` and the `points`."""
+        values = {key: values[key] for key in deciding(plant.system)}
+        first, kinds = distinct({**values, "k": feedback, "points": points}, (*values, "k", "points"))
+        found = _of_distinct(plant, take(values, first), feedback[first], points[first])
+        return replace(found[kinds], values=values)
+
+    def __getitem__(self, members: Array | slice) -> Response:
+        arrays = {field.name: _taken(getattr(self, field.name), members) for field in fields(self)[2:]}
+        return Response(self.plant, take(self.values, members), **arrays)
+
+    @property
+    def system(self) -> System:
+        return self.plant.system
+
+    @property
+    def route(self) -> Route:
+        return route_of(self.system)
+
+    @property
+    def delay(self) -> Array:
+        """How long the input takes to cross the delay line, if there is one."""
+        if self.route is Route.KERNEL:
+            return self.system.evaluate(self.system.length, self.values)
+        return np.broadcast_to(0.0, len(self.lag)) if self.route is Route.MODES else self.lag
+
+    @property
+    def reflection(self) -> Array:
+        """The factor (1 − c₀)/(1 + c₀) by which a round trip multiplies free waves; zero without a damper."""
+        if self.system.damper is None:
+            return np.broadcast_to(0.0, len(self.lag))
+        damping = self.system.evaluate(self.system.damper, self.values)
+        return np.asarray((1 - damping) / (1 + damping))
+
+    def steady_input(self, output: Array) -> Array:
+        """The constant θ, or its real part, that holds Θ at `output`."""
+        return np.asarray(self.bias[:, 0] + output * (self.direction[:, 0] / self.gain - self.feedback))
+
+    def pencil(self, points: int | None = None) -> Pencil:
+        """The discretised plants under their inner loops, by default on the first member's `points`."""
+        return linearised(self.system, self.values, points or int(self.points[0])).closed(self.feedback)
+
+    def transfer(self, omega: Array) -> Array:
+        """Θ for a unit e^{iωt} of each input, of shape (members, inputs). It is ground truth's, not a grid's."""
+        if self.route is Route.STRING:
+            trip = np.exp(-1j * omega * self.lag)
+            return np.asarray((1 + self.reflection) * trip / (1 + self.reflection * trip**2))[:, None]
+        batch = {**self.values, "omega": omega}
+        first, kinds = distinct(batch, batch)
+        open_loop = transfer_matrix(self.plant, take(self.values, first), omega[first])[kinds, 0]
+        return np.asarray(open_loop / (1 + self.feedback[:, None] * open_loop))
+
+    def roll_off(self) -> Callable[[Array], Array]:
+        """|P(iω)/P(0)| as a function of one frequency for each member. It is quick, and needs no ground truth."""
+        pencil = self.pencil() if self.route is Route.MODES else None
+
+        def passed(omega: Array) -> Array:
+            if pencil is not None:
+                return (pencil.states(1j * omega)[:, pencil.outputs.start] * self.direction).sum(axis=1) / self.gain
+            if self.route is Route.KERNEL:
+                return kernel_rule(self.plant, {**self.values, "omega": omega}).gain(omega * self.delay)
+            if self.route is Route.FRONT:
+                return 1 / np.cosh(np.sqrt(2j * omega * self.lag))
+            return self.transfer(omega)[:, 0] if self.route is Route.STRING else np.ones(len(omega))
+
+        return lambda omega: np.abs(passed(omega))
+
+
+def deciding(system: System) -> tuple[str, ...]:
+    """The keys on which a plant's response depends. A batch needs at least one."""
+    return system.keys if system.linear and system.keys else (*system.keys, "r")
+
+
+def alike(system: System, points: Array) -> list[Array]:
+    """The members in groups that can be discretised together: on equally many points, and few enough."""
+    pieces: list[Array] = []
+    for members in groups({"points": points}, ["points"]):
+        unknowns = (int(points[members].max()) + 4) * len(system.fields) * max(system.time_orders)
+        pieces += [members[chunk] for chunk in chunks(len(members), max(int(MATRIX_ENTRIES // unknowns**2), 1))]
+    return pieces
+
+
+def _taken(array: Array, members: Array | slice) -> Array:
+    """Rows of an array. One that repeats a single row still takes no memory."""
+    if isinstance(members, slice) or (array.strides[0] and len(array) > 1):
+        return array[members]
+    count = int(np.count_nonzero(members)) if members.dtype == bool else len(members)
+    return np.broadcast_to(array[:1], (count, *array.shape[1:]))
+
+
+def _of_distinct(plant: Plant, values: Values, feedback: Array, points: Array) -> Response:
+    system = plant.system
+    count, inputs = len(feedback), len(system.inputs)
+    gains, direction = np.ones((2, count, inputs))
+    gain, lag = np.ones((2, count))
+    offset, bias = np.zeros(count), np.zeros((count, inputs))
+    if system.front:
+        lag = values["r"] ** 2 / (2 * system.evaluate(system.front.diffusivity, values))
+    elif route_of(system) is Route.KERNEL:
+        for members in chunks(count, 1024):
+            batch = take(values, members)
+            delays, weights, _ = kernel_rule(plant, {**batch, "omega": np.zeros(size(batch))})
+            lag[members] = system.evaluate(system.length, batch) * (weights @ delays)
+    elif system.line or system.damper is not None:
+        lag = system.evaluate(system.length, values)
+    else:
+        for group in alike(system, points):
+            found = linearised(system, take(values, group), int(points[group[0]])).closed(feedback[group]).moments()
+            gains[group], direction[group], bias[group] = found.gains, found.direction, found.bias
+            gain[group], lag[group], offset[group] = found.gain, found.lag, found.offset
+    return Response(plant, values, feedback, points, gains, direction, gain, lag, offset, bias)
+
+
+def of_unit_length(system: System, values: Values) -> tuple[dict[str, Array], Array]:
+    """A batch whose plants are these sped up by a factor, and that factor.
+
+    Under plain diffusion between plain ends the length only scales time, so all lengths share one plant.
+    """
+    one = np.broadcast_to(1.0, size(values))
+    if not _only_scales_time(system):
+        return dict(values), one
+    return {**values, system.length.name: one}, values[system.length.name] ** 2
+
+
+@cache
+@compiling()
+def _only_scales_time(system: System) -> bool:
+    scalar = system.scalar
+    if not (scalar and scalar.left and scalar.time_order == 1 and system.homogeneous and system.autonomous):
+        return False
+    left, right, output = (form.expression for form in (scalar.left, scalar.right, scalar.output))
+    length = symbol(system.length.name)
+    if (scalar.rate / u_xx).has(*FIELD, x, length) or any(end.has(length) for end in (left, right, output)):
+        return False
+    return not (left.has(u) and left.has(u_x)) and not right.has(u_x) and not output.has(u_x)

@@ -1,0 +1,122 @@
+"""Whether the boundary conditions stand at the ends where the equations need them.
+
+Freeze the coefficients and look for solutions e^{st + κx} at a large real s. Each root κ that decays to the right
+needs a condition at x = 0, and each that decays to the left needs one at the far end. A large root that does neither
+is a wave that grows the faster the shorter it is (Kreiss and Lorenz, Initial-Boundary Value Problems and the
+Navier–Stokes Equations, 1989). The count is necessary, not sufficient.
+"""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from solvers import collocation
+from solvers.parameters import Array, Values, chunks, distinct, size, take
+from solvers.status import Verdicts
+from solvers.system.normal_form import System, xi
+from solvers.system.scales import coefficients, scales
+from solvers.system.steady import solve_each
+
+_FAST = 1e8
+"""s, in the plant's natural time."""
+
+_LARGE = 30.0
+"""At that s, every root that grows with s has passed this. One that stays bounded can have its condition anywhere."""
+
+
+class _Count(NamedTuple):
+    """For each member, the most roots of each kind at any place."""
+
+    left: Array
+    right: Array
+    neither: Array
+
+
+def ill_posed(system: System, values: Values) -> Verdicts:
+    """Refuse the members that are not well posed. A nonlinear plant is judged at its operating point r."""
+    keys = (*system.keys, *(() if system.linear else ("r",)))
+    first, kinds = distinct(values, keys)
+    if len(first) == 1:
+        return _judge_one(system, tuple((key, float(values[key][0])) for key in keys))[kinds]
+    verdicts = Verdicts.passing(len(first))
+    for members in chunks(len(first), 4096):
+        verdicts[members] = _judge(system, take(values, first[members]))
+    return verdicts[kinds]
+
+
+@lru_cache(maxsize=256)
+def _judge_one(system: System, numbers: tuple[tuple[str, float], ...]) -> Verdicts:
+    """Every stage of a job asks again, and a whole solve takes no longer than the answer."""
+    return _judge(system, {"r": np.zeros(1), **{key: np.array([value]) for key, value in numbers}})
+
+
+def _judge(system: System, values: Values) -> Verdicts:
+    verdicts = Verdicts.passing(size(values))
+    for holds, reason in system.requirements:
+        verdicts.refuse(system.evaluate(sp.Piecewise((0, holds), (1, True)), values) != 0, reason)
+
+    count = _count_roots(system.at_start, values)
+    layers, halves = len(system.layers), len(system.inputs)
+    given_left, given_right = system.stated_at_ends
+
+    def at(i: int) -> str:
+        return "" if system.linear else f" with the output at {values['r'][i]:g}"
+
+    def wrong_end(i: int) -> str:
+        end, needed, given = "x = 0 (left)", count.left[i], given_left
+        if count.left[i] <= layers * given_left:
+            end, needed, given = "the far end (right)", count.right[i], given_right
+        return (
+            f"a boundary condition is at the wrong end{at(i)}: the equations carry information in from {end}, and "
+            f"need {-(-needed // (layers * halves))} there, but it has {given // halves}; "
+            "move a condition, or check the sign of the flow"
+        )
+
+    verdicts.refuse(
+        count.neither > 0,
+        lambda i: (
+            f"the equation is ill posed{at(i)}: short waves grow without bound, as in diffusion run backwards; "
+            "check the sign of the factor of its highest derivative in x"
+        ),
+    )
+    verdicts.refuse((count.left > layers * given_left) | (count.right > layers * given_right), wrong_end)
+    return verdicts
+
+
+@cache
+def _places(system: System) -> Array:
+    varies = any(partial.expression.has(xi) for partial in system.partials)
+    return collocation.gauss(16 if varies else 1).points
+
+
+def _count_roots(system: System, values: Values) -> _Count:
+    """The κ are the eigenvalues of the equations, written as a system of first order in x."""
+    natural, places = scales(system, values), _places(system)
+    orders = [field.order for field in system.fields]
+    first = np.cumsum([0, *orders])
+    fields, total = len(orders), first[-1]
+    highest = np.zeros((size(values), len(places), fields, fields))
+    lower = np.zeros((size(values), len(places), fields, total))
+    with np.errstate(all="ignore"):
+        for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, places), strict=True):
+            if row < fields and term.unknown < fields:
+                unit = natural.unknowns[:, term.unknown] / natural.rows[:, row] * (_FAST / natural.time) ** term.in_t
+                if term.in_x == orders[term.unknown]:
+                    highest[:, :, row, term.unknown] += coefficient * unit[:, None]
+                else:
+                    lower[:, :, row, first[term.unknown] + term.in_x] += coefficient * unit[:, None]
+        solved = -solve_each(highest.reshape(-1, fields, fields), lower.reshape(-1, fields, total))
+    companion = np.tile(np.eye(total, k=1), (len(solved), 1, 1))
+    differential = np.flatnonzero(orders)
+    companion[:, first[differential + 1] - 1] = solved[:, differential]
+    # Where the equation degenerates, nothing is decided.
+    companion[~np.isfinite(companion).all(axis=(1, 2))] = 0
+    roots = np.linalg.eigvals(companion).reshape(size(values), len(places), total)
+    large = np.abs(roots) > _LARGE
+    leaning = roots.real / np.maximum(np.abs(roots), _LARGE)
+    kinds = (leaning < -1e-9, leaning > 1e-9, np.abs(leaning) <= 1e-9)
+    return _Count(*((large & kind).sum(axis=2).max(axis=1) for kind in kinds))

@@ -1,0 +1,119 @@
+"""The dither's frequency and amplitude where the user leaves them out, from the plant and the scale of the search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.linear.response import Response, alike, deciding
+from solvers.linear.survey import InnerLoop, slowest_pole, survey
+from solvers.parameters import Array, Parameter, Values, check_domains, distinct, size, take
+from solvers.plant.description import Plant
+from solvers.runtime.hardware import one_blas_thread
+from solvers.settings import is_open, with_choices
+from solvers.system.scales import scales
+
+USUAL_START, USUAL_OPTIMUM = 0.0, 2.0
+"""Where the paper's search starts and ends."""
+
+SEARCH_PER_AMPLITUDE = 20
+"""The dither's amplitude is the scale of the search over this."""
+
+_RADIANS_PER_LAG = 4.0
+_LEAST_PASSED = 1 / 3
+_OCTAVES, _BISECTIONS = 30, 10
+
+
+class Pace(NamedTuple):
+    """For each member, the dither's frequency, and the time that the plant takes to follow the law."""
+
+    omega: Array
+    lag: Array
+
+
+@one_blas_thread()
+def pace(plant: Plant, values: Values, way: Array, inner: InnerLoop | None = None) -> Pace:
+    """The highest ω up to 4/τ of which a third gets through, at every operating point of `way` (members, points).
+
+    A faster dither would allow a faster loop, but it would have to be large, and a small error in the model would
+    shift its phase. A member that no loop can run on gets the plant's natural time, and is refused later.
+    """
+    system, count = plant.system, size(values)
+    inner = inner or InnerLoop(np.broadcast_to(0.0, count), np.broadcast_to(np.nan, count))
+    way = way[:, :1] if system.linear else way
+    asked = {**values, "r": way[:, 0], "end": way[:, -1] * (not system.linear), "on": inner.stabilise}
+    asked["k"] = np.nan_to_num(inner.feedback, nan=np.inf)
+    first, kinds = distinct(asked, (*deciding(system), "end", "on", "k"))
+    plants = {key: values[key][first] for key in system.keys} | {"r": way[first, 0]}
+    verdicts, at_start = survey(plant, plants, InnerLoop(inner.stabilise[first], inner.feedback[first]), way[first])
+
+    natural = scales(system.at_start, plants).time
+    omega, lag = np.full(len(first), np.inf), np.zeros(len(first))
+    usable = np.flatnonzero(~verdicts.refused)
+    for r in way[first[usable]].T if len(usable) else ():
+        batch = {**take(plants, usable), "r": r}
+        with np.errstate(all="ignore"):
+            response = Response.of(plant, batch, at_start.feedback[usable], at_start.points[usable])
+            found = _pace_at(response, natural[usable])
+        omega[usable], lag[usable] = np.fmin(omega[usable], found.omega), np.fmax(lag[usable], found.lag)
+    known = np.isfinite(omega) & (omega > 0)
+    return Pace(np.where(known, omega, 1 / natural)[kinds], np.where(known, lag, natural)[kinds])
+
+
+def _pace_at(response: Response, natural: Array) -> Pace:
+    pole = slowest_pole(response)
+    slowest = np.where(np.isnan(pole), natural, 1 / np.abs(pole))
+    # Damping inside a material, or a zero, can cancel the mean lag, but the plant is no faster for that.
+    lag = np.where(np.abs(response.lag) > slowest / 20, np.abs(response.lag), slowest)
+    omega = _RADIANS_PER_LAG / lag
+    for group in alike(response.system, response.points):
+        omega[group] = _highest_passed(response[group], omega[group])
+    # A plant that rings within reach of the loop's harmonics has not followed until the ringing has died down.
+    if (np.abs(pole) > 3 * omega).any():
+        pole = slowest_pole(response, 3 * omega)
+    rings = pole.imag > -pole.real
+    return Pace(omega, np.where(rings, np.maximum(lag, -1 / pole.real), lag))
+
+
+def _highest_passed(response: Response, highest: Array) -> Array:
+    roll_off = response.roll_off()
+    low, high = highest.copy(), highest.copy()
+    for _ in range(_OCTAVES):
+        blocked = roll_off(low) < _LEAST_PASSED
+        if not blocked.any():
+            break
+        low, high = np.where(blocked, low / 2, low), np.where(blocked, low, high)
+    for _ in range(_BISECTIONS * bool((high > low).any())):
+        middle = np.sqrt(low * high)
+        blocked = roll_off(middle) < _LEAST_PASSED
+        low, high = np.where(blocked, low, middle), np.where(blocked, middle, high)
+    return low
+
+
+def search_scale(start: Array, optimum: Array) -> Array:
+    """How far the search must go. One that starts at the optimum takes the size of that for its scale."""
+    distance = np.abs(optimum - start)
+    level = np.where(start != 0, np.abs(start), USUAL_OPTIMUM)
+    return np.asarray(np.where(distance > 1e-9 * level, distance, level))
+
+
+def with_dither_chosen(plant: Plant, parameters: Sequence[Parameter], values: Values) -> dict[str, Array]:
+    """A batch of dithers without a loop, with ω, a and what follows from them chosen where they are open.
+
+    The search is the one that the plant's `settings` describe, so a loop at its defaults can use such a dither.
+    """
+    choices = {}
+    if is_open(values["a"]):
+        start, optimum = plant.setting("loop.Theta_0"), plant.setting("map.Theta_star")
+        target = np.asarray(USUAL_OPTIMUM if optimum is None else optimum)
+        if start is None and optimum is None:
+            target = np.where(values["r"] != 0, values["r"], target)
+        choices["a"] = search_scale(np.asarray(start or USUAL_START), target) / SEARCH_PER_AMPLITUDE
+    if is_open(values["omega"]):
+        choices["omega"] = np.ones(size(values))
+        valid = check_domains(plant.dither_parameters, values).ok & np.isnan(values["omega"])
+        if valid.any():
+            choices["omega"][valid] = pace(plant, take(values, valid), values["r"][valid, None]).omega
+    return with_choices(parameters, values, choices)
