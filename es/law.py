@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -76,6 +77,14 @@ SIGNALS = y, Theta_hat, sine, cosine2 = tuple(map(symbol, ("y", "Theta_hat", "si
 """What the law reads at each instant: y, Θ − a sin ωt, sin ωt and cos 2ωt."""
 
 
+class Dimension(NamedTuple):
+    """The powers of the units of Θ, y and time that make up the unit of a state."""
+
+    Theta: int = 0
+    y: int = 0
+    time: int = 0
+
+
 @dataclass(frozen=True)
 class Equations:
     """A law as ODEs. The expressions hold the states, `SIGNALS`, `constants` and the keys of `integrands`.
@@ -86,6 +95,7 @@ class Equations:
         initial: at t = 0 each state, and for t < 0 each integrand, in Z, y and Theta_hat at t = 0.
         outputs: "H_hat" and "b", which exist under every law.
         constants: named like the settings, except `sense`: +1 to seek a maximum and −1 a minimum.
+        dimensions: of each state.
     """
 
     rates: dict[sp.Symbol, sp.Expr]
@@ -93,6 +103,7 @@ class Equations:
     initial: dict[sp.Symbol, sp.Expr]
     outputs: dict[str, sp.Expr]
     constants: tuple[sp.Symbol, ...]
+    dimensions: dict[sp.Symbol, Dimension]
 
 
 @cache
@@ -104,33 +115,37 @@ def equations(law: Law) -> Equations:
     )
     period, zero = 2 * sp.pi / omega, sp.S.Zero
     rates, initial, integrands = {Z: U, U: zero}, {Z: Z, U: zero}, {}
+    of_Theta, of_y = Dimension(Theta=1), Dimension(y=1)
+    dimensions = {Z: of_Theta, U: Dimension(Theta=1, time=-1)}
 
-    def follow(name: str, target: sp.Expr, corner: sp.Expr, start: sp.Expr) -> sp.Symbol:
+    def follow(name: str, target: sp.Expr, corner: sp.Expr, start: sp.Expr, dimension: Dimension) -> sp.Symbol:
         state = symbol(name)
+        dimensions[state] = dimension
         rates[state], initial[state] = corner * (target - state), start
         return state
 
-    def mean(name: str, integrand: sp.Expr, start: sp.Expr) -> sp.Expr:
+    def mean(name: str, integrand: sp.Expr, start: sp.Expr, dimension: Dimension) -> sp.Expr:
         if not law.means:
             return integrand
         state, past = symbol(f"mean_{name}"), symbol(f"past_{name}")
         rates[state], integrands[past] = (integrand - past) / period, integrand
         initial[state] = initial[past] = start
+        dimensions[state] = dimension
         return state
 
-    washed = y - follow("eta", y, omega_h, y) if law.washout else y
+    washed = y - follow("eta", y, omega_h, y, of_y) if law.washout else y
     loss = (omega_h / omega) ** 2 if law.washout and law.means else zero
-    gradient = (1 + loss) * (2 / a) * mean("G", sine * washed, zero)
-    hessian = (1 + loss / 4) * (-8 / a**2) * mean("H", cosine2 * washed, zero)
+    gradient = (1 + loss) * (2 / a) * mean("G", sine * washed, zero, of_y)
+    hessian = (1 + loss / 4) * (-8 / a**2) * mean("H", cosine2 * washed, zero, of_y)
     if law.lowpass:
-        hessian = follow("H_hat", hessian, omega_l, zero)
+        hessian = follow("H_hat", hessian, omega_l, zero, Dimension(Theta=-2, y=1))
     offset = zero
     if law.predictor:
-        output = mean("Theta", Theta_hat, Theta_hat)
+        output = mean("Theta", Theta_hat, Theta_hat, of_Theta)
         if law.offset:
             lag = tau + period / 2
-            expected = follow("m2", follow("m1", Z, 2 / lag, Z), 2 / lag, Z)
-            offset = follow("b", expected - output, 1 / (2 * lag), zero)
+            expected = follow("m2", follow("m1", Z, 2 / lag, Z, of_Theta), 2 / lag, Z, of_Theta)
+            offset = follow("b", expected - output, 1 / (2 * lag), zero, of_Theta)
         gradient += hessian * (Z - output - offset)
     command = sense * K * gradient
     if law.clip:
@@ -139,4 +154,4 @@ def equations(law: Law) -> Equations:
     rates[U] = c * (command - U)
     used = set().union(*(e.free_symbols for e in (*rates.values(), hessian)))
     constants = tuple(s for s in (omega, a, K, sense, c, omega_h, omega_l, rho, tau) if s in used)
-    return Equations(rates, integrands, initial, {"H_hat": hessian, "b": offset}, constants)
+    return Equations(rates, integrands, initial, {"H_hat": hessian, "b": offset}, constants, dimensions)

@@ -50,6 +50,11 @@ class Objective:
         ),
     )
 
+    def at(self, values: Values, places: Array) -> Array:
+        """y at values of Θ of shape (members, places)."""
+        error = places - values["Theta_star"][:, None]
+        return values["y_star"][:, None] + error**2 * (values["H"][:, None] / 2 + values["Q3"][:, None] / 6 * error)
+
     def sense(self, values: Values) -> Array:
         """+1 where a maximum is sought and −1 for a minimum: all that the controller knows of the map."""
         return -np.sign(values["H"])
@@ -129,7 +134,7 @@ class OwnObjective(Objective):
 
     @cached_property
     def _extrema(self) -> Extrema:
-        found = Extrema.of(lambda at: np.reshape([self._value(x) for x in at.ravel().tolist()], at.shape))
+        found = Extrema.of(lambda places: self.at({}, places))
         if len(found.places):
             return found
         if np.isnan([self._value(at) for at in (-1.0, 0.5, 2.0)]).all():
@@ -140,6 +145,9 @@ class OwnObjective(Objective):
             if not isinstance(result, numbers.Real):
                 raise InputError(f"the objective {self.name} returns {result!r}, but it must return a number")
         raise InputError(f"the objective {self.name} has no maximum or minimum to seek for |Theta| < 1e6")
+
+    def at(self, values: Values, places: Array) -> Array:
+        return np.reshape([self._value(place) for place in places.ravel().tolist()], places.shape)
 
     def sense(self, values: Values) -> Array:
         asked = values["maximise"]

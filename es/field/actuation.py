@@ -4,7 +4,7 @@
     prescribed boundary   θ = Z/g₀ + S(t; s(t))
     free front            θ = d/dt E(t; Z) = S(t; Z) + U ∂E/∂r, where E(t; r) is the energy of the periodic motion
 
-A dither without a schedule, such as the plain sine, stands in for S.
+A dither without a schedule, such as the plain sine, stands in for S. A complex θ is two real inputs.
 """
 
 from __future__ import annotations
@@ -19,59 +19,96 @@ from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 
-_UNBOUNDED = 1e12
+_INAUDIBLE = 1e-4
+"""A harmonic is dropped below this share of the error that the loop tolerates in its input."""
+
+
+class Belief(NamedTuple):
+    """What one member's controller knows of the plant at `Theta_0`.
+
+    Attributes:
+        feedback: the k of the inner loop θ = v − kΘ.
+        gain, bias: under that loop, the steady v is Θ/gain + bias.
+        latent: the heat that moves a free front by a unit of length, or 0 without a front.
+    """
+
+    feedback: float
+    gain: float
+    bias: float
+    latent: float
 
 
 class Actuation(NamedTuple):
-    """θ = direct·Z + A(t; v) + U·B(t; v), where v is Z or the domain's length and lies between `low` and `high`.
+    """θᵢ = directᵢ·Z + Aᵢ(t; v), where v is Z or the domain's length and lies between `low` and `high`.
+
+    The first input also gets −`feedback`·Θ and, on a front, U·B(t; v) and `latent` times the law's drift.
 
     Attributes:
-        table: the harmonics of the first `terms` Chebyshev coefficients in v of A, then for a front those of B.
+        table: of shape (series, Chebyshev coefficients in v, harmonics), with each Aᵢ and then B.
     """
 
     table: Array
-    terms: int
+    direct: Array
     low: float
     high: float
-    direct: float
     on_length: bool
+    feedback: float
+    latent: float
+
+    def matching_start(self, omega: float, position: float) -> float:
+        """The Z whose periodic motion has at t = 0 the energy of a front at rest at `position`.
+
+        It lies outside the range if none inside does.
+        """
+        swing = _swing(self.table[0], omega).real.sum(axis=1) / self.latent
+        if len(swing) == 1:
+            return float(position - swing[0])
+        slope = chebder(swing, scl=2 / (self.high - self.low))
+        r = position
+        for _ in range(12):
+            r = min(max(r, self.low), self.high)
+            at = 2 * (r - self.low) / (self.high - self.low) - 1
+            r -= (r + chebval(at, swing) - position) / max(1 + chebval(at, slope), 0.1)
+        return float(r)
 
 
-def actuation(dither: Dither, values: Values, front: bool) -> tuple[Actuation, float]:
-    """The rule for one member, with its model and dither errors and its inner loop; and Z(0)."""
-    omega, a, start, feedback = (float(values[name][0]) for name in ("omega", "a", "Theta_0", "feedback"))
-    harmonics = np.pad(distorted(dither.harmonics, values)[0], ((0, 0), (0, 1)))
-    heard = np.abs(harmonics).max(axis=0) > 1e-4 * a * values["loop_tolerance"][0]
-    heard[1] = True
-    table = collocation.to_series(len(harmonics)) @ harmonics[:, : np.flatnonzero(heard)[-1] + 1]
-    low, high = (-_UNBOUNDED, _UNBOUNDED) if dither.span is None else map(float, dither.span[0])
-    share, direct = 1 / (1 + values["gain_error"][0]), 0.0
-    if front:
-        energy = np.zeros_like(table)
-        energy[:, 1:] = table[:, 1:] / (1j * omega * np.arange(1, table.shape[1]))
+def _swing(flux: Array, omega: float) -> Array:
+    """The harmonics of the energy about its mean, from those of the flux, which is its rate."""
+    energy = np.zeros_like(flux)
+    energy[:, 1:] = flux[:, 1:] / (1j * omega * np.arange(1, flux.shape[1]))
+    return energy
+
+
+def _series(dither: Dither, values: Values, tolerated: float) -> Array:
+    """Each input's Chebyshev coefficients over the dither's schedule, with the harmonics that matter."""
+    harmonics = np.concatenate([distorted(table, values) for table in dither.inputs])
+    heard = np.abs(harmonics).max(axis=(0, 1)) > _INAUDIBLE * tolerated
+    count = np.flatnonzero(heard).max(initial=0) + 1
+    table = np.zeros((*harmonics.shape[:2], max(count, 2)), complex)
+    table[..., :count] = collocation.to_series(harmonics.shape[1]) @ harmonics[..., :count]
+    return table
+
+
+def actuation(dither: Dither, values: Values, belief: Belief, tolerated: float) -> Actuation:
+    """The rule for one member, with its model and dither errors. `tolerated` is an error of θ that does no harm."""
+    table = _series(dither, values, tolerated)
+    low, high = (-np.inf, np.inf) if dither.span is None else dither.span[0].tolist()
+    share = 1 / (1 + values["gain_error"][0])
+    direct = np.zeros(len(table))
+    if belief.latent:
         slope = np.zeros_like(table)
-        slope[: max(len(table) - 1, 1)] = chebder(energy, scl=2 / (high - low))
-        if not values["primed"][0]:
-            start = _matching_energy(energy.real.sum(axis=1), slope.real.sum(axis=1), low, high, start)
-        slope[0, 0] = share
-        table = np.vstack([table, slope])
+        if table.shape[1] > 1:
+            slope[0, :-1] = chebder(_swing(table[0], values["omega"][0]), scl=2 / (high - low))
+        slope[0, 0, 0] = share * belief.latent
+        table = np.concatenate([table, slope])
     elif dither.schedule == "r":
-        table[:, 0] *= share
-        direct = share * feedback
+        table[..., 0] *= share
+        direct[0] = share * belief.feedback
     else:
-        table[0, 0] += share * values["bias"][0]
-        direct = share / values["gain"][0]
+        table[0, 0, 0] += share * belief.bias
+        direct[0] = share / belief.gain
     if dither.schedule:
-        table[0, 1] -= 1j * a * feedback
-    table[0, 0] += values["input_offset"][0]
-    return Actuation(table, len(harmonics), low, high, float(direct), dither.schedule == "s"), start
-
-
-def _matching_energy(swing: Array, slope: Array, low: float, high: float, energy: float) -> float:
-    """The r at which E(0; r) = r + swing(r) is the initial energy. It lies outside the range if none inside does."""
-    r = energy
-    for _ in range(12):
-        r = min(max(r, low), high)
-        at = 2 * (r - low) / (high - low) - 1
-        r -= (r + chebval(at, swing) - energy) / max(1 + chebval(at, slope), 0.1)
-    return float(r)
+        # The inner loop takes k·a sin ωt away, so the dither must bring it.
+        table[0, 0, 1] -= 1j * values["a"][0] * belief.feedback
+    table[0, 0, 0] += values["input_offset"][0]
+    return Actuation(table, direct, low, high, dither.schedule == "s", belief.feedback, belief.latent)

@@ -1,37 +1,69 @@
-"""The law and the objective as routines for the stepper."""
+"""The law and the objective as routines for the stepper, and the size of each of the law's states."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import sympy as sp
 
-from es.law import SIGNALS, Law, equations
+from es.law import SIGNALS, Dimension, Law, equations
 from es.objective import Objective, Theta
+from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol
 from solvers.runtime.clock import compiling
 from solvers.spectral.routines import routine
 
 LAW_OUTPUTS = ("H_hat", "b", "drift")
-"""What the law's routine gives before the rates and the start values of its states."""
+H_HAT, OFFSET, DRIFT, RATES = range(len(LAW_OUTPUTS) + 1)
+"""The rows of the law's results: `LAW_OUTPUTS`, then the rate of each state, then its value at t = 0."""
+
+MOTION = 5.0
+"""In amplitudes a, the motion of Θ against which errors are measured."""
+
+_PATIENCE = 10.0
+"""In radians of the dither, the time over which the law moves Θ by that much."""
 
 
 class Controller(NamedTuple):
-    """The addresses of the law and the map, the names of their numbers, and the counts of states."""
+    """One member's law and map: the address of each routine, and the numbers that it takes.
+
+    Attributes:
+        own_map: the address of the user's function, in place of `map`, or 0.
+        integrals: how many of the law's last `states` are running integrals.
+    """
 
     law: int
-    constants: tuple[str, ...]
+    law_numbers: Array
+    map: int
+    map_numbers: Array
+    own_map: int
     states: int
     integrals: int
-    objective: int
-    own_map: int
-    shape: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CompiledLaw:
+    """A law's routine, the names of its numbers, and the dimension of each state."""
+
+    address: int
+    constants: tuple[str, ...]
+    dimensions: tuple[Dimension, ...]
+    integrals: int
+
+    def units(self, a: Array, omega: Array, map_scale: Array) -> Array:
+        """The size of each member's states, where y changes by `map_scale` as Θ moves by `MOTION`·a."""
+        bases = np.column_stack([MOTION * a, map_scale, _PATIENCE / omega])
+        units = np.prod(bases[:, None] ** np.array(self.dimensions), axis=2)
+        units[:, len(self.dimensions) - self.integrals :] /= MOTION  # They sum up signals of the size of the dither.
+        return units
 
 
 @cache
 @compiling()
-def _law(law: Law) -> tuple[int, tuple[str, ...], int, int]:
+def compiled_law(law: Law) -> CompiledLaw:
     """A period mean becomes the growth of a running integral over a period, in which errors cannot build up."""
     stated = equations(law)
     means = {next(s for s, rate in stated.rates.items() if rate.has(past)): past for past in stated.integrands}
@@ -45,17 +77,24 @@ def _law(law: Law) -> tuple[int, tuple[str, ...], int, int]:
         results = [e.xreplace(renamed) for e in (*(named[name] for name in LAW_OUTPUTS), *rates)]
     results += [stated.initial[state] for state in states]
     address = routine((*SIGNALS, *states, *means.values()), stated.constants, results)
-    return address, tuple(map(str, stated.constants)), len(states), len(means)
+    dimensions = tuple(stated.dimensions[state] for state in states)
+    return CompiledLaw(address, tuple(map(str, stated.constants)), dimensions, len(means))
 
 
 @cache
-def _map(expression: sp.Expr, names: tuple[str, ...]) -> int:
+def _compiled_map(expression: sp.Expr, names: tuple[str, ...]) -> int:
     return routine([Theta], [symbol(name) for name in names], [expression])
 
 
-def controller(law: Law, objective: Objective) -> Controller:
-    """The compiled form of a law and a map."""
-    if objective.expression is None:
-        return Controller(*_law(law), 0, objective.address, ())
+def controllers(law: Law, objective: Objective, values: Values, derived: Values) -> list[Controller]:
+    """Each member's controller. `derived` holds the constants of the law that are no settings, or that were chosen."""
+    compiled = compiled_law(law)
+    law_numbers = np.column_stack([derived[name] if name in derived else values[name] for name in compiled.constants])
     names = tuple(parameter.name for parameter in objective.parameters)
-    return Controller(*_law(law), _map(objective.expression, names), 0, names)
+    map_numbers = np.column_stack([values[name] for name in names])
+    address = 0 if objective.expression is None else _compiled_map(objective.expression, names)
+    states = len(compiled.dimensions)
+    return [
+        Controller(compiled.address, of_law, address, of_map, objective.address, states, compiled.integrals)
+        for of_law, of_map in zip(law_numbers.copy("C"), map_numbers.copy("C"), strict=True)
+    ]

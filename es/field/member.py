@@ -2,43 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 import es.law
 import es.settings
-import solvers.plant.parts
-from es.field import closed, controller, endings
-from es.field.actuation import actuation
-from es.field.controller import Controller
+from es.field import actuation, closed, controller, endings, memory, records, rows
+from es.field.actuation import Actuation, Belief
+from es.field.controller import MOTION, Controller
+from es.field.memory import Memory
+from es.field.records import PROGRESS, SAMPLE, SAMPLES, Limits, Loop, Work
 from es.settings import NOISE_HOLDS, period_count, unit_noise
-from solvers import collocation
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
-from solvers.plant.description import Plant
-from solvers.plant.parts import FreeBoundary
-from solvers.runtime import vectors
+from solvers.plant.notation import t
+from solvers.refinement import refine_one
+from solvers.runtime import tracing, vectors
 from solvers.runtime.codegen import specialise
-from solvers.runtime.vectors import WIDTH
-from solvers.spectral import field, grid, lanes, radau, routines
+from solvers.spectral import elimination, field, radau, routines, tableau, tables
+from solvers.system import special
+from solvers.system.discretisation import Discretisation, discretise
+from solvers.system.normal_form import System
+from solvers.system.scales import Scales
 
 _MOST_POINTS = 80
-_MOST_STEPS = 2048
-"""In one period."""
+
+_RUNAWAY = 1e3
+"""A run that stalls has blown up, if an unknown has moved this many times as far as the search should take it."""
 
 
 @cache
 def _compiled() -> ModuleType:
-    stated = (es.law, es.settings, solvers.plant.parts)
-    return specialise(closed, "", (controller, endings, field, grid, lanes, radau, routines, vectors, *stated))
+    own = (actuation, controller, endings, memory, records, rows, es.law, es.settings)
+    return specialise(
+        closed, "", (*own, elimination, field, radau, routines, tableau, tables, special, tracing, vectors)
+    )
+
+
+@cache
+def _boundary(system: System) -> int:
+    return routines.routine([t], system.symbols, [system.length]) if system.moving else 0
+
+
+class Level(NamedTuple):
+    """A number of collocation points, and the tolerance of the steps."""
+
+    points: int
+    tolerance: float
 
 
 @dataclass
 class Simulation:
-    """One run: how and when it ended, and the `means` and `samples` of `closed.Loop`.
+    """One run: how and when it ended, and the `means` and `samples` of its `Loop`.
 
     Attributes:
         error, transient_error: how far Θ is from a coarser run, in the last period and in the mean of any period.
@@ -53,17 +73,20 @@ class Simulation:
     transient_error: float = np.nan
     resolved: bool = False
 
-    def compare(self, coarser: Simulation, tolerance: float, band: float) -> bool:
+    @property
+    def last_period(self) -> Array:
+        return self.samples[-SAMPLES - 1 :]
+
+    def compare(self, coarser: Simulation, allowed: float, band: float) -> bool:
         """Estimate the errors of a finished run, and say whether a finer one is worth its cost.
 
         The figures are read from the last period. Only the settling time depends on the way there, which may
         hold a travelling jump that no grid resolves quickly.
         """
-        mine, theirs = (run.samples[-closed.SAMPLES - 1 :, 1] for run in (self, coarser))
-        self.error, self.transient_error = np.abs(mine - theirs).max(), np.abs(self.means - coarser.means).max()
-        tolerance *= max(np.abs(mine).max(), 1.0)
-        self.resolved = self.error <= tolerance and self.transient_error <= max(10 * tolerance, band / 100)
-        improving = self.transient_error > 10 * tolerance and not self.transient_error > coarser.transient_error / 3
+        self.error = np.abs(self.last_period["Theta"] - coarser.last_period["Theta"]).max()
+        self.transient_error = np.abs(self.means - coarser.means).max()
+        self.resolved = self.error <= allowed and self.transient_error <= max(10 * allowed, band / 100)
+        improving = self.transient_error > 10 * allowed and not self.transient_error > coarser.transient_error / 3
         return improving or not self.resolved
 
 
@@ -72,75 +95,104 @@ class Member:
     """A loop's set-up, apart from its dither.
 
     Attributes:
-        values: a batch of one, with the model's `tau`, `gain`, `feedback` and `sense`.
-        length: of the domain at t = 0.
-        initial: the field at t = 0, on Chebyshev nodes.
+        values, natural: a batch of one, and its scales at `Theta_0`.
+        law_units: the size of each of the law's states.
+        start: the plant's y at t = 0, on any grid.
         keep: whether to sample every period, or only the last.
     """
 
-    plant: Plant
-    control: Controller
+    system: System
     values: Values
-    length: float
-    initial: Array
+    natural: Scales
+    belief: Belief
+    controller: Controller
+    law_units: Array
+    limits: Limits
+    primed: bool
+    start: Callable[[Discretisation], Array]
     keep: bool
 
-    def numbers(self, *names: str) -> Array:
-        return np.array([self.values[name][0] for name in names], float)
+    def setting(self, name: str) -> float:
+        return float(self.values[name][0])
 
     def refined(self, dither: Dither) -> Simulation:
         """The finer of the first two runs that agree. A run that breaks off is confirmed in the same way."""
-        omega, tolerance, band = self.numbers("omega", "loop_tolerance", "band")
-        count = int(min(2 - 0.5 * np.log10(tolerance) + self.length * np.sqrt(omega), _MOST_POINTS / 2))
-        step_tolerance = tolerance / 10
-        found = self.simulate(dither, count, step_tolerance)
-        while (count := count + max(3, count // 3)) <= _MOST_POINTS:
-            step_tolerance = max(step_tolerance / 3, 1e-12)
-            previous, found = found, self.simulate(dither, count, step_tolerance)
-            if found.ending == previous.ending == endings.FINISHED:
-                if not found.compare(previous, tolerance, band):
-                    break
-            elif found.ending == previous.ending != endings.STALLED and abs(found.time - previous.time) * omega < 2:
-                break
+        input_unit = self.natural.unknowns[0, self.system.first_input]
+        tolerated = self.setting("loop_tolerance") * self.setting("a") * input_unit
+        rule = actuation.actuation(dither, self.values, self.belief, tolerated)
+        Z = self.setting("Theta_0")
+        if rule.latent and not self.primed:
+            Z = rule.matching_start(self.setting("omega"), Z)
+        found = refine_one(self._levels(), lambda level: self._simulate(rule, Z, level), self._settled)
+        assert found is not None
         return found
 
-    def simulate(self, dither: Dither, count: int, tolerance: float) -> Simulation:
-        """One run on `count` collocation points, with steps that keep to `tolerance`."""
-        omega, a, noise, seed, feedback, start = self.numbers("omega", "a", "noise", "seed", "feedback", "Theta_0")
-        control, compiled, periods = self.control, _compiled(), int(period_count(self.values)[0])
-        rule, Z = actuation(dither, self.values, isinstance(self.plant.part, FreeBoundary))
-        plant = field.on_grid(self.plant, self.numbers(*self.plant.keys), count, feedback)
-        points = plant.grid.points
-        mass, emphasis = (np.append(part, np.ones(control.states)) for part in field.layout(plant))
-        unit = np.ones(len(mass))
-        unit[len(unit) - control.integrals :] = min(a, 1.0)
-        stepper = radau.Stepper.of(mass, unit, emphasis, closed.given_rows(control.integrals, rule.table))
-        stepper.y[: len(points)] = collocation.chebyshev_interpolation(points, len(self.initial)) @ self.initial
-        stepper.y[len(points)], stepper.y[-control.states] = start, Z
-        means = np.full(periods, np.nan)
-        samples = np.full(((periods if self.keep else 1) * closed.SAMPLES + 1, 7), np.nan)
-        loop = compiled.Loop(
-            plant,
-            control.law,
-            self.numbers(*control.constants),
-            control.objective,
-            control.own_map,
-            self.numbers(*control.shape),
-            omega,
-            a,
-            noise * unit_noise(seed, periods) if noise else np.zeros(0),
-            control.integrals,
-            *rule,
-            np.empty((2, _MOST_STEPS, 2)),
-            np.empty((4 * _MOST_STEPS * control.integrals, WIDTH)),
-            means,
-            samples,
-            *np.zeros((2, len(es.law.SIGNALS) + 2 * control.states, WIDTH)),
-            np.zeros((2 * rule.table.shape[1], WIDTH)),
-            np.zeros(6, np.intp),
+    def _levels(self) -> Iterator[Level]:
+        """The first grid suits the tolerance, and the number of the dither's wavelengths that the domain holds."""
+        system = self.system
+        frequency = self.setting("omega") * self.natural.time[0]
+        powers = [in_t / field.order for field, in_t in zip(system.fields, system.time_orders) if field.order]  # noqa: B905
+        wavenumber = max(frequency**power for power in powers)
+        tolerance = self.setting("loop_tolerance")
+        # The slack keeps a change of units from tipping a whole number.
+        points = int(min(2 - 0.5 * np.log10(tolerance) + wavenumber + 1e-9, _MOST_POINTS / 2))
+        step_tolerance = tolerance / 10
+        while points <= _MOST_POINTS:
+            yield Level(points, step_tolerance)
+            points += max(3, points // 3)
+            step_tolerance = max(step_tolerance / 3, 1e-12)
+
+    def _settled(self, coarser: Simulation, finer: Simulation) -> bool:
+        if finer.ending != coarser.ending or finer.ending == endings.STALLED:
+            return False
+        if finer.ending != endings.FINISHED:
+            return abs(finer.time - coarser.time) * self.setting("omega") < 2
+        travelled = np.abs(finer.last_period["Theta"] - self.setting("Theta_0")).max()
+        allowed = self.setting("loop_tolerance") * max(MOTION * self.setting("a"), travelled)
+        return not finer.compare(coarser, allowed, self.setting("band"))
+
+    def _stepper(self, grid: Discretisation, Z: float, tolerance: float) -> radau.Stepper:
+        states = len(self.law_units)
+        plant = tables.accuracy(grid, self.natural, MOTION * self.setting("a"), 1 / self.setting("omega"), tolerance)
+        accuracy = plant._replace(
+            unit=np.concatenate([plant.unit, self.law_units]),
+            emphasis=np.concatenate([plant.emphasis, np.ones(states)]),
+            indices=np.concatenate([plant.indices, np.ones(states, np.intp)]),
         )
-        ending, time = compiled.run(loop, stepper, NOISE_HOLDS if noise else 1, tolerance)
-        size = max(np.abs(self.initial).max(), abs(start), a, 1.0)
-        if ending == endings.STALLED and np.abs(stepper.y[: len(unit) - control.states + 2]).max() > 1e3 * size:
+        y = np.zeros(len(accuracy.unit))
+        y[: grid.size] = self.start(grid)
+        y[-states] = Z
+        return radau.Stepper.of(y, accuracy)
+
+    def _simulate(self, rule: Actuation, Z: float, level: Level) -> Simulation:
+        grid = discretise(self.system, level.points)
+        plant = tables.tabulate(grid, self.values)
+        periods = int(period_count(self.values)[0])
+        noise = self.setting("noise")
+        sample_count = (periods if self.keep else 1) * SAMPLES + 1
+        stepper = self._stepper(grid, Z, level.tolerance)
+        loop = Loop(
+            plant=plant,
+            controller=self.controller,
+            actuation=rule,
+            limits=self.limits._replace(liquid=grid.blocks[0].stop * self.limits.has_front),
+            boundary=_boundary(self.system),
+            omega=self.setting("omega"),
+            a=self.setting("a"),
+            noise=noise * unit_noise(self.setting("seed"), periods) if noise else np.zeros(0),
+            memory=Memory.of(len(stepper.y), self.controller.integrals, 2 * np.pi / self.setting("omega")),
+            work=Work.of(plant, self.controller, rule),
+            means=np.full(periods, np.nan),
+            samples=np.full(sample_count, np.nan, SAMPLE),
+            progress=np.zeros(1, PROGRESS),
+        )
+        ending, time = _compiled().run(loop, stepper, NOISE_HOLDS if noise else 1)
+        if ending == endings.STALLED and _has_run_away(stepper, plant.size + 2):
             ending = endings.ESCAPED
-        return Simulation(ending, time, means, samples, count)
+        return Simulation(ending, time, loop.means, loop.samples, level.points)
+
+
+def _has_run_away(stepper: radau.Stepper, count: int) -> bool:
+    """Whether one of the first unknowns has left its start far behind."""
+    moved = np.abs(stepper.y - stepper.origin) / stepper.accuracy.unit
+    return bool(moved[:count].max(where=stepper.accuracy.indices[:count] == 1, initial=0.0) > _RUNAWAY)

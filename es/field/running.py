@@ -6,18 +6,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from es.field import endings
-from es.field.closed import SAMPLES
-from es.field.controller import controller
+from es.field import endings, setup
 from es.field.member import Member, Simulation
-from es.field.model import believed, final_input, initial_field
+from es.field.model import believed, final_input
+from es.field.records import SAMPLE, SAMPLES
 from es.field.supply import Supply, supplier
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept, share_of
 from es.metrics import Record, score
 from es.objective import Objective
 from es.settings import period_count
-from solvers.parameters import Array, Values, size, take
+from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.schedule import interpolation_error
@@ -49,25 +48,25 @@ def run(
     if not len(valid):
         return loops.finish(options.keep)
     supply_of = supplier(plant, take(values, valid), law, share_of(dither, valid), options, target[valid], certain)
-    values, control = {**values, **model, "sense": objective.sense(values)}, controller(law, objective)
+    y_level = np.zeros(count)
+    if law.washout and "y_star" in values:
+        # The washout removes y* exactly. Left in, its round-off would drown a map that changes by little.
+        y_level = values["y_star"]
+        values = {**values, "y_star": np.zeros(count)}
     plans: dict[int, tuple[int, Plan]] = {}
-    chunk = 32 * thread_count()
-    for first in range(0, len(valid), chunk):
-        progress.report("loops", first, len(valid))
-        indices = valid[first : first + chunk]
+    for chunk in chunks(len(valid), 32 * thread_count()):
+        progress.report("loops", chunk.start, len(valid))
+        indices = valid[chunk]
         batch = take(values, indices)
-        lengths, fields = initial_field(plant, batch)
-        members = [
-            Member(plant, control, take(batch, [i]), lengths[i], fields[i], options.keep) for i in range(len(indices))
-        ]
-        supplies = [supply_of(first + i) for i in range(len(indices))]
+        members = setup.members(plant, batch, take(model, indices), target[indices], law, objective, options.keep)
+        supplies = [supply_of(i) for i in range(chunk.start, chunk.stop)]
         runs = _close(members, supplies)
         loops.enter(indices, *_judge(plant, batch, law, objective, supplies, runs))
         for index, supply, found in zip(indices, supplies, runs, strict=True):
             if found:
                 loops.dither_of[index] = plans.setdefault(id(supply.plan), (len(plans), supply.plan))[0]
             if found and options.keep:
-                loops.enter(np.array([index]), None, {}, _trajectory(found, values["omega"][index]))
+                loops.enter(np.array([index]), None, {}, _trajectory(found, values["omega"][index], y_level[index]))
     progress.report("loops", len(valid), len(valid))
     if plans:
         loops.plan = Plan.gather(len(plans), [(np.array([number]), found) for number, found in plans.values()])
@@ -107,7 +106,10 @@ def _judge(
     count = len(runs)
     verdicts, planning = Verdicts.passing(count), Verdicts.passing(count)
     resolved = np.zeros(count, bool)
-    means, last = np.full((count, int(period_count(values).max())), np.nan), np.full((count, SAMPLES + 1, 7), np.nan)
+    means, last = (
+        np.full((count, int(period_count(values).max())), np.nan),
+        np.full((count, SAMPLES + 1), np.nan, SAMPLE),
+    )
     error, transient, points, interpolation = np.full((4, count), np.nan)
     for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
         if supply.failure:
@@ -121,13 +123,12 @@ def _judge(
                 status,
                 reason.format(t=found.time, names=" or ".join(plant.names) or "its position"),
             )
-        means[i, : len(found.means)], last[i] = found.means, found.samples[-SAMPLES - 1 :]
+        means[i, : len(found.means)], last[i] = found.means, found.last_period
         error[i], transient[i], points[i] = found.error, found.transient_error, found.points
         planning[[i]], resolved[i] = supply.plan.verdicts, found.resolved
         if supply.plan.dither.schedule:
             interpolation[i] = interpolation_error(supply.plan.dither)[0]
-    theta, Theta, y, _, H_hat, *_ = np.moveaxis(last, 2, 0)
-    record = Record(means, Theta, y, theta, H_hat)
+    record = Record(means, last["Theta"], last["y"], last["theta"], last["H_hat"])
     behaviour, figures = score(values, law, objective, record, lambda optimum: final_input(plant, values, optimum))
     verdicts.absorb(behaviour)
     verdicts.fail(
@@ -143,6 +144,8 @@ def _judge(
     return verdicts, {**figures, **accuracy, "grid_points": points}
 
 
-def _trajectory(found: Simulation, omega: float) -> Trajectory:
+def _trajectory(found: Simulation, omega: float, y_level: float) -> Trajectory:
+    signals = {name: found.samples[name][None] for name in SAMPLE.names or ()}
+    signals["y"] = signals["y"] + y_level
     times = np.arange(len(found.samples)) * (2 * np.pi / (omega * SAMPLES))
-    return Trajectory(np.where(np.isnan(found.samples[:, 1]), np.nan, times)[None], *found.samples.T[:, None])
+    return Trajectory(t=np.where(np.isnan(signals["Theta"]), np.nan, times), **signals)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from es.linear import lanes, march
+from es.linear import march
 from es.linear.job import Engine, Job
 from es.linear.step import OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
-from solvers.runtime import vectors
+from solvers.runtime import tracing, vectors
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import specialise
 from solvers.runtime.hardware import thread_count
-from solvers.runtime.vectors import WIDTH
+from solvers.runtime.vectors import WIDTH, zero_rows
 
 
 def numba_engine() -> Engine:
@@ -36,9 +36,11 @@ def _compiled(shape: Shape) -> Any:
         "ECHOING": shape.line == Line.ECHO,
         "NOISY": shape.noisy,
     }
-    definitions = "from es.linear import lanes as numpy\nfrom es.linear.lanes import call_each\n\n"
+    definitions = (
+        "from solvers.runtime import tracing as numpy\nfrom solvers.runtime.tracing import call_each, choose\n\n"
+    )
     definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
-    return specialise(march, definitions, (lanes, vectors)).march
+    return specialise(march, definitions, (tracing, vectors)).march
 
 
 def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
@@ -55,12 +57,5 @@ def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, 
     )
     means, last = np.empty((count, periods)), np.empty((4, count, steps + 1))
     kept = np.full((len(OBSERVED), count, keep * (periods * steps + 1)), np.nan)
-    _compiled(shape)(*job, address, tuple(map(_aligned, rows)), means, last, kept)
+    _compiled(shape)(*job, address, tuple(map(zero_rows, rows)), means, last, kept)
     return means, last, kept
-
-
-def _aligned(rows: int) -> Array:
-    """Scratch space whose rows do not straddle cache lines."""
-    space = np.empty(rows * WIDTH + 8)
-    start = -space.ctypes.data % 64 // 8
-    return space[start : start + rows * WIDTH].reshape(rows, WIDTH)

@@ -5,10 +5,10 @@ This is a template for `specialise`, which supplies the step. The arrays are tho
 
 from typing import Any
 
-from es.linear.lanes import gather, load, load_rows, store, traced
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
-from solvers.runtime.vectors import WIDTH
+from solvers.runtime.tracing import traced
+from solvers.runtime.vectors import WIDTH, gather, load, load_rows, store
 
 CONSTANTS: Any = None  # the length of p
 REMEMBERED: Any = None  # integrands stored in each step

@@ -1,24 +1,37 @@
-"""`WIDTH` floats as one Numba value, and the instructions from which intrinsics on it are built.
+"""Lanes: `WIDTH` floats as one Numba value, with arithmetic, memory access and calls by address.
 
 Numba unrolls a loop of eight into scalar code, which is about four times slower. LLVM splits this type into
-whatever vectors the processor has. Generated source that calls such intrinsics names this module in `uses`.
+whatever vectors the processor has. The lanes hold eight loops, or the eight stages of a step, or four complex
+numbers with the real parts first. Each lane's arithmetic is its own, and products and sums may fuse.
+
+Arrays are C-contiguous, and are read and written without bounds checks. `solvers.runtime.tracing` runs generated
+formulas on lanes. Generated source that calls either module names it in `uses`.
 """
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending
 from numba.core import types
 from numba.core.registry import cpu_target
-from numba.extending import models, register_model
+
+from solvers.parameters import Array
 
 intrinsic: Any = extending.intrinsic
 """Kernels call an intrinsic without its first argument, the typing context."""
 
+Lanes = Any
+"""The annotation of such a value, which exists only inside kernels."""
+
 WIDTH = 8
 VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 INDEX = ir.IntType(64)
+_REAL_LANES = list(range(WIDTH // 2))
+_IMAGINARY_LANES = list(range(WIDTH // 2, WIDTH))
 
 
 class LanesType(types.Type):
@@ -28,13 +41,28 @@ class LanesType(types.Type):
 LANES = LanesType("Lanes")
 
 
-@register_model(LanesType)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
+@extending.register_model(LanesType)
+class _Model(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: types.Type) -> None:
         super().__init__(manager, kind, VECTOR)
 
 
-def by_lane(builder: Any, entry: Callable[[int], Any]) -> Any:
+def zero_rows(count: int) -> Array:
+    """Zeros of shape (count, `WIDTH`) whose rows do not straddle cache lines."""
+    space = np.zeros(count * WIDTH + 8)
+    start = -space.ctypes.data % 64 // 8
+    return space[start : start + count * WIDTH].reshape(count, WIDTH)
+
+
+# Instructions, from which the intrinsics are built.
+
+
+def arithmetic(builder: ir.IRBuilder, instruction: str, *vectors: ir.Value) -> ir.Value:
+    """fadd, fsub, fmul, fdiv or fneg. A divisor that stays the same in a loop may be inverted before it."""
+    return getattr(builder, instruction)(*vectors, flags=("contract", "arcp"))
+
+
+def by_lane(builder: ir.IRBuilder, entry: Callable[[int], ir.Value]) -> ir.Value:
     """The vector that holds `entry(lane)` in each lane."""
     vector = VECTOR(ir.Undefined)
     for lane in range(WIDTH):
@@ -42,38 +70,196 @@ def by_lane(builder: Any, entry: Callable[[int], Any]) -> Any:
     return vector
 
 
-def pick(builder: Any, first: Any, second: Any, indices: Sequence[int]) -> Any:
+def _pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, indices: list[int]) -> ir.Value:
     """The lanes at `indices` of two vectors laid end to end."""
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(indices))(list(indices)))
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), WIDTH)(indices))
 
 
-def widen(builder: Any, kind: Any, value: Any) -> Any:
+def widen(builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> ir.Value:
     """Lanes as they are, or a number in every lane. `kind` is the value's Numba type."""
     if kind == LANES:
         return value
     number = cpu_target.target_context.cast(builder, value, kind, types.float64)
     one = builder.insert_element(VECTOR(ir.Undefined), number, INDEX(0))
-    return pick(builder, one, one, [0] * WIDTH)
+    return _pick(builder, one, one, [0] * WIDTH)
 
 
-def read_row(builder: Any, start: Any) -> Any:
-    """The `WIDTH` floats from the pointer `start` on, without a bounds check."""
-    return builder.load(builder.bitcast(start, VECTOR.as_pointer()), align=8, typ=VECTOR)
+def read_at(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value) -> ir.Value:
+    """The `WIDTH` floats from `data[offset]` on."""
+    return builder.load(builder.bitcast(builder.gep(data, [offset]), VECTOR.as_pointer()), align=8, typ=VECTOR)
 
 
-def write_row(builder: Any, start: Any, vector: Any) -> None:
+def write_at(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, vector: ir.Value) -> None:
     """Put a vector there."""
-    builder.store(vector, builder.bitcast(start, VECTOR.as_pointer()), align=8)
+    builder.store(vector, builder.bitcast(builder.gep(data, [offset]), VECTOR.as_pointer()), align=8)
 
 
-def call_at(builder: Any, address: Any, result: Any, arguments: Sequence[Any]) -> Any:
-    """Call the C function at an integer `address`, which returns the LLVM type `result`."""
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+def _at_address(builder: ir.IRBuilder, address: ir.Value, result: ir.Type, arguments: Sequence[ir.Type]) -> ir.Value:
+    return builder.inttoptr(address, ir.FunctionType(result, arguments).as_pointer())
 
 
-def call_by_lane(builder: Any, address: Any, vector: Any) -> Any:
-    """Apply the C function of one float64 at `address` to each lane."""
-    return by_lane(
-        builder, lambda lane: call_at(builder, address, ir.DoubleType(), [builder.extract_element(vector, INDEX(lane))])
-    )
+def call_by_lane(builder: ir.IRBuilder, function: ir.Value, *vectors: ir.Value) -> ir.Value:
+    """Apply a C function of floats to each lane. `function` may also be the address of a function of one float."""
+    if function.type == INDEX:
+        function = _at_address(builder, function, ir.DoubleType(), [ir.DoubleType()])
+
+    def entry(lane: int) -> ir.Value:
+        return builder.call(function, [builder.extract_element(vector, INDEX(lane)) for vector in vectors])
+
+    return by_lane(builder, entry)
+
+
+def _data(builder: ir.IRBuilder, kind: types.Type, array: ir.Value) -> ir.Value:
+    context = cpu_target.target_context
+    return context.make_array(kind)(context, builder, array).data
+
+
+def _cell(builder: ir.IRBuilder, kind: types.Type, array: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
+    """The offset of `array[row, column]`."""
+    context = cpu_target.target_context
+    width = builder.extract_value(context.make_array(kind)(context, builder, array).shape, 1)
+    return builder.add(builder.mul(row, width), column)
+
+
+# Arithmetic in kernels, between lanes or with a number.
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    @extending.type_callable(function)
+    def _(context: Any) -> Any:
+        return lambda left, right: LANES if LANES in (left, right) else None
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return arithmetic(builder, instruction, *map(partial(widen, builder), signature.args, arguments))
+
+    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
+        extending.lower_builtin(function, *kinds)(build)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
+
+
+@intrinsic
+def spread(typing: Any, number: types.Type) -> Any:
+    """A number in every lane."""
+    return LANES(number), lambda _, builder, __, arguments: widen(builder, number, *arguments)
+
+
+@intrinsic
+def real_parts(typing: Any, value: types.Type) -> Any:
+    """The real parts of complex lanes, in both halves. So a·b = a·real_parts(b) + times_i(a)·imaginary_parts(b)."""
+    return LANES(LANES), lambda _, builder, __, given: _pick(builder, given[0], given[0], 2 * _REAL_LANES)
+
+
+@intrinsic
+def imaginary_parts(typing: Any, value: types.Type) -> Any:
+    """Their imaginary parts likewise."""
+    return LANES(LANES), lambda _, builder, __, given: _pick(builder, given[0], given[0], 2 * _IMAGINARY_LANES)
+
+
+@intrinsic
+def times_i(typing: Any, value: types.Type) -> Any:
+    """Complex lanes times i."""
+    order = _IMAGINARY_LANES + [WIDTH + lane for lane in _REAL_LANES]
+    return LANES(LANES), lambda _, builder, __, given: _pick(builder, builder.fneg(given[0]), given[0], order)
+
+
+# Arrays that are `WIDTH` wide. A row is an index into all their other axes, flattened.
+
+
+@intrinsic
+def read(typing: Any, array: types.Type, row: types.Type) -> Any:
+    """One row of an array."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return read_at(builder, _data(builder, array, arguments[0]), builder.mul(arguments[1], INDEX(WIDTH)))
+
+    return LANES(array, types.intp), build
+
+
+@intrinsic
+def write(typing: Any, array: types.Type, row: types.Type, value: types.Type) -> Any:
+    """Fill one row of an array with lanes, or with one number."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        offset = builder.mul(arguments[1], INDEX(WIDTH))
+        write_at(builder, _data(builder, array, arguments[0]), offset, widen(builder, value, arguments[2]))
+
+    return types.void(array, types.intp, value), build
+
+
+@intrinsic
+def call(typing: Any, address: Any, inputs: Any, outputs: Any, numbers: Any, count: Any) -> Any:
+    """Run the C function at `address`, which is made with `tracing.pointwise`, on `count` points."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        passed = [*map(partial(_data, builder), signature.args[1:4], arguments[1:4]), arguments[4]]
+        builder.call(_at_address(builder, arguments[0], ir.VoidType(), [value.type for value in passed]), passed)
+
+    return types.void(types.intp, inputs, outputs, numbers, types.intp), build
+
+
+# Wider arrays of two axes, `WIDTH` columns at a time.
+
+
+@intrinsic
+def load(typing: Any, array: types.Type, row: types.Type, column: types.Type) -> Any:
+    """`array[row, column : column + WIDTH]`."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return read_at(builder, _data(builder, array, arguments[0]), _cell(builder, array, *arguments))
+
+    return LANES(array, types.intp, types.intp), build
+
+
+@intrinsic(prefer_literal=True)
+def load_rows(typing: Any, array: types.Type, row: types.Type, column: types.Type, count: Any) -> Any:
+    """A tuple of `load` from `count` rows, where `count` is a constant."""
+    result = types.Tuple([LANES] * count.literal_value)
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        source, first, start, _ = arguments
+        cells = [_cell(builder, array, source, builder.add(first, INDEX(i)), start) for i in range(len(result))]
+        data = _data(builder, array, source)
+        return context.make_tuple(builder, result, [read_at(builder, data, cell) for cell in cells])
+
+    return result(array, types.intp, types.intp, count), build
+
+
+@intrinsic
+def store(typing: Any, array: types.Type, row: types.Type, column: types.Type, rows: Any) -> Any:
+    """Write a tuple of lanes or numbers to the rows from `row` on."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        target, first, start, values = arguments
+        for i, kind in enumerate(rows.types):
+            cell = _cell(builder, array, target, builder.add(first, INDEX(i)), start)
+            vector = widen(builder, kind, builder.extract_value(values, i))
+            write_at(builder, _data(builder, array, target), cell, vector)
+
+    return types.void(array, types.intp, types.intp, rows), build
+
+
+@intrinsic(prefer_literal=True)
+def gather(typing: Any, ring: Any, now: Any, lags: Any, row: Any, column: Any, count: Any) -> Any:
+    """In each lane, `count` samples back from `ring[now − lags[row, column + lane], lane]`.
+
+    The ring's length is a power of two, and `count` is a constant.
+    """
+    result = types.UniTuple(LANES, count.literal_value)
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        first_lag = builder.gep(_data(builder, lags, arguments[2]), [_cell(builder, lags, *arguments[2:5])])
+        samples = context.make_array(ring)(context, builder, arguments[0])
+        mask = builder.sub(builder.extract_value(samples.shape, 0), INDEX(1))
+
+        def entry(back: int, lane: int) -> ir.Value:
+            lag = builder.add(builder.load(builder.gep(first_lag, [INDEX(lane)])), INDEX(back))
+            slot = builder.and_(builder.sub(arguments[1], lag), mask)
+            return builder.load(builder.gep(samples.data, [builder.add(builder.mul(slot, INDEX(WIDTH)), INDEX(lane))]))
+
+        return context.make_tuple(builder, result, [by_lane(builder, partial(entry, i)) for i in range(len(result))])
+
+    return result(ring, types.intp, lags, types.intp, types.intp, count), build

@@ -6,84 +6,113 @@ from solvers.forward.curve import piece_at, value_at
 from solvers.forward.scheme import BLOW_UP
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
-from solvers.runtime.vectors import WIDTH
-from solvers.spectral import field, radau
-from solvers.spectral.lanes import Lanes, load, store
+from solvers.runtime.vectors import WIDTH, Lanes, read, write
+from solvers.spectral import field, radau, tableau
 from solvers.spectral.routines import inner
+from solvers.spectral.tables import TIME, Tables
 
-_INPUT, GIVEN = field.GIVEN, field.GIVEN + 1
 _MOST_STEPS = 100_000
 """Between two outputs or breaks."""
 _PIECE, _NEXT, _STEPS = range(3)
 
 
 class Driven(NamedTuple):
-    """The plant, its input as a `Curve`, and the last columns of the unknowns up to Θ, wanted at `times`."""
+    """The plant, its inputs, and the unknowns that are `wanted` at `times`, which go into the columns of `out`.
 
-    plant: field.Field
+    Attributes:
+        omega, breaks, table: the inputs as `Curve`s with the same breaks; `table` has the inputs on its first axis.
+        has_front: whether the output is a length, so that the run ends when it reaches zero.
+        inputs, counters: work space: a row of lanes for each input, and three integers.
+    """
+
+    plant: Tables
     omega: float
     breaks: Array
     table: Array
+    has_front: bool
     times: Array
+    wanted: Array
     out: Array
+    inputs: Array
     counters: Array
 
 
 @inner
-def _prepare(system: Driven, times: Lanes, given: Array) -> None:
-    field.prepare(system.plant, times, given)
-    for lane in range(WIDTH):
-        t = given[field.TIME, lane]
-        given[_INPUT, lane] = value_at(system.omega, system.breaks, system.table, system.counters[_PIECE], t)
+def _prepare(driven: Driven, s: radau.Stepper, start: float, times: Lanes) -> None:
+    field.prepare(driven.plant, times)
+    for i in range(len(driven.table)):
+        for lane in range(WIDTH):
+            t = driven.plant.terms[TIME, lane]
+            driven.inputs[i, lane] = value_at(driven.omega, driven.breaks, driven.table[i], driven.counters[_PIECE], t)
 
 
 @inner
-def _rates(system: Driven, given: Array, y: Array, out: Array) -> None:
-    field.rates(system.plant, given, load(given, _INPUT), y, out)
+def _evaluate(driven: Driven, stages: Array, rates: Array, residual: Array) -> None:
+    field.evaluate(driven.plant, stages, rates, residual)
+    for i in range(len(driven.table)):
+        row = driven.plant.input + i
+        write(residual, row, read(stages, row) - read(driven.inputs, i))
 
 
 @inner
-def _record(system: Driven, s: radau.Stepper, t: float, h: float) -> bool:
-    output, times, out = len(system.plant.grid.points), system.times, system.out
-    for i in range(output + 1):
-        if not abs(s.y[i] + s.change[i, WIDTH - 1]) < BLOW_UP:
+def _linearise(driven: Driven, s: radau.Stepper, h: float) -> None:
+    field.linearise(driven.plant, s.matrix.entries, len(s.y), h)
+
+
+@inner
+def _record(driven: Driven, s: radau.Stepper, t: float, h: float) -> bool:
+    times = driven.times
+    counters = driven.counters
+    for i in range(driven.plant.input):
+        if s.accuracy.indices[i] == 1 and not abs(s.y[i] + s.change[i, radau.LAST]) < BLOW_UP * s.accuracy.unit[i]:
             return False
-    if system.plant.front and s.y[output] + s.change[output, WIDTH - 1] <= 0:
+    output = driven.plant.output
+    if driven.has_front and s.y[output] + s.change[output, radau.LAST] <= 0:
         return False
-    first = last = system.counters[_NEXT]
+    first = last = counters[_NEXT]
     while last < len(times) and times[last] <= (t + h) * (1 + 1e-15):
         last += 1
-    for column in range(out.shape[1]):
-        unknown = output + 1 - out.shape[1] + column
-        store(s.scratch, 0, radau.polynomial(s.change, unknown))
+    for column, unknown in enumerate(driven.wanted):
+        write(s.scratch, 0, tableau.polynomial(s.change, unknown))
         for k in range(first, last):
-            out[k, column] = s.y[unknown] + radau.rise(s.scratch, 0, (times[k] - t) * (1 / h))
-    system.counters[_NEXT] = last
-    system.counters[_STEPS] = 0 if last > first else system.counters[_STEPS] + 1
-    return bool(system.counters[_STEPS] < _MOST_STEPS)
+            driven.out[k, column] = s.y[unknown] + tableau.rise(s.scratch, 0, (times[k] - t) * (1 / h))
+    counters[_NEXT] = last
+    counters[_STEPS] = 0 if last > first else counters[_STEPS] + 1
+    return bool(counters[_STEPS] < _MOST_STEPS)
 
 
-_advance = radau.integrator(_prepare, _rates, _record)
+_advance = radau.integrator(_prepare, _evaluate, _linearise, _record)
+
+
+@inner
+def _jumps(driven: Driven, s: radau.Stepper, piece: int, t: float) -> bool:
+    """Whether an input jumps at the start of a piece."""
+    for i in range(len(driven.table)):
+        before = value_at(driven.omega, driven.breaks, driven.table[i], piece - 1, t)
+        after = value_at(driven.omega, driven.breaks, driven.table[i], piece, t)
+        if abs(after - before) > 0.1 * s.accuracy.tolerance * s.accuracy.unit[driven.plant.input + i]:
+            return True
+    return False
 
 
 @kernel
-def run(system: Driven, s: radau.Stepper, h: float, tolerance: float, split: float) -> None:
-    """Fill `out`, starting from the field and the length in `s.y`, until the end or a blow-up.
+def run(driven: Driven, s: radau.Stepper, h: float, split: float) -> None:
+    """Fill `out`, starting from the fields and states in `s.y`, until the end or a blow-up.
 
     A step ends at the fraction `split` of each piece of the input, as well as at its end.
     """
-    _, omega, breaks, table, times, _, counters = system
-    field.start(system.plant, 0.0, s.given, s.y)
-    t, outcome, jump = 0.0, radau.REACHED, True
-    for piece in range(piece_at(breaks, 0.0), len(table)):
-        end = min(breaks[piece + 1], times[-1]) if piece + 1 < len(table) else times[-1]
-        if outcome != radau.REACHED or t >= times[-1]:
+    pieces = driven.table.shape[1]
+    horizon = driven.times[-1]
+    t = 0.0
+    for piece in range(piece_at(driven.breaks, 0.0), pieces):
+        if t >= horizon:
             return
-        if not jump:
-            before, after = value_at(omega, breaks, table, piece - 1, t), value_at(omega, breaks, table, piece, t)
-            jump = abs(after - before) > 0.1 * tolerance
-        counters[_PIECE], counters[_STEPS] = piece, 0
+        end = min(driven.breaks[piece + 1], horizon) if piece + 1 < pieces else horizon
+        jump = t == 0 or _jumps(driven, s, piece, t)
+        driven.counters[_PIECE] = piece
+        driven.counters[_STEPS] = 0
         for stop in (end - (1 - split) * (end - t), end):
-            if outcome == radau.REACHED:
-                outcome, t, h = _advance(system, s, t, stop, h, tolerance, jump)
-                jump = False
+            outcome, t, h = _advance(driven, s, t, stop, h, jump)
+            if outcome != radau.REACHED:
+                return
+            jump = False

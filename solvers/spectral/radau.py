@@ -1,8 +1,11 @@
-"""Radau IIA collocation with eight stages and adaptive steps, for M y′ = f(t, y) with M diagonal, of 0s and 1s.
+"""Radau IIA collocation with eight stages and adaptive steps, for F(t, y, y′) = 0.
 
 It has order 15 at the ends of a step and 9 inside, also in stiff components and at driven boundaries, and it is
-L-stable. The stages lie across vector lanes. Newton's equations split into four complex systems, which are
-factorised together, without pivoting; their Jacobian comes from differences, eight columns at a time.
+L-stable. The stages lie across vector lanes. In the modes of the tableau, Newton's equations split into four complex
+systems with the matrices ∂F/∂y + (λ/h) ∂F/∂y′, which are factorised together.
+
+Rows may be algebraic. An unknown of index 2 follows from the derivative of such a row, so its round-off grows as
+1/h, and its errors are counted times h (Hairer and Wanner, Solving Ordinary Differential Equations II, VII.4).
 """
 
 from __future__ import annotations
@@ -12,260 +15,222 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers import collocation
 from solvers.parameters import Array
-from solvers.runtime.vectors import WIDTH
-from solvers.spectral.grid import differentiation, radau_points
-from solvers.spectral.lanes import Lanes, inverse, load, spread, store, times
+from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write, zero_rows
+from solvers.spectral import elimination, tableau
+from solvers.spectral.elimination import ONE, Matrix
 from solvers.spectral.routines import inner
-
-ORDER = WIDTH + 1
-"""Of the solution between the ends of a step, which is what the steps are chosen for."""
+from solvers.spectral.tableau import FROM_MODES, INTO_MODES, POLES, SLOPES, STAGES, mix
 
 REACHED, STOPPED, STALLED = range(3)
 """How `advance` ends: at the end, because `record` said so, or because no step is small enough."""
 
+MIDDLE = WIDTH // 2
+"""The stage about which F is linearised."""
 
-def _tableau() -> tuple[Array, ...]:
-    stages = radau_points(WIDTH)
-    points = np.append(0.0, stages)
-    slopes = differentiation(points)[1:, 1:]
-    poles, modes = np.linalg.eig(slopes)
-    upper = poles.imag > 0
-    into, back = np.linalg.inv(modes)[upper], 2 * modes[:, upper]
-    dense = np.linalg.inv(stages[:, None] * np.vander(2 * stages - 1, increasing=True))
-    matrices = (slopes, np.vstack([into.real, into.imag]), np.hstack([back.real, -back.imag]), dense)
-    return (
-        stages,
-        np.append(poles[upper].real, poles[upper].imag),
-        np.linalg.inv(collocation.chebyshev_basis(points, WIDTH + 1))[-1, 1:].copy(),
-        *(matrix.T.copy() for matrix in matrices),
-    )
+LAST = WIDTH - 1
+"""The stage at the end of the step."""
 
-
-STAGES, _POLES, _TOP, _SLOPES, _INTO_MODES, _FROM_MODES, _DENSE = _tableau()
-_WEIGHTS = np.linalg.inv(_SLOPES)[:, -1].copy()
-_REAL = np.repeat([1.0, 0.0], WIDTH // 2)
-_MIDDLE = WIDTH // 2
 _NEWTON_AIM = 0.15
 _MOST_ITERATIONS = 16
+_MOST_AFTER_A_JUMP = 100
+_ROUND_OFF = 1e-14
+
+
+class Accuracy(NamedTuple):
+    """How the error of each unknown is measured.
+
+    Attributes:
+        unit: the size of its motion, to which the tolerance is relative.
+        emphasis: how much its error inside a step counts, from 0 to 1.
+        indices: 2 if it follows from the derivative of an algebraic row, and 1 otherwise.
+        time: the time scale of the motion.
+        thorough: whether Newton's method takes one iteration more than the tolerance needs.
+    """
+
+    unit: Array
+    emphasis: Array
+    indices: Array
+    time: float
+    tolerance: float
+    thorough: bool = False
 
 
 class Stepper(NamedTuple):
-    """The state of an integration, and its work space.
+    """The state of an integration, and its work space. Arrays of lanes have a row for each unknown or equation.
 
     Attributes:
-        y, mass: the unknowns, and the diagonal of M.
-        unit: the size against which the error of each unknown is measured.
-        emphasis: how much the error of each inside a step counts, from 0 to 1.
-        thorough: whether Newton's method takes one iteration more than the tolerance needs.
-        given: what f needs besides y, such as t, one row each, at the stages of the current step.
-        change: y at those stages, less y at the start of the step.
+        y, origin: the unknowns at the start of the current step, and at the start of the run.
+        weight: the reciprocal of the error that the current step allows in each unknown.
+        change: y at the stages of that step, less y at its start.
+        stages, rates, residual: y, y′ and F there.
+        matrix: Newton's.
     """
 
+    accuracy: Accuracy
     y: Array
-    mass: Array
-    unit: Array
-    emphasis: Array
-    thorough: bool
-    given: Array
+    origin: Array
+    weight: Array
     change: Array
     stages: Array
     rates: Array
-    frozen: Array
+    residual: Array
     scratch: Array
-    factors: Array
+    matrix: Matrix
 
     @classmethod
-    def of(cls, mass: Array, unit: Array, emphasis: Array, given: int, thorough: bool = False) -> Stepper:
-        size = len(mass)
-        change, stages, rates, scratch = np.zeros((4, size, WIDTH))
-        known, frozen = np.zeros((2, given, WIDTH))
-        factors = np.zeros((size * size, WIDTH))
+    def of(cls, y: Array, accuracy: Accuracy) -> Stepper:
+        size = len(y)
+        change, stages, rates, residual, scratch = zero_rows(5 * size).reshape(5, size, WIDTH)
         return cls(
-            np.zeros(size), mass, unit, emphasis, thorough, known, change, stages, rates, frozen, scratch, factors
+            accuracy, y.copy(), y.copy(), np.zeros(size), change, stages, rates, residual, scratch, Matrix.of(size)
         )
 
 
 @inner
-def _mix(matrix: Array, array: Array, row: int) -> Lanes:
-    """A matrix, stored by columns, times one row of an array."""
-    total = array[row, 0] * load(matrix, 0)
-    for lane in range(1, WIDTH):
-        total += array[row, lane] * load(matrix, lane)
-    return total
+def factor(of_rate: bool, h: float) -> Lanes:
+    """What a derivative of F by y, or by y′, is multiplied with in Newton's matrices."""
+    return read(POLES, 0) * (1 / h) if of_rate else read(ONE, 0)
 
 
 @inner
-def polynomial(change: Array, unknown: int) -> Lanes:
-    """The coefficients with which `rise` gives one unknown inside the current step."""
-    return _mix(_DENSE, change, unknown)
+def add(entries: Array, size: int, row: int, column: int, value: Lanes) -> None:
+    """Add to one of the `entries` of Newton's matrices."""
+    write(entries, row * size + column, read(entries, row * size + column) + value)
 
 
 @inner
-def rise(coefficients: Array, row: int, fraction: float) -> float:
-    """How much an unknown has grown after a fraction of the step, from its `polynomial` stored in a row."""
-    total = 0.0
-    for power in range(WIDTH - 1, -1, -1):
-        total = total * (2 * fraction - 1) + coefficients[row, power]
-    return total * fraction
+def _weigh(s: Stepper, h: float) -> None:
+    """An unknown that has moved far beyond its unit is allowed more, and none is asked to beat its round-off."""
+    unit, _, indices, time, tolerance, _ = s.accuracy
+    for i in range(len(s.y)):
+        size = unit[i] + 0.01 * abs(s.y[i] - s.origin[i])
+        s.weight[i] = 1 / (tolerance * size + _ROUND_OFF * abs(s.y[i]))
+        for _ in range(1, indices[i]):
+            s.weight[i] *= min(h / time, 1.0)
 
 
 @inner
-def average(s: Stepper, unknown: int) -> float:
-    """The mean of one unknown over the current step."""
-    total = s.y[unknown]
-    for lane in range(WIDTH):
-        total += _WEIGHTS[lane] * s.change[unknown, lane]
-    return float(total)
-
-
-@inner
-def _factorise(lu: Array, size: int) -> None:
-    """LU in place, with the reciprocals of the pivots on the diagonal."""
-    for k in range(size):
-        pivot = inverse(load(lu, k * size + k))
-        store(lu, k * size + k, pivot)
-        for i in range(k + 1, size):
-            factor = times(load(lu, i * size + k), pivot)
-            store(lu, i * size + k, factor)
-            if lu[i * size + k, 0] != 0:
-                for j in range(k + 1, size):
-                    store(lu, i * size + j, load(lu, i * size + j) - times(factor, load(lu, k * size + j)))
-
-
-@inner
-def _correct(s: Stepper, h: float) -> float:
-    """One Newton correction of the stages, from their rates. Returns its size in units."""
-    size, lu, x = len(s.y), s.factors, s.scratch
+def _correct(s: Stepper) -> float:
+    """One Newton correction of the stages, from their residual. Returns its size in allowed errors."""
+    size = len(s.y)
     for i in range(size):
-        store(x, i, load(s.rates, i) - s.mass[i] / h * _mix(_SLOPES, s.change, i))
-    for i in range(size):
-        total = _mix(_INTO_MODES, x, i)
-        for j in range(i):
-            total -= times(load(lu, i * size + j), load(x, j))
-        store(x, i, total)
-    for i in range(size - 1, -1, -1):
-        total = load(x, i)
-        for j in range(size - 1, i, -1):
-            total -= times(load(lu, i * size + j), load(x, j))
-        store(x, i, times(total, load(lu, i * size + i)))
+        write(s.residual, i, mix(INTO_MODES, s.residual, i))
+    elimination.solve(s.matrix, s.residual, s.scratch)
     squares = spread(0.0)
     for i in range(size):
-        correction = _mix(_FROM_MODES, x, i)
-        store(s.change, i, load(s.change, i) + correction)
-        correction *= 1 / _scale(s.unit[i], s.y[i])
+        correction = mix(FROM_MODES, s.scratch, i)
+        write(s.change, i, read(s.change, i) - correction)
+        correction *= s.weight[i]
         squares += correction * correction
-    store(x, 0, squares)
-    norm = 0.0
+    write(s.scratch, 0, squares)
+    total = 0.0
     for lane in range(WIDTH):
-        norm += x[0, lane]
-    return float(np.sqrt(norm / (WIDTH * size)))
-
-
-@inner
-def _scale(unit: float, value: float) -> float:
-    return unit + 0.01 * abs(value)
+        total += s.scratch[0, lane]
+    return float(np.sqrt(total / (WIDTH * size)))
 
 
 @inner
 def _error(s: Stepper) -> float:
-    """The largest last Chebyshev coefficient of the unknowns over the step, in units."""
+    """The largest error of the unknowns inside the step, in allowed errors."""
     worst = 0.0
     for i in range(len(s.y)):
-        top = 0.0
-        for lane in range(WIDTH):
-            top += _TOP[lane] * s.change[i, lane]
-        worst = max(worst, abs(top) * s.emphasis[i] / _scale(s.unit[i], s.y[i]))
+        worst = max(worst, abs(tableau.top_coefficient(s.change, i)) * s.accuracy.emphasis[i] * s.weight[i])
     return worst
 
 
 def integrator(
-    prepare: Callable[..., None], rates: Callable[..., None], record: Callable[..., bool]
+    prepare: Callable[..., None],
+    evaluate: Callable[..., None],
+    linearise: Callable[..., None],
+    record: Callable[..., bool],
 ) -> Callable[..., tuple[int, float, float]]:
-    """The kernel `advance` for a system that three kernels describe.
+    """The kernel `advance` for a problem that four kernels describe.
 
     Args:
-        prepare: `(system, times, given)` fills `given` for the lanes of `times`.
-        rates: `(system, given, y, out)` fills `out` with f, lane by lane.
-        record: `(system, stepper, t, h)` sees each accepted step before y moves on; False stops the run.
+        prepare: `(problem, stepper, t, times)` computes what depends on t alone, for the `times` of the stages of a
+            step from t. It may put a guess into `change`, which is zero.
+        evaluate: `(problem, stages, rates, residual)` fills the last with F, lane by lane.
+        linearise: `(problem, stepper, h)` adds the derivatives of F to Newton's matrices, for the `MIDDLE` stage of
+            what was evaluated last.
+        record: `(problem, stepper, t, h)` sees each accepted step before y moves on; False stops the run.
     """
 
     @inner
-    def linearise(system: Any, s: Stepper, h: float) -> None:
-        """Factorise Newton's matrices about the middle stage, whose rates are known."""
-        size = len(s.y)
-        for row in range(len(s.given)):
-            store(s.frozen, row, s.given[row, _MIDDLE])
-        for first in range(0, size, WIDTH):
-            last = min(first + WIDTH, size)
-            for i in range(size):
-                store(s.stages, i, s.y[i] + s.change[i, _MIDDLE])
-            for j in range(first, last):
-                s.stages[j, j - first] += 1e-7 * (s.unit[j] + abs(s.y[j]))
-            rates(system, s.frozen, s.stages, s.scratch)
-            for j in range(first, last):
-                slope = load(_REAL, 0) * (1e7 / (s.unit[j] + abs(s.y[j])))
-                for i in range(size):
-                    store(s.factors, i * size + j, slope * (s.rates[i, _MIDDLE] - s.scratch[i, j - first]))
-        for i in range(size):
-            store(s.factors, i * size + i, load(s.factors, i * size + i) + s.mass[i] / h * load(_POLES, 0))
-        _factorise(s.factors, size)
+    def collocate(problem: Any, s: Stepper, t: float, h: float, abrupt: bool) -> bool:
+        """Solve for the stages of one step. False if Newton's method does not converge.
 
-    @inner
-    def collocate(system: Any, s: Stepper, t: float, h: float, tolerance: float) -> bool:
-        """Solve for the stages of one step. False if Newton's method does not converge."""
-        prepare(system, t + h * load(STAGES, 0), s.given)
-        for i in range(len(s.y)):
-            store(s.change, i, 0.0)
-        previous, stale, spare = np.inf, True, s.thorough
-        for iteration in range(_MOST_ITERATIONS):
-            for i in range(len(s.y)):
-                store(s.stages, i, s.y[i] + load(s.change, i))
-            rates(system, s.given, s.stages, s.rates)
+        The matrices are renewed once if it converges slowly, or in each iteration if the step is `abrupt`.
+        """
+        size = len(s.y)
+        _weigh(s, h)
+        for i in range(size):
+            write(s.change, i, 0.0)
+        prepare(problem, s, t, t + h * read(STAGES, 0))
+        previous = np.inf
+        stale = True
+        spare = s.accuracy.thorough
+        for iteration in range(_MOST_AFTER_A_JUMP if abrupt else _MOST_ITERATIONS):
+            for i in range(size):
+                write(s.stages, i, s.y[i] + read(s.change, i))
+                write(s.rates, i, mix(SLOPES, s.change, i) * (1 / h))
+            evaluate(problem, s.stages, s.rates, s.residual)
             if stale:
-                linearise(system, s, h)
-            norm = _correct(s, h) / tolerance
+                for entry in range(size * size):
+                    write(s.matrix.entries, entry, 0.0)
+                linearise(problem, s, h)
+                elimination.factorise(s.matrix, s.accuracy.unit)
+            norm = _correct(s)
             ratio = norm / previous
             if norm < _NEWTON_AIM or (iteration > 1 and norm * ratio < _NEWTON_AIM * (1 - ratio)):
                 if not spare:
                     return True
                 spare = False
-            elif not norm < np.inf or (iteration > 2 and ratio > 0.8):
-                return norm < 1  # Round-off may end the descent a little early.
-            previous, stale = norm, iteration == 1 and ratio > 0.05
+            elif not norm < np.inf or (iteration > 2 and ratio > 0.8 and not abrupt):
+                return bool(norm < 1)  # Round-off may end the descent a little early.
+            previous = norm
+            stale = abrupt or (iteration == 1 and ratio > 0.05)
         return False
 
     @inner
-    def advance(
-        system: Any, s: Stepper, t: float, end: float, h: float, tolerance: float, jump: bool
-    ) -> tuple[int, float, float]:
+    def advance(problem: Any, s: Stepper, t: float, end: float, h: float, jump: bool) -> tuple[int, float, float]:
         """Take y from t to `end`, trying the step h first. Returns how it ended, when, and the next step.
 
-        After a `jump` in the data, one step of negligible length restores the algebraic equations.
+        After a `jump` in the data, steps of negligible length restore the algebraic rows: one for each index.
         """
-        shortest, forced, growth, before = 1e-13 * (2 * end - t), 0, 4.0, np.inf
+        shortest = 1e-13 * (2 * end - t)
+        restoring = 0
+        if jump:
+            for index in s.accuracy.indices:
+                restoring = max(restoring, index)
+        forced = 0  # Steps in a row that were taken, whatever their error, because none is shorter.
+        growth = 4.0
+        proposed_before = np.inf
         while t < end:
             pieces = np.ceil((end - t) / h - 0.05)
-            step = min(shortest, end - t) if jump else (end - t) / max(pieces, 1.0)
-            solved = collocate(system, s, t, step, tolerance)
-            error = _error(s) / tolerance if solved else np.inf
+            step = min(shortest, end - t) if restoring else (end - t) / max(pieces, 1.0)
+            solved = collocate(problem, s, t, step, restoring > 0)
+            error = _error(s) if solved else np.inf
             forced = forced + 1 if step <= 2 * shortest else 0
             if forced > 20 or (forced > 0 and not solved):
                 return STALLED, t, h
             accepted = error <= 1 or forced > 0
             if accepted:
-                if not record(system, s, t, step):
+                if not record(problem, s, t, step):
                     return STOPPED, t, h
                 for i in range(len(s.y)):
-                    s.y[i] += s.change[i, WIDTH - 1]
+                    s.y[i] += s.change[i, LAST]
                 t = end if step >= end - t else t + step
-            if not jump:
-                factor = min(max(0.85 * error ** (-1 / WIDTH), 0.1), growth) if solved else 0.4
-                # The estimate oscillates with the solution, so one small value alone does not lengthen the step.
-                wanted, before = min(step * factor, before), step * factor
-                h = max(wanted, h if pieces <= 1 and factor >= growth else shortest)
-            jump, growth = False, 4.0 if accepted else 1.0
+            if restoring:
+                restoring -= 1
+                continue
+            stretch = min(max(0.85 * error ** (-1 / WIDTH), 0.1), growth) if solved else 0.4
+            # The estimate oscillates with the solution, so one small value alone does not lengthen the step.
+            wanted = min(step * stretch, proposed_before)
+            proposed_before = step * stretch
+            cut_short = pieces <= 1 and stretch >= growth
+            h = max(wanted, h if cut_short else shortest)
+            growth = 4.0 if accepted else 1.0
         return REACHED, t, h
 
     return advance  # type: ignore[no-any-return]

@@ -8,13 +8,12 @@ import pytest
 import sympy as sp
 from scipy.special import erf
 
-from solvers import Plant, PrescribedBoundary, load_plant
+from solvers import Plant, PrescribedBoundary, collocation, load_plant
 from solvers.forward.curve import Curve
 from solvers.forward.driver import solve
 from solvers.forward.job import Job
 from solvers.plant.notation import t, x
-from solvers.spectral import field, radau, scheme
-from solvers.spectral.grid import grid
+from solvers.spectral import scheme, tableau, tables
 
 
 def error(found, exact):
@@ -127,11 +126,13 @@ def test_convergence_in_space_outruns_any_power(name):
 @pytest.mark.parametrize("plant", ["burgers", "stefan-prescribed"])
 def test_a_driven_boundary_does_not_lower_the_order_in_time(plant, monkeypatch):
     """With no unknown under error control, the stepper takes exactly one step in each piece of the input."""
-    layout = field.layout
-    monkeypatch.setattr(field, "layout", lambda *given: (layout(*given)[0], 0 * layout(*given)[1]))
+    usual = tables.accuracy
+    monkeypatch.setattr(tables, "accuracy", lambda *given: usual(*given)._replace(emphasis=0 * usual(*given).unit))
     stated = load_plant(plant)
-    problem = Job.of(stated).problem({"horizon": 2, "tolerance": 1e-13, "a": 0.2 if stated.linear else 1e-5, "r": 0})
-    exact = (0.2 if stated.linear else 1e-5) * np.sin(10 * problem.times)
+    problem = Job.of(stated).problem(
+        {"horizon": 2, "tolerance": 1e-13, "a": 0.2 if stated.system.linear else 1e-5, "r": 0}
+    )
+    exact = (0.2 if stated.system.linear else 1e-5) * np.sin(10 * problem.times)
     errors, counts = [], (10, 20)
     for count in counts:
         breaks = np.linspace(0, 2, count + 1)
@@ -139,17 +140,17 @@ def test_a_driven_boundary_does_not_lower_the_order_in_time(plant, monkeypatch):
         table = np.polynomial.chebyshev.chebfit(np.polynomial.chebyshev.chebpts1(20), problem.signal.at(nodes).T, 19)
         pieces = Curve(0.0, breaks, np.ascontiguousarray(table.T[:, None], complex))
         errors.append(np.abs(scheme.solve(replace(problem, signal=pieces), 16, 1e-14)[0] - exact)[1:].max())
-    assert np.log2(errors[0] / errors[1]) == pytest.approx(radau.ORDER, abs=0.25)
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(tableau.ORDER, abs=0.25)
 
 
 def test_the_front_conserves_energy_even_on_a_coarse_grid():
-    """Whatever the error of the field, s + ∫u must grow by exactly the heat let in."""
+    """Whatever the error of the field, s + ∫u must grow by the heat let in, to the accuracy of the steps."""
     case = {"plant": "stefan-free", "given": {"front": 0.6, "horizon": 20}, "initial": 0.0}
     problem = problem_of(case | {"input": lambda time: 0.1 + np.sin(5 * time)})
-    mesh = grid(2, 4)
-    front, heat = scheme.solve(replace(problem, stations=mesh.points), 4, 1e-7)
+    mesh = collocation.gauss(4)
+    front, heat = scheme.solve(replace(problem, stations=mesh.points), 4, 1e-10)
     supplied = 0.1 * problem.times + (1 - np.cos(5 * problem.times)) / 5
-    assert front[-1] * (1 + heat[-1] @ mesh.weights) == pytest.approx(0.6 + supplied[-1], abs=2e-8)
+    assert front[-1] * (1 + heat[-1] @ mesh.weights) == pytest.approx(0.6 + supplied[-1], abs=2e-9)
 
 
 def test_a_boundary_may_recede_by_forty_orders_of_magnitude():

@@ -1,0 +1,123 @@
+"""What the compiled loop is given, and what it leaves behind.
+
+Its unknowns are the plant's, then the plant's inputs, then the law's states, of which Z and U come first.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from es.field.actuation import Actuation
+from es.field.controller import LAW_OUTPUTS, Controller
+from es.field.memory import Memory
+from es.law import SIGNALS
+from solvers.parameters import Array
+from solvers.runtime.vectors import zero_rows
+from solvers.spectral.tables import Tables
+
+SAMPLES = 128
+"""In a period."""
+
+SAMPLE = np.dtype([(name, float) for name in ("theta", "Theta", "y", "Z", "H_hat", "b", "U")])
+"""The signals of `es.loops.Trajectory` at one instant."""
+
+PROGRESS = np.dtype([(name, np.intp) for name in ("period", "hold", "sample", "ending")])
+"""The current period, the current value of the noise, the next sample to write, and why the run has stopped."""
+
+TIME, SINE, COSINE2, NOISE, LENGTH, PAST = range(6)
+"""The rows of `Work.given`: t, sin ωt, cos 2ωt, the noise, the position of a prescribed boundary, and from `PAST` on
+each running integral one period ago. The Chebyshev coefficients of the actuation follow."""
+
+
+class Limits(NamedTuple):
+    """Where a run stops.
+
+    Attributes:
+        farthest: how far Θ may get from its start.
+        shortest: the least length of a domain that moves.
+        has_front: whether that length is Θ.
+        liquid: how many of the first unknowns are temperatures behind a front.
+        melting, degree: as in `Front`.
+    """
+
+    farthest: float
+    shortest: float
+    has_front: bool = False
+    liquid: int = 0
+    melting: float = 0.0
+    degree: float = 1.0
+
+
+class Work(NamedTuple):
+    """Rows of lanes.
+
+    Attributes:
+        given: what depends on t alone, at the stages of the current step.
+        commands: the plant's inputs and then the rates of the law's states, at those stages.
+        probe_given, probe_unknowns, probe_commands: the same at other points, for differences and for samples.
+        law_inputs, law_outputs, map_input, map_output: of the last call of each routine.
+        waves: cos kωt and sin kωt in turn.
+    """
+
+    given: Array
+    commands: Array
+    probe_given: Array
+    probe_unknowns: Array
+    probe_commands: Array
+    law_inputs: Array
+    law_outputs: Array
+    map_input: Array
+    map_output: Array
+    waves: Array
+
+    @classmethod
+    def of(cls, plant: Tables, controller: Controller, actuation: Actuation) -> Work:
+        series, terms, harmonics = actuation.table.shape
+        given = PAST + controller.integrals + series * terms
+        commands = plant.size - plant.input + controller.states
+        counts = {
+            "given": given,
+            "commands": commands,
+            "probe_given": given,
+            "probe_unknowns": plant.size + controller.states,
+            "probe_commands": commands,
+            "law_inputs": len(SIGNALS) + controller.states + controller.integrals,
+            "law_outputs": len(LAW_OUTPUTS) + 2 * controller.states,
+            "map_input": 1,
+            "map_output": 1,
+            "waves": 2 * harmonics,
+        }
+        space = zero_rows(sum(counts.values()))
+        arrays = {}
+        for name, count in counts.items():
+            arrays[name] = space[:count]
+            space = space[count:]
+        return cls(**arrays)
+
+
+class Loop(NamedTuple):
+    """One member.
+
+    Attributes:
+        boundary: the address of a routine that gives the position of a prescribed boundary from t, or 0.
+        noise: each value that it holds, or nothing.
+        means: of Θ in each period.
+        samples: the last `SAMPLE`s of the run.
+        progress: one `PROGRESS`.
+    """
+
+    plant: Tables
+    controller: Controller
+    actuation: Actuation
+    limits: Limits
+    boundary: int
+    omega: float
+    a: float
+    noise: Array
+    memory: Memory
+    work: Work
+    means: Array
+    samples: Array
+    progress: Array

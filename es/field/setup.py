@@ -1,0 +1,86 @@
+"""From a batch to its `Member`s: each one's controller, its units and its limits."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from es.field.actuation import Belief
+from es.field.controller import MOTION, compiled_law, controllers
+from es.field.member import Member
+from es.field.records import Limits
+from es.field.starting import Starts
+from es.law import Law
+from es.objective import Objective
+from solvers.parameters import Array, Values, size, take
+from solvers.plant.description import Plant
+from solvers.system.normal_form import System
+from solvers.system.scales import scales
+
+_FARTHEST = 1e12
+"""In motions of Θ, how far it gets before a run counts as blown up."""
+
+_SHORTEST = 1e-50
+"""The share of its first length at which a prescribed boundary has reached zero."""
+
+_THINNEST = 1e-3
+"""In amplitudes a, the position at which a front has reached zero."""
+
+
+def members(
+    plant: Plant, values: Values, model: Values, target: Array, law: Law, objective: Objective, keep: bool
+) -> list[Member]:
+    """The members of a batch that has passed its checks, and is expected to end at `target`."""
+    system = plant.system
+    natural = scales(system, {**values, "r": values["Theta_0"]})
+    latent = system.evaluate(system.front.latent, values) if system.front else np.zeros(size(values))
+    beliefs = np.column_stack([model["feedback"], model["gain"], model["bias"], latent]).tolist()
+    controls = controllers(law, objective, values, {"tau": model["tau"], "sense": objective.sense(values)})
+    law_units = compiled_law(law).units(values["a"], values["omega"], _map_scale(objective, values, target))
+    limits = _limits(system, values)
+    primed = model["primed"] == 1
+    starts = Starts(plant, values, primed)
+    return [
+        Member(
+            system=system,
+            values=take(values, slice(i, i + 1)),
+            natural=natural[i : i + 1],
+            belief=Belief(*beliefs[i]),
+            controller=controls[i],
+            law_units=law_units[i],
+            limits=limits[i],
+            primed=primed[i],
+            start=partial(starts.of, i),
+            keep=keep,
+        )
+        for i in range(size(values))
+    ]
+
+
+def _map_scale(objective: Objective, values: Values, target: Array) -> Array:
+    """How much y changes over a motion of Θ from the optimum, or over a dither at the start, or by its noise."""
+    start = values["Theta_0"]
+    reach = MOTION * values["a"]
+    levels = objective.at(values, np.stack([target, start], axis=1))
+    beside = [np.stack([target + side * reach, start + side * values["a"]], axis=1) for side in (-1, 1)]
+    changes = np.hstack([objective.at(values, places) - levels for places in beside])
+    # Steps can be no more exact than the map's own round-off.
+    round_off = 1e-13 * levels / values["loop_tolerance"][:, None]
+    sizes = np.abs(np.column_stack([changes, round_off, values["noise"]]))
+    largest = sizes.max(axis=1, where=np.isfinite(sizes), initial=0.0)
+    # Where the map is flat at zero, the gain still says what change of y would matter.
+    return np.where(largest > 0, largest, reach**2 * values["omega"] / values["K"])
+
+
+def _limits(system: System, values: Values) -> list[Limits]:
+    farthest = (_FARTHEST * MOTION * values["a"]).tolist()
+    if system.front:
+        thinnest = (_THINNEST * values["a"]).tolist()
+        melting, degree = system.evaluate_all((system.front.melting, system.front.degree), values, {})
+        return [
+            Limits(farthest[i], thinnest[i], True, melting=float(melting[i]), degree=float(degree[i]))
+            for i in range(size(values))
+        ]
+    lengths = system.evaluate(system.length, values, t=0.0) if system.moving else np.zeros(size(values))
+    return [Limits(*pair) for pair in zip(farthest, (_SHORTEST * lengths).tolist(), strict=True)]
