@@ -46,19 +46,24 @@ def scales(system: System, values: Values) -> Scales:
     magnitudes = np.zeros((len(entries), size(values)))
     weights = collocation.gauss(_SAMPLES).weights
     for entry, coefficient in zip(owner, coefficients(system, values, collocation.gauss(_SAMPLES).points), strict=True):
-        np.fmax(magnitudes[entry], np.abs(coefficient) @ weights, out=magnitudes[entry])
+        np.fmax(magnitudes[entry], (np.abs(coefficient) * weights).sum(axis=1), out=magnitudes[entry])
     present = (magnitudes > 0) & (magnitudes < np.inf)
     logarithms = np.log(np.where(present, magnitudes, 1.0))
 
     if (present == present[:, :1]).all():
-        solution = _fit(system, present[:, 0].tobytes()) @ logarithms
+        solution = _applied(_fit(system, present[:, 0].tobytes()), logarithms)
     else:
         solution = np.empty((1 + system.unknown_count + len(system.rows), size(values)))
         patterns, kinds = np.unique(present, axis=1, return_inverse=True)
         for kind, pattern in enumerate(patterns.T):
-            solution[:, kinds == kind] = _fit(system, pattern.tobytes()) @ logarithms[:, kinds == kind]
+            solution[:, kinds == kind] = _applied(_fit(system, pattern.tobytes()), logarithms[:, kinds == kind])
     found = np.exp(solution.T)
     return Scales(found[:, 0], found[:, 1 : 1 + system.unknown_count], found[:, 1 + system.unknown_count :])
+
+
+def _applied(matrix: Array, columns: Array) -> Array:
+    """The matrix product, summed in one order, so that not even a member's last bit depends on its batch."""
+    return np.asarray(sum(weights[:, None] * row for weights, row in zip(matrix.T, columns, strict=True)))
 
 
 def coefficients(system: System, values: Values, places: Array) -> list[Array]:
