@@ -7,6 +7,7 @@ caller's script again. Each ends when its standard input closes, so none outlive
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import subprocess
@@ -73,6 +74,7 @@ async def _serve(address: str, private: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # The first batch imports libraries whose millions of objects are not worth scanning.
     threading.Thread(target=_end_with_the_client, daemon=True).start()
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     asyncio.run(_serve(sys.argv[1], Path(sys.argv[2])))
