@@ -90,13 +90,19 @@ def refine(
 
 
 def refine_one(
-    levels: Iterable[Level], solve: Callable[[Level], Result], settled: Callable[[Result, Result], bool]
+    levels: Iterable[Level],
+    solve: Callable[[Level], Result],
+    settled: Callable[[Result, Result], bool] = lambda coarser, finer: False,
+    sufficient: Callable[[Result], bool] = lambda result: False,
 ) -> Result | None:
-    """For a single member: the first result for which `settled(coarser, finer)`, else the last; None without levels."""
+    """For a single member: the first result for which `settled(coarser, finer)`, else the last; None without levels.
+
+    A result that shows its own error, as a series does in its last terms, can be `sufficient` without a second.
+    """
     coarser = None
     for level in levels:
         finer = solve(level)
-        if coarser is not None and settled(coarser, finer):
+        if sufficient(finer) or (coarser is not None and settled(coarser, finer)):
             return finer
         coarser = finer
     return coarser
