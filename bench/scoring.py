@@ -7,6 +7,9 @@ import numpy as np
 import pinn
 from solvers import EXACT, NUMERICAL, Array, Dither, Method, Plan, Plant, Status, Values, plan
 from solvers.parameters import take, unknown_name
+from solvers.planning.ladder import ROUND_OFF
+from solvers.planning.numerical import TOLERANCE
+from solvers.planning.problem import Floor, error_floor
 from solvers.planning.schedule import as_planned, tabulate
 from solvers.planning.truth import closed_form, truth
 
@@ -33,26 +36,47 @@ def true_plan(plant: Plant, values: Values, like: Dither) -> Plan:
     return plan(plant, {"r": 0.0, **given})
 
 
-def score(plant: Plant, values: Values, found: Plan, method: str) -> tuple[Array, Array]:
-    """Each member's relative and absolute error. A member whose estimate hid an error above `tolerance` is failed.
+def floor_of(plant: Plant, values: Values, dither: Dither) -> Floor:
+    """The floor of these members' errors. A dither over a range of r has that of the range's middle."""
+    middle = dither.span.mean(axis=1) if dither.schedule == "r" and dither.span is not None else None
+    r = values.get("r", np.zeros(len(dither))) if middle is None else middle
+    return error_floor(plant, {**values, "r": r})
 
-    The method that is itself the ground truth is given its own estimate. Where the truth is too rough to judge
-    a member, the error is NaN.
+
+def score(plant: Plant, values: Values, found: Plan, method: str) -> tuple[Array, Array]:
+    """Each member's relative and absolute error. A member stays `ok` only if ground truth confirms it.
+
+    The method that is itself the ground truth is given its own estimate. Where the truth is too rough to measure
+    a member's error, that error is NaN.
     """
     if method == truth(plant).name:
-        return found.error_estimate, found.error_estimate * np.maximum(found.dither.peak(), values["a"])
-    errors = np.full((2, len(found.dither)), np.nan)
+        scale = np.maximum(found.dither.peak(), floor_of(plant, values, found.dither).signal)
+        return found.error_estimate, found.error_estimate * scale
+    count = len(found.dither)
+    relative, absolute, true_estimate = np.full((3, count), np.nan)
+    true_reason = np.full(count, "", object)
     for members, dither in as_planned(found):
-        true = true_plan(plant, take(values, members), dither)
-        measured = np.array(dither.distance(true.dither, values["a"][members]))
-        errors[:, members] = np.where(true.error_estimate <= np.maximum(1e-11, measured[0] / 10), measured, np.nan)
-    relative, absolute = errors
+        batch = take(values, members)
+        true = true_plan(plant, batch, dither)
+        relative[members], absolute[members] = dither.distance(true.dither, *floor_of(plant, batch, dither))
+        true_estimate[members] = true.error_estimate
+        true_reason[members] = true.verdicts.reason
+
+    tolerance = values.get("tolerance", np.inf)
+    agrees = relative <= tolerance + 1e-13
+    measurable = true_estimate <= np.maximum(TOLERANCE, relative / 10)
     found.verdicts.fail(
-        relative > values.get("tolerance", np.inf) + 1e-13,
+        measurable & ~agrees,
         Status.INACCURATE,
         lambda i: (
             f"the error against ground truth, {relative[i]:.1e}, is above tolerance although the method's "
             "own estimate is not; raise tolerance or try another seed"
         ),
     )
-    return relative, absolute
+    # Two methods can miss the same feature, so agreement counts only with a truth that has come down to round-off.
+    found.verdicts.fail(
+        ~measurable & ~(agrees & (true_estimate <= np.maximum(tolerance, ROUND_OFF))),
+        Status.INACCURATE,
+        lambda i: f"ground truth fails here, so nothing confirms this dither: {true_reason[i]}",
+    )
+    return np.where(measurable, relative, np.nan), np.where(measurable, absolute, np.nan)

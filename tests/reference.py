@@ -13,6 +13,9 @@ high orders. Each JSON file states its method.
 import json
 from pathlib import Path
 
+import numpy as np
+
+import solvers
 from solvers import PAPER_SETTINGS, Plant
 
 LINEAR, CONTROLLER, NONLINEAR = (
@@ -32,3 +35,13 @@ def plant_file(name):
 def paper_plant(*arguments, settings=(), **others):
     """A user's plant at the paper's ω, a, K and c."""
     return Plant(*arguments, settings={**PAPER_SETTINGS, **dict(settings)}, **others)
+
+
+def dither_error(name, method, **settings):
+    """The error of a method on a plant of REAL or GENERAL, over the peak of S. Every member must be ok."""
+    case = {**REAL, **GENERAL}[name]
+    found = solvers.plan(plant_file(name), {key: case[key] for key in ("omega", "a", "r")} | settings, method)
+    assert found.verdicts.ok.all(), found.verdicts.reason
+    expected = np.array(case["S"])
+    expected = expected @ [1, 1j] if expected.ndim > 1 else expected
+    return np.abs(found.dither(case["t"]) - expected).max(axis=1) / np.abs(expected).max()

@@ -1,4 +1,4 @@
-"""Files stored in format 1 open whole. The samples are never regenerated: a new format adds its own."""
+"""Files stored in every format open whole. The samples are never regenerated: a new format adds its own."""
 
 import shutil
 from pathlib import Path
@@ -11,6 +11,7 @@ import bench
 import pinn
 import solvers
 from bench import rows
+from tests.reference import GENERAL, REAL
 
 STORED = Path(__file__).parent / "data" / "format-1"
 
@@ -42,6 +43,18 @@ def test_networks(name, plant, given, tolerance):
     t = np.linspace(0, 1, 7)
     learned = np.ravel(pinn.load_network(STORED / f"{name}.npz")(1.0, t))
     assert learned == pytest.approx(solvers.plan(plant, given).dither(t)[0], abs=tolerance)
+
+
+def test_a_complex_dither_of_format_2():
+    case = GENERAL["schrodinger"]
+    dither = solvers.load_dither(STORED.with_name("format-2") / "dither.npz")
+    assert dither(case["t"])[0] == pytest.approx(np.array(case["S"]) @ [1, 1j], abs=1e-11)
+
+
+@pytest.mark.parametrize(("name", "plant", "input_at"), [("joined", "layers", 0), ("source", "rod", 0.3)])
+def test_marching_networks_of_format_2(name, plant, input_at):
+    network = pinn.load_network(STORED.with_name("format-2") / f"marching-{name}.npz")
+    assert network(input_at, REAL[plant]["t"]) == pytest.approx(REAL[plant]["S"], rel=1e-11)
 
 
 def test_a_sweep(tmp_path):

@@ -56,7 +56,7 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[Any]], title: st
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(f"{item:.12g}" for item in value)
+        return ", ".join(f"[{_cell(item)}]" if isinstance(item, list) else f"{item:.12g}" for item in value)
     if isinstance(value, float):
         return "–" if math.isnan(value) else f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.7g}"
     return "–" if value is None else str(value)

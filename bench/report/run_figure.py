@@ -30,7 +30,10 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
         (output_axes, output, "plant output Θ"),
         (map_axes, y, "map output y"),
     ):
-        panel.plot(t[early], series[early], linewidth=0.8)
+        for name, part in _parts(series).items():
+            panel.plot(t[early], part[early], linewidth=0.8, label=name)
+        if np.iscomplexobj(series):
+            panel.legend(loc="center right")
         panel.set(xlabel="t (s)", ylabel=label)
     error_axes.semilogy(t, np.maximum(ripple, 1e-16), linewidth=0.8, color=COLOURS[1])
     error_axes.set(xlabel="t (s)", ylabel="|Θ − a sin ωt − Θ*|")
@@ -38,6 +41,11 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
         panel.axhline(level, label=f"{label} = {level:.6g}", **REFERENCE)
         panel.legend(loc="center right")
     return figure
+
+
+def _parts(series: Array) -> dict[str, Array]:
+    """A signal as real curves, by the prefix of their labels."""
+    return {"Re ": series.real, "Im ": series.imag} if np.iscomplexobj(series) else {"": series}
 
 
 def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither) -> None:
@@ -48,9 +56,11 @@ def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither) -
         where = f" at r = {member['r'][0]:.4g}"
     true = plan(plant, planning_values(plant, {"r": np.zeros(1), **member}, EXACT)).dither
     ours, truth = (signal(plant, member, dither, times)[0] for dither in (learned, true))
-    panels[0].plot(times, ours, linewidth=2.4, color=COLOURS[4], label="learned")
-    panels[0].plot(times, truth, label="true", **REFERENCE)
+    for (prefix, part), colour in zip(_parts(ours).items(), (COLOURS[4], COLOURS[2]), strict=False):
+        panels[0].plot(times, part, linewidth=2.4, color=colour, label=f"{prefix}learned")
+    panels[0].plot(times, np.transpose(list(_parts(truth).values())), **REFERENCE)[0].set_label("true")
     panels[0].set(xlabel="t (s)", ylabel=f"dither S{where}")
-    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False)
-    panels[1].plot(times, ours - truth, linewidth=0.9, color=COLOURS[1])
+    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
+    for part, colour in zip(_parts(ours - truth).values(), (COLOURS[1], COLOURS[2]), strict=False):
+        panels[1].plot(times, part, linewidth=0.9, color=colour)
     panels[1].set(xlabel="t (s)", ylabel="learned − true" + ", interpolated in r" * bool(where))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bench import rows
-from bench.scoring import find_method, score, true_plan
+from bench.scoring import find_method, floor_of, score, true_plan
 from bench.settings import parse_values
 from bench.tasks.task import Outcome, Task
 from solvers import Array, Dither, InputError, Options, Parameter, Plan, Plant, Values, plan
@@ -49,6 +49,8 @@ class DitherTask(Task):
             figures = {"error": error, "abs_error": abs_error, "error_estimate": found.error_estimate}
             if self.at:
                 samples = signal(self.plant, values, found.dither, np.array(self.at))
+                if np.iscomplexobj(samples):
+                    samples = np.stack([samples.real, samples.imag], axis=-1)
                 figures["S"] = np.fromiter(samples.tolist(), object, len(samples))
         return Outcome(
             found.verdicts,
@@ -72,10 +74,10 @@ def make(plant: Plant, method: str = "marching", at: str | Sequence[float] | Non
 
 
 def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Array:
-    """S at `times`, of shape (members, times), read along the boundary where that moves as prescribed."""
+    """S at `times`, of shape (members, times) and complex if the input is. A prescribed boundary is followed."""
     if dither.schedule != "s":
         return dither(times, values["r"][:, None] if dither.schedule else None)
-    return dither(times, plant.evaluate(plant.system.length, values, t=np.atleast_2d(times)))
+    return dither(times, plant.system.evaluate(plant.system.length, values, t=np.atleast_2d(times)))
 
 
 def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: Array) -> None:
@@ -98,9 +100,10 @@ def scored_history(plant: Plant, values: Values, found: Plan) -> pd.DataFrame:
     assert found.history is not None
     members = np.flatnonzero([snapshots is not None for snapshots in found.history])
     true = true_plan(plant, take(values, members), found.dither[members]).dither
+    floor = floor_of(plant, take(values, members), true)
     parts = []
     for i, member in enumerate(members):
         snapshots = found.history[member]
-        error, _ = snapshots.dithers.distance(true[i], values["a"][member])
+        error, _ = snapshots.dithers.distance(true[i], floor.signal[i], floor.slope[i])
         parts.append(pd.DataFrame({"member": member, "step": snapshots.steps, "loss": snapshots.loss, "error": error}))
     return pd.concat(parts, ignore_index=True)

@@ -17,7 +17,7 @@ class Equation:
     """Solving for the highest derivative scales each row of the residual, which Gauss–Newton needs.
 
     Attributes:
-        terms, start, radians, has_source: those of `Solved`.
+        terms, start, radians, read, has_source: those of `Solved`.
         highest, partials: g, and its derivatives by the terms, of `Solved.arguments`, for JAX.
         uniform: whether the equation is linear with constant coefficients.
     """
@@ -31,6 +31,7 @@ class Equation:
         self.terms = form.terms
         self.start = form.start
         self.radians = form.radians
+        self.read = form.read
         self.has_source = form.has_source
         self.highest = array_function(form.arguments, form.g, jnp)
         self.partials = array_function(form.arguments, form.partials, jnp)

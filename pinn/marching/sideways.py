@@ -5,16 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from pinn.marching.training import LEG, Trained, Trainer
-from solvers.parameters import Array, Values, size, take
+from solvers.parameters import Array, Values, take
 from solvers.planning.dither import Dither
 from solvers.planning.ladder import TWINS
 from solvers.planning.method import Plan
-from solvers.planning.problem import error_floor
 from solvers.status import Verdicts
 
 _LAST_LEVEL = 11
 _GROWTH = 1.5
-_NUDGE = 2.0**-36
 _ROUND_OFF = 5 * np.finfo(float).eps
 
 
@@ -66,18 +64,6 @@ class Marched:
         return Plan(dither, round_off, Verdicts.passing(count), figures, networks=networks, device=self.trainer.device)
 
     def _read(self, values: Values, trained: Trained) -> tuple[Dither, Array]:
-        """The dither, and what an error in the last digits of x does to it. Twins share that, as near a zero gain."""
-        problem = self.trainer.equation.problem
-        if not problem.linear:
-            return problem.read(values, trained.field), np.full(size(values), 4 * _ROUND_OFF)
-        nudged: list[Array] = []
-
-        def field(stations: Array) -> Array:
-            both = trained.field(np.append(stations, stations * (1 - _NUDGE)))
-            nudged.append(both[:, len(stations) :])
-            return both[:, : len(stations)]
-
-        dither = problem.read(values, field)
-        moved = problem.read(values, lambda _: nudged[0])
-        shift = moved.distance(dither, *error_floor(problem.plant, values))[0]
-        return dither, _ROUND_OFF * (1 + shift / _NUDGE)
+        """The dither, and the round-off that twins share."""
+        dither, condition = self.trainer.equation.read(values, trained.field)
+        return dither, _ROUND_OFF * condition

@@ -70,9 +70,10 @@ class Dither:
             missing = harmonics - table.shape[2]
             return np.pad(table, ((0, 0), (0, 0), (0, missing))) if missing else table
 
-        return self._mapped(grown)
+        return self.mapped(grown)
 
-    def _mapped(self, change: Callable[[Array], Array], **others: Any) -> Dither:
+    def mapped(self, change: Callable[[Array], Array], **others: Any) -> Dither:
+        """The dither with each of its tables of harmonics changed, and with `others` of its attributes replaced."""
         slope = None if self.slope is None else change(self.slope)
         imaginary = None if self.imaginary is None else change(self.imaginary)
         return replace(self, harmonics=change(self.harmonics), slope=slope, imaginary=imaginary, **others)
@@ -89,7 +90,7 @@ class Dither:
         """The members at an index; the result is always a batch."""
         index: Any = [members] if isinstance(members, int | np.integer) else members
         span = None if self.span is None else self.span[index]
-        return self._mapped(lambda table: table[index], omega=self.omega[index], span=span)
+        return self.mapped(lambda table: table[index], omega=self.omega[index], span=span)
 
     def __call__(self, t: ArrayLike, at: ArrayLike | None = None, *, slope: bool = False) -> Array:
         """S, or its slope, of shape (members, times), at times `t` of shape (times,) or (members, times).

@@ -14,7 +14,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, groups, size, take
 from solvers.planning.ladder import Safety
 from solvers.planning.method import Plan
-from solvers.planning.problem import Sideways
+from solvers.planning.problem import Field, Sideways
 from solvers.planning.solved import sampling, solved
 from solvers.plant.notation import u, u_t, u_tt, u_x
 from solvers.runtime.clock import compiling
@@ -25,14 +25,14 @@ from solvers.status import Verdicts
 _LINEAR_RUNGS = np.array([(n, 2) for n in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000)])
 _NONLINEAR_RUNGS = np.array([(6, 14), (9, 20), (14, 30), (21, 44), (32, 60), (48, 80), (72, 112), (108, 160)])
 """(steps, harmonics) at each resolution."""
-_ROUND_OFF = 4 * np.finfo(float).eps
+_ROUND_OFF = 10 * np.finfo(float).eps
 
 
 class Extrapolated:
     """The `Scheme` of `numerical` on the fast path. Each member starts where a step spans about a radian."""
 
-    safety = Safety(1.0, 1.0)
-    """At order 12, the finer of two levels is some hundred times closer than they are to each other."""
+    safety = Safety(3.0, 1.0)
+    """At order 12, the finer of two levels is far closer than they are to each other, until both meet round-off."""
     patience = np.inf
 
     def __init__(self, problem: Sideways, values: Values) -> None:
@@ -41,28 +41,31 @@ class Extrapolated:
         self._rungs = _LINEAR_RUNGS if problem.linear else _NONLINEAR_RUNGS
         steps = self._rungs[:, 0]
         self.most_windows = int(steps[-1])
-        self._radians = solved(problem).radians(values)
-        self._first = np.maximum(np.searchsorted(steps[:-1], self._radians) - 1, 0)
+        radians = solved(problem).radians(values)
+        self._first = np.maximum(np.searchsorted(steps[:-1], radians) - 1, 0)
         self.last_level = len(steps) - 1 - self._first
-        self.too_fast = self._radians > 4 * self.most_windows
+        self.too_fast = radians > 4 * self.most_windows
 
     def attempt(self, level: int, members: Array) -> Plan:
         rungs = self._first[members] + level
         if (rungs == rungs[0]).all():
-            return self._solve(int(rungs[0]), members)
+            return self._solve(level, members)
         alike = groups({"rung": rungs}, ["rung"])
-        return Plan.gather(len(members), [(own, self._solve(int(rungs[own[0]]), members[own])) for own in alike])
+        return Plan.gather(len(members), [(own, self._solve(level, members[own])) for own in alike])
 
-    def _solve(self, rung: int, members: Array) -> Plan:
+    def _solve(self, level: int, members: Array) -> Plan:
+        """Members that share their first rung. Level 0 is never the result, and needs no round-off."""
         values = self.values if len(members) == size(self.values) else take(self.values, members)
-        dither = self.problem.read(values, partial(_field, self.problem, values, rung, *self._rungs[rung].tolist()))
-        return Plan(dither, _ROUND_OFF * (4 + self._radians[members]), Verdicts.passing(len(members)))
+        field = self.field(level, members, values)
+        if level == 0:
+            dither, condition = self.problem.read(values, field), np.zeros(len(members))
+        else:
+            dither, condition = solved(self.problem).read(values, field)
+        return Plan(dither, _ROUND_OFF * condition, Verdicts.passing(len(members)))
 
-    def field(self, level: int, members: Array, stations: Array) -> Array:
-        """The problem's `Field` for members that share their first rung."""
+    def field(self, level: int, members: Array, values: Values) -> Field:
         rung = int(self._first[members[0]]) + level
-        steps, harmonics = self._rungs[rung].tolist()
-        return _field(self.problem, take(self.values, members), rung, steps, harmonics, stations)
+        return partial(_field, self.problem, values, rung, *self._rungs[rung].tolist())
 
 
 def steady_field(problem: Sideways, values: Values, stations: Array) -> Array:

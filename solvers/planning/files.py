@@ -15,7 +15,7 @@ from solvers.planning.dither import Dither
 from solvers.runtime.storage import replacing
 from solvers.status import InputError
 
-FORMAT = 1
+FORMAT = 2
 _PARAMETER = "parameter/"
 
 
@@ -48,18 +48,28 @@ def read_archive(path: Path) -> tuple[Dither, dict[str, Array]]:
     omega, harmonics = arrays["omega"], arrays["harmonics"]
     if harmonics.ndim != 3 or omega.shape != harmonics.shape[:1]:
         raise InputError(f"{path} does not fit together: omega has shape {omega.shape}, harmonics {harmonics.shape}")
-    dither = Dither(omega, harmonics, arrays.get("slope"), str(arrays.get("schedule", "")), arrays.get("span"))
+    for name in ("slope", "imaginary"):
+        if name in arrays and arrays[name].shape != harmonics.shape:
+            shapes = f"{name} has shape {arrays[name].shape}, harmonics {harmonics.shape}"
+            raise InputError(f"{path} does not fit together: {shapes}")
+    schedule = str(arrays.get("schedule", ""))
+    dither = Dither(omega, harmonics, arrays.get("slope"), schedule, arrays.get("span"), arrays.get("imaginary"))
     return dither, {name.removeprefix(_PARAMETER): v for name, v in arrays.items() if name.startswith(_PARAMETER)}
 
 
 def export_dither(path: str | Path, dither: Dither, samples: int = 256, members: Array | None = None) -> None:
-    """Write one period of each member as CSV: `member`, the schedule's variable if any, `t`, `S`, and `S_x` if any."""
+    """Write one period of each member as CSV: `member`, the schedule's variable if any, `t`, `S`, and `S_x` if any.
+
+    A complex input has `S_re` and `S_im` in place of `S`.
+    """
     times = np.outer(2 * np.pi / dither.omega, np.arange(samples) / samples)
     numbers = (np.arange(len(dither)) if members is None else members)[:, None]
     blocks = []
     for fraction in chebyshev_points(dither.harmonics.shape[1]):
         at = None if dither.span is None else dither.span @ [[1 - fraction], [fraction]]
-        columns = {"member": numbers, dither.schedule: at, "t": times, "S": dither(times, at)}
+        signal = dither(times, at)
+        columns = {"member": numbers, dither.schedule: at, "t": times}
+        columns |= {"S": signal} if dither.imaginary is None else {"S_re": signal.real, "S_im": signal.imag}
         columns["S_x"] = None if dither.slope is None else dither(times, at, slope=True)
         present = {name: column for name, column in columns.items() if column is not None}
         blocks.append(np.stack(np.broadcast_arrays(*present.values()), axis=-1))

@@ -5,6 +5,7 @@ the samples of u, u_x, u_t, u_tt and 1 from the rows of `samples`, writes the hi
 row, and returns the size of the equation's terms. `p` holds the parameters, ω third from last.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ SIGNATURE = "float64(CPointer(float64), int64, float64, CPointer(float64))"
 _SUBSTEPS = np.array([2, 4, 6, 8, 12, 16])
 """Midpoint steps per extrapolated step: order 12, in a sequence that amplifies round-off less than tenfold."""
 _WEIGHTS = np.array([np.prod([n**2 / (n**2 - m**2) for m in _SUBSTEPS if m != n]) for n in _SUBSTEPS])
+# Rounding in their sum would stretch every step alike. The smallest weight takes it up.
+_WEIGHTS[0] += math.fsum([1, *-_WEIGHTS])
 
 
 @kernel(fastmath={"contract", "reassoc"})

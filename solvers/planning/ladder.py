@@ -13,10 +13,10 @@ from solvers.planning.problem import PeriodicProblem
 from solvers.refinement import Comparison, refine
 from solvers.status import Status
 
-_ROUND_OFF = 1e-9
+ROUND_OFF = 1e-9
 """Below this, an estimate that no longer falls has met round-off."""
-_CROWDED = 144
-"""Harmonics from which a dither is taken to need more than any level has."""
+_CROWDED = 143
+"""A dither that uses this harmonic is taken to need more than any level has."""
 
 
 class Safety(NamedTuple):
@@ -73,7 +73,7 @@ def converge(problem: PeriodicProblem, values: Values, scheme: Scheme, aim: floa
         error = np.minimum(scheme.safety.one * change, scheme.safety.two * np.maximum(change, last_change[members]))
         shared = np.fmax(finer.error_estimate, np.where(scheme.too_fast[members], np.inf, 0.0))
         reached = error <= np.maximum(np.minimum(tolerance[members], aim), shared)
-        stalled = (error > least[members] / 2) & (least[members] < np.minimum(tolerance[members], _ROUND_OFF))
+        stalled = (error > least[members] / 2) & (least[members] < np.minimum(tolerance[members], ROUND_OFF))
         last_change[members] = change
         least[members] = np.minimum(least[members], error)
         return Comparison(np.maximum(error, shared), reached | stalled | (level >= scheme.last_level[members]))
@@ -102,7 +102,8 @@ def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) 
             return f"the field is not finite somewhere in the domain; lower omega{others}"
         if has_kinks:
             return f"two resolutions disagree ({above}); smooth the plant's abs, min, max or where, or raise tolerance"
-        if not problem.linear and (not estimate[i] < _ROUND_OFF or plan.dither.harmonics.shape[2] >= _CROWDED):
+        crowded = plan.dither.harmonics[i, :, _CROWDED:].any()
+        if not problem.linear and (crowded or not estimate[i] < ROUND_OFF):
             return f"the dither's harmonics do not converge ({above}); lower a or omega"
         if problem.has_kernel:
             return f"the kernel passes too little of this frequency to hide round-off ({above}); change omega or D"

@@ -14,7 +14,7 @@ from solvers.planning.problem import periodic_problem
 from solvers.planning.windows.basis import Expansion
 from solvers.planning.windows.grid import Sampler
 from solvers.planning.windows.newton import MOST_STEPS, newton
-from solvers.planning.windows.scheme import Windowed, padded
+from solvers.planning.windows.scheme import Windowed, stack_harmonics
 from solvers.plant.description import Plant
 
 
@@ -39,12 +39,12 @@ class Motion:
         """
         places = np.atleast_1d(places)
         each = np.broadcast_to(places, (len(self.members), places.shape[-1]))
-        return padded([member.field(field, own, in_x) for member, own in zip(self.members, each, strict=True)])
+        return stack_harmonics([member.field(field, own, in_x) for member, own in zip(self.members, each, strict=True)])
 
     @property
     def lumped(self) -> Array:
         """The harmonics of the states and then the inputs, of shape (members, states + inputs, harmonics)."""
-        return padded([member.lumped for member in self.members])
+        return stack_harmonics([member.lumped for member in self.members])
 
 
 def periodic_motion(plant: Plant, values: Values) -> Motion:

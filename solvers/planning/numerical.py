@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from solvers.parameters import Array, Values, size
+from solvers.parameters import Array, Values, size, take
 from solvers.planning.extrapolation import Extrapolated, steady_field
 from solvers.planning.ladder import Scheme, converge
 from solvers.planning.method import Method, Options, Plan, tolerance
 from solvers.planning.problem import periodic_problem, sideways
-from solvers.planning.windows.scheme import Windowed, padded
+from solvers.planning.windows.scheme import Windowed, stack_harmonics
 from solvers.plant.description import Plant
 
 TOLERANCE = 1e-11
-AIM = 1e-12
+AIM = 3e-12
 """Refinement goes on to this estimate while it helps, because the result serves as ground truth."""
 
 
@@ -33,7 +33,9 @@ def periodic_field(plant: Plant, values: Values, stations: Array) -> Array:
     values = {**values, "tolerance": np.full(size(values), TOLERANCE)}
     scheme = Extrapolated(sideways(plant), values)
     _, levels = converge(periodic_problem(plant), values, scheme, AIM)
-    return padded([scheme.field(level, np.array([i]), stations)[0] for i, level in enumerate(levels.tolist())])
+    return stack_harmonics(
+        [scheme.field(level, np.array([i]), take(values, [i]))(stations)[0] for i, level in enumerate(levels.tolist())]
+    )
 
 
 def steady_state(plant: Plant, values: Values, stations: Array) -> Array:

@@ -43,6 +43,24 @@ def roughness(system: System, values: Values) -> Array:
     return radians[kinds]
 
 
+def hides_kink(system: System, values: Values, gap: float) -> Array:
+    """Whether a coefficient has a kink within `gap` of an end, where no grid's points lie on both sides of it."""
+    if not _switches(system):
+        return np.zeros(size(values), bool)
+    places = np.array([[1e-6 * gap, gap, 1 - gap, 1 - 1e-6 * gap]])
+    signs = np.sign(system.evaluate_all(_switches(system), values, {xi.name: places}))
+    return np.asarray((signs[..., ::2] != signs[..., 1::2]).any(axis=(0, 2)))
+
+
+@cache
+def _switches(system: System) -> tuple[sp.Expr, ...]:
+    """Functions of ξ and the parameters that change sign at the kinks."""
+    shapes = sp.Tuple(*_shapes(system))
+    switches = {kink.args[0] for kink in shapes.atoms(sp.Abs, sp.sign, sp.Heaviside)}
+    switches |= {kink - option for kink in shapes.atoms(sp.Max, sp.Min) for option in kink.args}
+    return tuple(sorted(switches, key=str))
+
+
 def _bend(system: System, shapes: tuple[sp.Expr, ...], values: Values, samples: int) -> Array:
     """The largest fourth difference of any shape, over that shape's largest value."""
     places = (np.arange(samples)[None] + 0.5) / samples

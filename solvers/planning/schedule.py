@@ -13,6 +13,7 @@ from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.plant.description import Plant
+from solvers.refinement import refine_one
 from solvers.status import Status
 
 _NODE_COUNTS = (9, 17, 33, 65, 129)
@@ -44,10 +45,11 @@ def _scheduled(found: Plan, span: Array) -> Plan:
     """One member for each span, from the plans at its nodes."""
     badness = np.where(found.verdicts.ok, found.error_estimate, np.where(usable(found), 1.0, np.inf))
     badness = badness.reshape(len(span), -1)
-    table = found.dither.harmonics.reshape(*badness.shape, -1)
-    worst = found[badness.shape[1] * np.arange(len(span)) + badness.argmax(axis=1)]
-    figures = {**worst.figures, "nodes": np.full(len(span), table.shape[1])}
-    return replace(worst, dither=Dither(worst.dither.omega, table, schedule="r", span=span), figures=figures)
+    count, nodes = badness.shape
+    worst = found[nodes * np.arange(count) + badness.argmax(axis=1)]
+    omega = worst.dither.omega
+    dither = found.dither.mapped(lambda table: table.reshape(count, nodes, -1), omega=omega, schedule="r", span=span)
+    return replace(worst, dither=dither, figures={**worst.figures, "nodes": np.full(count, nodes)})
 
 
 def as_planned(found: Plan) -> Iterator[tuple[Array, Dither]]:
@@ -57,7 +59,7 @@ def as_planned(found: Plan) -> Iterator[tuple[Array, Dither]]:
     """
     table = found.dither.harmonics
     planned = found.figures.get("nodes", np.array(table.shape[1]))
-    nodes = np.where(np.isfinite(table).all(axis=(1, 2)), planned, 0).astype(int)
+    nodes = np.where(found.dither.finite(), planned, 0).astype(int)
     for count in np.unique(nodes[nodes > 0]).tolist():
         members = np.flatnonzero(nodes == count)
         yield members, found.dither[members].resized(count, table.shape[2])
@@ -71,7 +73,7 @@ def usable(found: Plan) -> Array:
 
 def interpolation_error(dither: Dither) -> Array:
     """The last two Chebyshev coefficients over the schedule's variable, relative to the peak of the dither."""
-    series = collocation.to_series(dither.harmonics.shape[1]) @ dither.harmonics
+    series = collocation.to_series(dither.harmonics.shape[1]) @ np.concatenate(dither.inputs, axis=2)
     return np.asarray(np.abs(series[:, -2:]).max(axis=(1, 2)) / dither.peak())
 
 
@@ -125,19 +127,25 @@ class Scheduler:
 
         No more is asked of the interpolation than the method achieves at the nodes.
         """
-        if (low, high, tolerance) not in self._tables:
-            span = np.array([[low, high]])
-            for nodes in _NODE_COUNTS:
-                pieces = [(np.array([i]), found) for i, found in enumerate(self.at(*_points(span, nodes)[0]))]
-                table = _scheduled(Plan.gather(nodes, pieces), span)
-                if not usable(table)[0] or interpolation_error(table.dither) <= max(tolerance, *table.error_estimate):
-                    break
-            else:
-                table.verdicts.fail(
-                    True,
-                    Status.INACCURATE,
-                    f"the dither varies too fast over operating points from {low:g} to {high:g} to be interpolated; "
-                    "start nearer to the optimum (Theta_0), or lower a or omega",
-                )
-            self._tables[low, high, tolerance] = table
-        return self._tables[low, high, tolerance]
+        key = low, high, tolerance
+        if key in self._tables:
+            return self._tables[key]
+        span = np.array([[low, high]])
+
+        def on_nodes(nodes: int) -> Plan:
+            pieces = [(np.array([i]), found) for i, found in enumerate(self.at(*_points(span, nodes)[0]))]
+            return _scheduled(Plan.gather(nodes, pieces), span)
+
+        def settled(table: Plan) -> bool:
+            error = interpolation_error(table.dither)[0]
+            return not usable(table)[0] or bool(error <= max(tolerance, table.error_estimate[0]))
+
+        table = refine_one(_NODE_COUNTS, on_nodes, sufficient=settled)
+        assert table is not None
+        table.verdicts.fail(
+            not settled(table),
+            Status.INACCURATE,
+            f"the dither varies too fast over operating points from {low:g} to {high:g} to be interpolated; "
+            "start nearer to the optimum (Theta_0), or lower a or omega",
+        )
+        return self._tables.setdefault(key, table)

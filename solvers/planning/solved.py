@@ -9,7 +9,8 @@ import numpy as np
 import sympy as sp
 
 from solvers.parameters import Array, Values, size
-from solvers.planning.problem import Sideways, periodic_problem
+from solvers.planning.dither import Dither
+from solvers.planning.problem import Field, Sideways, error_floor, periodic_problem
 from solvers.planning.resolution import roughness
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
@@ -17,6 +18,8 @@ from solvers.runtime.printing import array_function
 
 _ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
 _PLACES = 32
+_NUDGE = 2.0**-36
+_NONLINEAR_CONDITION = 4.0
 _ONE = sp.Symbol("sampled one", real=True)
 
 
@@ -72,7 +75,7 @@ class Solved:
             self.g = source * _ONE + sum(field * slope for field, slope in zip(self.fields, self.partials, strict=True))
         self.arguments = (*self.fields, x, t, _ONE, *problem.symbols)
         self._varies_in_x = self.g.has(x)
-        self._sampled = array_function(self.arguments, self.partials, np)
+        self._sampled = array_function(self.arguments, [self.g, *self.partials], np)
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
 
     def start(self, table: Array) -> Array:
@@ -96,7 +99,7 @@ class Solved:
             swing[:, 0] * frequency**in_t if in_t else (start[..., :1].real + swing)[:, in_x]
             for in_x, in_t in self.terms
         ]
-        partials = self._sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
+        _, *partials = self._sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
         sizes = np.zeros((self.order, size(values), samples))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
             sizes[in_x] += np.abs(partial) * frequency**in_t
@@ -104,6 +107,32 @@ class Solved:
         if self._varies_in_x:
             turns = np.fmax(turns, roughness(periodic_problem(self.problem.plant).system, values))
         return np.where(np.isnan(turns), 0.0, turns)
+
+    def read(self, values: Values, field: Field) -> tuple[Dither, Array]:
+        """The dither, and the factor by which it magnifies a relative error in x or in the field.
+
+        All resolutions round x alike, so their difference does not show that. It is large over many radians, and
+        near a zero of the gain.
+        """
+        problem = self.problem
+        if not problem.linear:
+            return problem.read(values, field), np.full(size(values), _NONLINEAR_CONDITION)
+        nudged: list[Array] = []
+
+        def recorded(stations: Array) -> Array:
+            found = field(stations)
+            places = np.outer(problem.plant.system.evaluate(problem.length, values), stations)[..., None]
+            rates = np.outer(values["omega"], [0, 1j])[:, None]
+            fields = [found[:, :, in_x] * rates**in_t for in_x, in_t in self.terms]
+            parameters = (values[symbol.name][:, None, None] for symbol in problem.symbols)
+            slopes = found[:, :, ::-1].copy()
+            slopes[:, :, self.order - 1], *_ = self._sampled(*fields, places, 0.0, np.array([1, 0]), *parameters)
+            nudged.append(found + _NUDGE * places[..., None] * slopes)
+            return found
+
+        dither = problem.read(values, recorded)
+        moved = problem.read(values, lambda _: nudged[0])
+        return dither, 1 + moved.distance(dither, *error_floor(problem.plant, values))[0] / _NUDGE
 
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:

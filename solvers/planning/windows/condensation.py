@@ -24,6 +24,7 @@ class Condensed:
 
     def __init__(self, grid: Grid, coefficients: Mapping[int, Array]) -> None:
         self.grid = grid
+        self.coefficients = coefficients
         fields = len(grid.orders)
         self._data = sum(grid.orders)
         self._lumped = grid.system.unknown_count - fields

@@ -101,6 +101,7 @@ class Grid:
             has the shape (members, windows, points, 1), with one window where all are alike.
         ends: the matrix from a window's weights to the C of the next, of shape (members, C, weights).
         inherited: which of a window's weights are C.
+        first_output: the number of Θ among the rows.
     """
 
     def __init__(self, system: System, values: Values, basis: Basis, windows: int, drive: Drive) -> None:
@@ -115,7 +116,9 @@ class Grid:
         self.columns = columns(self.orders, basis.size)
         self.width = self.columns[-1].stop
         self.inherited = np.concatenate([np.arange(order + basis.size) < order for order in self.orders])
-        self.units = scales(system, values).unknowns
+        # Powers of two cost no digits.
+        self.units = 2.0 ** np.round(np.log2(scales(system, values).unknowns))
+        self.first_output = len(system.rows) - len(system.outputs)
         self.varying = split(system).varying
         self._tables: dict[tuple[int, int, sp.Expr | None], Reader] = {}
         self.readers = {term: self._reader(term) for term in system.terms.values() if term.unknown < len(self.orders)}

@@ -25,6 +25,8 @@ iteration. After the last, the error left is the step times the tolerance of GMR
 _KRYLOV_TOLERANCE = 1e-4
 _KRYLOV_STEPS = 40
 _ROUND_OFF = 8 * np.finfo(float).eps
+_SINGULAR = 1e-4
+"""A response that round-off changes by this share is the grid's own error, blown up."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,8 @@ def newton(grid: Grid, start: Array, gate: float, most_steps: int = MOST_STEPS) 
         going &= np.isfinite(last_size) & (halvings < _MOST_HALVINGS) & ~(accepted & (stalled | (size < _CONVERGED)))
         if not going.any():
             break
-    unfinished = np.abs(grid.lumped(_where(last_size < _CONVERGED, 0.0, last_step)))
-    return Root(unknowns, last_size < _NEAR, unfinished + _sensitivity(averaged, {**grid.fixed, **means}, unknowns))
+    unfinished = np.abs(_where(last_size < _CONVERGED, 0.0, last_step))
+    return Root(unknowns, last_size < _NEAR, grid.lumped(unfinished + _sensitivity(averaged, unknowns)))
 
 
 def _residual(
@@ -98,7 +100,6 @@ def _residual(
     """The rows, and for each nonlinear one the harmonics that pass the gate in each window."""
     linear = grid.apply(grid.fixed, unknowns)
     averaged = grid.apply(means, unknowns)
-    first_output = len(grid.system.rows) - len(grid.system.outputs)
     rows = {}
     gates = {}
     for row, remainder in enumerate(remainders.harmonics):
@@ -109,8 +110,8 @@ def _residual(
             gates[row] |= _where(stay_open, earlier_gates.get(row, False), np.zeros_like(gates[row]))
             remainder = np.where(gates[row], remainder, averaged[row])
         rows[row] = linear.get(row, 0) + remainder
-        if row >= first_output:
-            rows[row] = rows[row] - grid.drive.targets[:, None, None, row - first_output]
+        if row >= grid.first_output:
+            rows[row] = rows[row] - grid.drive.targets[:, None, None, row - grid.first_output]
     return rows, gates
 
 
@@ -171,15 +172,22 @@ def _local_scale(grid: Grid, unknowns: Array) -> Array:
     return np.maximum(scale, np.finfo(float).tiny)
 
 
-def _sensitivity(averaged: Condensed, coefficients: Mapping[int, Array], unknowns: Array) -> Array:
-    """What rounding each coefficient does to the lumped harmonics. Every resolution shares that error.
+def is_regular(grid: Grid, unknowns: Array) -> Array:
+    """Whether the averaged Jacobian there is further from singular than round-off, as seen by a change of Θ."""
+    means = {key: slope.mean(axis=3, keepdims=True) for key, slope in grid.remainders(unknowns).slopes.items()}
+    averaged = Condensed(grid, {**grid.fixed, **means})
+    response = averaged.solve({grid.first_output: np.ones((1, 1, 1, 1))})
+    return _largest(_sensitivity(averaged, response)) < _SINGULAR * _largest(response)
 
-    Each is turned by an angle of its own, so that their effects do not cancel.
+
+def _sensitivity(averaged: Condensed, unknowns: Array) -> Array:
+    """How far rounding each coefficient, and the result, moves the unknowns. Every resolution shares that error.
+
+    Each coefficient is turned by an angle of its own, so that their effects do not cancel.
     """
-    grid = averaged.grid
-    rounding = {number: np.exp(1j * number**2) * coefficient for number, coefficient in coefficients.items()}
-    moved = averaged.solve(grid.apply(rounding, unknowns))
-    return _ROUND_OFF * (np.abs(grid.lumped(moved)) + np.abs(grid.lumped(unknowns)))
+    rounding = {number: np.exp(1j * number**2) * value for number, value in averaged.coefficients.items()}
+    moved = averaged.solve(averaged.grid.apply(rounding, unknowns))
+    return _ROUND_OFF * (np.abs(moved) + np.abs(unknowns))
 
 
 def _largest(unknowns: Array) -> Array:

@@ -10,10 +10,10 @@ from solvers.parameters import Array, Values, chunks, groups, size, take
 from solvers.planning.ladder import TWINS, gate
 from solvers.planning.method import Plan
 from solvers.planning.problem import PeriodicProblem
-from solvers.planning.resolution import roughness, wavenumber
+from solvers.planning.resolution import hides_kink, roughness, wavenumber
 from solvers.planning.windows.basis import Basis, Legendre
 from solvers.planning.windows.grid import Drive, Grid
-from solvers.planning.windows.newton import Root, newton
+from solvers.planning.windows.newton import Root, is_regular, newton
 from solvers.status import Verdicts
 from solvers.system.normal_form import System
 from solvers.system.scales import uniform_state
@@ -22,6 +22,7 @@ WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 159
 """Neighbours have no common factor. So two levels share no edge, beside which a kink could hide from both."""
 HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
 _MOST_NONLINEAR_WINDOWS = 987
+_MOST_STEPS_TO_REST = 60
 _REST_LEVELS = (0, 3)
 _CHUNK_ENTRIES = 2**21
 """Entries of the windows' Jacobians in a chunk of members."""
@@ -60,7 +61,7 @@ class Windowed:
 
     def drive(self, values: Values, harmonics: int) -> Drive:
         """What is asked of the outputs."""
-        return sine_drive(self.problem.system, values, harmonics)
+        return _sine_drive(self.problem.system, values, harmonics)
 
     def grids(self, level: int, members: Array) -> Iterator[tuple[Array, Grid]]:
         """The members in chunks that have one number of windows: each one's places in `members`, and its grid."""
@@ -96,21 +97,24 @@ class Windowed:
         return Plan.gather(len(members), pieces) if len(pieces) > 1 else pieces[0][1]
 
     def read(self, grid: Grid, root: Root) -> Plan:
-        """The dither, with the noise in it as the estimate."""
+        """The dither, with the error that a finer grid could share as the estimate."""
         problem = self.problem
         dither = problem.dither(grid.values, grid.lumped(root.unknowns))
         noise = root.noise[:, len(problem.system.states) :].sum(axis=(1, 2))
         relative = noise / np.maximum(dither.peak(), problem.floor(grid.values).signal)
+        gap = grid.basis.rule.points[0] / grid.windows
+        relative[hides_kink(grid.system, grid.values, gap)] += gap
         figures = {"windows": np.full(grid.count, grid.windows), "harmonics": np.full(grid.count, grid.harmonics)}
         return Plan(dither, relative, Verdicts.passing(grid.count), figures, device=self.device)
 
     def has_rest(self) -> Array:
-        """Whether each member has a state of rest with the output at r. A steep one may need a finer level."""
+        """Whether each member can rest with the output at r, with a DC gain there. Steep states need finer levels."""
         found = self.too_fast.copy()
         for level in _REST_LEVELS:
             members = np.flatnonzero(~found)
             for own, windows in self._chunks(level, members, 1) if len(members) else ():
-                found[members[own]] = at_rest(self.problem.system, take(self.values, members[own]), windows)[1]
+                grid, root = _at_rest(self.problem.system, take(self.values, members[own]), windows)
+                found[members[own]] = root.converged & is_regular(grid, root.unknowns)
         return found
 
     def _start(self, grid: Grid, members: Array) -> Array:
@@ -118,14 +122,15 @@ class Windowed:
         known = self._latest[members]
         missing = np.array([solution is None for solution in known])
         if missing.any():
-            known[missing] = at_rest(grid.system, take(grid.values, missing), grid.windows)[0]
+            steady, root = _at_rest(grid.system, take(grid.values, missing), grid.windows)
+            known[missing] = steady.expansions(root.unknowns)
         return grid.fit(
-            lambda field, places: padded([solution.field(field, places) for solution in known]),
-            padded([solution.lumped for solution in known]),
+            lambda field, places: stack_harmonics([solution.field(field, places) for solution in known]),
+            stack_harmonics([solution.lumped for solution in known]),
         )
 
 
-def sine_drive(system: System, values: Values, harmonics: int) -> Drive:
+def _sine_drive(system: System, values: Values, harmonics: int) -> Drive:
     """The output r + a sin ωt, and zero for any other."""
     targets = np.zeros((size(values), len(system.outputs), max(harmonics, 2)), complex)
     targets[:, 0, 0] = values["r"]
@@ -133,14 +138,13 @@ def sine_drive(system: System, values: Values, harmonics: int) -> Drive:
     return Drive(1j * np.outer(values["omega"], np.arange(harmonics)), targets[..., :harmonics])
 
 
-def at_rest(system: System, values: Values, windows: int) -> tuple[Array, Array]:
-    """Each member's `Expansion` with the output held at r, and whether it was found."""
-    grid = Grid(system, values, Legendre(), windows, sine_drive(system, values, 1))
-    root = newton(grid, grid.uniform(uniform_state(system, values)), gate(0), most_steps=60)
-    return np.fromiter(grid.expansions(root.unknowns), object), root.converged
+def _at_rest(system: System, values: Values, windows: int) -> tuple[Grid, Root]:
+    """The solution with the output held at r, on a grid that has only the mean."""
+    grid = Grid(system, values, Legendre(), windows, _sine_drive(system, values, 1))
+    return grid, newton(grid, grid.uniform(uniform_state(system, values)), gate(0), _MOST_STEPS_TO_REST)
 
 
-def padded(tables: list[Array]) -> Array:
+def stack_harmonics(tables: list[Array]) -> Array:
     """Stack tables of harmonics, with zeros for those that one lacks."""
     whole = np.zeros((len(tables), *tables[0].shape[:-1], max(table.shape[-1] for table in tables)), complex)
     for rows, table in zip(whole, tables, strict=True):

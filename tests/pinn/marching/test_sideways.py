@@ -13,7 +13,7 @@ import solvers
 from pinn.ensemble import Ensemble
 from pinn.marching import training
 from solvers import Options
-from solvers.planning.numerical import periodic_field
+from solvers.planning.motion import periodic_motion
 from solvers.planning.problem import error_floor
 from solvers.runtime import progress
 from tests.reference import paper_plant
@@ -201,7 +201,7 @@ def test_a_saved_network_is_the_field_everywhere(name, tmp_path):
     plant, places, times = solvers.load_plant(name), np.linspace(0, 1, 8), np.array([0.0, 0.3, 50.0])
     learn(plant, keep=True, seed=[4, 5])[0].networks[1].save(tmp_path / "network.npz")
     network = pinn.load_network(tmp_path / "network.npz", order=2)
-    harmonics = periodic_field(plant, plant.values({}, solvers.NUMERICAL.parameters), places)[0, :, 0]
+    harmonics = periodic_motion(plant, plant.values({})).field(0, places)[0]
     truth = (harmonics @ np.exp(10j * np.outer(np.arange(harmonics.shape[1]), times))).real
     np.testing.assert_allclose(network(places[:, None], times), truth, atol=1e-11)
     with pytest.raises(solvers.InputError, match="domain"):

@@ -32,6 +32,15 @@ def test_distance_takes_the_worse_of_signal_and_slope():
     assert np.ravel(off.distance(true, 0.2)) == pytest.approx([0.03 / 0.2, 0.1])
 
 
+def test_a_complex_dither_is_measured_by_its_modulus():
+    real = np.array([[[0, 3j]]])
+    line, circle = (Dither(np.ones(1), real, imaginary=np.array([[[0, second]]])) for second in (4j, 3))
+    assert (line.peak()[0], circle.peak()[0]) == pytest.approx((5, 3))
+    assert np.ravel(circle.distance(line, 0.2)) == pytest.approx([1, 5], rel=1e-4)
+    with pytest.raises(InputError, match="complex"):
+        Dither(np.ones(1), real).distance(line, 0.2)
+
+
 def test_a_schedule_is_never_extrapolated():
     with pytest.raises(InputError, match="leaves the dither's range"):
         plan("stefan-prescribed").dither(0.0, at=1.01)
