@@ -28,13 +28,13 @@ class Belief(NamedTuple):
 
     Attributes:
         feedback: the k of the inner loop θ = v − kΘ.
-        gain, bias: under that loop, the steady v is Θ/gain + bias.
+        per_output, bias: under that loop, the steady inputs v are per_output·Θ + bias.
         latent: the heat that moves a free front by a unit of length, or 0 without a front.
     """
 
     feedback: float
-    gain: float
-    bias: float
+    per_output: Array
+    bias: Array
     latent: float
 
 
@@ -105,8 +105,8 @@ def actuation(dither: Dither, values: Values, belief: Belief, tolerated: float) 
         table[..., 0] *= share
         direct[0] = share * belief.feedback
     else:
-        table[0, 0, 0] += share * belief.bias
-        direct[0] = share / belief.gain
+        table[:, 0, 0] += share * belief.bias
+        direct = share * belief.per_output
     if dither.schedule:
         # The inner loop takes k·a sin ωt away, so the dither must bring it.
         table[0, 0, 1] -= 1j * values["a"][0] * belief.feedback

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -17,6 +17,7 @@ from es.field.actuation import Actuation, Belief
 from es.field.controller import MOTION, Controller
 from es.field.memory import Memory
 from es.field.records import PROGRESS, SAMPLE, SAMPLES, Limits, Loop, Work
+from es.field.starting import Start
 from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
@@ -97,7 +98,6 @@ class Member:
     Attributes:
         values, natural: a batch of one, and its scales at `Theta_0`.
         law_units: the size of each of the law's states.
-        start: the plant's y at t = 0, on any grid.
         keep: whether to sample every period, or only the last.
     """
 
@@ -109,7 +109,7 @@ class Member:
     law_units: Array
     limits: Limits
     primed: bool
-    start: Callable[[Discretisation], Array]
+    start: Start
     keep: bool
 
     def setting(self, name: str) -> float:

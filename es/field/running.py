@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from es.field import endings, setup
 from es.field.member import Member, Simulation
-from es.field.model import believed, final_input
 from es.field.records import SAMPLE, SAMPLES
+from es.field.screening import screened
+from es.field.starting import carries_jumps, final_input
 from es.field.supply import Supply, supplier
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept, share_of
 from es.metrics import Record, score
+from es.model import Model
 from es.objective import Objective
 from es.settings import period_count
 from solvers.parameters import Array, Values, chunks, size, take
@@ -25,48 +28,50 @@ from solvers.runtime import progress
 from solvers.runtime.hardware import across_threads, thread_count
 from solvers.status import Status, Verdicts
 
-_MOST_PERIODS = 1e6
+_MEMBERS_PER_THREAD = 128
+"""So many are set up and judged together."""
 
 
 def run(
     plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither | Method, options: Options
 ) -> Loops:
-    """Close the loop for each member, from rest at `Theta_0`."""
-    count, periods = size(values), period_count(values)
+    """Close the loop for each member, from `Theta_0`."""
     if options.keep:
-        check_kept(count, periods.max() * SAMPLES)
-    target = objective.optimum(values, values["Theta_0"])["Theta_star"]
-    target, certain = np.where(np.isnan(target), values["Theta_0"], target), objective.expression is not None
-    verdicts, model = believed(plant, values, target, certain)
-    verdicts.refuse(
-        periods > _MOST_PERIODS,
-        lambda i: f"{periods[i]:.3g} dither periods are past the limit of {_MOST_PERIODS:g}; lower horizon or omega",
-    )
+        check_kept(size(values), period_count(values).max() * SAMPLES)
+    optimum = objective.optimum(values, values["Theta_0"])["Theta_star"]
+    target = np.where(np.isnan(optimum), values["Theta_0"], optimum)
+    certain = objective.expression is not None
+    primed = np.where(np.isnan(values["primed"]), carries_jumps(plant.system), values["primed"])
+    values = {**values, "primed": primed}
+
+    verdicts, modelled, model = screened(plant, values, target, certain)
     loops = Loops.blank(verdicts)
-    loops.enter(np.arange(count), None, {name: model[name] for name in ("tau", "feedback", "primed") if name in values})
+    chosen: dict[str, Array] = {name: np.full(size(values), np.nan) for name in ("tau", "feedback") if name in values}
+    loops.enter(np.arange(size(values)), None, {**chosen, "primed": primed})
+    if model is None:
+        return loops.finish(options.keep)
+    derived = {"tau": model.tau, "feedback": model.true.feedback}
+    loops.enter(modelled, None, {name: derived[name] for name in chosen})
     valid = np.flatnonzero(verdicts.ok)
     if not len(valid):
         return loops.finish(options.keep)
+
+    model = model[verdicts.ok[modelled]]
     supply_of = supplier(plant, take(values, valid), law, share_of(dither, valid), options, target[valid], certain)
-    y_level = np.zeros(count)
-    if law.washout and "y_star" in values:
-        # The washout removes y* exactly. Left in, its round-off would drown a map that changes by little.
-        y_level = values["y_star"]
-        values = {**values, "y_star": np.zeros(count)}
     plans: dict[int, tuple[int, Plan]] = {}
-    for chunk in chunks(len(valid), 32 * thread_count()):
+    for chunk in chunks(len(valid), _MEMBERS_PER_THREAD * thread_count()):
         progress.report("loops", chunk.start, len(valid))
         indices = valid[chunk]
         batch = take(values, indices)
-        members = setup.members(plant, batch, take(model, indices), target[indices], law, objective, options.keep)
+        members = setup.members(plant, batch, model[chunk], target[indices], law, objective, options.keep)
         supplies = [supply_of(i) for i in range(chunk.start, chunk.stop)]
         runs = _close(members, supplies)
-        loops.enter(indices, *_judge(plant, batch, law, objective, supplies, runs))
+        loops.enter(indices, *_judge(plant, batch, model[chunk], law, objective, supplies, runs))
         for index, supply, found in zip(indices, supplies, runs, strict=True):
             if found:
                 loops.dither_of[index] = plans.setdefault(id(supply.plan), (len(plans), supply.plan))[0]
             if found and options.keep:
-                loops.enter(np.array([index]), None, {}, _trajectory(found, values["omega"][index], y_level[index]))
+                loops.enter(np.array([index]), None, {}, _trajectory(found, values["omega"][index]))
     progress.report("loops", len(valid), len(valid))
     if plans:
         loops.plan = Plan.gather(len(plans), [(np.array([number]), found) for number, found in plans.values()])
@@ -97,6 +102,7 @@ def _close(members: Sequence[Member], supplies: Sequence[Supply]) -> list[Simula
 def _judge(
     plant: Plant,
     values: Values,
+    model: Model,
     law: Law,
     objective: Objective,
     supplies: Sequence[Supply],
@@ -104,32 +110,31 @@ def _judge(
 ) -> tuple[Verdicts, dict[str, Array]]:
     """What stopped a run comes first, then how the loop behaved, then the accuracy of the run and of its dither."""
     count = len(runs)
-    verdicts, planning = Verdicts.passing(count), Verdicts.passing(count)
+    verdicts = _stops(plant, supplies, runs)
+    planning = Verdicts.passing(count)
     resolved = np.zeros(count, bool)
-    means, last = (
-        np.full((count, int(period_count(values).max())), np.nan),
-        np.full((count, SAMPLES + 1), np.nan, SAMPLE),
-    )
+    means = np.full((count, int(period_count(values).max())), np.nan)
+    last = np.full((count, SAMPLES + 1), np.nan, SAMPLE)
     error, transient, points, interpolation = np.full((4, count), np.nan)
+    interpolation_of: dict[int, float] = {}
     for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
-        if supply.failure:
-            verdicts.fail(np.arange(count) == i, *supply.failure)
         if found is None:
             continue
-        if found.ending in endings.FAILURES:
-            status, reason = endings.FAILURES[found.ending]
-            verdicts.fail(
-                np.arange(count) == i,
-                status,
-                reason.format(t=found.time, names=" or ".join(plant.names) or "its position"),
-            )
-        means[i, : len(found.means)], last[i] = found.means, found.last_period
-        error[i], transient[i], points[i] = found.error, found.transient_error, found.points
-        planning[[i]], resolved[i] = supply.plan.verdicts, found.resolved
-        if supply.plan.dither.schedule:
-            interpolation[i] = interpolation_error(supply.plan.dither)[0]
+        means[i, : len(found.means)] = found.means
+        last[i] = found.last_period
+        error[i] = found.error
+        transient[i] = found.transient_error
+        points[i] = found.points
+        resolved[i] = found.resolved
+        planning[[i]] = supply.plan.verdicts
+        dither = supply.plan.dither
+        if id(dither) not in interpolation_of:
+            interpolation_of[id(dither)] = interpolation_error(dither)[0] if dither.schedule else np.nan
+        interpolation[i] = interpolation_of[id(dither)]
+
     record = Record(means, last["Theta"], last["y"], last["theta"], last["H_hat"])
-    behaviour, figures = score(values, law, objective, record, lambda optimum: final_input(plant, values, optimum))
+    steady_input = partial(final_input, plant.system, values, model.true.points)
+    behaviour, figures = score(values, law, objective, record, steady_input)
     verdicts.absorb(behaviour)
     verdicts.fail(
         ~resolved,
@@ -144,8 +149,20 @@ def _judge(
     return verdicts, {**figures, **accuracy, "grid_points": points}
 
 
-def _trajectory(found: Simulation, omega: float, y_level: float) -> Trajectory:
+def _stops(plant: Plant, supplies: Sequence[Supply], runs: Sequence[Simulation | None]) -> Verdicts:
+    """Fail the members that had no dither, or whose run broke off for a reason of its own."""
+    verdicts = Verdicts.passing(len(runs))
+    names = " or ".join(plant.names) or "its position"
+    for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
+        if supply.failure:
+            verdicts.fail(np.arange(len(runs)) == i, *supply.failure)
+        elif found and found.ending in endings.FAILURES:
+            status, reason = endings.FAILURES[found.ending]
+            verdicts.fail(np.arange(len(runs)) == i, status, reason.format(t=found.time, names=names))
+    return verdicts
+
+
+def _trajectory(found: Simulation, omega: float) -> Trajectory:
     signals = {name: found.samples[name][None] for name in SAMPLE.names or ()}
-    signals["y"] = signals["y"] + y_level
     times = np.arange(len(found.samples)) * (2 * np.pi / (omega * SAMPLES))
     return Trajectory(t=np.where(np.isnan(signals["Theta"]), np.nan, times), **signals)

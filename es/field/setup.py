@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from es.field.actuation import Belief
 from es.field.controller import MOTION, compiled_law, controllers
 from es.field.member import Member
 from es.field.records import Limits
-from es.field.starting import Starts
+from es.field.starting import starts
 from es.law import Law
+from es.model import Model
 from es.objective import Objective
 from solvers.parameters import Array, Values, size, take
 from solvers.plant.description import Plant
@@ -29,29 +28,30 @@ _THINNEST = 1e-3
 
 
 def members(
-    plant: Plant, values: Values, model: Values, target: Array, law: Law, objective: Objective, keep: bool
+    plant: Plant, values: Values, model: Model, target: Array, law: Law, objective: Objective, keep: bool
 ) -> list[Member]:
     """The members of a batch that has passed its checks, and is expected to end at `target`."""
     system = plant.system
     natural = scales(system, {**values, "r": values["Theta_0"]})
     latent = system.evaluate(system.front.latent, values) if system.front else np.zeros(size(values))
-    beliefs = np.column_stack([model["feedback"], model["gain"], model["bias"], latent]).tolist()
-    controls = controllers(law, objective, values, {"tau": model["tau"], "sense": objective.sense(values)})
+    believed = model.believed
+    per_output = believed.direction / believed.gain[:, None]
+    controls = controllers(law, objective, values, {"tau": model.tau, "sense": objective.sense(values)})
     law_units = compiled_law(law).units(values["a"], values["omega"], _map_scale(objective, values, target))
     limits = _limits(system, values)
-    primed = model["primed"] == 1
-    starts = Starts(plant, values, primed)
+    primed = values["primed"] == 1
+    initial = starts(plant, values, primed, model.true.points)
     return [
         Member(
             system=system,
             values=take(values, slice(i, i + 1)),
             natural=natural[i : i + 1],
-            belief=Belief(*beliefs[i]),
+            belief=Belief(float(believed.feedback[i]), per_output[i], believed.bias[i], float(latent[i])),
             controller=controls[i],
             law_units=law_units[i],
             limits=limits[i],
             primed=primed[i],
-            start=partial(starts.of, i),
+            start=initial[i],
             keep=keep,
         )
         for i in range(size(values))

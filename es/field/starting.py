@@ -1,26 +1,132 @@
-"""The plant at t = 0, when its output is `Theta_0`."""
+"""The plant at t = 0, when its output is `Theta_0`: at rest, or primed on its periodic motion."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
 
-from es.field.model import initial_field
-from solvers import collocation
-from solvers.parameters import Array, Values
+from es.settings import period_count
+from solvers.linear.response import alike
+from solvers.parameters import Array, Values, distinct, size, take
+from solvers.planning.motion import periodic_motion
+from solvers.planning.windows.basis import Expansion
 from solvers.plant.description import Plant
-from solvers.system.discretisation import Discretisation
+from solvers.system.discretisation import Discretisation, discretise
+from solvers.system.normal_form import System
+from solvers.system.scales import uniform_state
+from solvers.system.steady import Rest, steady_state
+
+Start = Callable[[Discretisation], Array]
+"""One member's y at t = 0, on any grid."""
 
 
-class Starts:
-    """The starts of a batch, on any grid."""
+@cache
+def carries_jumps(system: System) -> bool:
+    """Whether a jump of the input would travel unsmoothed, as it does unless every field diffuses.
 
-    def __init__(self, plant: Plant, values: Values, primed: Array) -> None:
-        self._outputs = values["Theta_0"]
-        self._fields = initial_field(plant, {**values, "primed": primed})[1]
+    A field diffuses if its equation is of even order in x and holds the field's own first derivative in t, and no
+    higher one. Switching the dither on is such a jump, and no polynomial resolves it.
+    """
+    for number, field in enumerate(system.fields):
+        in_t = system.time_orders[number]
+        if field.order == 0 or in_t == 0:
+            continue
+        own_rate = any(p.row == p.term.unknown == number and p.term.in_t for p in system.partials)
+        if field.order % 2 or in_t == 2 or not own_rate:
+            return True
+    return False
 
-    def of(self, member: int, grid: Discretisation) -> Array:
-        """One member's y."""
-        places = [place for place, _ in grid.data(0)]
-        y = np.full(grid.size, self._outputs[member])
-        y[grid.blocks[0]] = collocation.chebyshev_interpolation(places, self._fields.shape[1]) @ self._fields[member]
-        return y
+
+def starts(plant: Plant, values: Values, primed: Array, points: Array) -> list[Start]:
+    """The start of each member, whose rest is resolved on so many `points`. Members that share one compute it once."""
+    system = plant.system
+    batch = {**values, "r": values["Theta_0"]}
+    found: dict[int, Start] = {}
+    if (resting := np.flatnonzero(~primed)).size:
+        rests, kinds = _rests(system, take(batch, resting), points[resting])
+        each = [cache(partial(_at_rest, grid, rest.y)) for grid, rest in rests]
+        found |= {member: each[kind] for member, kind in zip(resting.tolist(), kinds, strict=True)}
+    if (moving := np.flatnonzero(primed)).size:
+        asked = take({parameter.key: batch[parameter.key] for parameter in plant.dither_parameters}, moving)
+        first, kinds = distinct(asked, asked)
+        asked = take(asked, first)
+        motions = zip(periodic_motion(plant, asked).members, asked["omega"], asked["r"], strict=True)
+        each = [cache(partial(_in_motion, *motion)) for motion in motions]
+        found |= {member: each[kind] for member, kind in zip(moving.tolist(), kinds, strict=True)}
+    return [found[member] for member in range(size(values))]
+
+
+def final_input(system: System, values: Values, points: Array, output: Array) -> Array:
+    """The constant θ, or its real part, that would hold the output at `output` at the end of the run."""
+    if system.front:
+        return np.zeros(size(values))
+    rests, kinds = _rests(system, {**values, "r": output}, points)
+    if not system.moving:
+        return np.array([rest.inputs[0] for _, rest in rests])[kinds]
+    # The data at x = 0 fix the steady field, so the input is read where the boundary has got to.
+    assert system.scalar is not None
+    end = period_count(values) * 2 * np.pi / values["omega"]
+    first_length = system.evaluate(system.length, values, t=0.0)
+    fractions = system.evaluate(system.length, values, t=end) / first_length
+    value, slope = np.empty((2, size(values)))
+    for kind, (grid, rest) in enumerate(rests):
+        field = rest.y[grid.blocks[0]]
+        value[kinds == kind] = (grid.basis(0, fractions[kinds == kind]) * field).sum(axis=1)
+        slope[kinds == kind] = (grid.basis(0, fractions[kinds == kind], 1) * field).sum(axis=1)
+    return system.evaluate(system.scalar.right.expression, values, u=value, u_x=slope / first_length)
+
+
+def _rests(system: System, values: Values, points: Array) -> tuple[list[tuple[Discretisation, Rest]], Array]:
+    """The distinct states of rest with the output at r, each with its grid, and each member's index among them."""
+    first, kinds = distinct({**values, "points": points}, (*system.keys, "r", "points"))
+    found: dict[int, tuple[Discretisation, Rest]] = {}
+    for group in alike(system, points[first]):
+        batch = take(values, first[group])
+        grid = discretise(system.at_start, max(int(points[first[group[0]]]), 2), integrated=True)
+        if system.front:  # All the liquid is at the melting point.
+            y = grid.uniform(uniform_state(system, batch))
+            y[:, grid.outputs] = batch["r"][:, None]
+            rest = Rest(y, np.zeros((len(group), 1)))
+        else:
+            rest = steady_state(grid, batch)
+        found |= {kind: (grid, Rest(rest.y[i], rest.inputs[i])) for i, kind in enumerate(group.tolist())}
+    return [found[kind] for kind in range(len(first))], kinds
+
+
+def _at_rest(source: Discretisation, y: Array, grid: Discretisation) -> Array:
+    return np.asarray(_transfer(source, grid) @ y)
+
+
+@cache
+def _transfer(source: Discretisation, target: Discretisation) -> Array:
+    """The matrix that takes a y at rest from one grid to another."""
+    matrix = np.zeros((target.size, source.size))
+    for unknown, (rows, columns) in enumerate(zip(target.blocks, source.blocks, strict=True)):
+        is_field = unknown < len(target.system.fields)
+        matrix[rows, columns] = _on_data(target, unknown, partial(source.basis, unknown)) if is_field else 1.0
+    matrix[target.outputs, source.outputs] = np.eye(len(target.system.outputs))
+    return matrix
+
+
+def _in_motion(motion: Expansion, omega: float, r: float, grid: Discretisation) -> Array:
+    fields = len(grid.system.fields)
+    y = np.zeros(grid.size)
+    y[grid.outputs.start] = r
+    for unknown, block in enumerate(grid.blocks):
+        if unknown < fields:
+            harmonics = _on_data(grid, unknown, partial(motion.field, unknown))
+        else:
+            harmonics = motion.lumped[unknown - fields, None]
+        y[block] = harmonics.real.sum(axis=1)
+        if unknown in grid.rates:
+            y[grid.rates[unknown]] = (harmonics @ (1j * omega * np.arange(harmonics.shape[1]))).real
+    return y
+
+
+def _on_data(grid: Discretisation, field: int, sample: Callable[[Array, int], Array]) -> Array:
+    """A row of `sample(places, order of the derivative)` for each of a field's unknowns."""
+    places, orders = np.array(grid.data(field)).T
+    # The data come in the order of their derivatives.
+    return np.concatenate([sample(places[orders == order], int(order)) for order in np.unique(orders)])

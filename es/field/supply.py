@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from es.field.model import at_point
+from es.field.screening import at_point
 from es.law import Law
 from es.settings import model_values
 from solvers.parameters import Array, Values, distinct, size, take
@@ -16,7 +17,6 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.schedule import Scheduler, interpolation_error, padded, usable
 from solvers.plant.description import Plant
-from solvers.plant.parts import FreeBoundary
 from solvers.status import InputError, Status, Verdicts
 
 Failure = tuple[Status, str]
@@ -107,7 +107,7 @@ class Growing(Supply):
 
 def _taken_as_given(dither: Dither) -> Plan:
     verdicts = Verdicts.passing(len(dither))
-    verdicts.refuse(~np.isfinite(dither.harmonics).all(axis=(1, 2)), "the given dither is not finite; plan it again")
+    verdicts.refuse(~np.isfinite(dither.inputs).all(axis=(0, 2, 3)), "the given dither is not finite; plan it again")
     if dither.span is not None:
         verdicts.refuse(~(dither.span[:, 0] < dither.span[:, 1]), "the given dither's range is empty; plan it again")
     return Plan(dither, np.full(len(dither), np.nan), verdicts)
@@ -119,16 +119,15 @@ def supplier(
     """A function from a member to its supply. Members with the same dither get the same `Plan` object."""
     model = model_values(plant, values)
     if not law.planned:
-        first, kinds = distinct(values, ("omega", "a"))
-        sine = Dither.through(lambda s: s if isinstance(plant.part, FreeBoundary) else s**0, _at_zero(values, first))
-        found = _taken_as_given(sine)
+        first, kinds = distinct(values, ("omega", "a", *(plant.keys if plant.system.front else ())))
+        found = _taken_as_given(_plain_sine(plant, _at_zero(values, first)))
     elif isinstance(source, Dither):
-        _check_schedule(plant, source)
+        _check_given(plant, source)
         found, kinds = _taken_as_given(source), np.arange(size(values)) % len(source)
     else:
         planned = planning_values(plant, model, source)
         first, kinds = distinct(planned, planned)
-        if not plant.linear:
+        if not plant.system.linear:
             scheduler = cache(lambda kind: Scheduler(plant, take(planned, first[[kind]]), source, options))
             start, a, tolerance = values["Theta_0"], values["a"], values["loop_tolerance"]
             return lambda i: Growing(scheduler(kinds[i]), start[i], target[i], certain, a[i], tolerance[i] / 4)
@@ -137,12 +136,25 @@ def supplier(
     return lambda i: Supply(one(kinds[i]))
 
 
+def _plain_sine(plant: Plant, values: Values) -> Dither:
+    """a sin ωt on the real part of the input; for a front, the flux that would melt that much."""
+    system = plant.system
+    if system.front:
+        latent = system.evaluate(system.front.latent, values)
+        return Dither.through(lambda s: latent * s, values)
+    sine = Dither.through(np.ones_like, values)
+    return sine if len(system.inputs) == 1 else replace(sine, imaginary=np.zeros_like(sine.harmonics))
+
+
 def _at_zero(values: Values, members: Array) -> dict[str, Array]:
     return {**take(values, members), "r": np.zeros(len(members))}
 
 
-def _check_schedule(plant: Plant, dither: Dither) -> None:
-    if dither.schedule != ("s" if plant.system.moving else "r"):
+def _check_given(plant: Plant, dither: Dither) -> None:
+    if len(dither.inputs) != len(plant.system.inputs):
+        kind = "real" if dither.imaginary is None else "complex"
+        raise InputError(f"this dither is {kind}, so it was not planned for {plant.name}; plan one for it")
+    if dither.schedule != plant.system.schedule:
         needed = "boundary positions" if plant.system.moving else "operating points"
         raise InputError(
             f"a loop on {plant.name} needs a dither over a range of {needed}, and the given one has none; "

@@ -78,10 +78,14 @@ def interpolation_error(dither: Dither) -> Array:
 
 
 def padded(low: float, high: float, least: float) -> tuple[float, float]:
-    """A range with room on both sides of (low, high). Its ends are round, so that similar loops share it."""
+    """A range with at least `least` of room on both sides of (low, high).
+
+    Its ends are round multiples of `least`, so that similar loops share it, in whatever units they are stated.
+    """
     margin = max((high - low) / 8, least)
-    unit = 2.0 ** np.round(np.log2(margin))
-    return float(unit * np.floor((low - margin) / unit)), float(unit * np.ceil((high + margin) / unit))
+    unit = 5 * least * 2.0 ** np.round(np.log2(margin / (5 * least)))
+    slack = 1e-9  # Round-off must not tip an end that is round already.
+    return float(unit * np.floor((low - margin) / unit + slack)), float(unit * np.ceil((high + margin) / unit - slack))
 
 
 class Scheduler:

@@ -142,7 +142,8 @@ def _template(grid: Discretisation) -> tuple[Tables, dict[Term, int]]:
         if np.array_equal(matrix, np.eye(rows, columns, first)):
             readings.append((target, rows, block.start + first, 0, 0, of_rate, 0))
             continue
-        levels = sum(in_x == 0 for _, in_x in grid.data(term.unknown)) if term.in_x else 0
+        orders = [in_x for _, in_x in grid.data(term.unknown)]
+        levels = orders.count(0) if term.in_x and orders[0] == 0 else 0
         readings.append((target, rows, block.start, columns, levels, of_rate, len(weights)))
         if _is_movable(term):
             movable[term] = len(weights)
