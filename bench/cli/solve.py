@@ -1,12 +1,28 @@
 """`espinn solve`"""
 
+import re
 from typing import Annotated
 
 import typer
 
 from bench.cli import common
+from solvers import InputError
 
 _STATE = "NUMBER|EXPRESSION|FILE"
+_NAMED = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
+
+
+def _by_name(option: str, texts: list[str] | None) -> str | dict[str, str] | None:
+    """One state as it stands, or those that are given as NAME=STATE."""
+    if not texts:
+        return None
+    named = [match for text in texts if (match := _NAMED.fullmatch(text))]
+    if not named:
+        return texts[-1]
+    states = {match[1]: match[2].strip() for match in named}
+    if len(states) < len(texts):
+        raise InputError(f"each {option} must name another field or state, as in {option} T=293 {option} z=0")
+    return states
 
 
 def command(
@@ -23,15 +39,19 @@ def command(
         ),
     ] = None,
     initial: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            metavar=_STATE,
-            help="u at t = 0: rest, a constant, an expression in x, or a CSV file of positions and values. "
+            metavar=f"[NAME=]{_STATE}",
+            help="The state at t = 0: rest, a constant, an expression in x, or a CSV file of positions and values. "
+            "Repeat it with NAME= for several fields and lumped states. "
             "By default, the periodic solution under a dither, and otherwise rest.",
         ),
     ] = None,
-    velocity: Annotated[str | None, typer.Option(metavar=_STATE, help="u_t at t = 0, for a string.")] = None,
-    field: Annotated[bool, typer.Option("--field", help="Also save and plot the field u(x, t).")] = False,
+    velocity: Annotated[
+        list[str] | None,
+        typer.Option(metavar=f"[NAME=]{_STATE}", help="Likewise its rate, for a plant of second order in t."),
+    ] = None,
+    field: Annotated[bool, typer.Option("--field", help="Also save and plot the fields and lumped states.")] = False,
     assignments: common.SetOption = None,
     out: common.OutOption = common.RUNS,
     as_json: common.JsonOption = False,
@@ -39,5 +59,6 @@ def command(
     """Drive a plant with an input, and give its output with an estimate of the error."""
     from bench.tasks import make_task
 
-    task = make_task("solve", plant, method=method, input=input, initial=initial, velocity=velocity, field=field)
+    start = {"initial": _by_name("--initial", initial), "velocity": _by_name("--velocity", velocity)}
+    task = make_task("solve", plant, method=method, input=input, field=field, **start)
     common.perform(task, assignments, out, as_json)

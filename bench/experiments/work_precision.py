@@ -20,8 +20,9 @@ from bench.peers.forward.lines import is_heat_like
 from bench.peers.tuning import Tuned, tune
 from bench.report.style import COLOURS, MARKERS, new_figure
 from solvers import Array, load_plant, plan, plant_names, solve
+from solvers.forward.character import diffusive
 from solvers.forward.job import Job
-from solvers.forward.scheme import Problem
+from solvers.forward.problem import Problem
 
 TARGET = 1e-6
 HEAT = "diffusion"
@@ -44,9 +45,8 @@ _FAIRNESS = (
 
 def _call(problem: Problem, method: str, given: dict[str, Any]) -> Callable[[], Any]:
     """Our solve of a problem whose input and initial state are ready, as they are for the peers."""
-    velocity = problem.velocity if problem.plant.time_order == 2 else None
-    ready: dict[str, Any] = {"input": plan(problem.plant).dither, "initial": problem.initial, "velocity": velocity}
-    return partial(solve, problem.plant, given, method=method, **ready)
+    dither = plan(problem.plant).dither
+    return partial(solve, problem.plant, given, method=method, input=dither, initial=problem.start)
 
 
 def _ours(problem: Problem, exact: Array, target: float, scale: Scale) -> Iterator[dict[str, Any]]:
@@ -80,7 +80,7 @@ def _peers(problem: Problem, exact: Array, target: float, scale: Scale, degree: 
     found: dict[str, Tuned | str | None] = {ODEINT: first}
     if first and (thorough or target == TARGET):
         degrees = range(first.resolution, first.resolution + 3)
-        methods = ("LSODA",) if plant.order == 2 and plant.time_order == 1 else ("LSODA", "DOP853")
+        methods = ("LSODA",) if diffusive(plant.system) else ("LSODA", "DOP853")
         tried = filter(None, (best(partial(scipy_forward.chebyshev_solve_ivp, m), degrees) for m in methods))
         found[IVP] = min(tried, key=lambda tuned: tuned.timing.seconds, default=None)
         if scale != Scale.SMOKE:
@@ -185,7 +185,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Table(
         "work_precision",
         "The points of the figure. `target` is our tolerance and the error that a peer was tuned to; the resolution "
-        "is a polynomial degree or a number of cells.",
+        "is a number of collocation points, a polynomial degree or a number of cells.",
         precision.sort_values(["plant", "solver"], kind="stable")[shown].rename(columns=lambda c: c.replace("_", " ")),
     )
     yield Table(

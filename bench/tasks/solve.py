@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,18 +21,19 @@ from solvers.forward import families
 from solvers.forward.job import Job
 from solvers.forward.samples import Samples
 from solvers.forward.solution import Solution
-from solvers.parameters import size, take
+from solvers.forward.starts import named_unknowns
+from solvers.parameters import chunks, size, take
 from solvers.planning.dither import rotation
 from solvers.planning.files import load_dither
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.storage import replacing
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
     from solvers.forward.posing import Given
+    from solvers.forward.starts import State
 
 FORMAT = 1
 """Of solution.npz."""
@@ -57,7 +59,10 @@ class SolveTask(Task):
 
     def labels(self) -> dict[str, str]:
         job = self.job
-        start = "periodic" if job.periodic else _label(job.initial, "rest")
+        initial: object = job.initial
+        if isinstance(initial, Mapping) and len(named_unknowns(self.plant.system)) == 1:
+            initial = next(iter(initial.values()), None)
+        start = "periodic" if job.periodic else _label(initial, "rest")
         return {"method": job.method, "input": _label(job.input, "dither"), "initial": start}
 
     def sources(self) -> tuple[str | bytes, ...]:
@@ -69,18 +74,22 @@ class SolveTask(Task):
         if options.keep or job.keep_field:
             return _scored(job, values)
         job.check_batch(count)
-        parts = np.array_split(np.arange(count), min(count, int(job.counts(values).sum() / _UNKEPT_NUMBERS) + 1))
         whole = Outcome(Verdicts.passing(count))
-        for members in parts:
-            many = isinstance(job.input, Dither) and len(job.input) > 1
-            part = _scored(replace(job, input=job.input[members]) if many else job, take(values, members))
-            whole.verdicts[members], whole.unbilled = part.verdicts, whole.unbilled + part.unbilled
+        for members in chunks(count, max(int(_UNKEPT_NUMBERS / job.counts(values).max()), 1)):
+            own = job
+            if isinstance(job.input, Dither) and len(job.input) > 1:
+                own = replace(job, input=job.input[members])
+            part = _scored(own, take(values, members))
+            whole.verdicts[members] = part.verdicts
+            whole.unbilled += part.unbilled
             for name, column in part.figures.items():
                 whole.figures.setdefault(name, np.empty(count))[members] = column
         return whole
 
 
-def _label(given: Any, default: str) -> str:
+def _label(given: object, default: str) -> str:
+    if isinstance(given, Mapping):
+        return "; ".join(f"{name}={_label(state, default)}" for name, state in given.items()) or default
     if given is None or isinstance(given, Dither):
         return default if given is None else "given dither"
     if isinstance(given, Samples):
@@ -88,7 +97,9 @@ def _label(given: Any, default: str) -> str:
     return str(given) if np.isscalar(given) else getattr(given, "__name__", "function")
 
 
-def _content(given: Any) -> bytes:
+def _content(given: object) -> bytes:
+    if isinstance(given, Mapping):
+        return b"{%b}" % b";".join(f"{name}=".encode() + _content(state) for name, state in given.items())
     if isinstance(given, Samples):
         return given.points.tobytes() + given.values.tobytes()
     return repr(given).encode() if given is None or np.isscalar(given) else bytes(cloudpickle.dumps(given))
@@ -134,6 +145,10 @@ def _save(solution: Solution, values: Values, periodic: bool, folder: Path, memb
     arrays: dict[str, Any] = {"t": solution.t, "Theta": solution.Theta, "member": members, "format": FORMAT}
     if solution.field is not None:
         arrays |= {"u": solution.field, "length": solution.length, "u_error_estimate": solution.field_estimate}
+    if len(solution.estimates) > 1:
+        for name, values_in_time in (*solution.fields.items(), *solution.states.items()):
+            kind = "field" if name in solution.fields else "state"
+            arrays |= {f"{kind}_{name}": values_in_time, f"{kind}_{name}_error_estimate": solution.estimates[name]}
     with replacing(folder / "solution.npz") as draft:
         np.savez(draft, **arrays)
     if len(members) > SolveTask.most_kept:
@@ -148,42 +163,54 @@ def _plot(solution: Solution, target: Array | None, members: Array, path: Path) 
     from bench.report import style
 
     shown = np.flatnonzero((np.abs(solution.Theta) < _DRAWABLE).any(axis=1))[: len(style.COLOURS)]
-    figure, axes = style.new_figure(1 + (target is not None) + (solution.field is not None), sharex=True)
+    panels = 1 + (target is not None)
+    figure, axes = style.new_figure(panels + len(solution.estimates), sharex=True)
     figure.set_figwidth(8)
     for i in shown:
         status = solution.verdicts.status[i]
         label = f"member {members[i]}" + (f" ({status})" if status != Status.OK else "")
         axes[0, 0].plot(solution.t[i], solution.Theta[i].clip(-_DRAWABLE, _DRAWABLE), linewidth=1, label=label)
         if target is not None:
-            axes[1, 0].semilogy(
-                solution.t[i], np.abs(solution.Theta[i] - target[i]).clip(1e-17, _DRAWABLE), linewidth=0.7
-            )
+            miss = np.abs(solution.Theta[i] - target[i]).clip(1e-17 * np.nanmax(np.abs(target[i])), _DRAWABLE)
+            axes[1, 0].semilogy(solution.t[i], miss, linewidth=0.7)
     axes[0, 0].set_ylabel("output Θ")
     if len(members) > 1 or not solution.verdicts.ok.all():
         figure.legend(loc="outside upper center", ncols=4, frameon=False)
     if target is not None:
         axes[1, 0].set_ylabel("|Θ − r − a sin ωt|")
-    if solution.field is not None and solution.length is not None:
-        first = shown[0]
-        reached = np.flatnonzero(np.isfinite(solution.Theta[first]))
-        reached = reached[:: len(reached) // 2000 + 1]
-        u = solution.field[first, reached]
-        x = np.outer(solution.length[first, reached], np.linspace(0, 1, u.shape[1]))
-        t = np.broadcast_to(solution.t[first, reached, None], u.shape)
-        mesh = axes[-1, 0].pcolormesh(t, x, u, shading="gouraud", cmap=style.COLOUR_MAP, rasterized=True)
-        figure.colorbar(mesh, ax=axes[-1, 0], label=f"u of member {members[first]}", pad=0.01)
-        axes[-1, 0].set_ylabel("position x")
-        axes[-1, 0].grid(False)
+    for panel, name in zip(axes[panels:, 0], solution.estimates, strict=True):
+        _plot_kept(panel, solution, name, shown[0], members[shown[0]])
     axes[-1, 0].set_xlabel("time t (s)")
     style.save_figure(figure, path)
+
+
+def _plot_kept(panel: Axes, solution: Solution, name: str, i: int, member: int) -> None:
+    """A lumped state as a line, or a field in colour. Of a complex one, the real part."""
+    from bench.report import style
+
+    reached = np.flatnonzero(np.isfinite(solution.Theta[i]))
+    reached = reached[:: len(reached) // 2000 + 1]
+    t = solution.t[i, reached]
+    kept = {**solution.fields, **solution.states}[name][i, reached]
+    label = f"{'Re ' * np.iscomplexobj(kept)}{name} of member {member}"
+    if name in solution.states or solution.length is None:
+        panel.plot(t, kept.real, linewidth=1)
+        panel.set_ylabel(label)
+        return
+    x = np.outer(solution.length[i, reached], np.linspace(0, 1, kept.shape[1]))
+    times = np.broadcast_to(t[:, None], kept.shape)
+    mesh = panel.pcolormesh(times, x, kept.real, shading="gouraud", cmap=style.COLOUR_MAP, rasterized=True)
+    panel.figure.colorbar(mesh, ax=panel, label=label, pad=0.01)
+    panel.set_ylabel("position x")
+    panel.grid(False)
 
 
 def make(
     plant: Plant,
     method: str = "mol",
     input: Given | Dither | None = None,
-    initial: Given | None = None,
-    velocity: Given | None = None,
+    initial: State | None = None,
+    velocity: State | None = None,
     field: bool = False,
     times: ArrayLike | None = None,
 ) -> SolveTask:
@@ -200,8 +227,8 @@ def solve(
     *,
     method: str = "mol",
     input: Given | Dither | None = None,
-    initial: Given | None = None,
-    velocity: Given | None = None,
+    initial: State | None = None,
+    velocity: State | None = None,
     field: bool = False,
     times: ArrayLike | None = None,
     cases: Any = None,
@@ -211,7 +238,7 @@ def solve(
 ) -> Result:
     """Drive each member with an input, the true dither by default. The result's `trajectory` is a `Solution`.
 
-    The arguments are those of `solvers.solve`; `field` keeps u(x, t) as well as Θ(t).
+    The arguments are those of `solvers.solve`; `field` keeps the fields and lumped states as well as Θ(t).
     """
     task = make_task(
         "solve", plant, method=method, input=input, initial=initial, velocity=velocity, field=field, times=times

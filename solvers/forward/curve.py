@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike
 
 from solvers import collocation
@@ -42,6 +43,17 @@ class Curve(NamedTuple):
         shift = np.exp(-1j * omega * start * np.arange(self.table.shape[1]))
         return Curve(omega, start + scale * self.breaks, self.table * shift[:, None])
 
+    def parts(self, count: int) -> tuple[Curve, ...]:
+        """The curve itself and, if `count` is 2, its imaginary part. For a curve fitted to complex values."""
+        return (self,) if count == 1 else (self, self._replace(table=-1j * self.table))
+
+    def derivative(self, order: int = 1) -> Curve:
+        """f′ or a higher derivative, inside each piece."""
+        table = self.table
+        for _ in range(order):
+            table = _differentiated(self.omega, self.breaks, table)
+        return Curve(self.omega, self.breaks, table)
+
     def antiderivative(self) -> Curve:
         """∫f from the first break, for a piecewise polynomial or a periodic curve of zero mean."""
         if self.table.shape[1] > 1:
@@ -49,7 +61,7 @@ class Curve(NamedTuple):
             table[0, 1:, 0] /= 1j * self.omega * np.arange(1, table.shape[1])
             table[0, 0, 0] = -table[0, 1:, 0].sum().real
             return self._replace(table=table)
-        series = np.polynomial.chebyshev.chebint(np.pad(self.table, ((0, 0), (0, 0), (0, 1))), lbnd=-1, axis=2)
+        series = chebyshev.chebint(np.pad(self.table, ((0, 0), (0, 0), (0, 1))), lbnd=-1, axis=2)
         series *= np.diff(self.breaks)[:, None, None] / 2
         series[1:, 0, 0] += series[:-1, 0].sum(axis=1).cumsum()
         return self._replace(table=np.ascontiguousarray(series))
@@ -82,7 +94,7 @@ class Curve(NamedTuple):
     @property
     def size(self) -> float:
         """A bound on |f|."""
-        return float(np.abs(self.table).sum(axis=(1, 2)).max())
+        return float(_largest_sum(self.table))
 
     @property
     def jump(self) -> float:
@@ -93,9 +105,38 @@ class Curve(NamedTuple):
     @property
     def pace(self) -> float:
         """About the highest angular frequency in a typical piece."""
+        _, harmonics, terms = self.table.shape
+        turning = self.omega * (harmonics > 1)
+        if terms == 1:
+            return turning
         widths = self.breaks[1:] - self.breaks[:-1]
         typical = widths[0] if self.smooth else np.sqrt(widths @ widths**2 / widths.sum())
-        return float(self.omega * (self.table.shape[1] > 1) + (self.table.shape[2] - 1) / 2 / typical)
+        return float(turning + (terms - 1) / 2 / typical)
+
+
+@kernel
+def _differentiated(omega: float, breaks: Array, table: Array) -> Array:
+    out = np.empty_like(table)
+    for piece in range(len(table)):
+        stretch = 2 / (breaks[piece + 1] - breaks[piece])
+        for k in range(table.shape[1]):
+            # The recurrence d[j − 1] = d[j + 1] + 2j·c[j] for the Chebyshev series d of the slope; d[0] is halved.
+            slope = above = 0j
+            for j in range(table.shape[2] - 1, -1, -1):
+                out[piece, k, j] = 1j * k * omega * table[piece, k, j] + slope * (stretch if j else stretch / 2)
+                slope, above = above + 2 * j * table[piece, k, j], slope
+    return out
+
+
+@kernel
+def _largest_sum(table: Array) -> float:
+    largest = 0.0
+    for piece in range(len(table)):
+        total = 0.0
+        for coefficient in table[piece].flat:
+            total += abs(coefficient)
+        largest = max(largest, total)
+    return largest
 
 
 @kernel(inline="always")

@@ -10,11 +10,14 @@ from numpy.typing import ArrayLike
 from solvers.forward.families import parameters
 from solvers.forward.job import Job
 from solvers.forward.posing import Given
+from solvers.forward.problem import Start
 from solvers.forward.solution import Solution
+from solvers.forward.starts import State
 from solvers.parameters import check_domains
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
+from solvers.settings import complete
 
 
 def solve(
@@ -22,8 +25,8 @@ def solve(
     given: Mapping[str, ArrayLike] | None = None,
     *,
     input: Given | Dither | None = None,
-    initial: Given | None = None,
-    velocity: Given | None = None,
+    initial: State | Start | None = None,
+    velocity: State | None = None,
     method: str = "mol",
     times: ArrayLike | None = None,
     keep_field: bool = False,
@@ -34,8 +37,9 @@ def solve(
         given: numbers or equally long lists for the plant's parameters, `omega`, `a`, `r` and the settings
             `horizon`, `tolerance`, `outputs`, `resolution`, `step`, `order` (for fd) and `front` (a free boundary).
         input: θ(t), or a `Dither` with one member or one for each. By default, the true dither.
-        initial: u(x) at t = 0. By default the periodic solution under a dither, and otherwise rest (u = 0).
-        velocity: u_t(x) at t = 0, for a string; zero by default.
+        initial: u(x) at t = 0, or a mapping from the names of fields and states to theirs. By default the
+            periodic solution under a dither, and otherwise rest (u = 0).
+        velocity: likewise u_t(x) at t = 0, for a plant of second order in t; zero by default.
         method: "mol" (spectral in space, or exact for delays and strings) or "fd" (finite differences).
         times: the output times, in place of `horizon` and `outputs`.
     """
@@ -51,6 +55,7 @@ def solve(
 @cache
 def _sound_defaults(plant: Plant, method: str) -> set[str]:
     """The parameters whose fixed defaults are in range. Checking them each time would be a fifth of a solve."""
-    values = Job.of(plant, method).values({})
-    fixed = (p for p in parameters(plant, method) if not callable(p.default))
+    listed = parameters(plant, method)
+    values = complete(listed, {}, Job.of(plant, method).defaults)
+    fixed = (p for p in listed if not callable(p.default) or p.scoped_name in plant.settings)
     return {p.key for p in fixed if check_domains([p], values).ok[0]}

@@ -4,34 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from solvers import collocation
 from solvers.forward.curve import Curve
-from solvers.forward.scheme import Problem
+from solvers.forward.problem import Problem
 from solvers.parameters import Array
 from solvers.status import InputError
 
 MOST_PIECES = 200_000
 _NARROWEST = 2.0**-46
 """A jump is located to this fraction of the range."""
+_APPROACH = np.outer([-1, 1], 4.0 ** -np.arange(6, 22)).ravel()
+
+
+def aim(tolerance: float) -> float:
+    """How closely functions and dithers are represented, in the unit of Θ."""
+    return 1e-5 * tolerance
 
 
 def fit(
-    role: str, function: Callable[[Array], Array], end: float, aim: float, terms: int = 17, checks: int = 4099
+    role: str,
+    function: Callable[[Array], Array],
+    end: float,
+    aim: float,
+    terms: int = 17,
+    checks: int = 4099,
+    landmarks: Array | None = None,
 ) -> Curve:
     """`function` on [0, end], to within `aim` or round-off. `role` names it in errors.
 
-    The fit is checked at `checks` points, so that it cannot step over a narrow pulse.
+    The fit is checked at `checks` points, and ever closer to any `landmarks`, so that it cannot step over a pulse.
     """
     probes = np.arange(checks) * end / (checks - 1)
     wanted = _finite(role, function, probes)
+    if landmarks is not None and len(landmarks):
+        near = np.clip(landmarks[:, None] + end * _APPROACH, 0, end).ravel()
+        with np.errstate(all="ignore"):
+            found = function(near)
+        probes = np.append(probes, near[np.isfinite(found)])
+        wanted = np.append(wanted, found[np.isfinite(found)])
+    aim = min(aim, 1e-7 * np.abs(wanted).max())
     breaks = np.array([0.0, end])
     for _ in range(8):
         curve = fit_harmonics(role, lambda points: function(points)[:, None], 0.0, breaks, aim, terms)
-        missed = np.abs(curve.at(probes) - wanted) > 30 * aim + 1e-11 * curve.size
+        fitted = curve.at(probes) + (1j * curve.parts(2)[1].at(probes) if np.iscomplexobj(wanted) else 0)
+        missed = np.abs(fitted - wanted) > 30 * aim + 1e-11 * curve.size
         missed &= ~np.isin(probes, curve.breaks) if missed.any() else missed
         if not missed.any():
             break
@@ -79,7 +99,7 @@ def _finite(role: str, function: Callable[[Array], Array], points: Array) -> Arr
     return samples
 
 
-def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Array]:
+def on_arrays(role: str, function: Callable[..., ArrayLike], is_complex: bool = False) -> Callable[[Array], Array]:
     """A user's function of one number, which need not accept arrays, as a function of arrays."""
 
     def mapped(points: Array) -> Array:
@@ -89,9 +109,10 @@ def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Ar
             samples = np.empty(0)
         if samples.shape != points.shape:
             samples = np.array([function(point) for point in points.tolist()])
-        if samples.shape != points.shape or samples.dtype.kind not in "biuf":
-            raise InputError(f"{role} must return one real number for each number that it is given")
-        return samples.astype(float)
+        if samples.shape != points.shape or samples.dtype.kind not in ("biufc" if is_complex else "biuf"):
+            kind = "number" if is_complex else "real number"
+            raise InputError(f"{role} must return one {kind} for each number that it is given")
+        return samples.astype(complex if is_complex else float)
 
     return mapped
 
@@ -99,7 +120,8 @@ def on_arrays(role: str, function: Callable[[Any], Any]) -> Callable[[Array], Ar
 @lru_cache(maxsize=16)
 def density(problem: Problem) -> Curve:
     """The kernel of a distributed delay against σ, with unit mass."""
-    kernel = (problem.plant.system.line.density,)  # type: ignore[union-attr]
+    assert problem.system.line is not None
+    kernel = (problem.system.line.density,)
     curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0, 25, 515)
     even = curve.table[:, 0, ::2].real
     mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ (1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2))

@@ -5,35 +5,36 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.forward import posing
+from solvers.forward import posing, starts
 from solvers.forward.curve import Curve
-from solvers.forward.families import parameters, scheme_for
-from solvers.forward.judging import Floor, aim, judge, with_amplified_fit
-from solvers.forward.refinement import Attempt, force, refine
-from solvers.forward.scheme import Problem, ends, evaluator
-from solvers.forward.solution import Solution
-from solvers.parameters import Array, Values, size, take
+from solvers.forward.families import parameters, scheme_for, usual_horizon
+from solvers.forward.fitting import aim
+from solvers.forward.judging import Floor, amplified_fit, judge
+from solvers.forward.posing import Given, Loaded, Span
+from solvers.forward.problem import Problem, Start, Units, evaluator
+from solvers.forward.refinement import force, refine
+from solvers.forward.solution import STATIONS, Solution, probes
+from solvers.forward.starts import State
+from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.batch import plan
 from solvers.planning.dither import Dither
 from solvers.plant.description import Plant
-from solvers.plant.notation import t, x
-from solvers.plant.parts import BoundaryDamper, FreeBoundary
+from solvers.plant.notation import t
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import across_threads
 from solvers.settings import complete
 from solvers.status import InputError, Status, Verdicts
+from solvers.system.normal_form import System
 from solvers.system.posedness import ill_posed
+from solvers.system.scales import Scales, scales
 from solvers.tuning import with_dither_chosen
-
-STATIONS = 101
-"""A kept field is given at this many equally spaced points of the domain."""
 
 MOST_NUMBERS = 2.5e8
 """The largest solution that one call returns: 2 GB."""
@@ -41,15 +42,33 @@ MOST_NUMBERS = 2.5e8
 _CHUNK = 256
 
 
+class _Planned(NamedTuple):
+    """A member's ground truth: its place in the dither, that dither's absolute error, and its periodic state."""
+
+    dither: Dither
+    number: int
+    error: float
+    start: Start | None
+
+
+def _travels(system: System) -> bool:
+    """Whether the plant is a delay line or a string, which has no coefficients to scale or to get wrong."""
+    return system.line is not None or system.damper is not None
+
+
 @dataclass(frozen=True)
 class Job:
-    """All of a solve but its numbers, with the user's files read."""
+    """All of a solve but its numbers, with the user's files read.
+
+    Attributes:
+        initial, velocity: by name; None where the argument was left out. A ready `Start` stands for both.
+    """
 
     plant: Plant
     method: str
-    input: Any
-    initial: Any
-    velocity: Any
+    input: Loaded | Dither | None
+    initial: Mapping[str, Loaded] | Start | None
+    velocity: Mapping[str, Loaded] | None
     times: Array | None
     keep_field: bool
 
@@ -58,22 +77,23 @@ class Job:
         cls,
         plant: Plant,
         method: str = "mol",
-        input: Any = None,
-        initial: Any = None,
-        velocity: Any = None,
-        times: Any = None,
+        input: Given | Dither | None = None,
+        initial: State | Start | None = None,
+        velocity: State | None = None,
+        times: ArrayLike | None = None,
         keep_field: bool = False,
     ) -> Job:
         """The job for the arguments of `solve`."""
         parameters(plant, method)
-        if velocity is not None and not isinstance(plant.part, BoundaryDamper):
-            raise InputError(f"{plant.name} is of first order in t, so it takes no initial velocity; leave it out")
+        state: Mapping[str, Loaded] | Start | None = initial if isinstance(initial, Start) else None
+        if initial is not None and not isinstance(initial, Start):
+            state = starts.loaded_state("the initial state", initial, plant, 0)
         return cls(
             plant,
             method,
-            posing.loaded("the input", input, plant, t),
-            posing.loaded("the initial state", initial, plant, x),
-            posing.loaded("the initial velocity", velocity, plant, x),
+            input if input is None or isinstance(input, Dither) else posing.loaded("the input", input, plant.system, t),
+            state,
+            None if velocity is None else starts.loaded_state("the initial velocity", velocity, plant, 1),
             None if times is None else posing.checked_times(times),
             keep_field,
         )
@@ -84,11 +104,16 @@ class Job:
         dithered = self.input is None or isinstance(self.input, Dither)
         return dithered and self.initial is None and self.velocity is None
 
+    @property
+    def defaults(self) -> dict[str, float]:
+        """The plant's own. Its bare `horizon` is meant for its closed loop, and is left out."""
+        return {name: value for name, value in self.plant.settings.items() if name != "horizon"}
+
     def values(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """A full batch. A plant's own `horizon` is meant for its closed loop, and is left out."""
-        defaults = {name: value for name, value in self.plant.settings.items() if name != "horizon"}
+        """A full batch, with omega and a chosen from the plant where they are open."""
+        defaults = self.defaults
         if self.times is not None:
-            for name in given.keys() & {"horizon", "outputs"}:
+            for name in {name.removeprefix("solver.") for name in given} & {"horizon", "outputs"}:
                 raise InputError(f"times already fixes {name}; give one or the other")
             defaults["solver.horizon"] = self.times[-1]
         listed = parameters(self.plant, self.method)
@@ -103,115 +128,170 @@ class Job:
         """The number of output times of each member."""
         if self.times is not None:
             return np.full(size(values), len(self.times))
-        usual = np.minimum(np.maximum(np.rint(100 * values["horizon"]), 1000), 100_000) + 1
+        intervals = np.rint(values["horizon"] * (1000 / usual_horizon(self.plant, values)))
+        usual = np.fmin(np.fmax(intervals, 1000), 100_000) + 1
         return np.where(np.isnan(values["outputs"]), usual, values["outputs"])
 
     def solve(self, values: Values, verdicts: Verdicts) -> Solution:
         """Solve the members that `verdicts` has not failed."""
-        count, counts = size(values), self.counts(values)
+        system = self.plant.system
+        count = size(values)
         self.check_batch(count)
-        longest, stations = int(counts.max(where=verdicts.ok, initial=1)), STATIONS * self.keep_field
-        if count * longest * (3 + stations) > MOST_NUMBERS:
+        counts = self.counts(values)
+        longest = int(counts.max(where=verdicts.ok, initial=1))
+        kept = self.keep_field * STATIONS * len(starts.named_unknowns(system)) * len(system.inputs)
+        if count * longest * (3 + kept) > MOST_NUMBERS:
             raise InputError(
                 f"{count:,} members with {longest:,} output times are past the limit of {MOST_NUMBERS:.1e} numbers; "
                 "lower outputs, solve fewer members at once, or leave the field out"
             )
-        if self.plant.system.time_invariant and verdicts.ok.any():
-            verdicts.absorb(ill_posed(self.plant.system, take(values, verdicts.ok)), verdicts.ok)
-        solution = Solution.blank(longest, stations, verdicts)
-        with Stopwatch() as watch:
-            planned = self._plan(values, verdicts)
-        solution.planning_seconds = watch.seconds
-        members = np.flatnonzero(verdicts.ok).tolist()
+        self._check_posed(values, verdicts)
+        solution = Solution.blank(longest, verdicts, system if self.keep_field else None)
+        planned: dict[int, _Planned] = {}
+        if self.input is None or self.periodic:
+            with Stopwatch() as watch:
+                planned = self._plan(values, verdicts)
+            solution.planning_seconds = watch.seconds
+        natural = self._scales(values)
 
         @np.errstate(all="ignore")
-        def work(chunk: list[int], start: int, stop: int) -> None:
-            for i in chunk[start:stop]:
-                member = {name: float(column[i]) for name, column in values.items()}
+        def work(members: list[int], start: int, stop: int) -> None:
+            for i in members[start:stop]:
+                member = {name: column.item(i) for name, column in values.items()}
                 try:
-                    self._solve_member(member, int(counts[i]), i, planned.get(i), solution)
+                    problem = self._pose(member, int(counts[i]), i, natural, planned.get(i))
+                    self._solve_member(member, problem, int(counts[i]), i, planned.get(i), solution)
                 except InputError as error:
-                    verdicts.status[i], verdicts.reason[i], verdicts.refused[i] = Status.INVALID.value, str(error), True
+                    verdicts.status[i] = Status.INVALID.value
+                    verdicts.reason[i] = str(error)
+                    verdicts.refused[i] = True
 
-        work(members[:1], 0, 1)  # Alone, so that compilation happens once.
-        for start in range(1, len(members), _CHUNK):
-            progress.report("solving", start, len(members))
-            chunk = members[start : start + _CHUNK]
-            across_threads(partial(work, chunk), len(chunk))
+        members = verdicts.ok.nonzero()[0].tolist()
+        work(members, 0, 1)  # Alone, so that compilation happens once.
+        others = members[1:]
+        for chunk in chunks(len(others), _CHUNK):
+            progress.report("solving", 1 + chunk.start, len(members))
+            across_threads(partial(work, others[chunk]), len(others[chunk]))
         return solution
 
     def problem(self, given: Mapping[str, float]) -> Problem:
         """One member as a scheme gets it, for code that wants to solve the very same problem."""
-        values, verdicts = self.values(given), Verdicts.passing(1)
-        planned = self._plan(values, verdicts)
+        values = self.values(given)
+        verdicts = Verdicts.passing(1)
+        planned = self._plan(values, verdicts) if self.input is None or self.periodic else {}
         if not verdicts.ok[0]:
             raise InputError(verdicts.reason[0])
-        member = {name: float(column[0]) for name, column in values.items()}
-        return self._pose(member, int(self.counts(values)[0]), 0, planned.get(0))
+        member = {name: column.item(0) for name, column in values.items()}
+        return self._pose(member, int(self.counts(values)[0]), 0, self._scales(values), planned.get(0))
+
+    def _check_posed(self, values: Values, verdicts: Verdicts) -> None:
+        """A nonlinear plant is judged at r, so unless it has layers to check, that is left to its dither."""
+        system = self.plant.system
+        valid = verdicts.ok
+        if _travels(system) or not (system.linear or system.requirements) or not valid.any():
+            return
+        posed = ill_posed(system, values if valid.all() else take(values, valid))
+        if posed.refused.any():
+            verdicts.absorb(posed, valid)
+
+    def _scales(self, values: Values) -> Scales:
+        system = self.plant.system
+        if _travels(system):
+            ones = np.ones((size(values), system.unknown_count + len(system.rows)))
+            unknowns = system.unknown_count
+            return Scales(values[str(self.plant.length_key)], ones[:, :unknowns], ones[:, unknowns:])
+        with np.errstate(all="ignore"):
+            return scales(system, {**values, "r": values["front"]} if system.front else values)
 
     def _plan(self, values: Values, verdicts: Verdicts) -> dict[int, _Planned]:
-        """Ground truth for the members, where the input or the initial state is to come from it."""
-        members = np.flatnonzero(verdicts.ok) if self.input is None or self.periodic else ()
+        """Ground truth for the members, from which the input or the initial state is to come."""
+        members = np.flatnonzero(verdicts.ok)
         if not len(members):
             return {}
         batch = take({p.key: values[p.key] for p in self.plant.dither_parameters}, members)
         found = plan(self.plant, batch)
         # The planner's own tolerance is far stricter than a solve needs; its error enters the estimate instead.
-        errors = found.error_estimate * np.maximum(found.dither.peak(), batch["a"])
+        input_units = self._scales(values).unknowns[members, self.plant.system.first_input]
+        peaks = np.maximum(found.dither.peak() / input_units, batch["a"])
+        errors = found.error_estimate * peaks
         enough = (found.verdicts.status == Status.INACCURATE) & (errors < values["tolerance"][members] / 10)
         found.verdicts[enough] = Verdicts.passing(int(enough.sum()))
         verdicts.absorb(found.verdicts, members)
         good = np.flatnonzero(found.verdicts.ok)
-        states: list[Any] = [None] * len(good)
+        periodic: list[Start] | list[None] = [None] * len(good)
         if self.periodic and len(good):
-            states = posing.periodic_states(self.plant, take(batch, good), found.dither[good])
+            periodic, relative = starts.periodic_starts(self.plant, take(batch, good), found.dither[good])
+            errors[good] = np.maximum(errors[good], relative * peaks[good])
+            verdicts.fail(
+                np.isin(np.arange(size(values)), members[good][~np.isfinite(relative)]),
+                Status.INVALID,
+                "the periodic solution under this dither cannot be found; lower omega, or give the initial state",
+            )
         return {
-            int(members[j]): _Planned(found.dither, j, errors[j], s) for j, s in zip(good.tolist(), states, strict=True)
+            int(members[j]): _Planned(found.dither, j, errors[j], start)
+            for j, start in zip(good.tolist(), periodic, strict=True)
         }
 
-    def _pose(self, member: dict[str, float], outputs: int, i: int, planned: _Planned | None) -> Problem:
-        plant, within = self.plant, aim(member["tolerance"])
-        p = np.array([member[name] for name in plant.keys])
+    def _pose(
+        self, member: Mapping[str, float], outputs: int, i: int, natural: Scales, planned: _Planned | None
+    ) -> Problem:
+        system = self.plant.system
+        p = np.array([member[name] for name in system.keys])
+        units = Units(natural.time.item(i), natural.unknowns[i], natural.rows[i])
+        aims = aim(member["tolerance"]) * units.unknowns
         if self.times is None:
-            times = np.arange(outputs) * member["horizon"] / (outputs - 1)
+            times = np.arange(0.0, outputs) * member["horizon"] / (outputs - 1)
         else:
             times = self.times if self.times[0] == 0 else np.append(0.0, self.times)
-        end = float(times[-1])
         length = self._length(member, p, times)
-        if isinstance(self.input, Dither):
-            signal = posing.dither_signal(plant, p, self.input, i % len(self.input), member["r"], end, within)
-            if self.periodic and signal.omega != member["omega"]:
-                raise InputError(
-                    f"the dither is for omega={signal.omega:g}, not {member['omega']:g}; set omega to match"
-                )
-        elif self.input is None and planned:
-            signal = posing.dither_signal(plant, p, planned.dither, planned.index, member["r"], end, within)
+        inputs = self._inputs(member, p, times.item(-1), aims.item(system.first_input), i, planned)
+        if planned and planned.start:
+            start = planned.start
+        elif isinstance(self.initial, Start):
+            start = self.initial
         else:
-            signal = posing.as_curve("the input", self.input, plant, p, end, within, t)
-        if planned and planned.state:
-            initial, velocity = planned.state
-        else:
-            initial = posing.as_state("the initial state", self.initial, plant, p, length, within)
-            velocity = posing.as_state("the initial velocity", self.velocity, plant, p, length, within)
-        return Problem(
-            plant, p, length, signal, initial, velocity, times, _stations(self.keep_field), member["tolerance"]
-        )
+            start = starts.given_start(system, p, length, self.initial or {}, self.velocity or {}, aims)
+        wanted = probes(system, p, length) if self.keep_field else ()
+        return Problem(self.plant, p, length, inputs, start, times, wanted, member["tolerance"], units)
 
-    def _length(self, member: dict[str, float], p: Array, times: Array) -> float:
-        part = self.plant.part
-        if isinstance(part, FreeBoundary):
+    def _inputs(
+        self, member: Mapping[str, float], p: Array, end: float, within: float, i: int, planned: _Planned | None
+    ) -> tuple[Curve, ...]:
+        system = self.plant.system
+        if self.input is None:
+            assert planned is not None
+            return posing.dither_signals(system, p, planned.dither, planned.number, member["r"], end, within)
+        if not isinstance(self.input, Dither):
+            return posing.as_curves("the input", self.input, system, p, Span(t, 0.0, end, end), within)
+        inputs = posing.dither_signals(system, p, self.input, i % len(self.input), member["r"], end, within)
+        if self.periodic and inputs[0].omega != member["omega"]:
+            raise InputError(
+                f"the dither is for omega={inputs[0].omega:g}, not {member['omega']:g}; set omega to match"
+            )
+        return inputs
+
+    def _length(self, member: Mapping[str, float], p: Array, times: Array) -> float:
+        system = self.plant.system
+        if system.front:
             if self.periodic and member["front"] != member["r"]:
                 raise InputError(f"front={member['front']:g} is off the periodic solution; give the initial state too")
             return member["front"]
-        if not self.plant.system.moving:
+        if not system.moving:
             return member[str(self.plant.length_key)]
-        lengths = np.atleast_1d(evaluator(self.plant, (self.plant.system.length,))(0.0, times, *p)[0])
+        lengths = evaluator(system, (system.length,))(0.0, times, *p)[0]
         if not (lengths > 0).all():
             raise InputError(f"the domain has vanished by t={times[(lengths > 0).argmin()]:g}; shorten the horizon")
         return float(lengths[0])
 
-    def _solve_member(self, member: dict[str, float], outputs: int, i: int, planned: Any, solution: Solution) -> None:
-        problem = self._pose(member, outputs, i, planned)
+    def _solve_member(
+        self,
+        member: Mapping[str, float],
+        problem: Problem,
+        outputs: int,
+        i: int,
+        planned: _Planned | None,
+        solution: Solution,
+    ) -> None:
         scheme = scheme_for(self.plant, self.method, member.get("order"))
         floor = Floor.of(scheme, problem, planned.error if planned else 0.0)
         forced = not (math.isnan(member["resolution"]) and math.isnan(member["step"]))
@@ -219,39 +299,9 @@ class Job:
             found = force(scheme, problem, sum(floor), member["resolution"], member["step"])
         else:
             found = refine(scheme, problem, sum(floor))
-        _set_start(problem, found)
-        found = with_amplified_fit(problem, found)
+        found.estimate += amplified_fit(problem, found)
         solution.record(i, problem, found, outputs)
         if failure := judge(problem, found, floor, forced):
-            solution.verdicts.status[i], solution.verdicts.reason[i] = failure[0].value, failure[1]
-
-
-@dataclass(frozen=True)
-class _Planned:
-    """A member's ground truth: its place in the dither, that dither's absolute error, and its periodic state."""
-
-    dither: Dither
-    index: int
-    error: float
-    state: tuple[Curve, Curve] | None
-
-
-@cache
-def _stations(keep_field: bool) -> Array:
-    return np.linspace(0, 1, STATIONS * keep_field)
-
-
-def _set_start(problem: Problem, found: Attempt) -> None:
-    """Θ and the field at t = 0 come from the initial state itself, which a scheme may have had to smooth."""
-    part, initial = problem.plant.part, problem.initial
-    if len(problem.stations):
-        found.field[0] = initial.at(problem.stations)
-    if isinstance(part, FreeBoundary):
-        found.Theta[0] = problem.length
-    elif not (problem.plant.system.line and problem.plant.system.line.density is not None):
-        value, slope, constant = problem.evaluate(ends(problem.plant))[6:]
-        found.Theta[0] = value * initial.at(0.0) + constant
-        if slope:
-            series = initial.table[0, 0].real
-            derivative = np.polynomial.chebyshev.chebval(-1.0, np.polynomial.chebyshev.chebder(series))
-            found.Theta[0] += slope * derivative * 2 / (initial.breaks[1] * problem.length)
+            status, reason = failure
+            solution.verdicts.status[i] = status.value
+            solution.verdicts.reason[i] = reason

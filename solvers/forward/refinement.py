@@ -3,81 +3,131 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from solvers.forward.scheme import Level, Problem, Scheme
+from solvers.forward.character import diffusive
+from solvers.forward.problem import Problem
+from solvers.forward.scheme import Level, Scheme
+from solvers.forward.starts import first_output
 from solvers.parameters import Array
+from solvers.refinement import refine_one
 from solvers.status import InputError
 
 MOST_FORCED_WORK = 1e9
 """Steps times resolution that a user may force."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Attempt:
-    """The solution at one level. `reached` counts the output times before a blow-up; all of them without one."""
+    """The solution at one level.
+
+    Attributes:
+        probed: the probes, of shape (times, places).
+        reached: counts the output times before a blow-up; all of them without one.
+        estimate: of the largest error of Θ.
+        probe_changes, unseen: the error at a probe is its change from another level, plus `unseen` in its unit.
+    """
 
     level: Level
     Theta: Array
-    field: Array
+    probed: Array
     reached: int
     estimate: float = math.inf
-    field_estimate: float = math.inf
+    probe_changes: Array | float = math.inf
+    unseen: float = 0.0
 
     @property
     def finite(self) -> bool:
         return self.reached == len(self.Theta)
 
-    def distance(self, other: Attempt) -> tuple[float, float]:
-        """The largest difference of Θ, and of the field, after t = 0."""
+    def distance(self, other: Attempt) -> tuple[float, Array | float]:
+        """The largest difference of Θ, and of each probe after t = 0."""
         if not (self.finite and other.finite):
             return math.inf, math.inf
-        field = float(np.abs(self.field[1:] - other.field[1:]).max()) if self.field.size else 0.0
-        return float(np.abs(self.Theta[1:] - other.Theta[1:]).max()), field
+        probes = np.abs(self.probed[1:] - other.probed[1:]).max(axis=0) if self.probed.size else 0.0
+        return float(np.abs(self.Theta - other.Theta).max()), probes
 
 
-def attempt(scheme: Scheme, problem: Problem, level: Level) -> Attempt:
-    """Run one level."""
-    Theta, field = scheme.run(problem, level)
+def _attempt(scheme: Scheme, problem: Problem, first: float, level: Level) -> Attempt:
+    """Run one level. `first` is Θ(0), or NaN if only the scheme can tell."""
+    out = scheme.run(problem, level)
+    Theta = out[:, 0]
+    if not math.isnan(first):
+        Theta[0] = first
     finite = np.isfinite(Theta)
-    finite[0] = True
-    return Attempt(level, Theta, field, len(Theta) if finite.all() else int(finite.argmin()))
+    reached = len(Theta) if finite.all() else max(int(finite.argmin()), 1)
+    return Attempt(level, Theta, out[:, 1:], reached)
+
+
+@dataclass
+class _Ladder:
+    """What the levels so far have shown. `floor` is the error that all of them share."""
+
+    scheme: Scheme
+    problem: Problem
+    floor: float
+    last_change: float = math.inf
+    best: Attempt | None = None
+    chosen: Attempt | None = None
+    blow_ups: list[int] = field(default_factory=list)
+
+    def settled(self, coarser: Attempt, finer: Attempt) -> bool:
+        """Give the finer level its estimate, and say whether to stop."""
+        if self._blows_up(coarser, finer):
+            return True
+        problem = self.problem
+        before = self.last_change
+        change, finer.probe_changes = finer.distance(coarser)
+        self.last_change = change
+        smooth = _is_smooth(problem)
+        # Two levels are trusted only for a spectral scheme on a smooth solution.
+        if math.isinf(change) or (math.isinf(before) and not (smooth and math.isinf(self.scheme.order))):
+            return False
+        remaining = (
+            _remaining(change, before, self.scheme.order, smooth) if max(change, before) > self.floor else change
+        )
+        # Under error control, two levels may share their steps (at breaks) and Newton's stopping error.
+        finer.unseen = self.floor + 0.02 * problem.tolerance * math.isnan(finer.level.step)
+        finer.estimate = remaining + finer.unseen
+        if self.best is None or finer.estimate < self.best.estimate:
+            self.best = finer
+        if finer.estimate <= problem.tolerance or remaining <= self.floor or _at_round_off(self.best, finer.level):
+            self.chosen = self.best
+        return self.chosen is not None
+
+    def _blows_up(self, coarser: Attempt, finer: Attempt) -> bool:
+        """Whether three levels in a row end at the same time. A coarse one may blow up by itself, at any time."""
+        if coarser.finite or finer.finite:
+            self.blow_ups = []
+            return False
+        self.blow_ups = [*self.blow_ups[-1:], coarser.reached]
+        ends = [*self.blow_ups, finer.reached]
+        return len(ends) == 3 and min(ends) > 1 and max(ends) - min(ends) <= 1 + finer.reached // 50
+
+
+def _is_smooth(problem: Problem) -> bool:
+    """Waves keep the kink that a start makes where it meets the input, unless it is the periodic one."""
+    start = problem.start
+    if not (problem.signal.smooth and all(curve.smooth for curve in (*start.values, *start.rates))):
+        return False
+    return start.periodic or diffusive(problem.system) or problem.system.line is not None
 
 
 def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
-    """The first level whose estimate is within tolerance, else the last, or one that shows a blow-up.
-
-    Two levels are trusted only for a spectral scheme on smooth data. `floor` is the error that all levels share.
-    """
-    smooth = problem.signal.smooth and problem.initial.smooth
-    best = last = None
-    before = math.inf
-    blow_ups: list[int] = []
-    for level in scheme.levels(problem):
-        now = attempt(scheme, problem, level)
-        if scheme.exact:
-            return replace(now, estimate=floor, field_estimate=floor)
-        blow_ups = [] if now.finite else [*blow_ups[-2:], now.reached]
-        # A coarse level may blow up by itself, but then a finer one does so at another time.
-        if len(blow_ups) == 3 and min(blow_ups) > 1 and max(blow_ups) - min(blow_ups) <= 1 + now.reached // 50:
-            return now
-        change, field_change = now.distance(last) if last else (math.inf, math.inf)
-        if change < math.inf and (before < math.inf or (smooth and math.isinf(scheme.order))):
-            estimate = _remaining(change, before, scheme.order, smooth) if max(change, before) > floor else change
-            # Under error control, two levels may share their steps (at breaks) and Newton's stopping error.
-            unseen = floor + 0.02 * problem.tolerance * math.isnan(level.step)
-            now = Attempt(level, now.Theta, now.field, now.reached, estimate + unseen, field_change + unseen)
-            best = now if best is None or now.estimate < best.estimate else best
-            if now.estimate <= problem.tolerance or estimate <= floor or _at_round_off(best, level):
-                return best
-        last, before = now, change
+    """The first level whose estimate is within tolerance, else the last, or one that shows a blow-up."""
+    ladder = _Ladder(scheme, problem, floor)
+    last = refine_one(scheme.levels(problem), partial(_attempt, scheme, problem, first_output(problem)), ladder.settled)
     if last is None:
         raise InputError(
-            f"this solve is past the limit on work for {scheme.name}; shorten the horizon, or lower omega or D"
+            f"this solve is past the limit on work for {scheme.name}; shorten the horizon or the domain, or lower omega"
         )
-    return last
+    if scheme.exact:
+        last.estimate = last.unseen = floor
+        last.probe_changes = 0.0
+    return ladder.chosen or last
 
 
 def _remaining(change: float, before: float, order: float, smooth: bool) -> float:
@@ -105,7 +155,8 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     low, high = scheme.resolutions
     if resolution < low or resolution > high:
         raise InputError(f"resolution={resolution:g} is out of range: {scheme.name} takes {low} to {high}")
-    reference = refine(scheme, problem, floor)
+    # The reference's own error counts too, so it must leave room for that of the forced level.
+    reference = refine(scheme, replace(problem, tolerance=problem.tolerance / 4), floor)
     if math.isnan(reference.level.step) and not math.isnan(step):
         raise InputError(f"step={step:g} cannot be forced: {scheme.name} picks its own steps; use method 'fd' for that")
     cells = reference.level.resolution if math.isnan(resolution) else int(resolution)
@@ -119,6 +170,9 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     step = min(reference.level.step, limit / 2) if math.isnan(step) else step
     if problem.times[-1] / step * cells > MOST_FORCED_WORK:
         raise InputError(f"step={step:g} at resolution={cells} is past the limit on work; raise step")
-    forced = attempt(scheme, problem, Level(reference.level.number, cells, step))
-    change, field_change = forced.distance(reference)
-    return replace(forced, estimate=change + reference.estimate, field_estimate=field_change + reference.field_estimate)
+    forced = _attempt(scheme, problem, first_output(problem), Level(reference.level.number, cells, step))
+    change, probe_changes = forced.distance(reference)
+    forced.estimate = change + reference.estimate
+    forced.probe_changes = probe_changes + reference.probe_changes
+    forced.unseen = reference.unseen
+    return forced

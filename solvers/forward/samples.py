@@ -16,6 +16,11 @@ from solvers.status import InputError
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # Not a spreadsheet's error, such as #N/A or #DIV/0!.
 _POINTS, _VALUES = ("t", "time", "x", "position"), ("theta", "θ", "input", "u")
+_SCALED_UNIT = re.compile(
+    r"[(\[/_ ]\s*([mµμun]s(?:ecs?)?|(?:milli|micro|nano)seconds?|"
+    r"min(?:ute)?s?|h|hrs?|hours?|d|days?|[kcmµμun]m)\s*[)\]]?$",
+    re.IGNORECASE,
+)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -92,6 +97,8 @@ def _data(path: str | Path, table: dict[int, list[str]]) -> dict[int, list[str]]
     filled = sorted({i for cells in rows.values() for i, cell in enumerate(cells) if cell})
     names = [re.split(r"[^\w]", cell.lower())[0] for cell in table.get(header, [])]
     points, values = ([i for i in filled if i < len(names) and names[i] in known] for known in (_POINTS, _VALUES))
+    for column in points or filled[:1]:
+        _check_unit(path, header, "".join(table.get(header, [])[column : column + 1]))
     values = values or [i for i in filled if i not in points]
     for line in (line for line, cells in rows.items() if header and any(cells[max(len(names), 2) :])):
         raise InputError(
@@ -99,6 +106,15 @@ def _data(path: str | Path, table: dict[int, list[str]]) -> dict[int, list[str]]
         )
     chosen = points + values if len(points) == len(values) == 1 else filled
     return {line: [cells[i] if i < len(cells) else "" for i in chosen] for line, cells in rows.items()}
+
+
+def _check_unit(path: str | Path, line: int, heading: str) -> None:
+    """Refuse times or positions that say they are in a multiple of the base unit, since nothing converts them."""
+    if unit := _SCALED_UNIT.search(heading):
+        raise InputError(
+            f"{path}, line {line}: the column {heading!r} is in {unit[1]}, but numbers are read as they stand, in "
+            "the plant's units; convert them, or remove the unit from the header if the plant has the same"
+        )
 
 
 def _check_cells(path: str | Path, rows: dict[int, list[str]]) -> None:

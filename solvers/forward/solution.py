@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.forward.problem import Probe, Problem
 from solvers.forward.refinement import Attempt
-from solvers.forward.scheme import Problem
+from solvers.forward.starts import layer_spans, named_unknowns
 from solvers.parameters import Array
-from solvers.plant.parts import FreeBoundary
 from solvers.status import Verdicts
+from solvers.system.normal_form import System
+
+STATIONS = 101
+"""A kept field is given at this many equally spaced points of the domain."""
+
+
+def probes(system: System, p: Array, length: float) -> tuple[Probe, ...]:
+    """Every named unknown, in the order of `named_unknowns`. Each layer gives the stations that lie in it."""
+    stations = np.linspace(0, length, STATIONS)
+    spans = layer_spans(system, p, length)
+    owners = np.searchsorted([span.start for span in spans[1:]], stations)
+    places = [np.clip((stations[owners == i] - span.start) / span.width, 0, 1) for i, span in enumerate(spans)]
+    return tuple(
+        Probe(unknown, places[system.fields[unknown].layer] if unknown < len(system.fields) else np.zeros(1))
+        for unknowns in named_unknowns(system).values()
+        for unknown in unknowns
+    )
 
 
 @dataclass
@@ -20,10 +38,11 @@ class Solution:
     Attributes:
         t, Theta: the output times and Θ, of shape (members, times).
         error_estimate: of the largest error of Θ at those times.
-        resolution, step: the polynomial degree or number of cells, and the longest step, where a scheme has them.
-        field, length: kept on request. u, of shape (members, times, stations), is at equally spaced points
-            from 0 to the domain's length at each time.
-        field_estimate: the field's own error estimate. Only Θ is held to the tolerance.
+        resolution, step: the number of points or cells in a layer, and the longest step, where a scheme has them.
+        fields, length: kept on request. Each field, by its name, has the shape (members, times, stations). The
+            stations are equally spaced from 0 to the domain's length at each time.
+        states: kept with the fields: each lumped state by its name, of shape (members, times).
+        estimates: the error estimate of each of those fields and states. Only Θ is held to the tolerance.
         planning_seconds: time spent on the true dither and the periodic state, before the solve.
     """
 
@@ -33,39 +52,78 @@ class Solution:
     resolution: Array
     step: Array
     verdicts: Verdicts
-    field: Array | None = None
+    fields: dict[str, Array] = dataclasses.field(default_factory=dict)
+    states: dict[str, Array] = dataclasses.field(default_factory=dict)
+    estimates: dict[str, Array] = dataclasses.field(default_factory=dict)
     length: Array | None = None
-    field_estimate: Array | None = None
     planning_seconds: float = 0.0
 
     @classmethod
-    def blank(cls, times: int, stations: int, verdicts: Verdicts) -> Solution:
-        """A solution that no member has filled in yet."""
+    def blank(cls, times: int, verdicts: Verdicts, kept: System | None = None) -> Solution:
+        """A solution that no member has filled in yet, with room for the fields and states of `kept`."""
         count = len(verdicts.status)
-        (t, Theta), (estimate, resolution, step) = np.full((2, count, times), np.nan), np.full((3, count), np.nan)
+        t, Theta = np.full((2, count, times), np.nan)
+        estimate, resolution, step = np.full((3, count), np.nan)
         solution = cls(t, Theta, estimate, resolution, step, verdicts)
-        if stations:
-            solution.field = np.full((count, times, stations), np.nan)
-            solution.length, solution.field_estimate = t.copy(), step.copy()
+        if kept is None:
+            return solution
+        solution.length = t.copy()
+        kind = float if len(kept.inputs) == 1 else complex
+        for name, unknowns in named_unknowns(kept).items():
+            solution.estimates[name] = estimate.copy()
+            if unknowns[0] < len(kept.fields):
+                solution.fields[name] = np.full((count, times, STATIONS), np.nan, kind)
+            else:
+                solution.states[name] = np.full((count, times), np.nan, kind)
         return solution
 
     def record(self, i: int, problem: Problem, found: Attempt, outputs: int) -> None:
         """Fill in member `i` from the last `outputs` of the problem's times."""
-        found.Theta[found.reached :] = found.field[found.reached :] = np.nan
-        self.t[i, :outputs], self.Theta[i, :outputs] = problem.times[-outputs:], found.Theta[-outputs:]
-        self.error_estimate[i], self.step[i] = found.estimate, found.level.step
+        found.Theta[found.reached :] = np.nan
+        self.t[i, :outputs] = problem.times[-outputs:]
+        self.Theta[i, :outputs] = found.Theta[-outputs:]
+        self.error_estimate[i] = found.estimate
+        self.step[i] = found.level.step
         self.resolution[i] = found.level.resolution or np.nan
-        if self.field is not None and self.length is not None and self.field_estimate is not None:
-            part = problem.plant.part
-            self.field[i, :outputs], self.field_estimate[i] = found.field[-outputs:], found.field_estimate
-            if isinstance(part, FreeBoundary):
-                self.length[i] = self.Theta[i]
-            else:
-                self.length[i, :outputs] = problem.evaluate((problem.plant.system.length,), t=self.t[i, :outputs])[0]
+        if self.length is None:
+            return
+        if problem.system.front:
+            self.length[i] = self.Theta[i]
+        else:
+            self.length[i, :outputs] = problem.evaluate((problem.system.length,), t=self.t[i, :outputs])[0]
+        self._record_probes(i, problem, found, outputs)
+
+    def _record_probes(self, i: int, problem: Problem, found: Attempt, outputs: int) -> None:
+        system = problem.system
+        found.probed[found.reached :] = np.nan
+        changes = np.broadcast_to(found.probe_changes, found.probed.shape[1])
+        edges = np.cumsum([0, *(len(probe.places) for probe in problem.probes)])
+        columns = {}
+        for (unknown, places), first, last in zip(problem.probes, edges, edges[1:], strict=False):
+            columns[unknown] = np.arange(first, last)
+            if system.time_orders[unknown]:
+                found.probed[0, first:last] = problem.start.values[unknown].at(places)
+
+        parts = len(system.inputs)
+        for name, unknowns in named_unknowns(system).items():
+            own = [np.concatenate([columns[unknown] for unknown in unknowns[part::parts]]) for part in range(parts)]
+            values = sum(factor * found.probed[-outputs:, part] for factor, part in zip((1, 1j), own, strict=False))
+            kept = self.fields[name] if name in self.fields else self.states[name][..., None]
+            kept[i, :outputs] = values
+            unseen = found.unseen * problem.units.unknowns[unknowns].max()
+            self.estimates[name][i] = sum(changes[part].max() for part in own) + unseen
+
+    @property
+    def field(self) -> Array | None:
+        """The first of `fields`, which on most plants is the only one."""
+        return next(iter(self.fields.values()), None)
+
+    @property
+    def field_estimate(self) -> Array | None:
+        """Its error estimate."""
+        return next(iter(self.estimates.values()), None)
 
     @property
     def x(self) -> Array | None:
         """The positions of a kept field's values, of the same shape."""
-        if self.field is None or self.length is None:
-            return None
-        return self.length[..., None] * np.linspace(0, 1, self.field.shape[2])
+        return None if self.length is None else self.length[..., None] * np.linspace(0, 1, STATIONS)

@@ -11,8 +11,8 @@ import numpy as np
 
 from bench.peers.forward.lines import collocate, pointwise
 from bench.peers.tuning import Run
-from solvers import Array, FreeBoundary
-from solvers.forward.scheme import Problem, time_invariant
+from solvers import Array
+from solvers.forward.problem import Problem
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.printing import array_function
 
@@ -20,7 +20,7 @@ from solvers.runtime.printing import array_function
 def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
     """The whole solve as one compiled call, on the processor: a single small system gains nothing from a GPU."""
     lines, plant = collocate(problem, degree), problem.plant
-    point, front = array_function(*pointwise(plant), jnp), isinstance(plant.part, FreeBoundary)
+    point, front = array_function(*pointwise(plant), jnp), plant.system.front is not None
     count, (harmonics, terms) = len(lines.points), lines.harmonics.shape
 
     def rate(t: Any, y: Any, _: None) -> Any:
@@ -29,7 +29,7 @@ def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
         phases = np.arange(harmonics) * problem.signal.omega * t
         theta = (factors.real * jnp.cos(phases) - factors.imag * jnp.sin(phases)).sum() * (y[-1] if front else 1)
         mapped = (lines.matrix[:, :-1] * y).sum(axis=1) + lines.matrix[:, -1] * theta
-        if time_invariant(plant):
+        if plant.system.time_invariant:
             return mapped
         rates = point(*mapped[: 3 * count].reshape(3, count), lines.points, t, y[-1], mapped[-1], *problem.p)
         return jnp.append(rates, -mapped[-1] / y[-1]) if front else rates

@@ -8,10 +8,11 @@ from functools import cache
 import numpy as np
 import sympy as sp
 
-from solvers import Array, BoundaryDamper, FreeBoundary, Plant, collocation
+from solvers import Array, Plant, collocation
 from solvers.forward.fitting import density
-from solvers.forward.scheme import Problem, coefficients, ends, time_invariant
+from solvers.forward.problem import Problem
 from solvers.plant.notation import t, u, u_x, u_xx, x
+from solvers.system.special import EndForm, ScalarForm
 
 FRONT = sp.symbols("front slope", cls=sp.Dummy, real=True)
 """A free front's position, and u_ξ there."""
@@ -41,51 +42,61 @@ class Lines:
         return y @ self.readout[:-1] + self.readout[-1] * self.problem.signal.at(self.problem.times)
 
 
+def scalar_form(plant: Plant) -> ScalarForm:
+    """The peers take the built-in plants, each of which is one scalar equation."""
+    assert plant.system.scalar is not None
+    return plant.system.scalar
+
+
 @cache
 def pointwise(plant: Plant) -> tuple[tuple[sp.Symbol, ...], sp.Expr]:
     """The arguments and the rate at a point of the domain scaled to [0, 1], where u_x stands for u_ξ and x for ξ."""
-    free = isinstance(plant.part, FreeBoundary)
+    free = plant.system.front is not None
     length = FRONT[0] if free else plant.system.length
     speed = -FRONT[1] / length if free else length.diff(t)
-    rate = plant.rate.xreplace({u_x: u_x / length, u_xx: u_xx / length**2, x: x * length})
-    return (u, u_x, u_xx, x, t, *FRONT, *plant.symbols), rate + x * speed / length * u_x
+    rate = scalar_form(plant).rate.xreplace({u_x: u_x / length, u_xx: u_xx / length**2, x: x * length})
+    return (u, u_x, u_xx, x, t, *FRONT, *plant.system.symbols), rate + x * speed / length * u_x
 
 
 def collocate(problem: Problem, degree: int) -> Lines:
     """A built-in plant under its dither, on `degree` + 1 Chebyshev points."""
-    plant, length, part = problem.plant, problem.length, problem.plant.part
-    nodes, first, identity = (
-        collocation.chebyshev_points(degree + 1),
-        collocation.differentiation(collocation.chebyshev_points(degree + 1)),
-        np.eye(degree + 1),
-    )
-    (harmonics,), start = problem.signal.table, problem.initial.at(nodes)
-    left, left_slope, _, right, right_slope, *_ = problem.evaluate(ends(plant))
+    system = problem.system
+    scalar = scalar_form(problem.plant)
+    length = problem.length
+    nodes = collocation.chebyshev_points(degree + 1)
+    first = collocation.differentiation(nodes)
+    identity = np.eye(degree + 1)
+    (harmonics,) = problem.signal.table
+    initial = problem.start.values[0]
+    start = initial.at(nodes)
+    left, left_slope, _ = problem.evaluate(scalar.left or EndForm(sp.S.Zero, sp.S.Zero, sp.S.Zero))
+    right, right_slope, _ = problem.evaluate(scalar.right)
     conditions = np.stack([left * identity[0] + left_slope * first[0], right * identity[-1] + right_slope * first[-1]])
-    fixed = [0, degree][-plant.order :]
+    fixed = [0, degree][-scalar.order :]
     inner = np.setdiff1d(np.arange(degree + 1), fixed)
-    known = np.pad(-conditions[-plant.order :, inner], ((0, 0), (0, 1)))
-    known[0 if plant.system.front else -1, -1] = 1
+    known = np.pad(-conditions[-scalar.order :, inner], ((0, 0), (0, 1)))
+    known[0 if system.front else -1, -1] = 1
     lift = np.zeros((degree + 1, len(inner) + 1))
-    lift[inner, :-1], lift[fixed] = np.eye(len(inner)), np.linalg.solve(conditions[-plant.order :, fixed], known)
+    lift[inner, :-1], lift[fixed] = np.eye(len(inner)), np.linalg.solve(conditions[-scalar.order :, fixed], known)
     maps = np.stack([identity, first, first @ first])[:, inner] @ lift
     matrix, readout, start = maps.reshape(-1, len(inner) + 1), lift[0], start[inner]
-    if isinstance(part, BoundaryDamper):
+    if system.damper is not None:
         # y holds u inside, u at the driven end and u_t inside. The end obeys u_t + c₀ u_x = g′, so θ stands for g′.
         count = len(inner)
         matrix = np.zeros((2 * count + 1, 2 * count + 2))
         matrix[:count, count + 1 : -1], matrix[count + 1 :, : count + 1] = np.eye(count), maps[2] / length**2
-        matrix[count, : count + 1], matrix[count, -1] = -problem.value("c0") * first[-1] @ lift / length, 1
+        (gain,) = problem.evaluate((system.damper,))
+        matrix[count, : count + 1], matrix[count, -1] = -gain * first[-1] @ lift / length, 1
         readout = np.pad(readout, (0, count + 1))
-        start = np.concatenate([start, [problem.initial.at(1.0)], problem.velocity.at(nodes[inner])])
+        start = np.concatenate([start, [initial.at(1.0)], problem.start.rates[0].at(nodes[inner])])
         harmonics = harmonics * 1j * problem.signal.omega * np.arange(len(harmonics))[:, None]
-    elif isinstance(part, FreeBoundary):
+    elif system.front:
         matrix = np.insert(np.vstack([matrix, first[-1] @ lift]), -1, 0, axis=1)
         readout, start = np.eye(len(inner) + 2)[-2], np.append(start, length)
-    elif time_invariant(plant):
-        factors = problem.evaluate(coefficients(plant), length * nodes[inner, None])
+    elif system.time_invariant:
+        factors = problem.evaluate(tuple(scalar.rate.diff(f) for f in (u, u_x, u_xx)), length * nodes[inner, None])
         matrix = sum(factor * maps[k] / length**k for k, factor in enumerate(factors))
-        if plant.system.line and plant.system.line.density is not None:
+        if system.line and system.line.density is not None:
             points, weights = collocation.gauss(degree + 16)
             weights = length * weights * density(problem).at(length * points)
             readout = weights @ collocation.chebyshev_interpolation(1 - points, degree + 1) @ lift
@@ -94,5 +105,6 @@ def collocate(problem: Problem, degree: int) -> Lines:
 
 def is_heat_like(plant: Plant) -> bool:
     """Whether the plant diffuses on a fixed domain, insulated on the left and with u = θ on the right."""
-    plain = plant.order == 2 and plant.time_order == 1 and "D" in plant.names
-    return plain and plant.left is not None and (plant.left.expression, plant.right.expression) == (u_x, u)
+    scalar = scalar_form(plant)
+    plain = scalar.time_order == 1 and plant.length_key is not None
+    return plain and scalar.left is not None and (scalar.left.expression, scalar.right.expression) == (u_x, u)

@@ -8,9 +8,10 @@ import pde
 import sympy as sp
 from scipy.integrate import odeint
 
+from bench.peers.forward.lines import scalar_form
 from bench.peers.tuning import Run
 from solvers import Array
-from solvers.forward.scheme import Problem
+from solvers.forward.problem import Problem
 from solvers.plant.notation import t, u_x, u_xx
 from solvers.runtime.clock import compiling
 
@@ -19,11 +20,12 @@ def banded_pypde(problem: Problem, cells: int) -> Run:
     """Second-order differences on `cells` cells, for a plant that `is_heat_like`."""
     plant, signal = problem.plant, problem.signal
     derivatives = {u_x: sp.Symbol("d_dx(u)"), u_xx: sp.Symbol("laplace(u)")}
-    equation = plant.rate.xreplace(derivatives | dict(zip(plant.symbols, map(sp.Float, problem.p), strict=True)))
+    numbers = dict(zip(plant.system.symbols, map(sp.Float, problem.p), strict=True))
+    equation = scalar_form(plant).rate.xreplace(derivatives | numbers)
     waves = enumerate(signal.table[0, :, 0].tolist())
     theta = sum(abs(c) * sp.cos(k * signal.omega * t + float(np.angle(c))) for k, c in waves)
     grid = pde.CartesianGrid([(0, problem.length)], cells)
-    state = pde.ScalarField(grid, problem.initial.at(grid.axes_coords[0] / problem.length))
+    state = pde.ScalarField(grid, problem.start.values[0].at(grid.axes_coords[0] / problem.length))
     with compiling():
         conditions = {"x-": {"derivative": 0}, "x+": {"value_expression": str(theta)}}
         rate = pde.PDE({"u": str(equation)}, bc=conditions).make_pde_rhs(state, backend="numba")

@@ -11,8 +11,8 @@ from scipy.integrate import odeint, solve_ivp
 
 from bench.peers.forward.lines import Lines, collocate, pointwise
 from bench.peers.tuning import Run
-from solvers import Array, FreeBoundary, Plant
-from solvers.forward.scheme import Problem, time_invariant
+from solvers import Array, Plant
+from solvers.forward.problem import Problem
 from solvers.runtime.codegen import load_source
 from solvers.runtime.printing import function_source
 
@@ -75,10 +75,10 @@ def _compiled(plant: Plant) -> ModuleType:
     return load_source(
         _SOURCE.format(
             point=function_source("point", *pointwise(plant)),
-            header=4 + len(plant.symbols),
-            numbers="".join(f", data[{4 + i}]" for i in range(len(plant.symbols))),
-            front=int(isinstance(plant.part, FreeBoundary)),
-            linear=time_invariant(plant),
+            header=4 + len(plant.system.symbols),
+            numbers="".join(f", data[{4 + i}]" for i in range(len(plant.system.symbols))),
+            front=int(plant.system.front is not None),
+            linear=plant.system.time_invariant,
         )
     )
 
@@ -91,7 +91,7 @@ def _packed(problem: Problem, harmonics: Array, *rest: Array) -> Array:
 def _spectral(lines: Lines) -> tuple[Callable[..., Array], Array, Callable[..., Array] | None]:
     """The right-hand side, its data, and its Jacobian where that is constant."""
     problem = lines.problem
-    if not time_invariant(problem.plant):
+    if not problem.system.time_invariant:
         return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.points, lines.matrix), None
     jacobian = lines.matrix[:, :-1].copy()
     return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.matrix), lambda *_: jacobian
@@ -129,7 +129,7 @@ def chebyshev_solve_ivp(method: str, problem: Problem, degree: int) -> Run:
 def banded_lsoda(problem: Problem, cells: int) -> Run:
     """`odeint` with a banded Jacobian on second-order differences, for a plant that `is_heat_like`."""
     rate, data = _compiled(problem.plant).differences, _packed(problem, problem.signal.table[0])
-    start = problem.initial.at(np.arange(cells) / cells)
+    start = problem.start.values[0].at(np.arange(cells) / cells)
 
     def run(tolerance: float) -> Array:
         options = {"rtol": tolerance, "atol": tolerance, "tfirst": True, "mxstep": 5000}

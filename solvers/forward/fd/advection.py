@@ -9,25 +9,31 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from solvers.forward.character import finest_wave
 from solvers.forward.fd import grid
+from solvers.forward.fd.grid import Sparse
 from solvers.forward.fitting import density
-from solvers.forward.scheme import Level, Problem, Scheme
+from solvers.forward.problem import Problem
+from solvers.forward.scheme import Level, Scheme
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 
 _MOST_WORK = 2e9
+_END_WEIGHTS = {2: [1 / 2], 4: [17 / 48, 59 / 48, 43 / 48, 49 / 48]}
+"""By order, the weights next to an end of a quadrature rule on equally spaced nodes."""
 
 
 @kernel(fastmath={"contract"})
-def _advect(u: Array, order: int, courant: Array, counts: Array, inflow: Array, readout: tuple[Array, ...]) -> Array:
+def _advect(u: Array, order: int, courant: Array, counts: Array, inflow: Array, readout: Sparse) -> Array:
     """The sparse `readout` of u after each run of `counts` steps, with `courant` cells to a step.
 
     Near the ends the stencil is shifted to stay on the grid. `inflow` is the input after each step.
     """
-    rows, columns, factors = readout
+    starts, columns, factors = readout
     cells, half, taken = len(u) - 1, order // 2, 0
-    out, new = np.zeros((len(counts), rows[-1] + 1)), np.empty(len(u))
+    out, new = np.zeros((len(counts), len(starts) - 1)), np.empty(len(u))
     stencils = np.empty((order, order + 1))
     for run in range(len(counts)):
         for place in range(order):
@@ -54,24 +60,25 @@ def _advect(u: Array, order: int, courant: Array, counts: Array, inflow: Array, 
                     new[first + place] = total
             new[cells] = inflow[taken]
             u, new, taken = new, u, taken + 1
-        for e in range(len(rows)):
-            out[run, rows[e]] += factors[e] * u[columns[e]]
+        for row in range(len(starts) - 1):
+            total = 0.0
+            for e in range(starts[row], starts[row + 1]):
+                total += factors[e] * u[columns[e]]
+            out[run, row] = total
     return out
 
 
-def _readout(problem: Problem, cells: int) -> grid.Entries:
-    """Θ in row 0, then the field at the stations."""
-    output = grid.Entries.of(0, 0, 1.0)
-    if problem.plant.system.line.density is not None:  # type: ignore[union-attr]
-        weight, length = density(problem), problem.length
-        points, widths = weight.quadrature(np.linspace(0, length, cells + 1), 8)
-        shares = grid.moments(cells, 1 - points / length, widths * weight.at(points))
-        output = grid.Entries.of(0, np.arange(cells + 1), shares)
-    rows = 1 + np.arange(len(problem.stations))[:, None]
-    return grid.Entries.join(output, grid.Entries.of(rows, *grid.interpolation(problem.stations, cells)))
+def _readout(problem: Problem, nodes: Array) -> Sparse:
+    """Θ in row 0, then the field at the probes."""
+    output: tuple[ArrayLike, ArrayLike] = (0, 1.0)
+    if problem.system.line and problem.system.line.density is not None:
+        weight = density(problem)
+        ages, widths = weight.quadrature(problem.length * nodes, 8)
+        output = (np.arange(len(nodes)), grid.moments(nodes, 1 - ages / problem.length, widths * weight.at(ages)))
+    return Sparse.of([output, *(grid.interpolation(nodes, probe.places) for probe in problem.probes)])
 
 
-def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
+def _run(order: int, problem: Problem, level: Level) -> Array:
     cells, times = level.resolution, problem.times
     gaps = np.diff(times, prepend=0.0)
     counts = np.ceil(gaps / level.step * (1 - 1e-12)).astype(np.int64)
@@ -79,14 +86,16 @@ def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
     # Each run of steps ends on an output time.
     to_go = np.repeat(counts.cumsum(), counts) - np.arange(1, counts.sum() + 1)
     inflow = problem.signal.at(np.repeat(times, counts) - to_go * np.repeat(steps, counts))
-    start, readout = grid.project(problem.initial, cells, order), tuple(_readout(problem, cells))
-    out = _advect(start, order, steps * cells / problem.length, counts, inflow, readout)
-    return out[:, 0], out[:, 1:]
+    nodes = np.arange(cells + 1) / cells
+    end = _END_WEIGHTS[order]
+    widths = np.concatenate([end, np.ones(cells + 1 - 2 * len(end)), end[::-1]]) / cells
+    start = grid.project(problem.start.values[0], nodes, widths)
+    return _advect(start, order, steps * cells / problem.length, counts, inflow, _readout(problem, nodes))  # type: ignore[no-any-return]
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
     """From a grid that carries the waves, because coarser ones would lose them alike; half a cell to a step."""
-    cells = max(16.0, 1.5 * grid.wavenumber(problem))
+    cells = max(16.0, 1.5 * finest_wave(problem))
     return grid.levels(problem, cells, problem.length / cells / 2, 1.0, _MOST_WORK)
 
 

@@ -7,124 +7,130 @@ conserves the quadratic energy of a string. Neither has a stability limit. Betwe
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, lru_cache, partial
-from typing import Any
+from functools import cache, partial
+from types import ModuleType
 
 import numpy as np
-import sympy as sp
 
 from solvers.forward import curve
-from solvers.forward.fd import collocation, grid, systems
-from solvers.forward.fd.grid import Entries
-from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, time_invariant
+from solvers.forward.character import diffusive, finest_wave, hyperbolic_fields, wavenumber
+from solvers.forward.fd import assembly, equations, grid, lu, stepping, tableau
+from solvers.forward.fd.assembly import Differences
+from solvers.forward.fd.grid import Sparse
+from solvers.forward.fd.stencils import Mesh
+from solvers.forward.problem import Problem, linear_coefficients
+from solvers.forward.scheme import Level, Scheme
 from solvers.parameters import Array
-from solvers.plant.description import Plant
-from solvers.plant.notation import t, x
-from solvers.plant.parts import BoundaryDamper
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import load_source, specialise
-from solvers.runtime.printing import function_source
+from solvers.runtime.codegen import specialise
 
-RADAU = ((4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0)
-GAUSS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5)
-
-_MOST_WORK = 1.5e8
+_MOST_WORK = 1.2e8
 """Unknowns times steps in one level of a linear plant: a few seconds."""
 
 
 @cache
 @compiling()
-def _tableau(stages: tuple[float, ...]) -> tuple[Array, Array]:
-    """The nodes, and what `collocation.march` needs of the Butcher matrix, with its real eigenvalue first."""
-    nodes, powers = np.array(stages), np.arange(1, 4)
-    inverse = (powers * nodes[:, None] ** (powers - 1)) @ np.linalg.inv(nodes[:, None] ** powers)
-    poles, vectors = np.linalg.eig(inverse)
-    order = np.abs(poles.imag).argsort()
-    return nodes, np.stack([inverse, vectors[:, order], np.linalg.inv(vectors[:, order]), [poles[order]] * 3])
+def _loops() -> ModuleType:
+    return specialise(stepping, "", uses=(curve, lu, assembly, grid, tableau))
 
 
-@cache
-@compiling()
-def _loops() -> Any:
-    return specialise(collocation, "", uses=(curve,))
-
-
-@cache
-@compiling()
-def _equation(plant: Plant) -> Any:
-    """The C function that gives F, and its derivatives in the four maps, on all nodes."""
-    rate = systems.pointwise(plant)
-    results = [rate, *(rate.diff(q).replace(sp.DiracDelta, lambda *_: 0) for q in systems.MAPPED)]
-    symbols = plant.symbols if rate.free_symbols else ()
-    source = f"""
-@kernel(inline="always")
-{function_source("node", (*systems.MAPPED, x, t, *symbols), results)}
-@callback({collocation.SIGNATURE!r})
-def equation(n, q, x, t, p, out):
-    for i in range(n):
-        out[i], out[n + i], out[2 * n + i], out[3 * n + i], out[4 * n + i] = node(
-            q[n + i], q[2 * n + i], q[3 * n + i], q[4 * n + i], x[i], t,
-            {", ".join(f"p[{i}]" for i in range(len(symbols)))}
-        )
-"""
-    return load_source(source).equation
-
-
-@lru_cache(maxsize=32)
-def _pattern(keys: bytes, n: int) -> tuple[Any, Array]:
-    """The pattern of the entries at `keys` (row·n + column) and of their factorisation, and each one's place."""
-    entries = np.frombuffer(keys, np.int64)
-    rows, columns = np.divmod(np.sort(entries), n)
-    pattern = _loops().fill(np.searchsorted(rows, np.arange(n + 1)), columns)
-    return pattern, np.searchsorted(np.repeat(np.arange(n) * n, np.diff(pattern[0])) + pattern[1], entries)
-
-
-def _aligned(maps: list[Entries], n: int) -> tuple[Any, Array]:
-    """One sparse pattern that holds all the maps, and each map's weights on it."""
-    rows, columns, weights = Entries.join(*maps)
-    pattern, places = _pattern((rows.astype(np.int64) * n + columns).tobytes(), n)
-    count, owners = len(pattern[1]), np.repeat(np.arange(len(maps)), [len(entries.rows) for entries in maps])
-    return pattern, np.bincount(owners * count + places, weights, len(maps) * count).reshape(-1, count)
-
-
-def history(problem: Problem, system: systems.System, level: Level, watched: Array) -> Array:
-    """The unknowns `watched` at the problem's times. Each piece of the input gets more steps at each level."""
-    signal, string = problem.signal, isinstance(problem.plant.part, BoundaryDamper)
-    counts = np.maximum(np.ceil(np.diff(signal.breaks) / level.step - 1e-9), 1 if signal.smooth else level.number + 1)
-    rows = np.stack([system.mass, system.x, system.acts, system.forcing, system.constant])
-    return _loops().march(  # type: ignore[no-any-return]
-        *(_equation(problem.plant), problem.p, *_aligned(system.maps, len(system.start)), rows, system.start.copy()),
-        *(
-            *_tableau(GAUSS if string else RADAU),
-            *signal,
-            counts,
-            0.5 / 1.3**level.number,
-            problem.times,
-            watched,
-            BLOW_UP,
-        ),
+def _member(problem: Problem, differences: Differences) -> stepping.Member:
+    system = differences.system
+    tables = differences.tables
+    units = np.append(problem.units.unknowns, 1.0)
+    p = problem.p
+    if system.front:
+        units[0] *= problem.length
+        p = np.append(p, equations.midpoint_defect(differences.mesh))
+    units = units[differences.owners]
+    # A lumped unknown may be in every row, so as an early pivot it would fill the factors.
+    preference = np.where(differences.owners < len(system.fields), units, 1e-8 * units)
+    linear = problem.system.time_invariant
+    if linear:
+        table = linear_coefficients(system, problem.p, tables.points)
+        partials = table[tables.row_count :]
+        constant = table.ravel()[tables.row_slots]
+        forcing = differences.forcing(partials)
+    else:
+        partials = np.zeros((tables.partial_count, len(tables.points)))
+        constant = np.zeros(0)
+        forcing = np.zeros((0, 0))
+    return _loops().Member(  # type: ignore[no-any-return]
+        p,
+        1 / units,
+        preference,
+        linear,
+        max(system.time_orders) == 2,
+        partials.ravel(),
+        constant,
+        forcing,
+        min(max(10 ** -(problem.digits + 4), 1e-14), 1e-10),
+        max(1e-11, 10 ** -(problem.digits + 3)),
+        problem.largest,
     )
 
 
-def _run(order: int, problem: Problem, level: Level) -> tuple[Array, Array]:
-    system = systems.build(problem, level.resolution, order)
-    if not len(problem.stations):
-        y = history(problem, system, level, np.array(system.outputs))
-        return system.read(y), y[:, :0]
-    y = history(problem, system, level, np.arange(len(system.start)))
-    return system.read(y[:, system.outputs]), grid.interpolate(system.field(y), problem.stations)
+def history(problem: Problem, differences: Differences, level: Level, readout: Sparse) -> Array:
+    """`readout` of the unknowns at the problem's times. Each piece of the input gets more steps at each level."""
+    system = problem.system
+    signal = problem.signal
+    least = 1 if signal.smooth else level.number + 1
+    counts = np.maximum(np.ceil((signal.breaks[1:] - signal.breaks[:-1]) / level.step - 1e-9), least)
+    y = differences.numbers(problem.start.values)
+    if system.front:
+        y[: differences.firsts[1]] *= problem.length
+    is_rough = not problem.start.periodic  # Then short steps follow the transient.
+    course = _loops().Course(
+        settling=tableau.RADAU,
+        usual=tableau.RADAU if system.damper is None else tableau.GAUSS,
+        omega=signal.omega,
+        breaks=signal.breaks,
+        inputs=np.array([part.table for part in problem.inputs]),
+        counts=counts,
+        grading=0.5 / 1.3**level.number if is_rough else np.inf,
+        times=problem.times,
+        readout=readout,
+        first_step=(1e-7 if is_rough else 1e-2) * min(problem.times[1], level.step),
+        most_failures=5000 + 2 * counts.sum(),
+    )
+    functions = equations.functions(None if system.time_invariant else differences.system)
+    member = _member(problem, differences)
+    rate = differences.numbers(problem.start.rates)
+    return _loops().march(*functions, differences.tables, member, course, y, rate)  # type: ignore[no-any-return]
+
+
+def _run(order: int, problem: Problem, level: Level) -> Array:
+    system = problem.system
+    differences = assembly.differences(problem, Mesh(level.resolution, order // 2))
+    readout = differences.output
+    if problem.probes:
+        probes = [differences.stencils(unknown, 0, places) for unknown, places in problem.probes]
+        readout = Sparse.of([differences.stencils(system.unknown_count), *probes])
+    out = history(problem, differences, level, readout)
+    if system.front:
+        out[~(np.minimum.accumulate(out[:, 0]) > 0)] = np.nan
+        out[:, 1:] /= out[:, :1]
+    return out
 
 
 def _levels(order: int, problem: Problem) -> Iterator[Level]:
     """Travelling waves start from a grid that carries them, because coarser ones would lose them alike."""
-    plant, signal = problem.plant, problem.signal
+    system = problem.system
+    signal = problem.signal
     pace = signal.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
     step = min(0.3 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 3, 32), 333))
-    most = _MOST_WORK if time_invariant(plant) else _MOST_WORK / 4
-    if plant.order == 2 and plant.time_order == 1:
-        return grid.levels(problem, 24, step, order / 4, most)
-    cells = max(16.0, 1.5 * grid.wavenumber(problem))
-    return grid.levels(problem, cells, min(step, problem.length / cells), order / 4, most / plant.time_order)
+    cells = 32.0 / order
+    if not system.time_invariant and order == 4:
+        # Such a field has finer detail than a linear one, which calls for more cells rather than for more steps.
+        cells, step = (11.0, step) if problem.digits > 5.5 else (7.0, 1.4 * step)
+    if not diffusive(system):
+        waves = wavenumber(problem, pace) if problem.start.periodic else finest_wave(problem)
+        cells = max(cells, 4 * waves / order)
+    if hyperbolic_fields(system) and not problem.start.periodic:
+        step = min(step, problem.units.time / cells)
+    unknowns_per_cell = len(system.fields) * order / 2
+    most = _MOST_WORK / unknowns_per_cell / (1 if system.time_invariant else 4)
+    return grid.levels(problem, cells, step, order / 4, most)
 
 
 def scheme(order: int) -> Scheme:

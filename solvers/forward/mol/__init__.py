@@ -1,1 +1,1 @@
-"""The method of lines for linear, time-invariant plants. All others go to `solvers.spectral`."""
+"""The method of lines: `solvers.system.discretisation` in space, or the characteristics of a delay or a string."""

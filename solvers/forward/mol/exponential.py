@@ -1,126 +1,185 @@
-"""Linear, time-invariant plants: one Legendre spectral element in space, and exponential steps in time.
+"""Time-invariant plants: the `Discretisation` as z′ = Az + Bθ, in exponential steps.
 
-Neumann and Robin conditions are imposed weakly, and a rough initial state is projected. Unlike plain collocation,
-this converges spectrally for t > 0 even from a state that has jumps or does not fit the boundary conditions.
+Each input, each derivative of one that the conditions bring in, and the constant sources drive a run of their own,
+and the runs add up.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from solvers import collocation
 from solvers.forward import curve
-from solvers.forward.mol import ladder
-from solvers.forward.scheme import BLOW_UP, Level, Problem, Scheme, coefficients, ends
+from solvers.forward.character import least_points
+from solvers.forward.curve import Curve
+from solvers.forward.mol import ladder, polynomials
+from solvers.forward.mol.elimination import POWERS, eliminate
+from solvers.forward.problem import Problem, linear_coefficients
+from solvers.forward.scheme import Level, Scheme
 from solvers.parameters import Array
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import kernel, specialise
+from solvers.system.discretisation import Discretisation, discretise
 
 _HIGHEST = 320
 _MOST_WORK = 3e10
 """Multiplications in one level."""
+_SOURCES, _START = -2, -1
+"""Besides the inputs, a constant drives the system, and so does an impulse that stands for the start."""
+
+
+class _Stamps(NamedTuple):
+    """The table for `eliminate` is `fixed`, plus `weights` times the linear coefficients at `sources`, at `targets`.
+
+    Attributes:
+        owners: the unknown of the system whose unit each entry of y has; −1 for an output.
+        is_rate: whether the entry is that unknown's rate.
+    """
+
+    fixed: Array
+    sources: Array
+    weights: Array
+    targets: Array
+    owners: Array
+    is_rate: Array
+
+
+@lru_cache(maxsize=64)
+def _stamps(grid: Discretisation, p: tuple[float, ...]) -> _Stamps:
+    """`p` is needed only if a place depends on the parameters."""
+    system = grid.system
+    count = len(grid.points)
+    values = {key: np.array([value]) for key, value in zip(system.keys, p, strict=False)}
+    fixed = np.zeros((grid.size, POWERS, grid.size + len(system.inputs) + 2))
+    places = np.arange(fixed.size).reshape(fixed.shape)
+    stamps = []
+
+    def stamp(source: int, row: int, power: int, columns: slice, matrix: Array | float) -> None:
+        targets = places[grid.rows[row], power, columns]
+        parts = np.broadcast_arrays(source * count + np.arange(len(targets))[:, None], matrix, targets)
+        stamps.append([part[parts[1] != 0] for part in parts])
+
+    for row in range(len(system.rows)):
+        stamp(row, row, 0, slice(_SOURCES, _START), 1.0)
+    for source, (row, term, _) in enumerate(system.partials, len(system.rows)):
+        if term.unknown >= system.first_input:
+            column = grid.size + term.unknown - system.first_input
+            stamp(source, row, 0, slice(column, column + 1), 1.0)
+        else:
+            block, of_rate, matrix = grid.reading(term, values)
+            stamp(source, row, int(of_rate), block, matrix.reshape(matrix.shape[-2:]))
+
+    owners = np.full(grid.size, -1)
+    is_rate = np.zeros(grid.size, bool)
+    for unknown, block in (*enumerate(grid.blocks), *grid.rates.items()):
+        owners[block] = unknown
+    for unknown, block in grid.rates.items():
+        is_rate[block] = True
+        fixed[block, 1, grid.blocks[unknown]] = np.eye(block.stop - block.start)
+    defined = np.flatnonzero(is_rate | (owners < 0))
+    fixed[defined, 0, defined] = -1
+    sources, weights, targets = map(np.concatenate, zip(*stamps, strict=True))
+    return _Stamps(fixed, sources, weights, targets, owners, is_rate)
+
+
+@kernel
+def _tabulate(stamps: _Stamps, coefficients: Array, y: Array, readout: Array, units: Array, time: float) -> Array:
+    """The equations and then the readings, with y in its natural units so that pivots can be compared."""
+    size = len(y)
+    table = np.zeros((size + len(readout), POWERS, stamps.fixed.shape[2]))
+    flat = table.reshape(-1)
+    for i, entry in enumerate(stamps.fixed.flat):
+        flat[i] = entry
+    for i, target in enumerate(stamps.targets):
+        flat[target] += stamps.weights[i] * coefficients.flat[stamps.sources[i]]
+    for j in range(size):
+        unit = (units[stamps.owners[j]] if stamps.owners[j] >= 0 else 1.0) / (time if stamps.is_rate[j] else 1.0)
+        for i in range(size):
+            table[i, 0, _START] -= table[i, 1, j] * y[j]
+            table[i, 0, j] *= unit
+            table[i, 1, j] *= unit
+        for i in range(len(readout)):
+            table[size + i, 0, j] = readout[i, j] * unit
+    return table
 
 
 @cache
-@compiling()
-def _element(degree: int) -> tuple[Array, Array, Array, Array]:
-    """The Gauss–Lobatto nodes and weights of [0, 1], [I, D, D²] on them, and the matrix to Chebyshev coefficients."""
-    k = np.arange(1, degree - 1)
-    jacobi = np.diag(np.sqrt(k * (k + 2) / ((2 * k + 1) * (2 * k + 3))), -1)
-    points = np.concatenate([[-1.0], np.linalg.eigvalsh(jacobi), [1.0]])
-    heights = legendre.legval(points, np.eye(degree + 1)[degree])
-    nodes, identity = (points + 1) / 2, np.eye(degree + 1)
-    first = np.outer(heights, 1 / heights) / (nodes[:, None] - nodes + identity)
-    first -= np.diag(first.sum(axis=1))
-    to_series = np.linalg.inv(collocation.chebyshev_basis(nodes, degree + 1))
-    return nodes, 1 / (degree * (degree + 1) * heights**2), np.stack([identity, first, first @ first]), to_series
-
-
-def _cardinals(points: Array, degree: int) -> Array:
-    return collocation.chebyshev_basis(points, degree + 1) @ _element(degree)[3]
+def _has_movable_places(grid: Discretisation) -> bool:
+    return any(term.place is not None and term.place.free_symbols for term in grid.system.terms.values())
 
 
 @cache
 @compiling()
 def _sampling(count: int) -> tuple[Array, Array]:
     """Where a step samples θ, with the weights; and the interpolation from there to the samples of each half step."""
-    nodes, weights, *_ = _element(count - 1)
-    return np.stack([nodes, weights]), _cardinals(np.stack([nodes / 2, (1 + nodes) / 2]), count - 1)
-
-
-@kernel
-def _assemble(powers: Array, factors: Array, edge: float, length: float, ends: Array, cardinals: Array) -> Any:
-    """[A B] on all nodes, and the rows that read Θ and the field from (z, θ). A node that an end fixes is left idle.
-
-    `factors` multiply u, u_x and u_xx; `edge` is the weight of an end node; `ends` is as in `scheme.ends`.
-    """
-    n = powers.shape[1]
-    system, readout = np.zeros((n, n + 1)), np.zeros((1 + len(cardinals), n + 1))
-    left, left_slope, _, right, right_slope, _, value, slope, _ = ends
-    for i in range(n):
-        for j in range(n):
-            second = factors[2, i] * powers[2, i, j] / length
-            system[i, j] = factors[0, i] * powers[0, i, j] + (factors[1, i] * powers[1, i, j] + second) / length
-    for i in range(len(cardinals)):
-        for j in range(n):
-            readout[1 + i, j] = cardinals[i, j]
-    low, high = factors[2, 0] / (length * edge), factors[2, -1] / (length * edge)
-    for j in range(n):
-        system[0, j] += low * powers[1, 0, j] / length
-        system[-1, j] -= high * powers[1, -1, j] / length
-    readout[0, 0] = value
-    if left_slope != 0:
-        system[0, 0] += low * left / left_slope
-        readout[0, 0] -= slope * left / left_slope
-    elif left != 0:
-        for j in range(n):
-            readout[0, j] += slope * system[0, j] / low  # The flux that keeps the end node still.
-            system[0, j] = 0.0
-        system[:, 0] = readout[:, 0] = 0.0
-    if right_slope != 0:
-        system[-1, n - 1] -= high * right / right_slope
-        system[-1, n] = high / right_slope
-    else:
-        system[-1] = 0.0
-        for matrix in (system, readout):
-            for i in range(len(matrix)):
-                matrix[i, n], matrix[i, n - 1] = matrix[i, n - 1] / right, 0.0
-    return system, readout
+    nodes, weights = collocation.lobatto(count)
+    return np.stack([nodes, weights]), collocation.interpolation(nodes, [nodes / 2, (1 + nodes) / 2])
 
 
 @cache
 @compiling()
-def _march() -> Any:
-    return specialise(ladder, "", uses=(curve,)).march
+def _march() -> Callable[..., Array]:
+    return specialise(ladder, "", uses=(curve,)).march  # type: ignore[no-any-return]
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
-    """Each level raises the degree in space by half, and that of the input over a step by one or two."""
-    horizon, intervals = float(problem.times[-1]), len(problem.times) - 1
+    """Each level has half as many points again, and raises the degree of the input over a step by one or two."""
+    system = problem.system
+    horizon = problem.times.item(-1)
+    intervals = len(problem.times) - 1
     steps = intervals * max(1.0, np.ceil(2 * problem.signal.pace * horizon / intervals))
-    degree, number = min(max(round(2 - math.log10(problem.tolerance)), 6), 14), 0
-    while degree <= _HIGHEST and (steps + 20 * len(problem.signal.table)) * (degree + 8) ** 2 <= _MOST_WORK:
-        yield Level(number, degree, float(horizon / steps))
-        degree, number = degree * 3 // 2, number + 1
+    fields = sum(system.time_orders[: len(system.fields)])
+    count = max(min(max(round(problem.digits + 0.3), 5), 13), min(least_points(problem), _HIGHEST // 3))
+    for number in range(_HIGHEST):
+        size = fields * count + 8
+        if count > _HIGHEST or (steps + 20 * len(problem.signal.table) + 10 * size) * size**2 > _MOST_WORK:
+            return
+        yield Level(number, count, float(horizon / steps))
+        count = count * 3 // 2
 
 
-def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
-    degree, plant = level.resolution, problem.plant
-    nodes, weights, powers, _ = _element(degree)
-    factors = np.empty((3, degree + 1))
-    factors[0], factors[1], factors[2] = problem.evaluate(coefficients(plant), problem.length * nodes)
-    cardinals = _cardinals(problem.stations, degree) if len(problem.stations) else np.empty((0, degree + 1))
-    conditions = np.array(problem.evaluate(ends(plant)))
-    system, readout = _assemble(powers, factors, weights[0], problem.length, conditions, cardinals)
-    start, sampling = problem.initial.projected(nodes), _sampling(4 + 3 * level.number // 2)
-    out = _march()(system, start, readout, level.step, *sampling, *problem.signal, problem.times, BLOW_UP)
-    return out[:, 0], out[:, 1:]
+def _run(problem: Problem, level: Level) -> Array:
+    system = problem.system
+    grid = discretise(system, level.resolution)
+    table = _tabulate(
+        _stamps(grid, tuple(problem.p) if _has_movable_places(grid) else ()),
+        linear_coefficients(system, problem.p, grid.points),
+        polynomials.start_vector(problem, grid),
+        polynomials.readout(problem, grid),
+        problem.units.unknowns,
+        problem.units.time,
+    )
+    A, B, C, D = eliminate(table, grid.size)
+    rule, halves = _sampling(4 + 3 * level.number // 2)
+    has_derivatives = np.count_nonzero(B[1:]) or np.count_nonzero(D[1:])
+    start = B[0, _START]
+    if has_derivatives:
+        # With z = z̃ + sB₂w, the second derivative drives z̃ as a first one. An impulse is lowered once more.
+        B[1] += B[2] @ A.T
+        D[1] += B[2] @ C.T
+        start = start + B[1, _SOURCES] + A @ B[1, _START]
+
+    def response(drive: int, power: int, signal: Curve, start: Array) -> Array:
+        column = B[power, drive] if power < 2 else 0 * start
+        kick = B[1, drive] if power == 0 and drive >= 0 else 0 * start
+        plant = (A, column, kick, C, D[power, drive], start)
+        return _march()(*plant, level.step, rule, halves, *signal, problem.times, problem.largest)
+
+    out = response(0, 0, problem.signal, start)
+    if len(problem.inputs) > 1:
+        out += response(1, 0, problem.inputs[1], 0 * start)
+    if not system.homogeneous:
+        out += response(_SOURCES, 0, Curve.periodic(0.0, [1.0], problem.times[-1]), 0 * start)
+    for drive, signal in enumerate(problem.inputs if has_derivatives else ()):
+        for power in (1, 2):
+            if D[power, drive].any() or (power == 1 and B[power, drive].any()):
+                out += response(drive, power, signal.derivative(power), 0 * start)
+    return out
 
 
-EXPONENTIAL_LINES = Scheme("the spectral element", math.inf, _levels, _run, resolutions=(3, _HIGHEST))
+EXPONENTIAL_LINES = Scheme("collocation with exponential steps", math.inf, _levels, _run, resolutions=(3, _HIGHEST))

@@ -1,4 +1,4 @@
-"""Exponential steps of any length for z′ = Az + Bθ. They are exact while θ is a polynomial over each step.
+"""Exponential steps of any length for z′ = Az + bθ. They are exact while θ is a polynomial over each step.
 
 A template for `specialise`, so that its cache follows the kernels of `curve`.
 """
@@ -11,24 +11,23 @@ from solvers.runtime.codegen import kernel
 
 
 @kernel(fastmath={"contract"})
-def _rungs(system: Array, step: float, depth: int, rule: Array, halves: Array) -> Array:
+def _rungs(A: Array, b: Array, step: float, depth: int, rule: Array, halves: Array) -> Array:
     """[F G] for h = step/2^k, k = 0 … depth, such that a step adds Fz + Gθ, with θ at the nodes `rule[0]`.
 
     The shortest comes from a Taylor series, and each longer one is two of the one before. F = e^{Ah} − I
     is kept without the identity, so that doubling loses no digits.
     """
-    n, q = len(system), rule.shape[1]
+    n, q = len(A), rule.shape[1]
     h = step / 2.0**depth
     rungs = np.empty((depth + 1, n, n + q))
     square, product = np.empty((n, n)), np.empty((n, n + q))
     for i in range(n):
         for j in range(n + q):
-            column = min(j, n)
             twice = 0.0
             for k in range(n):
-                twice += system[i, k] * system[k, column]
+                twice += A[i, k] * (A[k, j] if j < n else b[k])
             weight, lag = (1.0, 0.5) if j < n else (rule[1, j - n], 1 - rule[0, j - n])
-            rungs[depth, i, j] = h * weight * (system[i, column] + h * lag * twice)
+            rungs[depth, i, j] = h * weight * ((A[i, j] if j < n else b[i]) + h * lag * twice)
     for rung in range(depth, 0, -1):
         for i in range(n):
             for j in range(n):
@@ -48,9 +47,12 @@ def _rungs(system: Array, step: float, depth: int, rule: Array, halves: Array) -
 
 @kernel(fastmath={"contract", "reassoc"})
 def march(
-    system: Array,
+    A: Array,
+    b: Array,
+    kick: Array,
+    C: Array,
+    d: Array,
     start: Array,
-    readout: Array,
     step: float,
     rule: Array,
     halves: Array,
@@ -60,29 +62,36 @@ def march(
     times: Array,
     largest: float,
 ) -> Array:
-    """`readout` of (z, θ) at `times`, for `system` = [A B]; NaN once it passes `largest`.
+    """Cz + dθ at `times`; NaN once its first entry passes `largest`.
 
+    Each jump of θ, the one from zero at t = 0 included, adds that much of `kick` to z.
     The way to the next output time or break is covered by whole steps, then by the binary digits of the rest.
     """
-    n, q = len(system), rule.shape[1]
-    out = np.full((len(times), len(readout)), np.nan)
+    n, q = len(A), rule.shape[1]
+    out = np.full((len(times), len(C)), np.nan)
     norm = 0.0
     for i in range(n):
         for j in range(n):
-            norm = max(norm, abs(system[i, j]))
+            norm = max(norm, abs(A[i, j]))
     if not norm * step < 1e30:
         return out
     depth = max(40, int(np.log2(norm * step + 1)) + 22)
-    rungs = _rungs(system, step, depth, rule, halves)
+    rungs = _rungs(A, b, step, depth, rule, halves)
     z, change, offsets = np.zeros(n + q), np.empty(n), np.empty(q, np.complex128)
+    turn = 1 + 0j
+    z[-1] = turned(breaks, table, 0, 0.0, turn)
     for i in range(n):
-        z[i] = start[i]
-    now, piece, turning = 0.0, 0, -1
-    for index in range(1, len(times)):
+        z[i] = start[i] + kick[i] * z[-1]
+    now, piece, turning, taken = 0.0, 0, -1, 0
+    for index in range(len(times)):
         slack = max(step / 2.0**41, 4e-16 * times[index])
         while now < times[index]:
             while piece < len(table) - 1 and breaks[piece + 1] <= now:
                 piece += 1
+                turn = complex(np.cos(omega * now), np.sin(omega * now))
+                jump = turned(breaks, table, piece, now, turn) - turned(breaks, table, piece - 1, now, turn)
+                for i in range(n):
+                    z[i] += kick[i] * jump
             stop = times[index] if piece == len(table) - 1 else min(times[index], breaks[piece + 1])
             rung, h, gap, done = 0, step, stop - now, 0.0
             while gap - done > slack:
@@ -93,7 +102,9 @@ def march(
                     for j in range(q):
                         offsets[j] = complex(np.cos(omega * h * rule[0, j]), np.sin(omega * h * rule[0, j]))
                 t = now + done
-                turn = complex(np.cos(omega * t), np.sin(omega * t))
+                # e^{iωt} is turned on from step to step, and renewed before its round-off can add up.
+                if taken % 16 == 0:
+                    turn = complex(np.cos(omega * t), np.sin(omega * t))
                 for j in range(q):
                     z[n + j] = turned(breaks, table, piece, t + h * rule[0, j], turn * offsets[j])
                 for i in range(n):
@@ -104,12 +115,14 @@ def march(
                 for i in range(n):
                     z[i] += change[i]
                 done += h
+                taken += 1
+                turn *= offsets[q - 1]
             now = stop
-        for row in range(len(readout)):
-            total = readout[row, n] * z[n + q - 1]
+        for row in range(len(C)):
+            total = d[row] * z[n + q - 1]
             for j in range(n):
-                total += readout[row, j] * z[j]
-            if abs(total) > largest:
+                total += C[row, j] * z[j]
+            if row == 0 and abs(total) > largest:
                 return out
             out[index, row] = total
     return out

@@ -6,9 +6,9 @@ import sympy as sp
 
 from solvers import Plant
 from solvers.forward.curve import Curve
+from solvers.forward.mol.stiff import integrate
 from solvers.plant.notation import t, x
 from solvers.spectral import tables
-from solvers.spectral.scheme import integrate
 from solvers.system.discretisation import discretise
 from solvers.system.scales import scales
 

@@ -12,8 +12,10 @@ from solvers import Plant, PrescribedBoundary, collocation, load_plant
 from solvers.forward.curve import Curve
 from solvers.forward.driver import solve
 from solvers.forward.job import Job
+from solvers.forward.mol import stiff
+from solvers.forward.problem import Probe
 from solvers.plant.notation import t, x
-from solvers.spectral import scheme, tableau, tables
+from solvers.spectral import tableau, tables
 
 
 def error(found, exact):
@@ -118,7 +120,7 @@ def problem_of(case):
 def test_convergence_in_space_outruns_any_power(name):
     case, exact = CASES[name]()
     problem, counts = problem_of(case), (2, 4, 8)
-    errors = [np.abs(scheme.solve(problem, n, 1e-12)[0] - exact(problem.times))[1:].max() for n in counts]
+    errors = [np.abs(stiff.solve(problem, n, 1e-12)[:, 0] - exact(problem.times))[1:].max() for n in counts]
     early, late = (np.log2(coarse / fine) for coarse, fine in pairwise(errors))
     assert late > max(1.5 * early, 8), errors
 
@@ -139,7 +141,7 @@ def test_a_driven_boundary_does_not_lower_the_order_in_time(plant, monkeypatch):
         nodes = breaks[:-1, None] + np.diff(breaks)[:, None] * (1 + np.polynomial.chebyshev.chebpts1(20)) / 2
         table = np.polynomial.chebyshev.chebfit(np.polynomial.chebyshev.chebpts1(20), problem.signal.at(nodes).T, 19)
         pieces = Curve(0.0, breaks, np.ascontiguousarray(table.T[:, None], complex))
-        errors.append(np.abs(scheme.solve(replace(problem, signal=pieces), 16, 1e-14)[0] - exact)[1:].max())
+        errors.append(np.abs(stiff.solve(replace(problem, inputs=(pieces,)), 16, 1e-14)[:, 0] - exact)[1:].max())
     assert np.log2(errors[0] / errors[1]) == pytest.approx(tableau.ORDER, abs=0.25)
 
 
@@ -148,9 +150,9 @@ def test_the_front_conserves_energy_even_on_a_coarse_grid():
     case = {"plant": "stefan-free", "given": {"front": 0.6, "horizon": 20}, "initial": 0.0}
     problem = problem_of(case | {"input": lambda time: 0.1 + np.sin(5 * time)})
     mesh = collocation.gauss(4)
-    front, heat = scheme.solve(replace(problem, stations=mesh.points), 4, 1e-10)
+    front, *heat = stiff.solve(replace(problem, probes=(Probe(0, mesh.points),)), 4, 1e-10)[-1]
     supplied = 0.1 * problem.times + (1 - np.cos(5 * problem.times)) / 5
-    assert front[-1] * (1 + heat[-1] @ mesh.weights) == pytest.approx(0.6 + supplied[-1], abs=2e-9)
+    assert front * (1 + heat @ mesh.weights) == pytest.approx(0.6 + supplied[-1], abs=2e-9)
 
 
 def test_a_boundary_may_recede_by_forty_orders_of_magnitude():

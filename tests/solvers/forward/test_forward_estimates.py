@@ -23,8 +23,8 @@ def assert_honest(found, exact, tolerance):
 def test_the_dither_arrives_and_the_families_agree(name):
     plant, random = load_plant(name), np.random.default_rng(6)
     given = {key: value * random.uniform(0.7, 1.1, 2) for key, value in plant.values({}).items()}
-    given["r"] = given["r"] + 0.1 * plant.linear
-    times = np.linspace(0, 4.5 if plant.order == 1 else 1.5, 46)
+    given["r"] = given["r"] + 0.1 * plant.system.homogeneous
+    times = np.linspace(0, 4.5 if plant.system.line else 1.5, 46)
     exact = given["r"][:, None] + given["a"][:, None] * np.sin(np.outer(given["omega"], times))
     mol, fd = (solve(plant, {**given, "tolerance": 1e-8}, method=m, times=times) for m in ("mol", "fd"))
     assert_honest(mol, exact, 1e-8)
@@ -83,6 +83,21 @@ def test_the_estimate_holds_on_rough_heat(case, method):
     inputs, exact = rough_heat_cases()[case]
     tolerance = np.geomspace(1e-2, 1e-7, 11)
     assert_honest(solve("diffusion", {**SHORT, "tolerance": tolerance}, method=method, **inputs), exact, tolerance)
+
+
+@pytest.mark.parametrize(
+    "pulse",
+    [
+        "exp(-((t - 0.5012)/1e-5)^2)/(1e-5*sqrt(pi))",
+        "where(abs(t - 0.5012) < 1e-6, 5e5, 0)",
+        "max(0, 1e5 - 1e10*abs(t - 0.5012))",
+    ],
+)
+def test_a_narrow_pulse_in_an_expression_is_found(pulse):
+    age = np.maximum(T - 0.5012, 0)
+    impulse_response = np.where(age > 0, np.exp(-np.outer(age, MODES**2)) @ (2 * MODES * np.sin(MODES)), 0)
+    found = solve("diffusion", SHORT, input=pulse)
+    assert found.verdicts.ok[0] and np.abs(found.Theta - impulse_response).max() < 1e-6
 
 
 @pytest.mark.parametrize("name", ["burgers", "stefan-free"])

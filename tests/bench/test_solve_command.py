@@ -23,6 +23,9 @@ SIGNAL = ROOT / "examples" / "signal.csv"
 PLANT = """from solvers import Plant
 plant = Plant("u_t = u_xx - {}*u**2", left="u_x = 0", right="u = theta")
 """
+TANK = """from solvers import Plant
+plant = Plant("T_t = T_xx", left="T = theta", right="T_x = z - T", odes="z_t = T(1) - z", output="z")
+"""
 
 
 def test_rows_and_files(tmp_path):
@@ -79,6 +82,19 @@ def command(*arguments, cwd, **environment):
     done = subprocess.run(run, cwd=cwd, env=settings, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), done.stderr
+
+
+def test_a_start_by_name_and_the_files_of_several_fields(tmp_path):
+    (tmp_path / "tank.py").write_text(TANK)
+    start = ["--initial", "T=where(x <= 2, 3, 0)", "--initial", "z = 3"]
+    settings = [part for setting in ("omega=1", "a=1", "horizon=1") for part in ("--set", setting)]
+    rows, _ = command("tank.py", "--input", "3", *start, *settings, "--field", cwd=tmp_path)
+    assert rows[0]["Theta_end"] == pytest.approx(3) and rows[0]["initial"] == "T=where(x <= 2, 3, 0); z=3"
+    (path,) = tmp_path.rglob("solution.npz")
+    archive = np.load(path)
+    assert archive["field_T"].shape == (1, 1001, 101) and np.array_equal(archive["u"], archive["field_T"])
+    np.testing.assert_allclose(archive["state_z"], 3)
+    assert path.with_suffix(".png").exists()
 
 
 def test_compiled_code_is_reused_but_never_stale(tmp_path):

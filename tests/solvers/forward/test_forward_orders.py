@@ -9,32 +9,34 @@ from scipy.special import erf
 
 from solvers import BoundaryDamper, PrescribedBoundary, load_plant, plant_names, solve
 from solvers.forward.families import scheme_for
-from solvers.forward.fd import grid, implicit, systems
+from solvers.forward.fd import assembly, implicit
+from solvers.forward.fd.grid import Sparse
+from solvers.forward.fd.stencils import Mesh
 from solvers.forward.job import Job
 from solvers.forward.scheme import Level
 from solvers.plant.notation import parse, t, theta, u, u_x, u_xx, x
-from tests.reference import paper_plant
+from tests.reference import paper_plant, plant_file
 
 TIMES = np.linspace(0, 1.5, 31)
 
 
-def assert_orders(plant, exact, given=None, cells=64, **inputs):
+def assert_orders(plant, exact, given=None, cells=24, tolerance=1e-9, **inputs):
     """fd at two resolutions, with the step in proportion; and mol, whose error falls faster than any power."""
     job = Job.of(plant, times=TIMES, **inputs)
-    problem = job.problem({"tolerance": 1e-9, **(given or {})})
+    problem = job.problem({"tolerance": tolerance, **(given or {})})
 
     def error(scheme, resolution, step):
-        return np.abs(scheme.run(problem, Level(0, resolution, step))[0] - exact)[1:].max()
+        return np.abs(scheme.run(problem, Level(0, resolution, step))[:, 0] - exact)[1:].max()
 
     for order in (2, 4):
         scheme = scheme_for(plant, "fd", order)
         # Explicit steps are half a cell long, and divide the time between outputs.
-        step = problem.length / cells / 2 if scheme.largest_step else 0.2 / cells
+        step = problem.length / cells / 2 if scheme.largest_step else 0.1 / cells
         errors = [error(scheme, k * cells, step / k) for k in (1, 2)]
         assert math.log2(errors[0] / errors[1]) == pytest.approx(scheme.order, abs=0.25), errors
-    found = solve(plant, {"tolerance": 1e-9, **(given or {})}, times=TIMES, **inputs)
+    found = solve(plant, {"tolerance": tolerance, **(given or {})}, times=TIMES, **inputs)
     assert found.verdicts.ok[0], found.verdicts.reason
-    assert np.abs(found.Theta[0] - exact).max() <= min(1e-9, 3 * found.error_estimate[0])
+    assert np.abs(found.Theta[0] - exact).max() <= min(tolerance, 3 * found.error_estimate[0])
     assert not found.resolution[0] > 40
 
 
@@ -43,7 +45,7 @@ def test_orders_on_every_built_in_plant(name):
     plant = load_plant(name)
     values = plant.values({"omega": 7})
     exact = values["r"] + values["a"] * np.sin(7 * TIMES)
-    assert_orders(plant, exact, {"omega": 7}, cells=240 if plant.order == 1 else 96)
+    assert_orders(plant, exact, {"omega": 7}, cells=240 if plant.system.line else 32)
 
 
 def test_stefan_travelling_wave():
@@ -52,7 +54,7 @@ def test_stefan_travelling_wave():
         load_plant("stefan-free"),
         start + speed * TIMES,
         {"front": start},
-        cells=32,
+        cells=12,
         input=lambda t: speed * np.exp(speed * (start + speed * t)),
         initial=lambda x: np.expm1(speed * (start - x)),
     )
@@ -104,7 +106,7 @@ def test_manufactured_solutions_of_users_plants(rate, left, right):
 )
 def test_linear_plants_with_any_ends(left, right, output):
     plant = paper_plant("u_t = dx((1 + x)*u_x) - u", left=left, right=right, output=output, parameters={"D": 1.3})
-    assert_orders(plant, 0.5 + 0.2 * np.sin(10 * TIMES), {"r": 0.5}, cells=96)
+    assert_orders(plant, 0.5 + 0.2 * np.sin(10 * TIMES), {"r": 0.5})
 
 
 def test_linear_plant_of_first_order():
@@ -119,21 +121,48 @@ def test_robin_end_on_a_moving_boundary():
     assert_orders(plant, 0.2 * np.sin(10 * TIMES))
 
 
-@pytest.mark.parametrize("order", [2, 4])
-def test_an_undamped_string_keeps_its_energy(order):
+@pytest.mark.parametrize("name", ["heat_exchanger", "damped_wave", "beam", "kdv", "schrodinger"])
+def test_orders_on_systems_and_high_orders(name):
+    given = {"omega": 7, "a": 0.2, "r": 0.5}
+    exact = 0.5 + 0.2 * np.sin(7 * TIMES)
+    assert_orders(load_plant(plant_file(name)), exact, given, cells=10 if name == "beam" else 24, tolerance=1e-8)
+
+
+def test_orders_through_layers():
+    """cosh and sinh in each layer, joined so that the temperature and the flux are continuous."""
+    plant = paper_plant("u_t = dx(where(x < 0.4, 1, 3)*u_x)", left="u_x = 0", right="u = theta", output="u(0.7)")
+    inner, outer = np.sqrt(7j), np.sqrt(7j / 3)
+
+    def shape(x):
+        beyond = outer * (x - 0.4)
+        joined = np.cosh(0.4 * inner) * np.cosh(beyond) + inner / (3 * outer) * np.sinh(0.4 * inner) * np.sinh(beyond)
+        return np.where(x < 0.4, np.cosh(inner * x), joined)
+
+    inputs = {"input": lambda t: (shape(1.0) * np.exp(7j * t)).real, "initial": lambda x: shape(x).real}
+    assert_orders(plant, (shape(0.7) * np.exp(7j * TIMES)).real, {"omega": 7, "a": 1}, **inputs)
+
+
+def on_points(problem, mesh, step, *terms):
+    """The history of some (unknown, derivative in ξ) on the points of the mesh."""
+    differences = assembly.differences(problem, mesh)
+    readout = Sparse.of([differences.stencils(*term) for term in terms])
+    return implicit.history(problem, differences, Level(0, mesh.cells, step), readout)
+
+
+@pytest.mark.parametrize("per_cell", [1, 2])
+def test_an_undamped_string_keeps_its_energy(per_cell):
+    """Long, coarse steps leave a standing wave's phase wrong, but not its amplitude."""
     plant = paper_plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
-    problem = Job.of(plant, input=0, initial="exp(-80*(x - 0.4)**2) - exp(-28.8)").problem({"c0": 0, "horizon": 50})
-    system = systems.build(problem, 40, order)
-    y = implicit.history(problem, system, Level(0, 40, 0.05), np.arange(81))[[0, -1]]
-    u, v, tension = y[:, ::2], y[:, 1::2], grid.stiffness(40, order)
-    energy = v**2 @ grid.weights(40, order)[:-1] + (u[:, tension.rows] * u[:, tension.columns]) @ tension.weights
-    assert energy[1] == pytest.approx(energy[0], rel=1e-9) and np.abs(v[1]).max() > 1
+    job = Job.of(plant, input=0, initial="cos(5*pi*x/2)", times=np.linspace(0, 500, 50_001))
+    Theta = on_points(job.problem({"c0": 0, "omega": 1, "a": 1}), Mesh(40, per_cell), 0.1, (0, 0))[:, 0]
+    assert np.abs(Theta[-5000:]).max() == pytest.approx(np.abs(Theta[:5000]).max(), rel=2e-4)
 
 
-@pytest.mark.parametrize("order", [2, 4])
-def test_the_front_and_the_heat_add_up_to_the_input(order):
-    problem = Job.of(load_plant("stefan-free"), input="0.3 + t/10", initial="0.8 - x").problem({"horizon": 20})
-    system = systems.build(problem, 12, order)
-    y = implicit.history(problem, system, Level(0, 12, 0.1), np.arange(14))
-    energy = y[:, -1] + y[:, :12] @ grid.weights(12, order)[:-1]
+@pytest.mark.parametrize("per_cell", [1, 2])
+def test_the_front_and_the_heat_add_up_to_the_input(per_cell):
+    job = Job.of(load_plant("stefan-free"), input="0.3 + t/10", initial="0.8 - x")
+    problem = job.problem({"horizon": 20, "tolerance": 1e-10})
+    mesh = Mesh(12, per_cell)
+    y = on_points(problem, mesh, 0.1, (0, 0), (1, 0))
+    energy = y[:, -1] + y[:, :-1].mean(axis=1)
     np.testing.assert_allclose(energy - energy[0], 0.3 * problem.times + problem.times**2 / 20, atol=1e-11)

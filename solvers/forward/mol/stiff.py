@@ -3,45 +3,45 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from types import ModuleType
 
 import numpy as np
 
-from solvers.forward import curve, scheme
+from solvers.forward import curve
+from solvers.forward.character import wavenumber
 from solvers.forward.curve import Curve
-from solvers.forward.scheme import Level, Problem, Scheme
+from solvers.forward.mol import driven, polynomials
+from solvers.forward.problem import BLOW_UP, Problem
+from solvers.forward.scheme import Level, Scheme
 from solvers.parameters import Array, Values
 from solvers.runtime import vectors
 from solvers.runtime.codegen import specialise
-from solvers.spectral import driven, elimination, field, radau, routines, tableau, tables
+from solvers.spectral import elimination, field, radau, routines, tableau, tables
 from solvers.system.discretisation import Discretisation, discretise
-from solvers.system.scales import scales
+from solvers.system.scales import Scales
 
 _MOST_POINTS = 130
+_MOST_UNKNOWNS = 400
 
 
 @cache
 def _compiled() -> ModuleType:
-    return specialise(driven, "", (curve, scheme, elimination, field, radau, routines, tableau, tables, vectors))
+    return specialise(driven, "", (curve, elimination, field, radau, routines, tableau, tables, vectors))
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
-    """The first grid suits the tolerance and the thickness of the input's boundary layer."""
-    system = problem.plant.system
+    """The first grid suits the tolerance, and the thickness of the input's boundary layer or the length of its wave."""
+    system = problem.system
     pace = 0.0 if problem.signal.table.shape[1:] == (1, 2) else problem.signal.pace  # Samples say little about it.
     # A nonlinear term puts harmonics, and so finer layers, into the field.
-    layers, harmonics = (
-        problem.length * math.sqrt(pace),
-        0 if system.linear or system.front else 2,
-    )
-    count = int(min(max(0.5 - 0.7 * math.log10(problem.tolerance) + 0.5 * layers + harmonics, 4), 32))
+    for_harmonics = 0 if system.linear or system.front else 2
+    count = int(min(max(0.25 + 0.7 * problem.digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4), 32))
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
-        if count > _MOST_POINTS:
+        if count > _MOST_POINTS or (number >= 2 and count * len(system.fields) > _MOST_UNKNOWNS):
             return
 
 
@@ -68,8 +68,9 @@ def integrate(
         plant=tables.tabulate(grid, values),
         omega=inputs[0].omega,
         breaks=inputs[0].breaks,
-        table=np.stack([signal.table for signal in inputs]),
+        table=np.array([signal.table for signal in inputs]),
         has_front=grid.system.front is not None,
+        largest=BLOW_UP,
         times=times,
         wanted=wanted,
         out=out,
@@ -82,26 +83,24 @@ def integrate(
     return out
 
 
-def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> tuple[Array, Array]:
-    """Θ and the field on `count` collocation points, with steps that keep to `tolerance`."""
-    system = problem.plant.system
+def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Array:
+    """Θ and the probes on `count` collocation points, with steps whose error in the unit of Θ is below `tolerance`."""
+    system = problem.system
     grid = discretise(system, count)
-    start = np.zeros(grid.size)
-    start[grid.blocks[0]] = problem.initial.at([place for place, _ in grid.data(0)])
-    start[:count] = problem.initial.projected(grid.points)
-    start[grid.blocks[0].stop :] = problem.length if system.front else start[0]
-    values = {"r": start[-1:], **dict(zip(system.keys, problem.p[:, None], strict=True))}
-    whole = len(problem.stations) > 0
-    time = 1 / (problem.signal.pace + 10 / problem.times[-1])
-    accuracy = tables.accuracy(grid, scales(system, values), 1.0, time, tolerance, whole)
-    wanted = np.append(np.arange(whole * grid.blocks[0].stop), grid.outputs.start)
-    out = integrate(grid, values, start, [problem.signal], problem.times, accuracy, wanted, level)
-    return out[:, -1], out[:, :-1] @ grid.basis(0, problem.stations).T if whole else out[:, :0]
+    units = problem.units
+    natural = Scales(np.array([units.time]), units.unknowns[None], units.rows[None])
+    time = 1 / (problem.signal.pace + 10 / problem.times.item(-1))
+    accuracy = tables.accuracy(grid, natural, problem.size, time, tolerance / problem.size, bool(problem.probes))
+    values = dict(zip(system.keys, problem.p[:, None], strict=True))
+    start = polynomials.start_vector(problem, grid)
+    wanted = np.arange(0 if problem.probes else grid.outputs.start, grid.outputs.start + 1)
+    out = integrate(grid, values, start, problem.inputs, problem.times, accuracy, wanted, level)
+    return out @ polynomials.readout(problem, grid)[:, wanted].T if problem.probes else out
 
 
-def _run(problem: Problem, level: Level) -> tuple[Array, Array]:
-    step_tolerance = max(0.4 * problem.tolerance / 4**level.number, 1e-12 / (1 + level.number))
-    return solve(problem, level.resolution, step_tolerance, level.number)
+def _run(problem: Problem, level: Level) -> Array:
+    round_off = 3e-13 * problem.size / (1 + level.number)
+    return solve(problem, level.resolution, max(0.4 * problem.tolerance / 4**level.number, round_off), level.number)
 
 
 STIFF_LINES = Scheme("the stiff method of lines", np.inf, _levels, _run, resolutions=(2, 256))

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from solvers.forward.curve import piece_at, value_at
-from solvers.forward.scheme import BLOW_UP
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
 from solvers.runtime.vectors import WIDTH, Lanes, read, write
@@ -22,6 +21,7 @@ class Driven(NamedTuple):
     Attributes:
         omega, breaks, table: the inputs as `Curve`s with the same breaks; `table` has the inputs on its first axis.
         has_front: whether the output is a length, so that the run ends when it reaches zero.
+        largest: an unknown has blown up once it passes this many of its unit.
         inputs, counters: work space: a row of lanes for each input, and three integers.
     """
 
@@ -30,6 +30,7 @@ class Driven(NamedTuple):
     breaks: Array
     table: Array
     has_front: bool
+    largest: float
     times: Array
     wanted: Array
     out: Array
@@ -64,7 +65,10 @@ def _record(driven: Driven, s: radau.Stepper, t: float, h: float) -> bool:
     times = driven.times
     counters = driven.counters
     for i in range(driven.plant.input):
-        if s.accuracy.indices[i] == 1 and not abs(s.y[i] + s.change[i, radau.LAST]) < BLOW_UP * s.accuracy.unit[i]:
+        if (
+            s.accuracy.indices[i] == 1
+            and not abs(s.y[i] + s.change[i, radau.LAST]) < driven.largest * s.accuracy.unit[i]
+        ):
             return False
     output = driven.plant.output
     if driven.has_front and s.y[output] + s.change[output, radau.LAST] <= 0:
@@ -76,6 +80,9 @@ def _record(driven: Driven, s: radau.Stepper, t: float, h: float) -> bool:
         write(s.scratch, 0, tableau.polynomial(s.change, unknown))
         for k in range(first, last):
             driven.out[k, column] = s.y[unknown] + tableau.rise(s.scratch, 0, (times[k] - t) * (1 / h))
+        if first == 0:
+            # The first step is of negligible length, and makes the start fit the conditions.
+            driven.out[0, column] = s.y[unknown] + s.change[unknown, radau.LAST]
     counters[_NEXT] = last
     counters[_STEPS] = 0 if last > first else counters[_STEPS] + 1
     return bool(counters[_STEPS] < _MOST_STEPS)

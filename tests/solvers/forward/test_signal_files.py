@@ -81,3 +81,9 @@ def test_a_fit_follows_its_function(function):
     points = np.append(np.random.default_rng(1).uniform(0, 10, 500), 4.012)
     curve = fit("f", on_arrays("f", function), 10.0, 1e-12)
     np.testing.assert_allclose(curve.at(points), list(map(function, points)), atol=1e-10)
+
+
+@pytest.mark.parametrize("heading", ["time (ms)", "t [min]", "time_us", "x/mm", "Zeit (h)"])
+def test_a_column_in_a_scaled_unit_is_refused(tmp_path, heading):
+    with pytest.raises(InputError, match=r"line 1: the column .* is in (ms|min|us|mm|h), "):
+        read(tmp_path, f"{heading},theta\n0,0\n5000,1\n")

@@ -1,0 +1,163 @@
+"""Sparse Gaussian elimination, row by row with a choice of the column, for a real and a complex matrix at once.
+
+The two share their pattern and their pivots. If the rows come in the order of their last column, the factors of a
+banded matrix with a border stay as sparse as it is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.parameters import Array
+from solvers.runtime.codegen import kernel
+
+_ONE = np.uint32(1)
+
+
+class Factors(NamedTuple):
+    """L and U in one list of entries, and the work space.
+
+    Attributes:
+        starts, middles: row i has its entries of L, which name rows, from `starts[i]` to `middles[i]`. Those of U,
+            which name columns, run from there to `starts[i + 1]`.
+        pivots: the column that each row determines. The reciprocal of its entry is in `real_scale` and `pair_scale`.
+        pivot_rows: the inverse of `pivots`; the number of rows for a column that is still free.
+        real_row, pair_row, is_held, free: the row being eliminated, its pattern, and its free columns.
+    """
+
+    starts: Array
+    middles: Array
+    names: Array
+    real: Array
+    pair: Array
+    pivots: Array
+    pivot_rows: Array
+    real_scale: Array
+    pair_scale: Array
+    real_row: Array
+    pair_row: Array
+    is_held: Array
+    free: Array
+
+
+@kernel
+def blank(size: int, room: int) -> Factors:
+    """Factors with room for this many entries."""
+    return Factors(
+        np.zeros(size + 1, np.uint32),
+        np.zeros(size, np.uint32),
+        np.zeros(room, np.uint32),
+        np.zeros(room),
+        np.zeros(room, np.complex128),
+        np.zeros(size, np.uint32),
+        np.zeros(size, np.uint32),
+        np.zeros(size),
+        np.zeros(size, np.complex128),
+        np.zeros(size),
+        np.zeros(size, np.complex128),
+        np.zeros(size, np.bool_),
+        np.zeros(size + 1, np.uint32),
+    )
+
+
+@kernel(fastmath={"contract"}, _nrt=False)
+def factorise(starts: Array, columns: Array, real: Array, pair: Array, preference: Array, f: Factors) -> bool:
+    """Fill in the factors; False if they need more room. A pivot is the largest entry, weighted by `preference`."""
+    size = len(preference)
+    free = f.free
+    for column in range(size):
+        f.pivot_rows[column] = size
+    used = np.uint32(0)
+    for i in range(size):
+        if used + size > len(f.names):
+            return False
+        earliest = i
+        free_count = 0
+        for e in range(starts[i], starts[i + 1]):
+            column = columns[e]
+            f.real_row[column] += real[e]
+            f.pair_row[column] += pair[e]
+            earliest = min(earliest, f.pivot_rows[column])
+            if f.pivot_rows[column] == size and not f.is_held[column]:
+                free[free_count] = column
+                free_count += 1
+            f.is_held[column] = True
+
+        for k in range(np.uint32(earliest), np.uint32(i)):
+            pivot = f.pivots[k]
+            if not f.is_held[pivot]:
+                continue
+            real_factor = f.real_row[pivot] * f.real_scale[k]
+            pair_factor = f.pair_row[pivot] * f.pair_scale[k]
+            f.real_row[pivot] = f.pair_row[pivot] = 0.0
+            f.is_held[pivot] = False
+            f.names[used], f.real[used], f.pair[used] = k, real_factor, pair_factor
+            used += _ONE
+            for e in range(f.middles[k], f.starts[k + _ONE]):
+                column = f.names[e]
+                f.real_row[column] -= real_factor * f.real[e]
+                f.pair_row[column] -= pair_factor * f.pair[e]
+                if not f.is_held[column]:
+                    f.is_held[column] = True
+                    free[free_count] = column
+                    free_count += f.pivot_rows[column] == size
+        f.middles[i] = used
+
+        # A row without a free column makes the matrix singular, and the solution NaN.
+        best, best_size = np.uint32(0), -1.0
+        for j in range(free_count):
+            column = free[j]
+            entry = f.pair_row[column]
+            weighted = min(abs(f.real_row[column]), abs(entry.real) + abs(entry.imag)) * preference[column]
+            if weighted > best_size:
+                best, best_size = column, weighted
+        entry = f.pair_row[best]
+        modulus = abs(entry.real) + abs(entry.imag)
+        entry = complex(entry.real / modulus, entry.imag / modulus)
+        f.pivots[i], f.pivot_rows[best] = best, i
+        f.real_scale[i] = 1 / f.real_row[best]
+        f.pair_scale[i] = entry.conjugate() * (1 / (modulus * (entry.real**2 + entry.imag**2)))
+        for j in range(free_count):
+            column = free[j]
+            if column != best:
+                f.names[used], f.real[used], f.pair[used] = column, f.real_row[column], f.pair_row[column]
+                used += _ONE
+            f.real_row[column] = f.pair_row[column] = 0.0
+            f.is_held[column] = False
+        f.starts[i + 1] = used
+    return True
+
+
+@kernel(fastmath={"contract"}, _nrt=False)
+def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array, pair_out: Array) -> None:
+    """Solve with both matrices. The right-hand sides are overwritten."""
+    for i in range(len(real_right)):
+        real = real_right[i]
+        pair = pair_right[i]
+        for e in range(f.starts[i], f.middles[i]):
+            real -= f.real[e] * real_right[f.names[e]]
+            pair -= f.pair[e] * pair_right[f.names[e]]
+        real_right[i] = real
+        pair_right[i] = pair
+    for back in range(len(real_right)):
+        row = np.uint64(len(real_right) - 1 - back)
+        real = real_right[row]
+        pair = pair_right[row]
+        for e in range(f.middles[row], f.starts[row + _ONE]):
+            real -= f.real[e] * real_out[f.names[e]]
+            pair -= f.pair[e] * pair_out[f.names[e]]
+        real_out[f.pivots[row]] = real * f.real_scale[row]
+        pair_out[f.pivots[row]] = pair * f.pair_scale[row]
+
+
+@kernel
+def solve(starts: Array, columns: Array, weights: Array, right: Array) -> Array:
+    """Solve one real system."""
+    size = len(right)
+    factors = blank(size, 2 * len(columns) + size)
+    twin = weights.astype(np.complex128)
+    while not factorise(starts, columns, weights, twin, np.ones(size), factors):
+        factors = blank(size, 2 * len(factors.names))
+    out = np.zeros(size)
+    substitute(factors, right.copy(), np.zeros(size, np.complex128), out, np.zeros(size, np.complex128))
+    return out

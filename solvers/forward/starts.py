@@ -1,0 +1,188 @@
+"""The state at t = 0: from what the user gives for each name, or from the periodic motion."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from solvers import collocation
+from solvers.forward import posing
+from solvers.forward.curve import Curve
+from solvers.forward.posing import Given, Loaded, Span
+from solvers.forward.problem import REST, Problem, Start, evaluator
+from solvers.parameters import Array, Values, size, unknown_name
+from solvers.planning.dither import Dither
+from solvers.planning.motion import Motion, periodic_motion
+from solvers.plant.description import Plant
+from solvers.plant.notation import t, x
+from solvers.runtime.clock import compiling
+from solvers.runtime.printing import array_function
+from solvers.status import InputError
+from solvers.system.normal_form import System, Term
+
+State = Given | Mapping[str, Given]
+"""One function of x for a plant with one field, `"rest"`, or a function or number for each field or state by name."""
+
+_PART = re.compile(r"(?:re|im)\((\w+)\)")
+
+
+@cache
+def named_unknowns(system: System) -> dict[str, list[int]]:
+    """The user's fields and states, each with its unknowns: layer by layer, and real part before imaginary.
+
+    A front and the mean under a kernel are outputs, and are left out.
+    """
+    states = () if system.front or system.line else system.states
+    found: dict[str, list[int]] = {}
+    for unknown, name in enumerate([*(field.name for field in system.fields), *states]):
+        if name:
+            found.setdefault(_PART.sub(r"\1", name), []).append(unknown)
+    return found
+
+
+def loaded_state(role: str, given: State, plant: Plant, in_t: int) -> dict[str, Loaded]:
+    """By name, the values (`in_t` = 0) or rates (1) that were given. What is left out is at rest."""
+    system = plant.system
+    unknowns = named_unknowns(system)
+    names = [name for name, own in unknowns.items() if not in_t or system.time_orders[own[0]] == 2]
+    if not names:
+        raise InputError(f"{plant.name} is of first order in t, so it takes no initial velocity; leave it out")
+    if _is_rest(given):
+        return {}
+    if not isinstance(given, Mapping):
+        fields = [name for name in names if unknowns[name][0] < len(system.fields)] or names
+        if len(fields) > 1:
+            raise InputError(f"{plant.name} has the fields {' and '.join(fields)}; give {role} of each by its name")
+        return {fields[0]: posing.loaded(role, given, system, x)}
+    for name in given.keys() - names:
+        raise InputError(f"{role}: {unknown_name('field or state', name, names)}")
+    return {
+        name: posing.loaded(f"{role} of {name}", state, system, x)
+        for name, state in given.items()
+        if not _is_rest(state)
+    }
+
+
+def _is_rest(given: object) -> bool:
+    return isinstance(given, str) and given == "rest"
+
+
+def given_start(
+    system: System, p: Array, length: float, values: Mapping[str, Loaded], rates: Mapping[str, Loaded], aims: Array
+) -> Start:
+    """The start for `loaded_state`s. `aims` says how closely each unknown is to be represented."""
+    at_rest = [REST] * system.first_input
+    curves = at_rest.copy()
+    if system.front:
+        curves[0] = Curve.periodic(0.0, evaluator(system, (system.front.melting,))(0.0, 0.0, *p), 1.0)
+        curves[len(system.fields)] = Curve.periodic(0.0, [length], 1.0)
+    velocities = at_rest.copy()
+    parts = len(system.inputs)
+    for role, states, found in (("the initial state", values, curves), ("the initial velocity", rates, velocities)):
+        for name, state in states.items():
+            unknowns = named_unknowns(system)[name]
+            is_field = unknowns[0] < len(system.fields)
+            spans = layer_spans(system, p, length) if is_field else [Span(x, 0.0, length, length)]
+            for number, span in enumerate(spans):
+                own = unknowns[number * parts : (number + 1) * parts]
+                fitted = posing.as_curves(role, state, system, p, span, aims[own[0]])
+                if not is_field and fitted[0].table.size > 1:
+                    raise InputError(f"{role} of {name} varies with x, but {name} is a lumped state; give a number")
+                for unknown, curve in zip(own, fitted, strict=True):
+                    found[unknown] = curve.moved(0.0, 1 / span.width)
+    return Start(tuple(curves), tuple(velocities))
+
+
+def layer_spans(system: System, p: Array, length: float) -> list[Span]:
+    """Where each layer lies at t = 0."""
+    if len(system.layers) == 1:
+        return [Span(x, 0.0, length, length)]
+    edges = [*map(float, evaluator(system, tuple(layer.start for layer in system.layers))(0.0, 0.0, *p)), length]
+    return [Span(x, edges[i], edges[i + 1] - edges[i], length) for i in range(len(system.layers))]
+
+
+def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[Start], Array]:
+    """The states at t = 0 of the motions whose output is r + a sin ωt, and their relative errors."""
+    system = plant.system
+    if system.line or system.damper is not None:
+        return _travelling_starts(system, values, true), np.zeros(size(values))
+    motion = periodic_motion(plant, values)
+    at_rest = [REST] * size(values)
+    unknowns = range(system.first_input)
+    states = [_motion_at_start(system, motion, values["omega"], unknown, 0) for unknown in unknowns]
+    rates = [
+        _motion_at_start(system, motion, values["omega"], unknown, 1) if system.time_orders[unknown] == 2 else at_rest
+        for unknown in unknowns
+    ]
+    by_member = zip(zip(*states, strict=True), zip(*rates, strict=True), strict=True)
+    return [Start(*curves, periodic=True) for curves in by_member], motion.error_estimate
+
+
+def _motion_at_start(system: System, motion: Motion, omega: Array, unknown: int, in_t: int) -> list[Curve]:
+    """Each member's field or state, or its rate, as a Chebyshev series that is long enough for round-off."""
+    is_field = unknown < len(system.fields)
+    for count in (33, 65, 129, 257, 513) if is_field else (1,):
+        if is_field:
+            harmonics = motion.field(unknown, collocation.chebyshev_points(count))
+        else:
+            harmonics = motion.lumped[:, None, unknown - len(system.fields)]
+        harmonics = harmonics * (1j * omega[:, None, None] * np.arange(harmonics.shape[2])) ** in_t
+        series = harmonics.sum(axis=2).real @ collocation.to_series(count).T
+        relative = np.abs(series) / np.abs(harmonics).max(axis=(1, 2), initial=1e-300)[:, None]
+        if not (relative[:, -4:] > 1e-13).any():
+            break
+    used = [np.flatnonzero(row > 2e-15).max(initial=0) + 1 for row in relative]
+    return [
+        REST._replace(table=row[None, None, :terms].astype(complex)) for row, terms in zip(series, used, strict=True)
+    ]
+
+
+def _travelling_starts(system: System, values: Values, true: Dither) -> list[Start]:
+    """A line holds the input's past, and a string's motion is r + a cos ωx sin ωt. Both stay exact as sines."""
+    phases = values["omega"] * system.evaluate(system.length, values)
+    others = (REST,) * (system.first_input - 1)
+    starts = []
+    for i, phase in enumerate(phases.tolist()):
+        if system.line:
+            past = true.harmonics[i, 0] * np.exp(-1j * phase * np.arange(true.harmonics.shape[2]))
+            state = Curve.periodic(phase, past, 1.0)
+            velocity = REST
+        else:
+            state = Curve.periodic(0.0, [values["r"][i]], 1.0)
+            velocity = Curve.periodic(phase, [0, values["a"][i] * values["omega"][i]], 1.0)
+        starts.append(Start((state, *others), (velocity, *others), periodic=True))
+    return starts
+
+
+def first_output(problem: Problem) -> float:
+    """Θ(0) from the start itself, which a scheme may have had to smooth; NaN if it takes more than the start."""
+    return at_start(problem, problem.system.outputs[0])
+
+
+def at_start(problem: Problem, row: sp.Expr) -> float:
+    """A condition or an output at t = 0; NaN if it holds a term that the start does not give, such as an integral."""
+    system = problem.system
+    terms, function = _scalar_function(system, row)
+    known = []
+    for term in terms:
+        if term.unknown >= system.first_input:
+            known.append(problem.inputs[term.unknown - system.first_input].at(0.0))
+            continue
+        if term.in_t >= system.time_orders[term.unknown]:
+            return math.nan
+        curve = (problem.start.rates if term.in_t else problem.start.values)[term.unknown]
+        place = 0.0 if term.place is None else problem.evaluate((term.place,))[0]
+        known.append((curve.derivative(term.in_x) if term.in_x else curve).at(place))
+    return float(function(0.0, *problem.p, *known))
+
+
+@cache
+@compiling()
+def _scalar_function(system: System, row: sp.Expr) -> tuple[list[Term], Callable[..., float]]:
+    names = [name for name in system.terms if row.has(name)]
+    return [system.terms[name] for name in names], array_function((t, *system.symbols, *names), row, np)
