@@ -28,6 +28,7 @@ PAPER_SETTINGS: Mapping[str, float] = {
     "horizon": 120,
     "solver.horizon": 10,
     "solver.tolerance": 1e-6,
+    "scaled": 0,
 }
 """The defaults of the built-in plants. Any other plant has these chosen for it."""
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from solvers import InputError, Parameter, Plant, load_plant, plant_names
+from solvers import PAPER_SETTINGS, InputError, Parameter, Plant, load_plant, plant_names
 from solvers.parameters import unknown_name
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _check_settings(plant: Plant) -> None:
         yield families.parameters(plant, "fd")
         yield from (pinn.load_method(name).parameters for name in pinn.method_names())
 
-    known: dict[str, None] = {}
+    known = dict.fromkeys(PAPER_SETTINGS)
     for group in groups():
         known |= dict.fromkeys(name for parameter in group for name in (parameter.key, parameter.scoped_name))
         if plant.settings.keys() <= known.keys():

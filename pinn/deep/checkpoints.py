@@ -36,13 +36,13 @@ class Checkpoints:
         self._keys: list[str] = []
 
     def key(self, job: Any) -> str:
-        """A name for a pytree of arrays and text."""
+        """A name for a pytree of arrays, and of other leaves that their `repr` identifies."""
         if self.folder is None:
             return ""
         leaves, structure = jax.tree.flatten(job)
         digest = hashlib.sha256(_code() + str(structure).encode())
         for leaf in leaves:
-            digest.update(np.asarray(leaf).tobytes())
+            digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode())
         self._keys.append(digest.hexdigest()[:24])
         return self._keys[-1]
 

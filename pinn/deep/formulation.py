@@ -1,155 +1,180 @@
-"""What a network is asked to do: its inputs, the field that its output stands for, and the terms of its loss."""
+"""What a network is asked to do: its inputs, the unknowns that its outputs stand for, and the terms of its loss."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from pinn.deep.jets import GIVEN, MLP, Jet
+from pinn.deep.jets import GIVEN, Jet, Order, differentiate
+from pinn.deep.mlp import MLP, Tensor
+from pinn.deep.problems import Problem, Row
+from pinn.deep.scaling import Scaling, placeholders
 from solvers.parameters import Array, Values
-from solvers.planning.problem import Sideways
-from solvers.plant.description import Plant
-from solvers.plant.notation import FIELD, a, omega, symbol, t, u, u_t, u_tt, u_x, u_xx, x
+from solvers.plant.notation import omega, symbol, t
 from solvers.runtime.clock import compiling
-from solvers.status import InputError
+from solvers.system.normal_form import Term, xi
 
-Region = Literal["inside", "left", "right", "start", "both ends of time", "scattered"]
-"""Where a term's points lie. At "both ends of time" the term is the change from t = 0 to the end."""
+Region = Literal["inside", "in time", "start", "both ends of time", "scattered"]
+"""Where a term's points lie. "In time" they are times alone. At "both ends of time" the term is the change from t = 0
+to the end."""
 
-GROWTH = symbol("#growth")
-"""The rate in x at which the field is expected to grow. Columns that are derived, not set, start with "#"."""
+LUMPED_PLACE = sp.S.One
+"""A lumped unknown depends on t alone, because its output is always read at this ξ."""
 
 
-def dx(expression: sp.Expr) -> sp.Expr:
-    """The total derivative in x."""
-    return expression.diff(x) + u_x * expression.diff(u) + u_xx * expression.diff(u_x)
+class Aids(NamedTuple):
+    """What is built into a network, so that it need not be learned.
+
+    Attributes:
+        scaled: inputs, outputs and residuals are of about unit size.
+        periodic: it sees (cos ωt, sin ωt) in place of t.
+        hard_boundary: the field meets the problem's data at x = 0 whatever the weights.
+        left_layer, right_layer: it also sees the exponential of a boundary layer at that end.
+    """
+
+    scaled: bool
+    periodic: bool = False
+    hard_boundary: bool = False
+    left_layer: bool = False
+    right_layer: bool = False
+
+
+class Ansatz(NamedTuple):
+    """An unknown is `base` + `factor`·(its output). The factor is free of t."""
+
+    base: sp.Expr
+    factor: sp.Expr
 
 
 @dataclass(frozen=True)
-class Term:
-    """`name`_weight times the mean square of each of the jet's expressions over a region."""
+class LossTerm:
+    """The setting `name`_weight times the mean square of each of the jet's expressions over a region."""
 
     name: str
     region: Region
     jet: Jet
 
-    def __call__(self, mlp: MLP, points: Any, numbers: Any) -> Any:
+    def __call__(self, mlp: MLP, points: Tensor, numbers: Tensor) -> Tensor:
         """What should vanish, of shape (expressions, points)."""
         if self.region == "both ends of time":
-            return self.jet(mlp, points, numbers) - self.jet(mlp, points.at[1].set(0), numbers)
+            return self.jet(mlp, points, numbers) - self.jet(mlp, points.at[1].set(0), numbers)  # type: ignore[union-attr]
         return self.jet(mlp, points, numbers)
 
 
-@dataclass(eq=False)
 class Formulation:
-    """A problem on 0 < x < `length`, 0 < t < `duration`, for a network that takes `inputs`.
+    """A problem for a network with one output for each unknown. Make it with `formulate`.
 
     Attributes:
-        ansatz: the field, in x, t, `symbols` and the network's output u, whose factor is free of t.
+        inputs: formulas in ξ, t and `symbols`.
     """
 
-    plant: Plant
-    symbols: tuple[sp.Symbol, ...]
-    length: sp.Expr
-    duration: sp.Expr
-    inputs: tuple[sp.Expr, ...]
-    ansatz: sp.Expr
-    terms: list[Term] = field(default_factory=list)
+    def __init__(self, problem: Problem, aids: Aids, known: tuple[str, ...]) -> None:
+        self.problem = problem
+        self.aids = aids
+        self.system = problem.plant.system
+        self._scaling = placeholders(self.system)
+        self.symbols = (*self.system.symbols, *problem.settings, *self._scaling.table()[0])
+        self.inputs = self._inputs()
+        self.ansatz = [self._ansatz(unknown) for unknown in range(problem.count)]
+        self.terms = self._loss_terms(known)
 
-    def jet(self, expressions: Sequence[sp.Expr]) -> Jet:
-        """Evaluates expressions in the field and its derivatives, from the network's."""
-        whole, factor = self.ansatz, self.ansatz.diff(u)
-        derivatives = {
-            u: whole,
-            u_x: dx(whole),
-            u_xx: dx(dx(whole)),
-            u_t: whole.diff(t) + factor * u_t,
-            u_tt: whole.diff(t, 2) + factor * u_tt,
-        }
-        return Jet([e.xreplace(derivatives) for e in expressions], self.inputs, self.symbols)
-
-    def numbers(self, values: Values) -> Array:
+    def numbers(self, values: Values, scaling: Scaling) -> Array:
         """The values of `symbols`, of shape (members, symbols)."""
-        return np.stack([values[symbol.name] for symbol in self.symbols], axis=1)
+        settings = [values[name.name] for name in self.problem.settings]
+        return np.column_stack([self.system.table(values), *settings, scaling.table()])
 
-    def add(self, name: str, region: Region, *expressions: sp.Expr) -> None:
-        """Add a term that wants `expressions` to vanish."""
-        self.terms.append(Term(name, region, self.jet(expressions)))
+    def is_lumped(self, unknown: int) -> bool:
+        return unknown >= len(self.system.fields)
 
+    def jet(self, expressions: Sequence[sp.Expr], terms: Mapping[sp.Symbol, Term]) -> Jet:
+        """Evaluates expressions in `terms` of the unknowns, from the derivatives of the network's outputs."""
+        of_network: dict[sp.Symbol, Term] = {}
+        formulas = {}
+        for name, term in terms.items():
+            if not any(expression.has(name) for expression in expressions):
+                continue
+            base, factor = self.ansatz[term.unknown]
+            place = LUMPED_PLACE if self.is_lumped(term.unknown) else term.place
+            formula = differentiate(base, Order(term.in_x, term.in_t))
+            for in_x in range(term.in_x + 1):  # Leibniz's rule.
+                output = symbol(f"output {term.unknown} {in_x} {term.in_t} at {place}")
+                of_network[output] = Term(term.unknown, in_x, term.in_t, place)
+                formula += math.comb(term.in_x, in_x) * differentiate(factor, Order(term.in_x - in_x, 0)) * output
+            formulas[name] = formula if place is None else formula.xreplace({xi: place})
+        return Jet([expression.xreplace(formulas) for expression in expressions], of_network, self.inputs, self.symbols)
 
-@cache
-def planning(problem: Sideways, periodic: bool, hard: bool, scaled: bool, known: tuple[str, ...] = ()) -> Formulation:
-    """The planning problem over one period.
-
-    Args:
-        periodic: the network sees (cos ωt, sin ωt) in place of t.
-        hard: the field is u₀ + x u₁ + xᵐ·network, so it meets the data at x = 0 whatever the weights.
-        scaled: inputs, output and residuals are brought to about unit size.
-        known: which of "initial" and "data" come with values of the solution.
-    """
-    with compiling():
-        length, period, order = problem.length, 2 * sp.pi / omega, problem.order
-        place, time = (2 * x / length - 1, 2 * t / period - 1) if scaled else (x, t)
-        inputs = (place, sp.cos(omega * t), sp.sin(omega * t)) if periodic else (place, time)
-        reach, unit = (length, a) if scaled else (sp.S.One, sp.S.One)
-        rest = [value.subs(a, 0) for value in problem.start]
-        envelope = sp.exp(GROWTH * x) if scaled else sp.S.One
-        size = (a + _drift(problem, rest)) * envelope if scaled else unit
-        if hard:
-            ansatz = _line(problem.start) + (x / reach) ** order * size * u
+    def _inputs(self) -> tuple[sp.Expr, ...]:
+        aids, last = self.aids, self.problem.layers[-1]
+        length = last.start + last.width
+        if aids.scaled:
+            place = 2 * xi * length / length.subs(t, 0) - 1
+            time = 2 * t / self.problem.duration - 1
         else:
-            ansatz = _line(rest) + size * u if scaled else u
-        stated = Formulation(problem.plant, (*problem.symbols, GROWTH), length, period, inputs, ansatz)
-        pace = omega**problem.plant.time_order if scaled else 1
-        stated.add("pde", "inside", problem.residual / (unit * pace * envelope))
-        if not hard:
-            misfits = [(FIELD[i] - value) * reach**i / unit for i, value in enumerate(problem.start)]
-            stated.add("boundary", "left", *misfits)
-        if "initial" in known:
-            stated.add("initial", "start", (u - GIVEN) / unit)
-        elif not periodic:
-            state = (u / unit, u_t / (unit * omega))[: problem.plant.time_order]
-            stated.add("initial", "both ends of time", *state)
+            place = xi * length
+            time = t
+        left, right = self._scaling.boundary_layers[0]
+        layers = [sp.exp(-left * xi)] * aids.left_layer + [sp.exp(right * (xi - 1))] * aids.right_layer
+        return (place, *((sp.cos(omega * t), sp.sin(omega * t)) if aids.periodic else (time,)), *layers)
+
+    def _size(self, unknown: int) -> sp.Expr:
+        """The size of an unknown at ξ = 0, about its rest."""
+        return self._scaling.swing[0, unknown] + self._scaling.drift[0, unknown]
+
+    def _ansatz(self, unknown: int) -> Ansatz:
+        problem, scaled = self.problem, self.aids.scaled
+        series: list[sp.Expr] = []
+        factor = sp.S.One
+        if scaled:
+            series = [problem.initial[unknown]] if problem.initial else list(self._scaling.rest[0, unknown])
+            factor = self._size(unknown) * sp.exp(self._scaling.growth[0, unknown] * xi)
+        if problem.data and self.aids.hard_boundary:
+            order = len(problem.data)
+            series[:order] = problem.data
+            factor *= (xi if scaled else xi * problem.layers[0].width) ** order
+        return Ansatz(sp.Add(*(coefficient * xi**power for power, coefficient in enumerate(series))), factor)
+
+    def _loss_terms(self, known: tuple[str, ...]) -> list[LossTerm]:
+        problem = self.problem
+        terms = dict(problem.terms)
+
+        def derivative(unknown: int, in_t: int, wanted: sp.Expr) -> Row:
+            name = symbol(f"unknown {unknown} {in_t}")
+            terms[name] = Term(unknown, 0, in_t)
+            if problem.initial:
+                return Row(name - wanted, self._size(unknown) * omega**in_t)
+            return Row((name - wanted) / omega**in_t, self._size(unknown))
+
+        def loss(name: str, region: Region, rows: Sequence[Row]) -> list[LossTerm]:
+            expressions = [row.expression / row.size if self.aids.scaled else row.expression for row in rows]
+            return [LossTerm(name, region, self.jet(expressions, terms))] if rows else []
+
+        # The state is each unknown with those of its derivatives in t that its equation leaves free.
+        state = sorted(
+            {(term.unknown, in_t) for term in terms.values() if term.place is None for in_t in range(term.in_t)}
+        )
+        found = loss("pde", "inside", problem.equations)
+        if not (problem.data and self.aids.hard_boundary):
+            found += loss("boundary", "in time", problem.conditions)
+        if problem.initial:
+            at_rest = [derivative(k, in_t, sp.S.Zero if in_t else problem.initial[k]) for k, in_t in state]
+            found += loss("initial", "start", at_rest)
+        elif "initial" in known:
+            found += loss("initial", "start", [derivative(0, 0, GIVEN)])
+        elif not self.aids.periodic:
+            found += loss("initial", "both ends of time", [derivative(k, in_t, sp.S.Zero) for k, in_t in state])
         if "data" in known:
-            stated.add("data", "scattered", (u - GIVEN) / unit)
-        return stated
-
-
-def _line(start: Sequence[sp.Expr]) -> sp.Expr:
-    return sum(value * x**i for i, value in enumerate(start))
-
-
-def _drift(problem: Sideways, rest: Sequence[sp.Expr]) -> sp.Expr:
-    """How far the steady state leaves the line through its data at x = 0: the next term of its Taylor series."""
-    top = FIELD[problem.order]
-    state = {**dict.fromkeys(FIELD, 0), **dict(zip(FIELD, rest, strict=False)), x: problem.length / 2, t: 0}
-    highest = (problem.residual / problem.residual.diff(top)).subs(state).subs(a, 0)
-    return sp.Abs(highest) * problem.length**problem.order / problem.order
+            found += loss("data", "scattered", [derivative(0, 0, GIVEN)])
+        return found
 
 
 @cache
-def forward(plant: Plant, scaled: bool, damped: bool) -> Formulation:
-    """The response from rest to the input θ = a sin ωt, up to t = `horizon`.
-
-    A `damped` end gives way to the slope there, as u_t = θ′ − c₀ u_x.
-    """
-    length, horizon = plant.system.length, symbol("horizon")
-    if plant.system.front:
-        raise InputError(f"{plant.name} has a free boundary, which the networks cannot follow; use solvers.solve")
-    with compiling():
-        unit, pace = (a, omega) if scaled else (sp.S.One, sp.S.One)
-        inputs = (2 * x / length.subs(t, 0) - 1, 2 * t / horizon - 1) if scaled else (x, t)
-        stated = Formulation(plant, (*plant.symbols, omega, a, horizon), length, horizon, inputs, unit * u)
-        stated.add("pde", "inside", plant.residual / (unit * pace**plant.time_order))
-        theta = a * sp.sin(omega * t)
-        driven = (u_t + symbol("plant.c0") * u_x - theta.diff(t)) / omega if damped else plant.right.expression - theta
-        stated.add("boundary", "right", driven / unit)
-        if plant.left is not None:
-            stated.add("boundary", "left", plant.left.expression / unit)
-        stated.add("initial", "start", *(u / unit, u_t / (unit * pace))[: plant.time_order])
-        return stated
+@compiling()
+def formulate(problem: Problem, aids: Aids, known: tuple[str, ...] = ()) -> Formulation:
+    """`known` names those of the terms "initial" and "data" that come with values of the first field."""
+    return Formulation(problem, aids, known)

@@ -8,22 +8,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pinn.deep.formulation import Formulation, forward
-from pinn.deep.network import networks
-from pinn.deep.optimiser import Settings
-from pinn.deep.training import train
+from pinn.deep.formulation import Aids, formulate
+from pinn.deep.network import separate
+from pinn.deep.optimiser import settings_of
+from pinn.deep.problems import from_rest
+from pinn.deep.scaling import forward_scaling
+from pinn.deep.training import Recipe, train
 from pinn.ensemble import device_kind
-from pinn.methods.adam import OPTIMISER
-from solvers.parameters import AMPLITUDE, OMEGA, POSITIVE, Array, Parameter, check_domains
+from pinn.methods.adam import METHOD, Adam
+from solvers.parameters import AMPLITUDE, OMEGA, POSITIVE, Array, Parameter, check_domains, size
 from solvers.planning.method import Options
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
-from solvers.plant.parts import BoundaryDamper
 from solvers.settings import complete
-from solvers.status import InputError, Verdicts
+from solvers.status import InputError
 
 _INPUT = (OMEGA.at(5.0), AMPLITUDE.at(1.0), Parameter("horizon", 2.0, "last time", POSITIVE))
-_PLANNING_ONLY = ("tolerance", "periodic", "hard_boundary", "data_weight")
+_FRONT = Parameter("front", 1.0, "position of the front at t = 0", POSITIVE)
+_TRAINING = tuple(
+    p for p in METHOD.parameters if p.name not in ("tolerance", "periodic", "hard_boundary", "data_weight")
+)
+_NAMES = {parameter.name for parameter in _TRAINING}
 
 
 @dataclass(frozen=True)
@@ -41,29 +46,35 @@ class Response:
 def fit_response(
     plant: Plant | str, given: Mapping[str, ArrayLike] | None = None, options: Options | None = None
 ) -> Response:
-    """Learn u(x, t) for 0 < t < `horizon`, from u = 0 and under the input θ = a sin ωt.
+    """Learn the fields and states for 0 < t < `horizon`, from zero and under the input θ = a sin ωt.
 
     `given` holds numbers or equally long lists for the plant's parameters, `omega` (5), `a` (1), `horizon` (2) and the
-    settings of the method `adam`.
+    settings of the method `adam`. A melting front starts at `front` (1).
     """
-    stated, options = load_plant(plant), options or Options()
-    parameters = (*stated.parameters, *_INPUT, *(p for p in OPTIMISER.parameters if p.name not in _PLANNING_ONLY))
-    values = complete(parameters, given or {}, {})
-    _insist(check_domains(parameters, values))
-    values |= OPTIMISER.choose(values, stated.linear, device_kind(options.device))
-    _insist(OPTIMISER.excess(values))
-    if isinstance(stated.part, BoundaryDamper):
-        values["#damped"] = (values["plant.c0"] > 0).astype(int)
-
-    def formulate(settings: Settings) -> Formulation:
-        return forward(stated, bool(settings["scaled"]), bool(settings.get("#damped")))
-
-    waves = train(OPTIMISER, formulate, values, options)
-    order = np.argsort(np.concatenate([wave.members for wave in waves]))
-    figures = {name: np.concatenate([wave.figures[name] for wave in waves])[order] for name in waves[0].figures}
-    return Response(np.concatenate([networks(OPTIMISER.name, wave) for wave in waves])[order], figures, waves[0].device)
-
-
-def _insist(verdicts: Verdicts) -> None:
+    plant = load_plant(plant)
+    system = plant.system
+    options = options or Options()
+    parameters = (*plant.parameters, *_INPUT, *_TRAINING, *([_FRONT] if system.front else []))
+    for_training = {name: value for name, value in plant.settings.items() if name.removeprefix("method.") in _NAMES}
+    values = complete(parameters, given or {}, for_training)
+    verdicts = check_domains(parameters, values)
     if not verdicts.ok.all():
         raise InputError(verdicts.reason[~verdicts.ok][0])
+
+    scaling = forward_scaling(system, {**values, "r": values.get("front", np.zeros(size(values)))})
+    gains = np.zeros(size(values)) if system.damper is None else system.evaluate(system.damper, values)
+    problems = [from_rest(plant, bool(gain > 0)) for gain in gains]
+    chosen, optimisers = Adam.choose(problems[0], values, scaling, device_kind(options.device))
+    values |= chosen
+    recipes = []
+    for member, (problem, optimiser) in enumerate(zip(problems, optimisers, strict=True)):
+        stated = formulate(problem, Aids(scaled=bool(values["scaled"][member])))
+        if excess := optimiser.excess(stated, settings_of(values, member)):
+            raise InputError(excess)
+        recipes.append(Recipe(optimiser, stated))
+
+    waves = train(recipes, values, scaling, options)
+    order = np.argsort(np.concatenate([wave.networks.members for wave in waves]))
+    figures = {name: np.concatenate([wave.figures[name] for wave in waves])[order] for name in waves[0].figures}
+    networks = np.concatenate([separate(Adam.name, wave.networks) for wave in waves])
+    return Response(networks[order], figures, waves[0].device)

@@ -1,129 +1,244 @@
-"""Derivatives carried forward through an MLP: only those that an expression needs.
+"""Derivatives carried forward through an MLP: only those that some expressions need.
 
-A channel holds Lh for every neuron h, where L = c_x ∂ₓ + c_t ∂ₜ + c_xx ∂ₓ² + c_tt ∂ₜ² has coefficients that depend
-on the point alone. L commutes with a linear layer, and passes an activation as
+A channel holds Lh for every neuron h, where L = Σ c_α ∂^α is an operator in ξ and t whose coefficients depend on the
+point alone. L commutes with a linear layer, and passes an activation by Faà di Bruno's formula:
 
-    L σ(z) = σ′(z) Lz + σ″(z) (c_xx z_x² + c_tt z_t²).
+    L σ(z) = σ′(z) Lz + Σ_α c_α Σ_π σ^(|π|)(z) Π_{β ∈ π} ∂^β z,
 
-So all derivatives that enter an expression linearly share one channel: u_t − u_xx takes three (u, u_x and itself).
+where π runs over the ways to split the differentiations in α into two or more groups. Only derivatives below α appear
+in that sum, so all others that enter an expression linearly share one channel: u_t − u_xx takes three (u, u_x and
+itself).
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import product
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import sympy as sp
+from sympy.utilities.iterables import multiset_partitions
 
-from solvers.plant.notation import FIELD, t, u, u_t, u_tt, u_x, u_xx, x
+from pinn.deep.mlp import MLP, Tensor
+from solvers.plant.notation import symbol, t
 from solvers.runtime.printing import array_function
+from solvers.system.normal_form import Term, xi
 
-Operator = dict[sp.Symbol, sp.Expr]
-"""The coefficient of each derivative."""
-
-GIVEN = sp.Dummy("given", real=True)
+GIVEN = symbol("given value")
 """A number that comes with each point, such as a measurement."""
 
-_VARIABLES = {u_x: (x,), u_t: (t,), u_xx: (x, x), u_tt: (t, t)}
-_FIRST = {u_xx: u_x, u_tt: u_t}
+
+class Order(NamedTuple):
+    """A derivative: how often in ξ, and how often in t."""
+
+    in_x: int
+    in_t: int
 
 
-class MLP(eqx.Module):
-    """Layers of tanh or sine neurons, and one linear output."""
+VALUE = Order(0, 0)
 
-    weights: tuple[Any, ...]
-    biases: tuple[Any, ...]
-    sine: bool = eqx.field(static=True, default=False)
+Operator = dict[Order, sp.Expr]
+"""The coefficient of each derivative."""
 
-    @classmethod
-    def glorot(cls, random: np.random.Generator, inputs: int, width: int, depth: int, sine: bool = False) -> MLP:
-        """Normal weights of variance 2/(fan in + fan out), and no biases."""
-        shapes = list(pairwise([inputs, *[width] * depth, 1]))
-        weights = tuple(random.normal(0, np.sqrt(2 / sum(shape)), shape) for shape in shapes)
-        return cls(weights, tuple(np.zeros(shape[1]) for shape in shapes), sine)
-
-
-def collapse(expressions: Sequence[sp.Expr]) -> tuple[dict[sp.Symbol, Operator], list[sp.Expr]]:
-    """The channels that `expressions` need besides u, by symbol, and the expressions in those symbols."""
-    present = [f for f in _VARIABLES if any(e.has(f) for e in expressions)]
-    needed = {_FIRST[f] for f in present if f in _FIRST}
-    linear: Operator = {}
-    if len(expressions) == 1:
-        factors = {f: expressions[0].diff(f) for f in present if f not in needed}
-        linear = {f: factor for f, factor in factors.items() if not factor.has(*FIELD)}
-    channels = {f: {f: sp.S.One} for f in _VARIABLES if f in needed or (f in present and f not in linear)}
-    if not linear:
-        return channels, list(expressions)
-    combined = sp.Dummy("combined", real=True)
-    return {**channels, combined: linear}, [expressions[0].xreplace(dict.fromkeys(linear, sp.S.Zero)) + combined]
+Channels = list[Tensor]
+"""An array of shape (points, neurons) for each channel. The first is the value."""
 
 
 class Jet:
-    """Evaluates `expressions` in the derivatives of u = MLP(`inputs`), in x, t, `GIVEN` and `symbols`."""
+    """Evaluates `expressions` in ξ, t, `GIVEN`, `symbols` and the keys of `terms`.
 
-    def __init__(self, expressions: Sequence[sp.Expr], inputs: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> None:
-        channels, reduced = collapse(expressions)
-        self.channels = 1 + len(channels)
-        operators = list(channels.values())
-        order = [u, *channels]
-        seeds = [sum(c * e.diff(*_VARIABLES[f]) for f, c in L.items()) for L in operators for e in inputs]
-        second = [(i, f, c) for i, L in enumerate(operators, 1) for f, c in L.items() if f in _FIRST]
-        self._squares = [(i, order.index(_FIRST[f])) for i, f, _ in second]
-        point = (x, t, GIVEN, *symbols)
-        self._seeds = array_function(point, [*inputs, *seeds], jnp)
-        self._factors = array_function(point, [sp.S.Zero, *(c for *_, c in second)], jnp)
-        self._finish = array_function((*order, *point), reduced, jnp)
+    A term's `unknown` is the number of an output of MLP(`inputs`). The network is run once for each distinct `place`.
+    """
 
-    def __call__(self, mlp: MLP, points: Any, numbers: Any) -> Any:
-        """The expressions, of shape (expressions, points), at `points` with the rows x, t and `GIVEN`."""
-        return self._propagate(mlp, points, numbers, [0.0] * len(mlp.weights))[0]
+    def __init__(
+        self,
+        expressions: Sequence[sp.Expr],
+        terms: Mapping[sp.Symbol, Term],
+        inputs: Sequence[sp.Expr],
+        symbols: Sequence[sp.Symbol],
+    ) -> None:
+        point = (xi, t, GIVEN, *symbols)
+        used = {name: term for name, term in terms.items() if any(e.has(name) for e in expressions)}
+        self.count = len(expressions)
+        self._passes: list[_Pass] = []
+        reduced = list(expressions)
+        for place in dict.fromkeys(term.place for term in used.values()):
+            here = {name: term for name, term in used.items() if term.place == place}
+            operators, readings, reduced = _collapse(reduced, here, used, f"sum@{place}")
+            used = {**used, **dict.fromkeys(readings.keys() - used.keys(), Term(0))}
+            self._passes.append(_Pass(operators, readings, inputs, place, point))
+        read = [name for each in self._passes for name in each.readings]
+        self._finish = array_function((*read, *point), reduced, jnp)
 
-    def jacobian(self, mlp: MLP, points: Any, numbers: Any) -> tuple[Any, Any]:
-        """A single expression, and its derivatives by the weights in the order of `ravel_pytree`.
+    @property
+    def channels(self) -> int:
+        """How many arrays of neurons are carried through each layer."""
+        return sum(each.channels for each in self._passes)
 
-        Points do not interact, so one backward pass gives each its own sensitivity to every neuron.
+    def __call__(self, mlp: MLP, points: Tensor, numbers: Tensor) -> Tensor:
+        """The expressions, of shape (expressions, points), at `points` with the rows ξ, t and `GIVEN`."""
+        return self._evaluate(mlp, points, numbers, [None] * len(self._passes))[0]
+
+    def jacobian(self, mlp: MLP, points: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """The expressions, and their derivatives by the weights along a last axis, in the order of `ravel_pytree`.
+
+        Points do not interact, so one backward pass for each expression gives every point its own sensitivity to
+        every neuron. The derivative by a weight is that sensitivity times the weight's input.
         """
         count = points.shape[1]
-        nudges = [jnp.zeros((self.channels, count, len(bias)), bias.dtype) for bias in mlp.biases]
-        values, backward, layers = jax.vjp(
-            lambda nudges: self._propagate(mlp, points, numbers, nudges), nudges, has_aux=True
-        )
-        (pulls,) = backward(jnp.ones_like(values))
-        by_weight = [
-            jnp.reshape(sum(h[:, :, None] * p[:, None, :] for h, p in zip(layer, pull, strict=True)), (count, -1))
-            for layer, pull in zip(layers, pulls, strict=True)
+        nudges = [
+            [jnp.zeros((each.channels, count, len(bias)), bias.dtype) for bias in mlp.biases] for each in self._passes
         ]
-        return values[0], jnp.concatenate([*by_weight, *(pull[0] for pull in pulls)], axis=1)
+        values, backward, entering = jax.vjp(lambda n: self._evaluate(mlp, points, numbers, n), nudges, has_aux=True)
 
-    def _propagate(self, mlp: MLP, points: Any, numbers: Any, nudges: Any) -> tuple[Any, list[Any]]:
-        """The expressions, and each layer's input. `nudges` are added to the layers' outputs."""
+        def of_expression(selector: Tensor) -> Tensor:
+            (pulls,) = backward(jnp.broadcast_to(selector[:, None], values.shape))
+            by_weight = []
+            by_bias = []
+            for layer in range(len(mlp.weights)):
+                pairs = [
+                    pair
+                    for channels, pull in zip(entering, pulls, strict=True)
+                    for pair in zip(channels[layer], pull[layer], strict=True)
+                ]
+                by_weight.append(jnp.reshape(sum(h[:, :, None] * p[:, None, :] for h, p in pairs), (count, -1)))
+                by_bias.append(sum(pull[layer][0] for pull in pulls))
+            return jnp.concatenate([*by_weight, *by_bias], axis=1)
 
-        def columns(entries: Sequence[Any]) -> list[Any]:
-            return [jnp.broadcast_to(entry, points.shape[1:]).astype(points.dtype) for entry in entries]
+        selectors = jnp.eye(self.count, dtype=values.dtype)
+        return values, of_expression(selectors[0])[None] if self.count == 1 else jax.vmap(of_expression)(selectors)
 
-        point = (*points, *numbers)
-        seeds, factors = columns(self._seeds(*point)), columns(self._factors(*point))[1:]
+    def _evaluate(
+        self, mlp: MLP, points: Tensor, numbers: Tensor, nudges: Sequence[Sequence[Tensor] | None]
+    ) -> tuple[Tensor, list[list[Channels]]]:
+        """The expressions, and what enters each layer in each pass."""
+        read: list[Tensor] = []
+        entering = []
+        for each, nudge in zip(self._passes, nudges, strict=True):
+            outputs, layers = each.run(mlp, points, numbers, nudge)
+            read += [outputs[channel][:, output] for channel, output in each.readings.values()]
+            entering.append(layers)
+        return jnp.stack(_columns(self._finish(*read, *points, *numbers), points)), entering
+
+
+class _Reading(NamedTuple):
+    channel: int
+    output: int
+
+
+def _collapse(
+    expressions: Sequence[sp.Expr], here: Mapping[sp.Symbol, Term], unknowns: Mapping[sp.Symbol, Term], label: str
+) -> tuple[list[Operator], dict[sp.Symbol, _Reading], list[sp.Expr]]:
+    """The channels for the terms at one place, where each symbol is read, and the expressions in those symbols."""
+    orders = {name: Order(term.in_x, term.in_t) for name, term in here.items()}
+    slopes = {(row, name): e.diff(name) for row, e in enumerate(expressions) for name in here if e.has(name)}
+    below = {lower for order in orders.values() for lower in _below(order)}
+    in_branches = {name for e in expressions for branch in e.atoms(sp.Rel) for name in branch.free_symbols}
+    nonlinear = {orders[name] for (_, name), slope in slopes.items() if slope.has(*unknowns) or name in in_branches}
+    alone = {VALUE, *below, *nonlinear}
+
+    # What is left is summed, for each expression and output. That pays only if it takes fewer channels.
+    sums: dict[tuple[int, int], dict[sp.Symbol, sp.Expr]] = {}
+    for (row, name), slope in slopes.items():
+        if orders[name] not in alone:
+            sums.setdefault((row, here[name].unknown), {})[name] = slope
+    if len(sums) >= len(set(orders.values()) - alone):
+        alone.update(orders.values())
+        sums = {}
+
+    plain = sorted(alone)
+    operators: list[Operator] = [{order: sp.S.One} for order in plain]
+    readings = {name: _Reading(plain.index(orders[name]), here[name].unknown) for name in here if orders[name] in alone}
+    reduced = list(expressions)
+    for (row, output), coefficients in sums.items():
+        total = symbol(f"{label} {row} {output}")
+        readings[total] = _Reading(len(operators), output)
+        operators.append({orders[name]: slope for name, slope in coefficients.items()})
+        reduced[row] = reduced[row].xreplace(dict.fromkeys(coefficients, sp.S.Zero)) + total
+    return operators, readings, reduced
+
+
+class _Pass:
+    """One run through the network: at the points' own ξ, or at a fixed `place`."""
+
+    def __init__(
+        self,
+        operators: Sequence[Operator],
+        readings: Mapping[sp.Symbol, _Reading],
+        inputs: Sequence[sp.Expr],
+        place: sp.Expr | None,
+        point: Sequence[sp.Symbol],
+    ) -> None:
+        self.readings = readings
+        self.channels = len(operators)
+        self._channel_of = {order: i for i, L in enumerate(operators) for order in L if [*L.values()] == [1]}
+        self._curved = [(i, order) for i, L in enumerate(operators) for order in L if sum(order) > 1]
+        self._highest = max(sum(order) for L in operators for order in L)
+
+        def derivative(expression: sp.Expr, order: Order) -> sp.Expr:
+            found = differentiate(expression, order)
+            return found if place is None else found.xreplace({xi: place})
+
+        seeds = [sum(c * derivative(entry, order) for order, c in L.items()) for L in operators for entry in inputs]
+        self._coefficients = array_function(point, [*(operators[i][order] for i, order in self._curved), *seeds], jnp)
+
+    def run(
+        self, mlp: MLP, points: Tensor, numbers: Tensor, nudges: Sequence[Tensor] | None
+    ) -> tuple[Channels, list[Channels]]:
+        """The outputs, and what enters each layer. `nudges` are added to what leaves each layer."""
+        columns = _columns(self._coefficients(*points, *numbers), points)
+        coefficients = columns[: len(self._curved)]
+        seeds = columns[len(self._curved) :]
         fan = len(mlp.weights[0])
-        layers = [[jnp.stack(seeds[i : i + fan], axis=1) for i in range(0, len(seeds), fan)]]
-        for weight, bias, nudge in zip(mlp.weights, mlp.biases, nudges, strict=True):
-            z = [h @ weight for h in layers[-1]]
-            if not isinstance(nudge, float):
-                z = [a + b for a, b in zip(z, nudge, strict=True)]
+        entering: list[Channels] = [[jnp.stack(seeds[i : i + fan], axis=1) for i in range(0, len(seeds), fan)]]
+        for layer, (weight, bias) in enumerate(zip(mlp.weights, mlp.biases, strict=True)):
+            z = [h @ weight for h in entering[-1]]
+            if nudges is not None:
+                z = [channel + nudge for channel, nudge in zip(z, nudges[layer], strict=True)]
             z[0] += bias
-            if len(layers) < len(mlp.weights):
-                layers.append(self._activate(z, factors, mlp.sine))
-        return jnp.stack(columns(self._finish(*(channel[:, 0] for channel in z), *point))), layers
+            if layer < len(mlp.weights) - 1:
+                entering.append(self._activate(mlp, z, coefficients))
+        return z, entering
 
-    def _activate(self, z: list[Any], factors: list[Any], sine: bool) -> list[Any]:
-        value = jnp.sin(z[0]) if sine else jnp.tanh(z[0])
-        slope = jnp.cos(z[0]) if sine else 1 - value**2
-        bend = -value if sine else -2 * value * slope
-        passed = [value, *(slope * entry for entry in z[1:])]
-        for (channel, first), factor in zip(self._squares, factors, strict=True):
-            passed[channel] += factor[:, None] * bend * z[first] ** 2
+    def _activate(self, mlp: MLP, z: Channels, coefficients: Sequence[Tensor]) -> Channels:
+        sigma = mlp.activation(z[0], self._highest)
+        passed = [sigma[0], *(sigma[1] * channel for channel in z[1:])]
+        for (channel, order), coefficient in zip(self._curved, coefficients, strict=True):
+            for groups, ways in _splits(order).items():
+                lower = math.prod(z[self._channel_of[group]] for group in groups)
+                passed[channel] += (ways * coefficient)[:, None] * sigma[len(groups)] * lower
         return passed
+
+
+def differentiate(expression: sp.Expr, order: Order) -> sp.Expr:
+    """A derivative of an explicit expression in ξ and t."""
+    for variable in (xi,) * order.in_x + (t,) * order.in_t:
+        expression = expression.diff(variable)
+    return expression
+
+
+def _below(order: Order) -> list[Order]:
+    lower = (Order(*pair) for pair in product(range(order.in_x + 1), range(order.in_t + 1)))
+    return [each for each in lower if each != order]
+
+
+@cache
+def _splits(order: Order) -> Counter[tuple[Order, ...]]:
+    """The ways to split a derivative's differentiations into two or more groups, and how often each occurs."""
+    steps = "x" * order.in_x + "t" * order.in_t
+
+    def order_of(group: list[int]) -> Order:
+        in_x = sum(steps[i] == "x" for i in group)
+        return Order(in_x, len(group) - in_x)
+
+    return Counter(tuple(sorted(map(order_of, split))) for split in multiset_partitions(len(steps)) if len(split) > 1)
+
+
+def _columns(entries: Sequence[Tensor], points: Tensor) -> list[Tensor]:
+    """Constants among the entries become arrays too."""
+    return [jnp.broadcast_to(entry, points.shape[1:]).astype(points.dtype) for entry in entries]

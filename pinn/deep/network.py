@@ -4,63 +4,107 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
 from pinn import files
-from pinn.deep.jets import MLP
+from pinn.deep.formulation import LUMPED_PLACE, Formulation
+from pinn.deep.mlp import MLP
 from pinn.deep.optimiser import settings_of
-from pinn.deep.training import Trained, pick
-from solvers.parameters import Array
+from pinn.deep.training import Networks, pick
+from solvers.parameters import Array, size, unknown_name
 from solvers.plant.notation import parse, t, u, x
 from solvers.runtime.printing import array_function
 from solvers.status import InputError
+from solvers.system.normal_form import xi
+
+
+class Output(NamedTuple):
+    """What one output u of the network stands for. Outputs of one `name` are its layers, each from its `start` in x.
+
+    Attributes:
+        inputs: what the network is fed for this output, in x and t.
+        field: the unknown, in x, t and u.
+    """
+
+    name: str
+    start: sp.Expr
+    inputs: tuple[sp.Expr, ...]
+    field: sp.Expr
 
 
 @dataclass(frozen=True)
 class DeepNetwork:
-    """The field `ansatz`, in x, t and u = mlp(`inputs`), with the `settings` of its member put in for other symbols."""
+    """An MLP and the meaning of its outputs. `numbers` are the values of the other symbols in those `formulas`."""
 
     method: str
     plant: str
     settings: Mapping[str, float]
-    inputs: tuple[sp.Expr, ...]
-    ansatz: sp.Expr
     mlp: MLP
+    formulas: tuple[Output, ...]
+    numbers: Mapping[sp.Symbol, float]
 
-    def __call__(self, places: ArrayLike, times: ArrayLike) -> Array:
-        """The field, as the network gives it: not projected onto harmonics. The arguments broadcast."""
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        """The formulas with the numbers put in, as fractions: SymPy would split exp(900.0·x − 900.0) and overflow."""
+        known = {
+            name: sp.Rational(repr(number)) if np.isfinite(number) else sp.nan for name, number in self.numbers.items()
+        }
+        return tuple(
+            Output(name, start.xreplace(known), tuple(entry.xreplace(known) for entry in inputs), field.xreplace(known))
+            for name, start, inputs, field in self.formulas
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The fields and lumped unknowns that it can be asked for."""
+        return tuple(dict.fromkeys(output.name for output in self.formulas if output.name))
+
+    def __call__(self, places: ArrayLike, times: ArrayLike, name: str | None = None) -> Array:
+        """An unknown, by default the first field, as the network gives it: not projected onto harmonics.
+
+        The arguments broadcast. A lumped unknown does not depend on `places`.
+        """
+        name = self.names[0] if name is None else name
+        if name not in self.names:
+            raise unknown_name("unknown", name, self.names)
         point = np.broadcast_arrays(np.asarray(places, float), np.asarray(times, float))
-        *inputs, ansatz = self._formulas()
-        with np.errstate(all="ignore"):
-            layer = np.stack(array_function((x, t), inputs, np)(*point), axis=-1)
-            for weight, bias in zip(self.mlp.weights[:-1], self.mlp.biases, strict=False):
-                layer = (np.sin if self.mlp.sine else np.tanh)(layer @ weight + bias)
-            output = (layer @ self.mlp.weights[-1] + self.mlp.biases[-1])[..., 0]
-            return np.asarray(array_function((x, t, u), ansatz, np)(*point, output))
-
-    def _formulas(self) -> list[sp.Expr]:
-        formulas = (*self.inputs, self.ansatz)
-        others = set().union(*(formula.free_symbols for formula in formulas)) - {x, t, u}
-        numbers = {symbol: sp.Float(self.settings[symbol.name], 17) for symbol in others}
-        return [formula.xreplace(numbers) for formula in formulas]
+        found = None
+        for number, output in enumerate(self.outputs):
+            if output.name != name:
+                continue
+            with np.errstate(all="ignore"):
+                *inputs, _ = np.broadcast_arrays(*array_function((x, t), output.inputs, np)(*point), point[0])
+                raw = self.mlp(np.stack(inputs, axis=-1))[..., number]
+                in_layer = array_function((x, t, u), output.field, np)(*point, raw)
+            found = in_layer if found is None else np.where(point[0] >= float(output.start), in_layer, found)
+        return np.asarray(found)
 
     def save(self, path: Path) -> None:
         """Write the file that `pinn.load_network` reads."""
-        *inputs, ansatz = (str(formula.evalf(17)) for formula in self._formulas())
+        first, *further = (
+            {
+                "name": output.name,
+                "start": float(output.start),
+                "inputs": [_in_decimals(formula) for formula in output.inputs],
+                "field": _in_decimals(output.field),
+            }
+            for output in self.outputs
+        )
         architecture = {
             "plant": self.plant,
             "width": len(self.mlp.biases[0]),
             "depth": len(self.mlp.biases) - 1,
             "activation": "sine" if self.mlp.sine else "tanh",
-            "inputs": inputs,
-            "field": ansatz,
-            "settings": {name: value for name, value in self.settings.items() if not name.startswith("#")},
+            **first,
+            "further_outputs": further,
+            "settings": dict(self.settings),
         }
         arrays = {f"weight{i}": weight for i, weight in enumerate(self.mlp.weights)}
         files.write(path, self.method, architecture, arrays | {f"bias{i}": b for i, b in enumerate(self.mlp.biases)})
@@ -68,24 +112,61 @@ class DeepNetwork:
     @classmethod
     def restore(cls, method: str, architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> DeepNetwork:
         """The network in a file's contents."""
-        depth, activation = architecture["depth"], architecture["activation"]
+        depth = architecture["depth"]
+        activation = architecture["activation"]
         if activation not in ("sine", "tanh"):
             raise InputError(f"its activation is {activation!r}, not 'sine' or 'tanh'")
         if len(arrays) != 2 * (depth + 1):
             raise InputError(f"it has {len(arrays)} arrays, but depth={depth} calls for {2 * (depth + 1)}")
-        inputs = tuple(parse("the input", text, (x, t)) for text in architecture["inputs"])
-        shapes = list(pairwise([len(inputs), *[architecture["width"]] * depth, 1]))
+        # Format 1 has one output, without a name or a start.
+        entries = [{"name": "u", "start": 0.0, **architecture}, *architecture.get("further_outputs", ())]
+        outputs = tuple(
+            Output(
+                entry["name"],
+                sp.Float(float(entry["start"]), 17),
+                tuple(parse("the input", text, (x, t)) for text in entry["inputs"]),
+                parse("the field", entry["field"], (x, t, u)),
+            )
+            for entry in entries
+        )
+        if len({len(output.inputs) for output in outputs}) > 1:
+            raise InputError("its outputs differ in their number of inputs")
+        shapes = list(pairwise([len(outputs[0].inputs), *[architecture["width"]] * depth, len(outputs)]))
         weights, biases = ([f"{kind}{i}" for i in range(depth + 1)] for kind in ("weight", "bias"))
         files.check_shapes(arrays, dict(zip(weights + biases, shapes + [s[1:] for s in shapes], strict=True)))
-        mlp = MLP(tuple(map(arrays.get, weights)), tuple(map(arrays.get, biases)), activation == "sine")
-        ansatz = parse("the field", architecture["field"], (x, t, u))
-        return cls(method, architecture["plant"], architecture["settings"], inputs, ansatz, mlp)
+        mlp = MLP(tuple(arrays[name] for name in weights), tuple(arrays[name] for name in biases), activation == "sine")
+        return cls(method, architecture["plant"], architecture["settings"], mlp, outputs, {})
 
 
-def networks(method: str, trained: Trained) -> Array:
-    """Each member's network, as an object array."""
-    stated, found = trained.stated, np.empty(len(trained.members), object)
+def separate(method: str, networks: Networks) -> Array:
+    """Each member's `DeepNetwork`, as an object array."""
+    stated = networks.stated
+    bare = {key: key.removeprefix("plant.") for key in networks.values}
+    values = {key if bare[key] in bare else bare[key]: column for key, column in networks.values.items()}
+    found = np.empty(size(values), object)
     for i in range(len(found)):
-        settings = settings_of(trained.values, i)
-        found[i] = DeepNetwork(method, stated.plant.name, settings, stated.inputs, stated.ansatz, pick(trained.mlps, i))
+        numbers = dict(zip(stated.symbols, networks.numbers[i].tolist(), strict=True))
+        mlp = pick(networks.mlps, i)
+        found[i] = DeepNetwork(method, stated.problem.plant.name, settings_of(values, i), mlp, _in_x(stated), numbers)
     return found
+
+
+@cache
+def _in_x(stated: Formulation) -> tuple[Output, ...]:
+    """The formulation's outputs, with x in the place of each layer's ξ."""
+    outputs = []
+    for unknown, (base, factor) in enumerate(stated.ansatz):
+        start = sp.S.Zero
+        place = LUMPED_PLACE
+        if not stated.is_lumped(unknown):
+            start, width = stated.problem.layers[stated.system.fields[unknown].layer]
+            place = (x - start) / width
+        inputs = tuple(entry.xreplace({xi: place}) for entry in stated.inputs)
+        outputs.append(Output(stated.problem.names[unknown], start, inputs, (base + factor * u).xreplace({xi: place})))
+    return tuple(outputs)
+
+
+def _in_decimals(formula: sp.Expr) -> str:
+    """The text of a formula, with each long number as the decimal of its nearest float."""
+    long = (number for number in formula.atoms(sp.Rational) if number.q > 1 or abs(number) > 1000)
+    return str(formula.xreplace({number: sp.sign(number) * sp.Symbol(repr(abs(float(number)))) for number in long}))

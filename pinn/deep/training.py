@@ -6,10 +6,10 @@ seconds, for progress and checkpoints; where the cuts fall changes no result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,10 +17,11 @@ from threadpoolctl import ThreadpoolController
 
 from pinn.deep.checkpoints import Checkpoints
 from pinn.deep.formulation import Formulation
-from pinn.deep.jets import MLP
-from pinn.deep.optimiser import Known, Member, Optimiser, State, prepare, settings_of, weight_count
+from pinn.deep.mlp import MLP, Tensor
+from pinn.deep.optimiser import Known, Optimiser, State, TrainingSet, prepare
+from pinn.deep.scaling import Scaling
 from pinn.ensemble import Ensemble
-from solvers.parameters import Array, Values, groups, size, take
+from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.method import Options
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
@@ -31,21 +32,43 @@ _RUNNING, _USED, _MET, _STALLED, _NOT_FINITE = range(len(STOPS))
 _CALL_SECONDS = 3.0
 _WAVE_BYTES = 2**30
 
+Tree = TypeVar("Tree")
+
 Log = dict[str, Array]
 """A table with an entry per member and examination: `member`, `step`, `loss`, and the columns of the examiner."""
 
-Examiner = Callable[[Formulation, Ensemble, Values, MLP], Log]
+
+class Recipe(NamedTuple):
+    """How one member is trained. Members with equal recipes run through the same compiled code."""
+
+    optimiser: Optimiser
+    stated: Formulation
+
+
+class Networks(NamedTuple):
+    """Networks of one formulation. `members` are their places in the job, and `numbers` the values of its symbols."""
+
+    stated: Formulation
+    members: Array
+    values: Values
+    numbers: Array
+    mlps: MLP
+
+    def subset(self, index: Array) -> Networks:
+        return Networks(
+            self.stated, self.members[index], take(self.values, index), self.numbers[index], pick(self.mlps, index)
+        )
+
+
+Examiner = Callable[[Networks, Ensemble], Log]
 """Gives columns for a batch of networks. With the column `estimate`, members that have a `margin` stop early."""
 
 
 @dataclass
-class Trained:
-    """Members of one shape, after training. `members` are their places in the job, `last` their last log entries."""
+class Wave:
+    """Members of one shape, after training. `last` holds their last log entries."""
 
-    members: Array
-    stated: Formulation
-    values: Values
-    mlps: MLP
+    networks: Networks
     stop: Array
     log: Log
     last: Log
@@ -57,35 +80,32 @@ class Trained:
         return {"loss": self.last["loss"], "steps_taken": self.last["step"], "stop": self.stop}
 
 
-def pick(tree: Any, members: Any) -> Any:
+def pick(tree: Tree, members: Array | int) -> Tree:
     """The members at an index, from a pytree of batches."""
     return jax.tree.map(lambda array: array[members], tree)
 
 
 def train(
-    optimiser: Optimiser,
-    formulate: Callable[[Mapping[str, float]], Formulation],
+    recipes: Sequence[Recipe],
     values: Values,
+    scaling: Scaling,
     options: Options,
     examine: Examiner = lambda *_: {},
     known: Mapping[str, Known] | None = None,
-) -> list[Trained]:
-    """Train all members, in groups that agree in the static settings and in the "#" columns that are whole numbers."""
-    static = [p.name for p in optimiser.parameters if p.static and p.name in values]
-    static += [name for name, column in values.items() if name.startswith("#") and column.dtype.kind == "i"]
+) -> list[Wave]:
+    """Train each member by its recipe."""
     checkpoints = Checkpoints(options.checkpoints)
-    total, done, results = float(values["steps"].sum()), 0.0, []
+    total = float(values["steps"].sum())
+    done = 0.0
+    waves = []
     # With one BLAS thread small factorisations are faster, and their bits do not depend on the number of cores.
-    with _thread_pools(optimiser).limit(limits=1):
-        for members in _waves(values, static):
+    with _thread_pools(recipes[0].optimiser.name).limit(limits=1):
+        for recipe, members in _split(recipes):
             batch = take(values, members)
-            settings = settings_of(batch, 0)
-            stated = formulate(settings)
-            ensemble = Ensemble(len(members), optimiser.member_bytes(settings), options.device)
-            shape = tuple((name, settings[name]) for name in static)
-            run = _Run(optimiser, stated, shape, ensemble, batch, known or {}, examine, options.keep)
-            plant = (stated.plant.statement, repr(stated.plant.output), stated.plant.part.describe())
-            key = checkpoints.key((optimiser.name, plant, options.keep, batch, run.member))
+            ensemble = Ensemble(len(members), recipe.optimiser.member_bytes(recipe.stated), options.device)
+            run = _Run(recipe, ensemble, members, batch, scaling.subset(members), known or {}, examine, options.keep)
+            rows = recipe.stated.system.rows
+            key = checkpoints.key((recipe.optimiser, rows, options.keep, batch, run.fixed))
             run.record = checkpoints.resume(key, run.record)
             while (run.record["stop"] == _RUNNING).any():
                 run.advance()
@@ -94,22 +114,26 @@ def train(
                 reached = np.where(running, run.record["step"], batch["steps"])
                 progress.report("training", done + reached.sum(), total)
             done += batch["steps"].sum()
-            results.append(run.result(members))
+            waves.append(run.result())
     checkpoints.remove()
-    return results
+    return waves
 
 
 @cache
-def _thread_pools(optimiser: Optimiser) -> ThreadpoolController:
-    """Those of the libraries that are loaded along with this optimiser. Finding them takes milliseconds."""
+def _thread_pools(method: str) -> ThreadpoolController:
+    """Those of the libraries that are loaded along with this method. Finding them takes milliseconds."""
     return ThreadpoolController()
 
 
-def _waves(values: Values, static: list[str]) -> Iterator[Array]:
-    """Members of one shape, as many at a time as the host's memory holds."""
-    for members in groups(values, static):
-        each = 8 * (3 * weight_count(values)[members[0]] + 8 * values["points"][members[0]])
-        yield from np.array_split(members, min(np.ceil(len(members) * each / _WAVE_BYTES), len(members)))
+def _split(recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Array]]:
+    """Members of one recipe, as many at a time as the host's memory holds."""
+    followers: dict[Recipe, list[int]] = {}
+    for member, recipe in enumerate(recipes):
+        followers.setdefault(recipe, []).append(member)
+    for recipe, members in followers.items():
+        each = 8 * (3 * recipe.optimiser.weight_count(recipe.stated) + 8 * recipe.optimiser.points)
+        for part in chunks(len(members), max(_WAVE_BYTES // each, 1)):
+            yield recipe, np.array(members[part])
 
 
 def _next_mark(step: int) -> int:
@@ -120,11 +144,14 @@ def _next_mark(step: int) -> int:
 
 
 @cache
-def _compiled(optimiser: Optimiser, stated: Formulation, shape: tuple) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def advance(state: State, member: Member, first: Any, last: Any) -> State:
-        return jax.lax.fori_loop(first, last, lambda i, s: optimiser.step(stated, dict(shape), s, member, i), state)
+def _traced(recipe: Recipe) -> tuple[Callable[..., State], Callable[..., Tensor]]:
+    """The steps from one number to another, and the loss."""
+    optimiser, stated = recipe
 
-    return advance, lambda mlp, member: optimiser.loss(stated, dict(shape), mlp, member)
+    def advance(state: State, fixed: TrainingSet, first: Tensor, last: Tensor) -> State:
+        return jax.lax.fori_loop(first, last, lambda number, now: optimiser.step(stated, now, fixed, number), state)
+
+    return advance, partial(optimiser.loss, stated)
 
 
 class _Run:
@@ -132,19 +159,24 @@ class _Run:
 
     def __init__(
         self,
-        optimiser: Optimiser,
-        stated: Formulation,
-        shape: tuple,
+        recipe: Recipe,
         ensemble: Ensemble,
+        members: Array,
         values: Values,
+        scaling: Scaling,
         known: Mapping[str, Known],
         examine: Examiner,
         keep: bool,
     ) -> None:
-        self.optimiser, self.stated, self.ensemble, self.values = optimiser, stated, ensemble, values
-        self.examine, self.keep, self.stride = examine, keep, 10
-        self.take_steps, self.loss = _compiled(optimiser, stated, shape)
-        state, self.member = prepare(optimiser, stated, values, known)
+        self.optimiser, self.stated = recipe
+        self.ensemble = ensemble
+        self.values = values
+        self.examine = examine
+        self.keep = keep
+        self.stride = 10
+        self.take_steps, self.loss = _traced(recipe)
+        state, self.fixed = prepare(self.optimiser, self.stated, values, scaling, known)
+        self._untrained = Networks(self.stated, members, values, self.stated.numbers(values, scaling), state.mlp)
         count = size(values)
         self.record: dict[str, Any] = {
             "state": state,
@@ -154,6 +186,10 @@ class _Run:
             "log": {},
         }
 
+    @property
+    def networks(self) -> Networks:
+        return self._untrained._replace(mlps=self.record["state"].mlp)
+
     def advance(self) -> None:
         """Take one call's worth of steps, and examine the members that have reached a mark or their end."""
         record, first = self.record, int(self.record["step"])
@@ -161,7 +197,7 @@ class _Run:
         mark, ends = _next_mark(first), self.values["steps"][active]
         last = int(min(mark, first + self.stride, ends.min()))
         with Stopwatch() as watch:
-            batch = pick((record["state"], self.member), active)
+            batch = pick((record["state"], self.fixed), active)
             state = self.ensemble.map(self.take_steps, *batch, shared=(np.int64(first), np.int64(last)))
         self.stride = max(1, int(_CALL_SECONDS * (last - first) / max(watch.seconds, 1e-6)))
         jax.tree.map(lambda whole, part: whole.__setitem__(active, part), record["state"], state)
@@ -177,11 +213,12 @@ class _Run:
         wanted = (stop != _RUNNING) | self.keep | ("margin" in self.values)
         if not wanted.any():
             return
-        members, stop, mlps = members[wanted], stop[wanted], pick(state.mlp, wanted)
-        values, record = take(self.values, members), self.record
-        loss = self.ensemble.map(self.loss, mlps, pick(self.member, members)).astype(float)
+        members, stop = members[wanted], stop[wanted]
+        networks = self.networks.subset(members)
+        values, record = networks.values, self.record
+        loss = self.ensemble.map(self.loss, networks.mlps, pick(self.fixed, members)).astype(float)
         entry = {"member": members, "step": np.full(len(members), step), "loss": loss}
-        entry |= self.examine(self.stated, self.ensemble, values, mlps)
+        entry |= self.examine(networks, self.ensemble)
         if "margin" in values and "estimate" in entry:
             slow = loss > record["loss"][members] / 2
             stop[entry["estimate"] <= values["tolerance"] * np.where(slow, 1.0, values["margin"])] = _MET
@@ -189,9 +226,8 @@ class _Run:
         record["stop"][members], record["loss"][members] = stop, loss
         record["log"] = {name: np.concatenate([record["log"].get(name, new[:0]), new]) for name, new in entry.items()}
 
-    def result(self, members: Array) -> Trained:
+    def result(self) -> Wave:
         log = self.record["log"]
         latest = len(log["member"]) - 1 - np.unique(log["member"][::-1], return_index=True)[1]
         stop = np.array(STOPS, object)[self.record["stop"]]
-        mlps = self.record["state"].mlp
-        return Trained(members, self.stated, self.values, mlps, stop, log, pick(log, latest), self.ensemble.kind)
+        return Wave(self.networks, stop, log, pick(log, latest), self.ensemble.kind)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,37 +13,14 @@ import numpy as np
 import optax
 
 from pinn.deep import planner
-from pinn.deep.formulation import Formulation, Region, Term
-from pinn.deep.jets import MLP
+from pinn.deep.formulation import Formulation, LossTerm, Region
+from pinn.deep.mlp import MLP, Tensor
 from pinn.deep.network import DeepNetwork
-from pinn.deep.optimiser import (
-    DEPTH,
-    POINTS,
-    SINE,
-    STEPS,
-    WIDTH,
-    Known,
-    Member,
-    Optimiser,
-    Settings,
-    State,
-    weight_count,
-)
-from solvers.parameters import (
-    NON_NEGATIVE,
-    POSITIVE,
-    SEED,
-    SWITCH,
-    Array,
-    Domain,
-    Parameter,
-    Values,
-    groups,
-    size,
-    whole,
-)
+from pinn.deep.optimiser import DEPTH, POINTS, SINE, STEPS, WIDTH, Known, Optimiser, Sample, State, TrainingSet
+from pinn.deep.problems import Problem
+from pinn.deep.scaling import Scaling
+from solvers.parameters import NON_NEGATIVE, POSITIVE, SEED, SWITCH, Domain, Parameter, Values, groups, whole
 from solvers.planning.method import Method, tolerance
-from solvers.status import Verdicts
 
 _MOST_WORK = 1e15
 """Steps times points times weights: sixty times the paper's recipe."""
@@ -50,12 +28,26 @@ _MOST_WORK = 1e15
 _SMALL_BLOCK, _LARGE_BLOCK = 128, 1000
 _PRECISIONS = Domain("32 or 64", lambda v: (v == 32) | (v == 64), whole=True)
 
+Total = TypeVar("Total")
 
+
+@dataclass(frozen=True)
 class Adam(Optimiser):
-    """Each step takes the next `batch_size` of a fixed set of random points, in blocks whose tail is masked."""
+    """Each step takes the next `batch_size` of a fixed set of random points, in blocks whose tail is masked.
+
+    The update is that of Kingma and Ba (ICLR 2015).
+
+    Attributes:
+        block: the points that are evaluated at once.
+        one_block: whether one block holds every batch, so that no loop is needed.
+    """
+
+    edge_points: int
+    block: int
+    one_block: bool
 
     name = "adam"
-    parameters = (
+    parameters: ClassVar[tuple[Parameter, ...]] = (
         SEED,
         tolerance(1e-2),
         STEPS,
@@ -72,7 +64,7 @@ class Adam(Optimiser):
         ),
         Parameter("periodic", 0, "feed the network (cos ωt, sin ωt) in place of t", SWITCH, static=True),
         Parameter("hard_boundary", 0, "build the data at x = 0 into the network", SWITCH, static=True),
-        Parameter("scaled", 0, "bring inputs, output and residuals to unit size", SWITCH, static=True),
+        Parameter("scaled", 1, "bring inputs, output and residuals to unit size", SWITCH, static=True),
         SINE,
         Parameter("precision", 64, "bits of the floating-point numbers in training", _PRECISIONS, static=True),
     )
@@ -80,82 +72,90 @@ class Adam(Optimiser):
     against_overflow = "lower learning_rate"
     against_error = "tune learning_rate and steps, switch on periodic, hard_boundary and scaled, or use gauss-newton"
 
-    def choose(self, values: Values, linear: bool, kind: str) -> dict[str, Array]:
+    @classmethod
+    def choose(cls, problem: Problem, values: Values, scaling: Scaling, device: str) -> tuple[Values, list[Self]]:
         batch = np.fmin(values["batch_size"], np.maximum(values["points"], values["edge_points"]))
         taken = np.minimum(batch, values["points"])
         # A CPU works through blocks that stay in its cache. A GPU takes the largest batch as one block.
         block = np.where(taken >= 4 * _LARGE_BLOCK, _LARGE_BLOCK, _SMALL_BLOCK)
-        if kind == "gpu":
-            for members in groups(values, [p.name for p in self.parameters if p.static]):
+        if device == "gpu":
+            for members in groups(values, [p.name for p in cls.parameters if p.static and p.name in values]):
                 block[members] = batch[members].max()
-        return {"batch_size": batch, "#block": block, "#one block": np.full(size(values), int(kind == "gpu"))}
+        optimisers = [
+            cls(
+                width=int(values["width"][i]),
+                depth=int(values["depth"][i]),
+                sine=bool(values["sine"][i]),
+                precision=int(values["precision"][i]),
+                points=int(values["points"][i]),
+                edge_points=int(values["edge_points"][i]),
+                block=int(block[i]),
+                one_block=device == "gpu",
+            )
+            for i in range(len(batch))
+        ]
+        return {"batch_size": batch}, optimisers
 
-    def excess(self, values: Values) -> Verdicts:
-        verdicts = Verdicts.passing(size(values))
-        work = values["steps"] * np.minimum(values["batch_size"], values["points"]) * weight_count(values)
-        verdicts.refuse(
-            work > _MOST_WORK,
-            lambda i: f"steps × batch_size × weights is {work[i]:.1e}, above {_MOST_WORK:.0e}; lower steps or width",
-        )
-        return verdicts
+    def excess(self, stated: Formulation, settings: Mapping[str, float]) -> str:
+        work = settings["steps"] * min(settings["batch_size"], self.points) * self.weight_count(stated)
+        if work > _MOST_WORK:
+            return f"steps × batch_size × weights is {work:.1e}, above {_MOST_WORK:.0e}; lower steps or width"
+        return ""
 
-    def member_bytes(self, settings: Settings) -> float:
-        neurons = settings["width"] * (settings["depth"] + 2)
-        return 8 * (8 * weight_count(settings) + 12 * max(settings["#block"], 1000) * neurons + 4 * settings["points"])
+    def member_bytes(self, stated: Formulation) -> float:
+        neurons = self.width * (self.depth + 2) * max(term.jet.channels for term in stated.terms)
+        return 8 * (8 * self.weight_count(stated) + 4 * max(self.block, 1000) * neurons + 4 * self.points)
 
-    def start(self, random: np.random.Generator, inputs: int, settings: Settings) -> State:
-        mlp = MLP.glorot(random, inputs, int(settings["width"]), int(settings["depth"]), bool(settings["sine"]))
+    def start(self, random: np.random.Generator, stated: Formulation, scaling: Scaling) -> State:
+        mlp = MLP.glorot(random, self.sizes(stated), self.sine)
         zeros = jax.tree.map(np.zeros_like, mlp)
         return State(mlp, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
-    def place(self, random: np.random.Generator, region: Region, settings: Settings) -> tuple[Array, Array, Array]:
-        count = int(settings["points" if region == "inside" else "edge_points"])
-        return random.random(count), random.random(count), np.full(count, 1 / count)
+    def sample(self, random: np.random.Generator, region: Region, scaling: Scaling) -> Sample:
+        count = self.points if region == "inside" else self.edge_points
+        return Sample(random.random(count), random.random(count), np.full(count, 1 / count))
 
-    def step(self, stated: Formulation, shape: Settings, state: State, member: Member, number: Any) -> State:
-        settings = member.settings
-        gradient = _sum_over_points(jax.grad, stated, shape, state.mlp, member, settings["batch_size"], number)
+    def step(self, stated: Formulation, state: State, fixed: TrainingSet, number: Tensor) -> State:
+        settings = fixed.settings
+        gradient = self._sum_over_points(jax.grad, stated, state.mlp, fixed, settings["batch_size"], number)
         direction, memory = optax.scale_by_adam().update(gradient, state.memory)
         rate = settings["learning_rate"] * settings["rate_decay"] ** (number / settings["steps"])
         return State(jax.tree.map(lambda w, d: w - rate.astype(w.dtype) * d, state.mlp, direction), memory)
 
-    def loss(self, stated: Formulation, shape: Settings, mlp: MLP, member: Member) -> Any:
-        return _sum_over_points(lambda f: f, stated, {**shape, "#one block": 0}, mlp, member, np.inf, 0)
+    def loss(self, stated: Formulation, mlp: MLP, fixed: TrainingSet) -> Tensor:
+        return replace(self, one_block=False)._sum_over_points(lambda f: f, stated, mlp, fixed, np.inf, 0)
 
+    def _sum_over_points(
+        self,
+        transform: Callable[[Callable[[MLP], Tensor]], Callable[[MLP], Total]],
+        stated: Formulation,
+        mlp: MLP,
+        fixed: TrainingSet,
+        batch_size: Tensor | float,
+        number: Tensor | int,
+    ) -> Total:
+        """The minibatch of step `number`: its loss, or whatever linear `transform` makes of it, block by block."""
 
-def _sum_over_points(
-    transform: Callable[..., Any],
-    stated: Formulation,
-    shape: Settings,
-    mlp: MLP,
-    member: Member,
-    batch_size: Any,
-    number: Any,
-) -> Any:
-    """The minibatch of step `number`: its loss, or whatever linear `transform` makes of it, block by block."""
+        def add_term(total: Total, term: LossTerm, points: Tensor, shares: Tensor) -> Total:
+            pool = len(shares)
+            block = min(self.block, pool)
+            batch = jnp.minimum(batch_size, pool).astype(int)
 
-    def add_term(total: Any, term: Term, points: Any, shares: Any) -> Any:
-        pool = len(shares)
-        block, batch = int(min(shape["#block"], pool)), jnp.minimum(batch_size, pool).astype(int)
+            def add_block(index: Tensor | int, total: Total) -> Total:
+                offsets = index * block + jnp.arange(block)
+                chosen = (number * batch + offsets) % pool
+                share = jnp.where(offsets < batch, shares[chosen] * (pool / batch).astype(shares.dtype), 0)
+                part = transform(lambda mlp: jnp.sum(share * term(mlp, points[:, chosen], fixed.numbers) ** 2))(mlp)
+                return jax.tree.map(jnp.add, total, part)
 
-        def add_block(index: Any, total: Any) -> Any:
-            offsets = index * block + jnp.arange(block)
-            chosen = (number * batch + offsets) % pool
-            share = jnp.where(offsets < batch, shares[chosen] * (pool / batch).astype(shares.dtype), 0)
-            part = transform(lambda mlp: jnp.sum(share * term(mlp, points[:, chosen], member.numbers) ** 2))(mlp)
-            return jax.tree.map(jnp.add, total, part)
+            if self.one_block or block == pool:
+                return add_block(0, total)
+            return jax.lax.fori_loop(0, -(-batch // block), add_block, total)
 
-        if shape["#one block"] or block == pool:
-            return add_block(0, total)
-        return jax.lax.fori_loop(0, -(-batch // block), add_block, total)
-
-    total = jax.tree.map(jnp.zeros_like, jax.eval_shape(transform(lambda mlp: mlp.biases[-1][0]), mlp))
-    for term, points, shares in zip(stated.terms, member.points, member.shares, strict=True):
-        total = add_term(total, term, points, shares)
-    return total
-
-
-OPTIMISER = Adam()
+        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(transform(lambda mlp: mlp.biases[-1][0]), mlp))
+        for term, points, shares in zip(stated.terms, fixed.points, fixed.shares, strict=True):
+            total = add_term(total, term, points, shares)
+        return total
 
 
 def informed(**known: Known) -> Method:
@@ -163,8 +163,8 @@ def informed(**known: Known) -> Method:
 
     This leaks the answer to the network, so it serves only experiments that say so.
     """
-    return Method(OPTIMISER.name, partial(planner.solve, OPTIMISER, known), OPTIMISER.parameters)
+    return Method(Adam.name, partial(planner.solve, Adam, known), Adam.parameters)
 
 
 METHOD = informed()
-restore = partial(DeepNetwork.restore, OPTIMISER.name)
+restore = partial(DeepNetwork.restore, Adam.name)

@@ -37,7 +37,7 @@ def test_a_member_is_the_same_alone_and_in_a_batch():
 @pytest.mark.parametrize(
     ("plant", "physics", "settings"),
     [
-        (ROBIN, {"r": 1.5, "omega": 6}, {}),
+        (ROBIN, {"r": 1.5, "omega": 6, "a": 0.2}, {}),
         ("wave", {"D": 0.35}, {}),
         ("exponential-delay", {"D": 0.3, "r": 1}, {}),
         ("burgers", {"omega": 6, "a": 0.3}, {"width": 12, "points": 300, "tolerance": 1e-3}),

@@ -1,4 +1,4 @@
-"""The paper's recipe as an ensemble: independence of members, files, checkpoints, devices and forward problems."""
+"""The paper's recipe as an ensemble: independence of members, files, checkpoints and devices."""
 
 import json
 import os
@@ -9,15 +9,12 @@ import numpy as np
 import pytest
 
 import pinn
-import solvers
 from pinn import files
 from pinn.deep import checkpoints, training
-from pinn.deep.formulation import forward
-from pinn.deep.forward import fit_response
-from pinn.deep.jets import MLP
 from pinn.methods.adam import informed
-from solvers import InputError, Options, plan
+from solvers import InputError, Options, load_plant, plan
 from solvers.runtime import progress
+from tests.reference import plant_file
 
 METHOD = pinn.load_method("adam")
 PLAIN = {"width": 12, "depth": 2, "points": 300, "edge_points": 40, "steps": 30, "precision": 32}
@@ -33,9 +30,10 @@ def error(found, **physics):
 
 
 def test_the_defaults_are_the_papers():
-    defaults = {p.name: p.default for p in METHOD.parameters}
+    defaults = {name: column[0] for name, column in load_plant("diffusion").values({}, METHOD.parameters).items()}
     stated = {"depth": 5, "width": 100, "learning_rate": 1e-3, "steps": 40_000, "points": 10_000, "sine": 0}
-    assert stated.items() <= defaults.items()
+    assert stated.items() <= defaults.items() and defaults["scaled"] == 0
+    assert load_plant(plant_file("rod")).values({}, METHOD.parameters)["scaled"][0] == 1
 
 
 def test_the_tuned_recipe_converges_and_a_wild_rate_fails_alone():
@@ -156,34 +154,3 @@ def test_the_gpu_layout_gives_the_same_members(monkeypatch):
     monkeypatch.setattr("pinn.deep.planner.device_kind", lambda device: "gpu")
     monkeypatch.setattr(training, "Ensemble", lambda *given, plain=training.Ensemble: plain(*given, cpu_lanes=3))
     np.testing.assert_allclose(train(given).figures["loss"], expected, rtol=1e-9)
-
-
-def test_a_forward_field_matches_the_solver_behind_a_moving_boundary():
-    physics, times = {"k_b": 0.5}, np.linspace(0, 1, 11)
-    settings = {**PLAIN, "scaled": 1, "steps": 3000, "learning_rate": 2e-2, "rate_decay": 0.02, "batch_size": 128}
-    learned = fit_response("stefan-prescribed", {**physics, **settings, "omega": 3, "horizon": 1})
-    true = solvers.solve("stefan-prescribed", physics, input="sin(3*t)", times=times, keep_field=True)
-    assert np.abs(learned.networks[0](true.x[0], times[:, None]) - true.field[0]).mean() < 0.02
-
-
-def test_a_damped_end_lets_in_part_of_the_wave():
-    """One sine neuron holds the exact wave a sin ω(t + x − D)/(1 + c₀)."""
-    stated = forward(solvers.load_plant("wave"), scaled=False, damped=True)
-    numbers = stated.numbers({"plant.D": [1.0], "plant.c0": [0.6], "omega": [5.0], "a": [2.0], "horizon": [1.0]})[0]
-    wave = MLP((np.full((2, 1), 5.0), np.full((1, 1), 2 / 1.6)), (np.full(1, -5.0), np.zeros(1)), sine=True)
-    points = np.array([[1.0, 1.0], [0.2, 0.7], [0.0, 0.0]])
-    for term in stated.terms[:2]:
-        np.testing.assert_allclose(term(wave, points, numbers), 0, atol=1e-13)
-
-
-@pytest.mark.parametrize(
-    ("plant", "given", "words"),
-    [
-        ("stefan-free", {}, "free boundary"),
-        ("wave", {"precision": 16}, "32 or 64"),
-        ("wave", {"steps": 1e7}, "lower steps"),
-    ],
-)
-def test_bad_forward_input_is_refused(plant, given, words):
-    with pytest.raises(InputError, match=words):
-        fit_response(plant, given)

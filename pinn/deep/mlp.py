@@ -1,0 +1,63 @@
+"""The network itself: fully connected layers of tanh or sine neurons."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import pairwise
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from solvers.parameters import Array
+
+Tensor = jax.Array | Array
+"""An array that JAX may be tracing."""
+
+
+class MLP(eqx.Module):
+    """Hidden layers of one width, and linear outputs. A layer is applied as `h @ weight + bias`."""
+
+    weights: tuple[Tensor, ...]
+    biases: tuple[Tensor, ...]
+    sine: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def glorot(cls, random: np.random.Generator, sizes: list[int], sine: bool = False) -> MLP:
+        """Normal weights of variance 2/(fan in + fan out), and no biases (Glorot and Bengio, AISTATS 2010).
+
+        `sizes` counts the inputs, the neurons of each hidden layer, and the outputs.
+        """
+        shapes = list(pairwise(sizes))
+        weights = tuple(random.normal(0, np.sqrt(2 / sum(shape)), shape) for shape in shapes)
+        return cls(weights, tuple(np.zeros(shape[1]) for shape in shapes), sine)
+
+    def __call__(self, inputs: Array) -> Array:
+        """The outputs, by NumPy, for inputs along the last axis."""
+        layer = inputs
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            layer = (np.sin if self.sine else np.tanh)(layer @ weight + bias)
+        return np.asarray(layer @ self.weights[-1] + self.biases[-1])
+
+    def activation(self, z: Tensor, order: int) -> list[Tensor]:
+        """σ(z), σ′(z), … up to the derivative of this order."""
+        if self.sine:
+            sine = jnp.sin(z)
+            cosine = jnp.cos(z)
+            return [(sine, cosine, -sine, -cosine)[k % 4] for k in range(order + 1)]
+        value = jnp.tanh(z)
+        slope = 1 - value**2
+        higher = (sum(c * value**power for power, c in _tanh_ratio(k)) * slope for k in range(2, order + 1))
+        return [value, slope, *higher]
+
+
+@cache
+def _tanh_ratio(order: int) -> list[tuple[int, float]]:
+    """A derivative of tanh over the first, as the (power, coefficient) pairs of a polynomial in tanh."""
+    slope = Polynomial([1, 0, -1])
+    ratio = Polynomial([1])
+    for _ in range(order - 1):
+        ratio = (ratio * slope).deriv()
+    return [(power, float(c)) for power, c in enumerate(ratio.coef) if c]

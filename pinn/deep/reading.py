@@ -1,0 +1,82 @@
+"""From networks to the harmonics in t of their unknowns, and to their dithers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pinn.deep.formulation import Formulation
+from pinn.deep.mlp import MLP, Tensor
+from pinn.deep.training import Networks
+from pinn.ensemble import Ensemble
+from solvers.parameters import Array, chunks
+from solvers.planning.dither import Dither, analyse
+from solvers.planning.problem import periodic_problem, sideways
+from solvers.plant.notation import omega, symbol
+from solvers.runtime.clock import compiling
+from solvers.system.normal_form import Term
+
+_BLOCK = 32
+"""Places at which a network is evaluated at once. With one size of block, the reader compiles once."""
+
+
+def read_dither(networks: Networks, ensemble: Ensemble) -> Dither:
+    """The networks' inputs to the plant, cut to the harmonics that can occur."""
+    stated, values = networks.stated, networks.values
+    plant = stated.problem.plant
+    if not stated.problem.data:
+        return periodic_problem(plant).dither(values, lumped_harmonics(networks, ensemble))
+
+    def field(stations: Array) -> Array:
+        found = harmonics(networks, ensemble, stations)
+        found[:, :, 1] /= stated.system.evaluate(stated.problem.layers[0].width, values)[:, None, None]
+        return found
+
+    return sideways(plant).read(values, field)
+
+
+def lumped_harmonics(networks: Networks, ensemble: Ensemble) -> Array:
+    """The states and then the inputs, of shape (members, states + inputs, harmonics)."""
+    return harmonics(networks, ensemble, np.ones(1))[:, 0, len(networks.stated.system.fields) :]
+
+
+def harmonics(networks: Networks, ensemble: Ensemble, places: Array) -> Array:
+    """Each unknown at `places` in ξ, of shape (members, places, unknowns, harmonics).
+
+    Where the field is the only unknown, its slope in ξ follows it, since the input may depend on that.
+    """
+    count, phases = _resolution(networks.stated)
+    blocks = []
+    for block in chunks(len(places), _BLOCK):
+        shared = (np.resize(places[block], _BLOCK),)
+        samples = ensemble.map(_sampler(networks.stated), networks.mlps, networks.numbers, shared=shared)
+        blocks.append(analyse(samples[:, : len(places[block])], count))
+    half_step = np.exp(-1j * np.pi * np.arange(count) / phases)
+    return np.concatenate(blocks, axis=1) * half_step
+
+
+def _resolution(stated: Formulation) -> tuple[int, int]:
+    """(harmonics, phases). A linear plant can have only the mean and the first harmonic."""
+    return (2, 20) if stated.system.linear else (32, 96)
+
+
+@cache
+@compiling()
+def _sampler(stated: Formulation) -> Callable[[MLP, Tensor, Tensor], Tensor]:
+    """(mlp, numbers, places) -> samples of shape (places, unknowns, phases), at the middle of each step in phase."""
+    terms = [Term(0), Term(0, 1)] if stated.problem.data else map(Term, range(stated.problem.count))
+    named = {symbol(f"read {term.unknown} {term.in_x}"): term for term in terms}
+    jet = stated.jet(list(named), named)
+    phases = _resolution(stated)[1]
+    angles = 2 * np.pi * (np.arange(phases) + 0.5) / phases
+
+    def sample(mlp: MLP, numbers: Tensor, places: Tensor) -> Tensor:
+        mlp = jax.tree.map(lambda weight: weight.astype(float), mlp)
+        times = angles / numbers[stated.symbols.index(omega)]
+        return jax.vmap(lambda place: jet(mlp, jnp.stack(jnp.broadcast_arrays(place, times, 0.0)), numbers))(places)
+
+    return sample
