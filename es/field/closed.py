@@ -129,7 +129,7 @@ def _begin(loop: Loop, s: radau.Stepper) -> None:
 _advance = radau.integrator(rows.prepare, rows.evaluate, rows.linearise, _record)
 
 
-@kernel
+@kernel(_nrt=False)
 def run(loop: Loop, s: radau.Stepper, pieces: int) -> tuple[int, float]:
     """Run every period in at least `pieces` steps. Returns how the run ended, and when."""
     _begin(loop, s)

@@ -67,7 +67,7 @@ class Growing(Supply):
         self._scheduler, self._error, self._extensions = scheduler, error, 0
         needed = sorted((start, target))
         wanted = padded(needed[0], needed[1], a)
-        scheduler.at(*wanted)
+        scheduler.anticipate(*wanted)
         self._ends = list(needed)
         for side in (0, 1):
             end, wall = scheduler.reach(needed[side], wanted[side], accurate=True)

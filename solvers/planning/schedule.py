@@ -103,6 +103,10 @@ class Scheduler:
             self._known |= {r: found[np.array([i])] for i, r in enumerate(new)}
         return [self._known[r] for r in points]
 
+    def anticipate(self, low: float, high: float) -> None:
+        """Plan the ends of a likely range together with its first nodes. One batch costs less than two."""
+        self.at(*_points(np.array([[low, high]]), _NODE_COUNTS[0])[0])
+
     def reach(self, needed: float, wanted: float, accurate: bool) -> tuple[float, Plan | None]:
         """How far a range may go past `needed` towards `wanted`, and the failed plan that stops it, if one does.
 

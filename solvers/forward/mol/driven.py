@@ -102,7 +102,7 @@ def _jumps(driven: Driven, s: radau.Stepper, piece: int, t: float) -> bool:
     return False
 
 
-@kernel
+@kernel(_nrt=False)
 def run(driven: Driven, s: radau.Stepper, h: float, split: float) -> None:
     """Fill `out`, starting from the fields and states in `s.y`, until the end or a blow-up.
 
