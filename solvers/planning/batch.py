@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers import collocation
 from solvers.parameters import Array, Values, check_domains, distinct, size, take
+from solvers.planning.dither import Dither
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.problem import BOUNDARY_NODES, periodic_problem
@@ -50,18 +52,18 @@ def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, A
 def _plan_distinct(plant: Plant, values: Values, method: Method, options: Options) -> Plan:
     count = size(values)
     verdicts = check_domains((*plant.dither_parameters, *method.parameters), values)
-    if verdicts.ok.any():
-        verdicts.absorb(ill_posed(plant.system, take(values, verdicts.ok)), verdicts.ok)
-    if verdicts.ok.any():
-        verdicts.absorb(obstacles(plant, take(values, verdicts.ok)), verdicts.ok)
-    members = np.flatnonzero(verdicts.ok)
-    if not len(members):
-        system = plant.system
-        lumped = np.full((count, len(system.states) + len(system.inputs), 2), np.nan, complex)
-        blank = periodic_problem(plant).dither(values, lumped)
-        return Plan(blank, np.full(count, np.nan), verdicts)
-    batch = take(values, members)
-    verdicts.absorb(unphysical(plant, batch), members)
+    members = np.arange(count)
+    batch = values
+    # Each check, and then the method, meets only the members that passed the checks before.
+    for check in (partial(ill_posed, plant.system), partial(obstacles, plant), partial(unphysical, plant)):
+        if not (ok := verdicts.ok).all():
+            members = np.flatnonzero(ok)
+            batch = take(values, members)
+        if not len(members):
+            return Plan(_blank(plant, values), np.full(count, np.nan), verdicts)
+        if not (checked := check(batch)).ok.all():
+            verdicts.absorb(checked, members)
+    # An unphysical dither exists on paper, so it is still planned.
     found = method.solve(plant, batch, options)
     found.verdicts.fail(
         ~found.dither.finite(),
@@ -73,6 +75,12 @@ def _plan_distinct(plant: Plant, values: Values, method: Method, options: Option
     verdicts.absorb(whole.verdicts)
     whole.verdicts = verdicts
     return whole
+
+
+def _blank(plant: Plant, values: Values) -> Dither:
+    system = plant.system
+    lumped = np.full((size(values), len(system.states) + len(system.inputs), 2), np.nan, complex)
+    return periodic_problem(plant).dither(values, lumped)
 
 
 def _count_reading_error(plant: Plant, values: Values, method: Method, found: Plan) -> None:
