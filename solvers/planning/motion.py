@@ -11,10 +11,10 @@ from solvers.parameters import Array, Values, size
 from solvers.planning.ladder import converge, gate
 from solvers.planning.numerical import TOLERANCE
 from solvers.planning.problem import periodic_problem
-from solvers.planning.windows.basis import Expansion
+from solvers.planning.windows.basis import Expansion, stack_harmonics
 from solvers.planning.windows.grid import Sampler
 from solvers.planning.windows.newton import MOST_STEPS, newton
-from solvers.planning.windows.scheme import Windowed, stack_harmonics
+from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 
 

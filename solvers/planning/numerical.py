@@ -9,7 +9,8 @@ from solvers.planning.extrapolation import Extrapolated, steady_field
 from solvers.planning.ladder import Scheme, converge
 from solvers.planning.method import Method, Options, Plan, tolerance
 from solvers.planning.problem import periodic_problem, sideways
-from solvers.planning.windows.scheme import Windowed, stack_harmonics
+from solvers.planning.windows.basis import stack_harmonics
+from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 
 TOLERANCE = 1e-11

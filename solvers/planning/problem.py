@@ -23,7 +23,7 @@ from solvers.plant.notation import FIELD, a, omega, r, t, u_t, u_x, u_xx, x
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
 from solvers.system.normal_form import Layer, System, Term, xi
-from solvers.system.scales import scales
+from solvers.system.scales import coefficients, scales
 from solvers.system.special import ScalarForm
 
 Field = Callable[[Array], Array]
@@ -84,7 +84,7 @@ class PeriodicProblem:
         """About the input that moves the output by a. An error is measured against it where S itself vanishes."""
         system = self.system
         if self._input_unit is None:
-            unit = scales(system, values).unknowns[:, system.first_input :].max(axis=1)
+            unit = scales(system, values).unknowns[:, system.first_input :].max(axis=1) * _input_acts(system, values)
         else:
             unit = system.evaluate(self._input_unit, values) if self._input_unit != 1 else np.ones(1)
         signal = values["a"] * unit
@@ -122,6 +122,12 @@ def periodic_problem(plant: Plant) -> PeriodicProblem:
 def error_floor(plant: Plant, values: Values) -> Floor:
     """The floor of a plant's errors, as in `dither.distance(truth, *error_floor(plant, values))`."""
     return periodic_problem(plant).floor(values)
+
+
+def _input_acts(system: System, values: Values) -> Array:
+    """Whether the input has an effect about the uniform state. If not, as with θ², the scales miss its unit."""
+    sampled = zip(system.partials, coefficients(system, values, collocation.gauss(8).points), strict=True)
+    return np.any([value != 0 for partial, value in sampled if partial.term.unknown >= system.first_input], axis=(0, 2))
 
 
 def _is_singular(scalar: ScalarForm) -> bool:

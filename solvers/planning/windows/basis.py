@@ -95,6 +95,14 @@ def locate(places: Array, windows: Array | int) -> tuple[Array, Array]:
     return window.astype(int), places * windows - window
 
 
+def stack_harmonics(tables: list[Array]) -> Array:
+    """Stack tables of harmonics, with zeros for those that one lacks."""
+    whole = np.zeros((len(tables), *tables[0].shape[:-1], max(table.shape[-1] for table in tables)), complex)
+    for rows, own in zip(whole, tables, strict=True):
+        rows[..., : own.shape[-1]] = own
+    return whole
+
+
 @dataclass(frozen=True)
 class Expansion:
     """One member's periodic solution, in the user's units.

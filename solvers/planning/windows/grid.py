@@ -18,7 +18,7 @@ import sympy as sp
 from solvers import collocation
 from solvers.parameters import Array, Values, size
 from solvers.planning.dither import analyse, synthesise
-from solvers.planning.windows.basis import Basis, Expansion, columns, locate, table
+from solvers.planning.windows.basis import Basis, Expansion, columns, locate, stack_harmonics, table
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, Term, xi
 from solvers.system.scales import scales
@@ -243,6 +243,19 @@ class Grid:
             fitted[:, :, :1] += level
             weights[:, :, own, : fitted.shape[-1]] = fitted
         return unknowns
+
+    def fit_each(self, solutions: Sequence[Expansion]) -> Array:
+        """The same for one solution to each member, from any other grid."""
+        return self.fit(
+            lambda field, places: stack_harmonics([solution.field(field, places) for solution in solutions]),
+            stack_harmonics([solution.lumped for solution in solutions]),
+        )
+
+    def outputs(self, unknowns: Array) -> Array:
+        """The harmonics that the outputs have, of shape (members, outputs, harmonics)."""
+        linear = self.apply(self.fixed, unknowns)
+        rows = enumerate(self.remainders(unknowns).harmonics[self.first_output :], self.first_output)
+        return np.stack([(linear.get(row, 0) + remainder)[:, 0, 0] for row, remainder in rows], axis=1)
 
     def lumped(self, unknowns: Array) -> Array:
         """The states and inputs in the user's units, of shape (members, lumped, harmonics)."""

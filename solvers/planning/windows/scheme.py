@@ -13,16 +13,15 @@ from solvers.planning.problem import PeriodicProblem
 from solvers.planning.resolution import hides_kink, roughness, wavenumber
 from solvers.planning.windows.basis import Basis, Legendre
 from solvers.planning.windows.grid import Drive, Grid
-from solvers.planning.windows.newton import Root, is_regular, newton
+from solvers.planning.windows.newton import Root, newton
+from solvers.planning.windows.rest import at_rest
 from solvers.status import Verdicts
 from solvers.system.normal_form import System
-from solvers.system.scales import uniform_state
 
 WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 1597, 2584, 4181, 6765, 10946])
 """Neighbours have no common factor. So two levels share no edge, beside which a kink could hide from both."""
 HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
 _MOST_NONLINEAR_WINDOWS = 987
-_MOST_STEPS_TO_REST = 60
 _REST_LEVELS = (0, 3)
 _CHUNK_ENTRIES = 2**21
 """Entries of the windows' Jacobians in a chunk of members."""
@@ -113,8 +112,7 @@ class Windowed:
         for level in _REST_LEVELS:
             members = np.flatnonzero(~found)
             for own, windows in self._chunks(level, members, 1) if len(members) else ():
-                grid, root = _at_rest(self.problem.system, take(self.values, members[own]), windows)
-                found[members[own]] = root.converged & is_regular(grid, root.unknowns)
+                found[members[own]] = at_rest(self.problem.system, take(self.values, members[own]), windows)[1]
         return found
 
     def _start(self, grid: Grid, members: Array) -> Array:
@@ -122,31 +120,13 @@ class Windowed:
         known = self._latest[members]
         missing = np.array([solution is None for solution in known])
         if missing.any():
-            steady, root = _at_rest(grid.system, take(grid.values, missing), grid.windows)
-            known[missing] = steady.expansions(root.unknowns)
-        return grid.fit(
-            lambda field, places: stack_harmonics([solution.field(field, places) for solution in known]),
-            stack_harmonics([solution.lumped for solution in known]),
-        )
+            known[missing] = at_rest(grid.system, take(grid.values, missing), grid.windows)[0]
+        return grid.fit_each(known.tolist())
 
 
 def _sine_drive(system: System, values: Values, harmonics: int) -> Drive:
     """The output r + a sin ωt, and zero for any other."""
-    targets = np.zeros((size(values), len(system.outputs), max(harmonics, 2)), complex)
+    targets = np.zeros((size(values), len(system.outputs), harmonics), complex)
     targets[:, 0, 0] = values["r"]
     targets[:, 0, 1] = -1j * values["a"]
-    return Drive(1j * np.outer(values["omega"], np.arange(harmonics)), targets[..., :harmonics])
-
-
-def _at_rest(system: System, values: Values, windows: int) -> tuple[Grid, Root]:
-    """The solution with the output held at r, on a grid that has only the mean."""
-    grid = Grid(system, values, Legendre(), windows, _sine_drive(system, values, 1))
-    return grid, newton(grid, grid.uniform(uniform_state(system, values)), gate(0), _MOST_STEPS_TO_REST)
-
-
-def stack_harmonics(tables: list[Array]) -> Array:
-    """Stack tables of harmonics, with zeros for those that one lacks."""
-    whole = np.zeros((len(tables), *tables[0].shape[:-1], max(table.shape[-1] for table in tables)), complex)
-    for rows, table in zip(whole, tables, strict=True):
-        rows[..., : table.shape[-1]] = table
-    return whole
+    return Drive(1j * np.outer(values["omega"], np.arange(harmonics)), targets)

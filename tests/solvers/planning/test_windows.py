@@ -159,6 +159,25 @@ def test_a_plant_without_gain_has_no_dither(equations, left, right, output, word
     assert verdicts.status[0] == "invalid" and words in verdicts.reason[0]
 
 
+def test_a_heater_whose_current_has_no_effect_at_zero():
+    """θ² is the dither of the linear plant that has θ in its place."""
+    heater, linear = (
+        Plant(f"u_t = u_xx + {source}", left="u = 0", right="u_x = 0") for source in ("theta**2", "theta")
+    )
+    given = {"omega": 1, "a": 0.02, "r": 3}
+    found, times = plan(heater, given), np.linspace(0, 6, 5)
+    assert found.verdicts.ok.all()
+    assert found.dither(times) == pytest.approx(np.sqrt(plan(linear, given).dither(times)), rel=1e-12)
+
+
+def test_a_state_of_rest_far_up_an_exponential():
+    plant = Plant("u_t = u_xx", left="u_x = 0", right="u_x = sinh(20*(theta - 4 - u))")
+    found, times = plan(plant, {"omega": 1, "a": 0.1, "r": 1}), np.linspace(0, 6, 5)
+    root, wave = np.sqrt(1j), 0.1 * np.exp(1j * times)
+    exact = 5 + (np.cosh(root) * wave).imag + np.arcsinh((root * np.sinh(root) * wave).imag) / 20
+    assert found.verdicts.ok.all() and found.dither(times)[0] == pytest.approx(exact, rel=1e-12)
+
+
 def test_a_failing_member_leaves_the_others_their_bits():
     found = plan(BURGERS, {**SINE, "a": [0.2, 30, 0.1]})
     alone = plan(BURGERS, SINE).dither.harmonics[0, 0]
