@@ -1,4 +1,6 @@
-"""The network. In a window of width h, with ξ from 0 to 1, for an equation of order m in x,
+"""The hidden layer, and the network that is marched sideways.
+
+In a window of width h, with ξ from 0 to 1, for an equation of order m in x,
 
     u = Re Σₖ e^{ikωt} [Σ_{n<m} C_nk ξⁿ + ξᵐ Σⱼ V_jk sin(wⱼ(2ξ − 1) + bⱼ)].
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from solvers.parameters import Array, Values, size, take
-from solvers.planning.extrapolation import Extrapolated, steady_field
+from solvers.parameters import Values
+from solvers.planning.extrapolation import Extrapolated
 from solvers.planning.ladder import Scheme, converge
 from solvers.planning.method import Method, Options, Plan, tolerance
-from solvers.planning.problem import periodic_problem, sideways
-from solvers.planning.windows.basis import stack_harmonics
+from solvers.planning.problem import periodic_problem
 from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 
@@ -27,18 +24,3 @@ def _solve(plant: Plant, values: Values, options: Options) -> Plan:
 
 
 NUMERICAL = Method("numerical", _solve, (tolerance(TOLERANCE),))
-
-
-def periodic_field(plant: Plant, values: Values, stations: Array) -> Array:
-    """The sideways `Field` at `stations`, refined as for ground truth."""
-    values = {**values, "tolerance": np.full(size(values), TOLERANCE)}
-    scheme = Extrapolated(sideways(plant), values)
-    _, levels = converge(periodic_problem(plant), values, scheme, AIM)
-    return stack_harmonics(
-        [scheme.field(level, np.array([i]), take(values, [i]))(stations)[0] for i, level in enumerate(levels.tolist())]
-    )
-
-
-def steady_state(plant: Plant, values: Values, stations: Array) -> Array:
-    """u and u_x at rest with the output at r, of shape (members, stations, 2); not finite past a blow-up."""
-    return steady_field(sideways(plant), values, stations)[..., 0].real

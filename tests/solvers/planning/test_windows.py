@@ -247,9 +247,10 @@ def test_ice_in_si_units():
     assert f"past the bound {273.15 - 3.3e5 / 4200:g}" in found.verdicts.reason[1]
 
     given["omega"] = 1e-3
+    built_in = {"alpha": 0.6 / 4.2e6, "k": 0.6, "latent": 3.3e8, "T_m": 273.15}
     values = plant.values(given)
     on_windows = periodic_problem(plant).dither(values, periodic_motion(plant, values).lumped)
-    for other in (plan(plant, given, NUMERICAL).dither, on_windows):
+    for other in (plan(plant, given, NUMERICAL).dither, plan("stefan-free", given | built_in).dither, on_windows):
         assert other.distance(found.dither[0], 0)[0] < 1e-11
     # Slowly enough, all the heat goes into melting.
     slow = plan(plant, {**given, "omega": 1e-9}).dither.harmonics[0, 0, 1]
