@@ -167,7 +167,7 @@ def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) ->
             if not check.against and sweep.verdicts.refused[0]:
                 raise InputError(sweep.verdicts.reason[0])
             x, y = check.abscissa(sweep.values), sweep.figure(task.plant, check.quantity)
-            found = judge(check, x, y, sweep.floor(check.quantity), sweep.fault(check))
+            found = judge(check, x, y, sweep.floor(check), sweep.fault(check))
         verdicts = Verdicts.passing(1)
         verdicts.fail(True, Status(found["status"]), found["reason"])
         labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}

@@ -53,13 +53,18 @@ class Sweep:
             return verdicts.status[i], f"at {place}: {verdicts.reason[i]}"
         return None
 
-    def floor(self, quantity: str) -> Array:
-        """A hundred times the round-off in a figure."""
+    def floor(self, check: Check) -> Array:
+        """A hundred times the round-off in a check's figure. A law with a washout is run without y*."""
         v = {name: np.abs(column) for name, column in self.values.items()}
-        position = v["Theta_star"] + v["a"] + v["y_star"] / (v["a"] * v["H"])
-        return 1e-14 * {"sup_y": v["y_star"] + position * v["a"] * v["H"], "decay_rate": 1e5 * v["omega"]}.get(
-            quantity, position
-        )
+        level = v["y_star"] * (not es.LAWS[check.law].washout)
+        position = v["Theta_star"] + v["a"] + level / (v["a"] * v["H"])
+        sizes = {
+            "sup_y": level + position * v["a"] * v["H"],
+            "decay_rate": 1e5 * v["omega"],
+            # These have the input's unit, and follow from a signal that another check holds above its round-off.
+            **dict.fromkeys(("sup_theta", "sup_U", *NORMS), 0 * position),
+        }
+        return 1e-14 * sizes.get(check.quantity, position)
 
 
 def covers(task: SeekTask, settings: Mapping[str, Any], nominal: Values) -> bool:

@@ -38,7 +38,7 @@ MOST_ORBITS = 200_000
 KEPT_HARMONICS = 32
 
 _CHUNK = 256
-_UNSETTLED = "the multiplier does not settle as the time step shrinks; lower K or c, or omega*D"
+_UNSETTLED = "the multiplier does not settle as the time step shrinks; lower K or c, or omega"
 _DRIFTING = "the dither's slope has a mean, so Z drifts and there is no periodic orbit; use a better dither"
 
 
@@ -131,7 +131,9 @@ def _exponents(law: Law, signals: Signals, responses: Responses, members: Array)
             states = len(steady.formulas) - means
             linearised = Linearised(states, means, rows, columns, harmonics[i], periods[i], 10 / signals["c"][i, 0])
             with np.errstate(all="ignore"):
-                exponent[i] = largest_exponent(linearised, *responses.sampler(members[i]))
+                exponent[i] = largest_exponent(
+                    linearised, *responses.sampler(members[i]), responses.unmoved(members[i])
+                )
 
     across_threads(work, len(periods), grain=8)
     return exponent

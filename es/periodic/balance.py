@@ -14,7 +14,7 @@ from es.law import Law
 from es.objective import Objective
 from es.periodic.cascade import Signals, cascade, filtered, map_and_slope
 from es.periodic.responses import Responses
-from solvers.parameters import Array, Values, take
+from solvers.parameters import Array, Values, chunks, take
 from solvers.planning.dither import analyse, synthesise
 from solvers.status import Status, Verdicts
 from solvers.system.steady import solve_each
@@ -43,7 +43,7 @@ class Balance:
     transfer: Array
     drive: Array
 
-    def __getitem__(self, members: Array) -> Balance:
+    def __getitem__(self, members: Array | slice) -> Balance:
         values = take(self.values, members)
         return replace(self, values=values, transfer=self.transfer[members], drive=self.drive[members])
 
@@ -115,7 +115,7 @@ def resolve(
         transfer, drive = responses.transfer(active, count), padded(arrival[active], count)
         balance = Balance(law, objective, take(values, active), transfer, drive)
         start = synthesise(padded(guess, count), samples)
-        pieces = np.array_split(np.arange(len(active)), min(len(active) * samples**2 // 2**19 + 1, len(active)))
+        pieces = chunks(len(active), 2**19 // samples**2)
         signals = balance.signals(np.concatenate([balance[piece].solve(start[piece]) for piece in pieces]))
         dropped = np.abs(arrival[active, count:]).sum(axis=1) / balance.values["a"]
         done = np.maximum(_truncation(signals), dropped) <= (_ACCEPTED if samples == SAMPLES[-1] else _AIM)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from es.periodic.monodromy import arnoldi
 from es.periodic.sampled import Sampled
 from solvers.parameters import Array
 from solvers.planning.dither import synthesise
+from solvers.refinement import refine_one
 
 TOLERANCE = 1e-5
 """Two resolutions must agree this well in ln μ, and in ln μ per `response_time` where the period is shorter."""
@@ -67,30 +69,51 @@ class Linearised:
         return int(2 ** np.ceil(np.log2(max(32, self.harmonics.shape[1], corner * self.period / 2))))
 
 
-def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float) -> float:
+class _Estimate(NamedTuple):
+    """ln |μ| per period, and how far Arnoldi's process may still move it."""
+
+    exponent: float
+    doubt: float
+
+
+def largest_exponent(law: Linearised, sample: Callable[[int, int], Sampled], delay: float, least: float) -> float:
     """ln |μ| of the largest multiplier; NaN if it does not meet `TOLERANCE`.
 
     `sample(steps, level)` gives the plant on `steps` steps per period, finer in space at each `level`. `delay`
-    is how far back the plant reads its input.
+    is how far back the plant reads its input. `least` is ln |μ| of a mode that the samplings leave out.
     """
     allowed = TOLERANCE * min(1.0, law.period / law.response_time)
     periods, dimension = max(1, int(delay / law.period / 3)), _DIMENSIONS[0]
-    steps, before = law.fewest_steps(), np.nan
-    for level in range(_LEVELS):
-        if steps > MOST_STEPS or delay / law.period * steps > MOST_PAST:
-            break
+    most = min(MOST_STEPS, MOST_PAST * law.period / delay if delay else np.inf)
+    levels = [level for level in range(_LEVELS) if law.fewest_steps() << level <= most]
+
+    def estimate(level: int) -> _Estimate:
+        """Multipliers that lie close together are told apart by a map over more periods."""
+        nonlocal periods, dimension
+        steps = law.fewest_steps() << level
         grid, plant = law.on_grid(steps), sample(steps, level)
         for _ in range(6):
             if periods * steps * (plant.matrix.size + 100) > MOST_WORK:
-                return np.nan
+                return _Estimate(np.nan, np.nan)
             exponent, doubt, dimension = _outermost(grid, plant, periods, dimension, allowed * 1e-3)
+            if exponent + doubt < least:
+                return _Estimate(least, 0.0)
             if not doubt > allowed * 1e-3:
                 break
             periods *= 3
-        if abs(exponent - before) + doubt < allowed * max(1.0, abs(exponent)):
-            return exponent + (exponent - before) / 15
-        before, steps = exponent, 2 * steps
-    return np.nan
+        return _Estimate(exponent, doubt)
+
+    result = np.nan
+
+    def settled(coarse: _Estimate, fine: _Estimate) -> bool:
+        nonlocal result
+        change = fine.exponent - coarse.exponent
+        if abs(change) + fine.doubt < allowed * max(1.0, abs(fine.exponent)):
+            result = fine.exponent + change / 15  # Richardson's extrapolation, for steps of fourth order.
+        return not np.isnan(result)
+
+    refine_one(levels, estimate, settled)
+    return result
 
 
 def _outermost(law: tuple, sampled: Sampled, periods: int, least: int, aim: float) -> tuple[float, float, int]:

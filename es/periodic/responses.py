@@ -8,10 +8,14 @@ from functools import lru_cache, partial
 import numpy as np
 
 from es.linear.wiring import Wiring
-from es.periodic.sampled import Sampled, sample_delay, sample_pencil
-from solvers.linear.pencil import Pencil
+from es.periodic.sampled import Sampled, sample_delay, sample_modes
+from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.response import Route
+from solvers.linear.survey import slowest_pole
 from solvers.parameters import Array, Values, distinct
+
+_MOST_MODES = 64
+_HARMONICS_REACHED = 4
 
 
 class Responses:
@@ -24,7 +28,8 @@ class Responses:
         self._same_plant = _first_alike(plants)
         self._same_period = _first_alike({**plants, "omega": wiring.values["omega"]})
         self._sampled = lru_cache(maxsize=64)(self._sample)
-        self._pencil = lru_cache(maxsize=64)(self._discretise)
+        self._balanced = lru_cache(maxsize=64)(self._balance)
+        self._slowest = lru_cache(maxsize=64)(lambda i: slowest_pole(response[i : i + 1])[0])
 
     def transfer(self, members: Array, count: int) -> Array:
         """Θ/Z at the harmonics 0 to `count` − 1, of shape (members, count)."""
@@ -49,23 +54,41 @@ class Responses:
         trips = 2 if response.reflection[0] else 1
         return partial(self._scaled, member), float(response.delay[0] * trips)
 
+    def unmoved(self, member: int) -> float:
+        """ln |μ| of the slowest of the plant's own modes that the loop leaves where it is; −∞ if there is none.
+
+        That is a mode that the input does not excite or the sensor does not see, or one far above the dither.
+        """
+        if self.response.route is not Route.MODES:
+            return -np.inf
+        omega = self.wiring.values["omega"][member]
+        pole = self._slowest(int(self._same_plant[member]))
+        is_kept = np.abs(self._modes(member, 0).poles[0] - pole).min() < 1e-3 * abs(pole.real)
+        return -np.inf if is_kept or np.isnan(pole) else float(pole.real * 2 * np.pi / omega)
+
     def _scaled(self, member: int, steps: int, level: int) -> Sampled:
         sampled = self._sampled(int(self._same_period[member]), steps, level)
         matrix = sampled.matrix.copy()
-        matrix[:, :3] *= self.response.gain[member] / self.wiring.model_gain[member]
+        matrix[:, :3] /= self.wiring.model_gain[member]
         return Sampled(matrix, sampled.lags, sampled.window)
 
     def _sample(self, member: int, steps: int, level: int) -> Sampled:
-        response = self.response[member : member + 1]
         step = 2 * np.pi / self.wiring.values["omega"][member] / steps
-        if response.route is not Route.MODES:
-            return sample_delay(response, step)
-        points = int(response.points[0] * min(1.25 ** (level - 1), 2))
-        pencil = self._pencil(int(self._same_plant[member]), points)
-        return sample_pencil(pencil, response.direction[0] / response.gain[0], step)
+        if self.response.route is Route.MODES:
+            return sample_modes(self._modes(member, level), step)
+        return sample_delay(self.response[member : member + 1], step)
 
-    def _discretise(self, member: int, points: int) -> Pencil:
-        return self.response[member : member + 1].pencil(points)
+    def _modes(self, member: int, level: int) -> Modes:
+        """More modes at each level. Those far above the dither are damped, since a grid's own ring for ever."""
+        balanced = self._balanced(int(self._same_plant[member]))
+        hankel = balanced.hankel[0, : _MOST_MODES + 1]
+        count = max(min(np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0]), len(hankel) - 2), 2)
+        highest = _HARMONICS_REACHED * 1.25**level * self.wiring.values["omega"][member]
+        return balanced.truncated(np.zeros(1, int), int(count + count % 2), highest)
+
+    def _balance(self, member: int) -> Balanced:
+        response = self.response[member : member + 1]
+        return Balanced.of(response.pencil(int(response.points[0]) * 5 // 4))
 
 
 def _first_alike(values: Values) -> Array:

@@ -1,4 +1,4 @@
-"""A linear plant of gain 1 on a grid of equal time steps, as one matrix that acts on its state and its past inputs."""
+"""A linear plant on a grid of equal time steps, as one matrix that acts on its state and its past inputs."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from math import factorial
 
 import numpy as np
+from scipy.linalg import expm
 
 from solvers import collocation
 from solvers.linear.delays import whole_lags
-from solvers.linear.pencil import Pencil, propagator
+from solvers.linear.reduction import Modes
 from solvers.linear.response import Response
 from solvers.parameters import Array
 
@@ -31,28 +32,36 @@ class Sampled:
     window: Array = field(default_factory=lambda: np.zeros(0))
 
 
-def sample_pencil(pencil: Pencil, inputs: Array, step: float) -> Sampled:
-    """The one member of `pencil` under `inputs`·V, integrated exactly for the polynomial through the latest V."""
-    size = pencil.mass.shape[1]
+def sample_modes(modes: Modes, step: float) -> Sampled:
+    """The one member of `modes`, integrated exactly for the polynomial through its latest inputs."""
+    poles, residues = modes.poles[0], modes.residues[0]
+    size = len(poles)
     # The polynomial's derivatives, per step, join the state: each is the rate of the one before.
-    mass, stiffness = np.eye(size + STENCIL), np.zeros((size + STENCIL, size + STENCIL))
-    mass[:size, :size] = pencil.mass[0] / step
-    stiffness[:size, :size] = pencil.stiffness[0]
-    stiffness[:size, size] = -pencil.drive[0] @ inputs
-    stiffness[size:, size:] = -np.eye(STENCIL, k=1)
+    generator = np.zeros((size + STENCIL, size + STENCIL))
+    generator[size:, size:] = np.eye(STENCIL, k=1)
+    output = np.zeros(size + STENCIL)
+    output[size : size + 2] = modes.direct[0], modes.lead[0] / step
+    for i, (pole, residue) in enumerate(zip(poles * step, residues * step, strict=True)):
+        generator[i, i] = pole.real
+        if pole.imag >= 0:
+            generator[i, size] = abs(pole)
+            output[i] = residue.real / abs(pole) * (2 if pole.imag else 1)
+        if pole.imag > 0:
+            # A conjugate pair is the real and the imaginary part of its first mode.
+            generator[i, i + 1], generator[i + 1, i] = -pole.imag, pole.imag
+            output[i + 1] = -2 * residue.imag / abs(pole)
     start = np.eye(size + STENCIL)
     powers = np.linalg.inv(np.vander(-np.arange(STENCIL, dtype=float), increasing=True))
     start[size:, size:] = np.array([factorial(k) for k in range(STENCIL)])[:, None] * powers
-    half = propagator(stiffness[None], mass[None], np.array([0.5]))[0]
+    half = expm(generator / 2)
     middle = half @ start
     end = half @ middle
-    Theta = pencil.outputs.start
-    rows = [start[Theta], middle[Theta], end[Theta], np.zeros(size + STENCIL), *end[:size]]
+    rows = [output @ start, output @ middle, output @ end, np.zeros(size + STENCIL), *end[:size]]
     return Sampled(np.column_stack(rows), np.arange(STENCIL))
 
 
 def sample_delay(response: Response, step: float) -> Sampled:
-    """A delay, a distributed delay or a damped string, with a gain of 1. `response` is a batch of one.
+    """A delay, a distributed delay or a damped string. `response` is a batch of one.
 
     The string is Θ(t) = (1 + ρ) V(t − D) with V(t) = θ(t) − ρ V(t − 2D), where ρ is its `reflection`.
     """
@@ -68,7 +77,7 @@ def sample_delay(response: Response, step: float) -> Sampled:
             taps[:, column] = whole_lags(sigma - stage, mass / mass.sum(), STENCIL, len(taps))
         return _recursive(taps)
     rho = float(response.reflection[0])
-    readings = [*((delay - stage, 1 + rho) for stage in STAGES), (2 * delay - 1, -rho)]
+    readings = [*((delay - stage, (1 + rho) * response.gain[0]) for stage in STAGES), (2 * delay - 1, -rho)]
     length = int(delay * (2 if rho else 1)) + STENCIL
     taps = np.column_stack(
         [whole_lags(np.array([lag if gain else 0.0]), np.array([gain]), STENCIL, length) for lag, gain in readings]

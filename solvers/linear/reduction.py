@@ -102,8 +102,11 @@ class Balanced:
         """At index n, the bound on |W − Wₙ|/|P(0)| when n modes are kept."""
         return np.asarray(2 * np.cumsum(self.hankel[:, ::-1], axis=1)[:, ::-1])
 
-    def truncated(self, members: Array, count: int) -> Modes:
-        """The members at an index, each reduced to an even `count` of modes."""
+    def truncated(self, members: Array, count: int, damped_above: float = np.inf) -> Modes:
+        """The members at an index, each reduced to an even `count` of modes.
+
+        A mode that oscillates faster than `damped_above` gets a damping ratio of at least a tenth.
+        """
         poles, vectors = np.linalg.eig(self.A[members, :count, :count])
         inputs = np.linalg.solve(vectors, self.B[members, :count, None])[..., 0]
         residues = (self.C[members, None, :count] @ vectors)[:, 0] * inputs
@@ -111,7 +114,7 @@ class Balanced:
         order = np.argsort(poles.imag != 0, axis=1, kind="stable")
         poles, residues = (np.take_along_axis(column, order, 1).astype(complex) for column in (poles, residues))
         # Truncation keeps stability, so a pole on the right is a mode of pure round-off.
-        poles.real = -np.abs(poles.real)
+        poles.real = -np.maximum(np.abs(poles.real), np.abs(poles.imag) / 10 * (np.abs(poles.imag) > damped_above))
         direct = self.gain[members] + (residues * poles).sum(axis=1).real
         return Modes(poles, residues * poles**2, direct, self.slope[members] + residues.sum(axis=1).real)
 

@@ -18,8 +18,8 @@ from solvers import collocation
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.status import Verdicts
 from solvers.system.normal_form import System, xi
-from solvers.system.scales import coefficients, scales
-from solvers.system.steady import solve_each
+from solvers.system.scales import scales
+from solvers.system.waves import spatial_roots
 
 _FAST = 1e8
 """s, in the plant's natural time."""
@@ -94,28 +94,9 @@ def _places(system: System) -> Array:
 
 
 def _count_roots(system: System, values: Values) -> _Count:
-    """The κ are the eigenvalues of the equations, written as a system of first order in x."""
-    natural, places = scales(system, values), _places(system)
-    orders = [field.order for field in system.fields]
-    first = np.cumsum([0, *orders])
-    fields, total = len(orders), first[-1]
-    highest = np.zeros((size(values), len(places), fields, fields))
-    lower = np.zeros((size(values), len(places), fields, total))
+    rates = _FAST / scales(system, values).time[:, None]
     with np.errstate(all="ignore"):
-        for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, places), strict=True):
-            if row < fields and term.unknown < fields:
-                unit = natural.unknowns[:, term.unknown] / natural.rows[:, row] * (_FAST / natural.time) ** term.in_t
-                if term.in_x == orders[term.unknown]:
-                    highest[:, :, row, term.unknown] += coefficient * unit[:, None]
-                else:
-                    lower[:, :, row, first[term.unknown] + term.in_x] += coefficient * unit[:, None]
-        solved = -solve_each(highest.reshape(-1, fields, fields), lower.reshape(-1, fields, total))
-    companion = np.tile(np.eye(total, k=1), (len(solved), 1, 1))
-    differential = np.flatnonzero(orders)
-    companion[:, first[differential + 1] - 1] = solved[:, differential]
-    # Where the equation degenerates, nothing is decided.
-    companion[~np.isfinite(companion).all(axis=(1, 2))] = 0
-    roots = np.linalg.eigvals(companion).reshape(size(values), len(places), total)
+        roots = spatial_roots(system, values, rates, _places(system))[:, :, 0]
     large = np.abs(roots) > _LARGE
     leaning = roots.real / np.maximum(np.abs(roots), _LARGE)
     kinds = (leaning < -1e-9, leaning > 1e-9, np.abs(leaning) <= 1e-9)
