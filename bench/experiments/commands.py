@@ -46,8 +46,8 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
     for command in _COMMANDS:
         call, row = partial(getattr(bench, command), plant), {"plant": name, "command": command}
         # On a nonlinear plant, each ω in a loop needs its own table of dithers.
-        costly = command in ("seek", "run") and not plant.linear
-        count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.linear else 16, 1024)
+        costly = command in ("seek", "run") and not plant.system.linear
+        count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.system.linear else 16, 1024)
         cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.keys, "omega", "a")}
         yield row | {"mode": _MODES[2], "seconds": timed(call, budget=0.05)[1].seconds}
         rows = call(cases=cases, keep=False).rows

@@ -22,7 +22,7 @@ _DEEP = ("gauss-newton", "adam")
 def _scattered(plant: Plant, count: int) -> dict[str, Array]:
     """Parameters that nothing was tuned to: each default times a factor from 1/2 to 2, or to 5/4 if nonlinear."""
     random, defaults = np.random.default_rng(2505), plant.values({})
-    widest = np.log(2 if plant.linear else 1.25)
+    widest = np.log(2 if plant.system.linear else 1.25)
     factors = {name: np.exp(random.uniform(np.log(0.5), widest, count)) for name in defaults}
     return {name: defaults[name] * factor for name, factor in factors.items()}
 

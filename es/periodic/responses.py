@@ -82,9 +82,9 @@ class Responses:
         """More modes at each level. Those far above the dither are damped, since a grid's own ring for ever."""
         balanced = self._balanced(int(self._same_plant[member]))
         hankel = balanced.hankel[0, : _MOST_MODES + 1]
-        count = max(min(np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0]), len(hankel) - 2), 2)
+        count = int(np.clip(np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0]), 2, len(hankel) - 2))
         highest = _HARMONICS_REACHED * 1.25**level * self.wiring.values["omega"][member]
-        return balanced.truncated(np.zeros(1, int), int(count + count % 2), highest)
+        return balanced.truncated(np.zeros(1, int), count + count % 2, highest)
 
     def _balance(self, member: int) -> Balanced:
         response = self.response[member : member + 1]

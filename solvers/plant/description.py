@@ -105,23 +105,6 @@ class Plant:
         """A full batch of `dither_parameters` and `others` from what was `given`, with this plant's defaults."""
         return complete((*self.dither_parameters, *others), given, self.settings)
 
-    @property
-    def _scalar(self) -> Any:
-        if self.system.scalar is None:
-            raise InputError(f"{self.name} is not one scalar equation with its input on the right and output at x = 0")
-        return self.system.scalar
-
-    residual = property(lambda self: self._scalar.residual)
-    rate = property(lambda self: self._scalar.rate)
-    order = property(lambda self: self._scalar.order)
-    time_order = property(lambda self: self._scalar.time_order)
-    left = property(lambda self: self._scalar.left)
-    right = property(lambda self: self._scalar.right)
-    output = property(lambda self: self._scalar.output)
-    linear = property(lambda self: self.system.homogeneous)
-    symbols = property(lambda self: self.system.symbols)
-    evaluate = property(lambda self: self.system.evaluate)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """A plant from a file travels as its source, so another process needs no access to the file."""
         from solvers.plant.loading import plant_from_source

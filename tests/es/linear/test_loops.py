@@ -127,7 +127,7 @@ def test_a_delay_takes_any_kernel(kernel):
     loops = es.seek(plant, {"horizon": 40, "steps_per_period": 128}, dither=spoiled(plant, {}), options=KEEP)
     assert loops.verdicts.ok.all()
     kept, (points, weights) = loops.trajectory, collocation.gauss(12, 8)
-    weights = weights * plant.evaluate(plant.system.line.density, plant.values({}), sigma=0.7 * points[None])[0]
+    weights = weights * plant.system.evaluate(plant.system.line.density, plant.values({}), sigma=0.7 * points[None])[0]
     theta = CubicSpline(kept.t[0], kept.theta[0])(kept.t[0, 200:2000, None] - 0.7 * points)
     assert np.abs(theta @ weights / weights.sum() - kept.Theta[0, 200:2000]).max() < 1e-6
 
