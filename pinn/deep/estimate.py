@@ -16,10 +16,10 @@ from pinn.deep.training import Networks
 from pinn.ensemble import Ensemble
 from solvers.parameters import Array, size
 from solvers.planning.dither import Dither
-from solvers.planning.ladder import converge
-from solvers.planning.method import Options, Plan
+from solvers.planning.extrapolation import Extrapolated
+from solvers.planning.ladder import Scheme, converge
+from solvers.planning.method import Plan
 from solvers.planning.motion import corrected_motion
-from solvers.planning.numerical import NUMERICAL
 from solvers.planning.problem import periodic_problem
 from solvers.planning.windows.scheme import Windowed
 from solvers.status import Verdicts
@@ -65,13 +65,15 @@ class Estimator:
 
 def _correct(networks: Networks, ensemble: Ensemble, dither: Dither) -> Plan:
     """The corrected dithers, with estimates of the error that is left in them."""
-    plant = networks.stated.problem.plant
+    problem = periodic_problem(networks.stated.problem.plant)
     values = {**networks.values, "tolerance": np.minimum(_TOLERANCE_SHARE * networks.values["tolerance"], _LOOSEST)}
-    if plant.system.linear:
+    scheme: Scheme
+    if problem.linear:
         # One step is exact from anywhere, so the networks need not be run.
-        return NUMERICAL.solve(plant, values, Options())
-    scheme = _Correction(networks, ensemble, dither)
-    return converge(scheme.problem, values, scheme)[0]
+        scheme = Extrapolated(problem.sideways, values) if problem.sideways else Windowed(problem, values)
+    else:
+        scheme = _Correction(networks, ensemble, dither)
+    return converge(problem, values, scheme)[0]
 
 
 class _Correction(Windowed):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -47,13 +47,13 @@ class Problem:
     layers: tuple[Layer, ...]
     data: tuple[sp.Expr, ...] = ()
     initial: tuple[sp.Expr, ...] = ()
-    names: tuple[str, ...] = field(init=False)
 
-    def __post_init__(self) -> None:
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of each unknown, as the user has it."""
         system = self.plant.system
         inputs = (name.name.removesuffix("@") for name in system.inputs)
-        names = (*(each.name for each in system.fields), *system.states, *inputs)
-        object.__setattr__(self, "names", names[: self.count])
+        return (*(field.name for field in system.fields), *system.states, *inputs)[: self.count]
 
 
 @cache
@@ -94,8 +94,10 @@ def _from_data(plant: Plant) -> Problem:
 @cache
 @compiling()
 def from_rest(plant: Plant, damped: bool) -> Problem:
-    """The system under the input θ = a sin ωt, from zero. A melting front starts at `front`, behind liquid at its
-    melting point. A `damped` end gives way to the slope there, as u_t = θ′ − c₀ u_x.
+    """The system under the input θ = a sin ωt, from zero.
+
+    A melting front starts at `front`, behind liquid at its melting point. A `damped` end gives way to the slope
+    there, as u_t = θ′ − c₀ u_x.
     """
     system = plant.system
     theta = a * sp.sin(omega * t)

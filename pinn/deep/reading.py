@@ -21,7 +21,7 @@ from solvers.runtime.clock import compiling
 from solvers.system.normal_form import Term
 
 _BLOCK = 32
-"""Places at which a network is evaluated at once. With one size of block, the reader compiles once."""
+"""Places at which a network is evaluated at once. Any number of them above 1 then runs through the same code."""
 
 
 def read_dither(networks: Networks, ensemble: Ensemble) -> Dither:
@@ -52,7 +52,7 @@ def harmonics(networks: Networks, ensemble: Ensemble, places: Array) -> Array:
     count, phases = _resolution(networks.stated)
     blocks = []
     for block in chunks(len(places), _BLOCK):
-        shared = (np.resize(places[block], _BLOCK),)
+        shared = (np.resize(places[block], _BLOCK) if len(places) > 1 else places,)
         samples = ensemble.map(_sampler(networks.stated), networks.mlps, networks.numbers, shared=shared)
         blocks.append(analyse(samples[:, : len(places[block])], count))
     half_step = np.exp(-1j * np.pi * np.arange(count) / phases)

@@ -7,7 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.plant.notation import symbol, t
@@ -20,6 +19,7 @@ from solvers.system.waves import spatial_roots
 _REST_TERMS = 6
 _GRID_POINTS = 32
 _PLACES = np.linspace(0, 1, 33)
+_POWERS = _PLACES ** np.arange(_REST_TERMS)[:, None]
 _MIDDLE = np.array([0.5])
 _MOST_GROWTH = 40.0
 _LEAST_SHARE = 1e-3
@@ -86,7 +86,7 @@ def _one_by_one(scale: Callable[[System, Values], Scaling], system: System, valu
     first, kinds = distinct(values, values.keys() & {*system.keys, "omega", "a", "r", "horizon"})
     with np.errstate(all="ignore"):
         each = [scale(system, take(values, [member])) for member in first]
-    return Scaling(*map(np.concatenate, zip(*each, strict=True))).subset(kinds)
+    return Scaling(*(np.concatenate(arrays)[kinds] for arrays in zip(*each, strict=True)))
 
 
 def _periodic(system: System, values: Values) -> Scaling:
@@ -112,7 +112,7 @@ def _periodic(system: System, values: Values) -> Scaling:
         growth = line[..., 1]
 
     rest = survey.at_rest @ _fit(_REST_TERMS)
-    misfit = np.abs(survey.at_rest - rest @ polynomial.polyvander(_PLACES, _REST_TERMS - 1).T)
+    misfit = np.abs(survey.at_rest - rest @ _POWERS)
     drift = (misfit * np.exp(-growth[..., None] * _PLACES)).max(axis=2)
     rows = _row_sizes(system, values, swing, growth, radians)
     return Scaling(rest, swing, drift, growth, rows, radians, boundary_layers)
@@ -137,7 +137,7 @@ def _forward(system: System, values: Values) -> Scaling:
 @cache
 def _fit(terms: int) -> Array:
     """The matrix from values at `_PLACES` to the coefficients of their least-squares polynomial."""
-    return np.linalg.pinv(polynomial.polyvander(_PLACES, terms - 1)).T
+    return np.linalg.pinv(_POWERS[:terms])
 
 
 class _Survey(NamedTuple):
