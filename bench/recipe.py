@@ -53,7 +53,9 @@ def train_on_diffusion(method: Method, settings: Mapping[str, Any]) -> tuple[pd.
     found = plan(plant, values, method, Options(keep=True))
     times = PHASES * 2 * np.pi / values["omega"][0]
     assert found.networks is not None
-    learned, true = np.array([net(values["plant.D"][0], times) for net in found.networks]), plan(plant).dither(times)[0]
+    end = plant.system.evaluate(plant.system.length, values)[0]
+    learned = np.array([network(end, times) for network in found.networks])
+    true = plan(plant).dither(times)[0]
     scores = {
         "abs_error": score(plant, values, found, method.name)[1],
         "raw_error": np.abs(learned - true).max(axis=1),
