@@ -26,14 +26,11 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
     # The signals are drawn until well after they have settled, and the error over the whole run.
     early = ~(t > np.maximum(3 * value["settling_time"], 40 * np.pi / value["omega"]))
     for panel, series, label in (
-        (input_axes, theta, "input θ"),
+        (input_axes, theta, "input θ" if learned.imaginary is None else "input Re θ"),
         (output_axes, output, "plant output Θ"),
         (map_axes, y, "map output y"),
     ):
-        for name, part in _parts(series).items():
-            panel.plot(t[early], part[early], linewidth=0.8, label=name)
-        if np.iscomplexobj(series):
-            panel.legend(loc="center right")
+        panel.plot(t[early], series[early], linewidth=0.8)
         panel.set(xlabel="t (s)", ylabel=label)
     error_axes.semilogy(t, np.maximum(ripple, 1e-16), linewidth=0.8, color=COLOURS[1])
     error_axes.set(xlabel="t (s)", ylabel="|Θ − a sin ωt − Θ*|")

@@ -23,8 +23,8 @@ WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 159
 HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
 _MOST_NONLINEAR_WINDOWS = 987
 _REST_LEVELS = (0, 3)
-_CHUNK_ENTRIES = 2**21
-"""Entries of the windows' Jacobians in a chunk of members."""
+_CHUNK_ENTRIES, _MOST_ENTRIES = 2**21, 2**25
+"""Entries of the windows' Jacobians in a chunk of members, and in one member that is still refined."""
 
 
 class Windowed:
@@ -46,12 +46,15 @@ class Windowed:
         radians = np.maximum(wavenumber(problem.system, values), roughness(problem.system, values))
         wanted = radians / self.radians_per_window
         self.most_windows = int(WINDOWS[-1]) if problem.linear else _MOST_NONLINEAR_WINDOWS
-        top = int(np.searchsorted(WINDOWS, self.most_windows))
         self.too_fast = wanted > 2 * self.most_windows
+        # Each member's place in WINDOWS at level 0. One that is too fast fails anyway, and gets the cheapest grids.
+        top = int(np.searchsorted(WINDOWS, self.most_windows))
         self._first = np.where(self.too_fast, 0, np.minimum(np.searchsorted(WINDOWS, wanted), top - 1))
-        self.last_level = np.where(self.too_fast, 1, top - self._first)
-        if not problem.linear:
-            self.last_level = np.minimum(self.last_level, len(HARMONICS) - 1)
+        self.last_level = np.ones(size(values), int)
+        for level in range(2, len(WINDOWS) if problem.linear else len(HARMONICS)):
+            place = self._first + level
+            entries = self._entries(WINDOWS[np.minimum(place, top)], self._harmonics(level))
+            self.last_level += (place <= top) & ~self.too_fast & (problem.uniform | (entries <= _MOST_ENTRIES))
         self._latest = np.full(size(values), None, object)
 
     def basis(self, values: Values, level: int) -> Basis:
@@ -65,18 +68,24 @@ class Windowed:
     def grids(self, level: int, members: Array) -> Iterator[tuple[Array, Grid]]:
         """The members in chunks that have one number of windows: each one's places in `members`, and its grid."""
         system = self.problem.system
-        harmonics = 2 if self.problem.linear else HARMONICS[level]
+        harmonics = self._harmonics(level)
         for own, windows in self._chunks(level, members, harmonics):
             values = take(self.values, members[own])
             yield own, Grid(system, values, self.basis(values, level), windows, self.drive(values, harmonics))
 
+    def _harmonics(self, level: int) -> int:
+        return 2 if self.problem.linear else HARMONICS[level]
+
+    def _entries(self, windows: Array, harmonics: int) -> Array:
+        """About how many entries a member's Jacobians have, at 20 points to a field."""
+        return windows * harmonics * (20 * len(self.problem.system.fields)) ** 2
+
     def _chunks(self, level: int, members: Array, harmonics: int) -> Iterator[tuple[Array, int]]:
         counts = WINDOWS[np.minimum(self._first[members] + level, len(WINDOWS) - 1)]
         for group in groups({"windows": counts}, ["windows"]):
-            windows = int(counts[group[0]])
-            entries = windows * harmonics * (20 * len(self.problem.system.fields)) ** 2
-            for chunk in chunks(len(group), max(_CHUNK_ENTRIES // entries, 1)):
-                yield group[chunk], windows
+            windows = counts[group[0]]
+            for chunk in chunks(len(group), max(int(_CHUNK_ENTRIES // self._entries(windows, harmonics)), 1)):
+                yield group[chunk], int(windows)
 
     def attempt(self, level: int, members: Array) -> Plan:
         pieces = []
