@@ -68,7 +68,7 @@ _STEPS = Parameter("steps_per_period", np.nan, "time steps in a dither period", 
 _LOOP_TOLERANCE = Parameter(
     "loop_tolerance",
     1e-6,
-    "largest change of Theta between two resolutions of the loop that counts as ok",
+    "largest change of Theta between two resolutions that counts as ok, relative to its motion",
     between(1e-10, 1e-2),
 )
 _PRIMED = Parameter("primed", np.nan, "1 starts the plant on its periodic motion, and 0 at rest", SWITCH)

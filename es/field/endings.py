@@ -5,14 +5,20 @@ from __future__ import annotations
 from solvers.status import Status
 from solvers.system.special import COLDEST
 
-FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD, VANISHED = range(8)
-"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the boundary."""
+FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD, VANISHED, SHOCKED = range(9)
+"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the boundary;
+or unresolved, in a plant that forms shocks."""
 
 FAILURES = {
     STALLED: (
         Status.INACCURATE,
         "the field is not resolved at t={t:.3g}: no time step is small enough; check that the equation stays "
-        "well posed and the objective is continuous, or lower a, omega or K",
+        "well posed and the objective is finite and continuous, or lower a, omega or K",
+    ),
+    SHOCKED: (
+        Status.INACCURATE,
+        "the field steepens into a shock, which no grid resolves: the plant's waves move at speeds that depend on "
+        "their height; use a planned dither with primed=1, lower a, omega or K, or add diffusion to the equation",
     ),
     MELTED: (
         Status.INVALID,

@@ -17,6 +17,7 @@ from es.field.actuation import Actuation, Belief
 from es.field.controller import MOTION, Controller
 from es.field.memory import Memory
 from es.field.records import PROGRESS, SAMPLE, SAMPLES, Limits, Loop, Work
+from es.field.smoothness import can_steepen
 from es.field.starting import Start
 from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.parameters import Array, Values
@@ -35,6 +36,9 @@ _MOST_POINTS = 80
 
 _RUNAWAY = 1e3
 """A run that stalls has blown up, if an unknown has moved this many times as far as the search should take it."""
+
+_ROUGH = (endings.FINISHED, endings.STALLED, endings.ESCAPED)
+"""The ways in which a run with a shock in it can end."""
 
 
 @cache
@@ -63,6 +67,7 @@ class Simulation:
 
     Attributes:
         error, transient_error: how far Θ is from a coarser run, in the last period and in the mean of any period.
+        setbacks: how many refinements in a row, up to this one, have not halved `error`.
     """
 
     ending: int
@@ -73,6 +78,7 @@ class Simulation:
     error: float = np.nan
     transient_error: float = np.nan
     resolved: bool = False
+    setbacks: int = 0
 
     @property
     def last_period(self) -> Array:
@@ -86,6 +92,7 @@ class Simulation:
         """
         self.error = np.abs(self.last_period["Theta"] - coarser.last_period["Theta"]).max()
         self.transient_error = np.abs(self.means - coarser.means).max()
+        self.setbacks = coarser.setbacks + 1 if self.error > coarser.error / 2 else 0
         self.resolved = self.error <= allowed and self.transient_error <= max(10 * allowed, band / 100)
         improving = self.transient_error > 10 * allowed and not self.transient_error > coarser.transient_error / 3
         return improving or not self.resolved
@@ -125,13 +132,16 @@ class Member:
             Z = rule.matching_start(self.setting("omega"), Z)
         found = refine_one(self._levels(), lambda level: self._simulate(rule, Z, level), self._settled)
         assert found is not None
+        if can_steepen(self.system) and found.ending in _ROUGH and not found.resolved:
+            found.ending = endings.SHOCKED
         return found
 
     def _levels(self) -> Iterator[Level]:
         """The first grid suits the tolerance, and the number of the dither's wavelengths that the domain holds."""
         system = self.system
         frequency = self.setting("omega") * self.natural.time[0]
-        powers = [in_t / field.order for field, in_t in zip(system.fields, system.time_orders) if field.order]  # noqa: B905
+        orders = zip(system.fields, system.time_orders, strict=False)
+        powers = [in_t / field.order for field, in_t in orders if field.order]
         wavenumber = max(frequency**power for power in powers)
         tolerance = self.setting("loop_tolerance")
         # The slack keeps a change of units from tipping a whole number.
@@ -149,7 +159,10 @@ class Member:
             return abs(finer.time - coarser.time) * self.setting("omega") < 2
         travelled = np.abs(finer.last_period["Theta"] - self.setting("Theta_0")).max()
         allowed = self.setting("loop_tolerance") * max(MOTION * self.setting("a"), travelled)
-        return not finer.compare(coarser, allowed, self.setting("band"))
+        worth_refining = finer.compare(coarser, allowed, self.setting("band"))
+        # No polynomial resolves a shock, and the finest grids are by far the dearest.
+        hopeless = finer.error > self.setting("a") or (finer.setbacks >= 2 and finer.error > 1e3 * allowed)
+        return not worth_refining or (hopeless and can_steepen(self.system))
 
     def _stepper(self, grid: Discretisation, Z: float, tolerance: float) -> radau.Stepper:
         states = len(self.law_units)

@@ -11,7 +11,8 @@ from es.field import endings, setup
 from es.field.member import Member, Simulation
 from es.field.records import SAMPLE, SAMPLES
 from es.field.screening import screened
-from es.field.starting import carries_jumps, final_input
+from es.field.smoothness import carries_jumps
+from es.field.starting import final_input
 from es.field.supply import Supply, supplier
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept, share_of
@@ -28,7 +29,7 @@ from solvers.runtime import progress
 from solvers.runtime.hardware import across_threads, thread_count
 from solvers.status import Status, Verdicts
 
-_MEMBERS_PER_THREAD = 128
+_MEMBERS_PER_THREAD = 32
 """So many are set up and judged together."""
 
 

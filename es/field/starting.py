@@ -22,23 +22,6 @@ Start = Callable[[Discretisation], Array]
 """One member's y at t = 0, on any grid."""
 
 
-@cache
-def carries_jumps(system: System) -> bool:
-    """Whether a jump of the input would travel unsmoothed, as it does unless every field diffuses.
-
-    A field diffuses if its equation is of even order in x and holds the field's own first derivative in t, and no
-    higher one. Switching the dither on is such a jump, and no polynomial resolves it.
-    """
-    for number, field in enumerate(system.fields):
-        in_t = system.time_orders[number]
-        if field.order == 0 or in_t == 0:
-            continue
-        own_rate = any(p.row == p.term.unknown == number and p.term.in_t for p in system.partials)
-        if field.order % 2 or in_t == 2 or not own_rate:
-            return True
-    return False
-
-
 def starts(plant: Plant, values: Values, primed: Array, points: Array) -> list[Start]:
     """The start of each member, whose rest is resolved on so many `points`. Members that share one compute it once."""
     system = plant.system

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import es
-from es.field.starting import carries_jumps
+from es.field.smoothness import can_steepen, carries_jumps
 from solvers import PAPER_SETTINGS, FreeBoundary, InputError, Options, Plant, PrescribedBoundary, load_plant
 from tests.reference import GENERAL, plant_file
 
@@ -89,6 +89,22 @@ def test_only_plants_that_diffuse_start_at_rest():
     primed = {"traffic", "kdv", "damped_wave", "beam", "schrodinger", "heat_exchanger"}
     for name in (*primed, "ginzburg_landau", "kuramoto_sivashinsky", "radiating"):
         assert carries_jumps(load_plant(plant_file(name)).system) == (name in primed), name
+
+
+def test_only_waves_whose_speed_depends_on_the_solution_can_steepen():
+    ends = {"left": "u_x = 0", "right": "u = theta"}
+    assert can_steepen(load_plant(plant_file("traffic")).system)
+    assert can_steepen(Plant("u_tt + u_t = (1 + u_x**2)*u_xx", **ends).system)
+    assert not can_steepen(Plant("u_tt = (1 + u_x**2)*u_xx + u_xxt", **ends).system)
+    assert not any(can_steepen(load_plant(plant).system) for plant in (string(), "burgers", plant_file("kdv")))
+
+
+def test_a_shock_is_named():
+    """The characteristics of this sine cross well before the end of the road."""
+    road = Plant("u_t = 40*(1 - 2*u/0.8)*u_x", right="u = theta", parameters={"D": 100})
+    given = {"omega": 8.64, "a": 0.05, "c": 50, "H": -166.7, "Theta_star": 0.24, "Theta_0": 0.12, "K": 1e-9}
+    verdicts = es.seek(road, given | {"horizon": 6}, law="classical").verdicts
+    assert verdicts.status[0] == "inaccurate" and "shock" in verdicts.reason[0], verdicts.reason
 
 
 def test_a_real_dither_is_refused_on_a_complex_plant():
