@@ -32,3 +32,20 @@ def test_the_bounds_follow_the_plants_own_scales(name):
     rows = bench.bounds(plant_file(name)).rows
     assert len(rows) >= 13
     assert (rows["status"] == "ok").all(), rows["reason"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right", "search"),
+    [
+        ("T_t = 1e-5*T_xx - 1e-4*(T - 293) + 1e-3*theta**2", "T_x = 0", "T = 293", (320, 350)),
+        ("T_t + theta*T_x = 1e-3*T_xx + 0.01*(400 - T)", "T = 300", "T_x = 0", (350, 370)),
+    ],
+    ids=["a heater's current", "a flow rate"],
+)
+def test_an_input_that_has_no_effect_on_a_uniform_state(equation, left, right, search):
+    output = "T(1)" if "theta*T_x" in equation else "T(0)"
+    rows = bench.seek(
+        Plant(equation, left=left, right=right, output=output), Theta_0=search[0], Theta_star=search[1]
+    ).rows
+    assert rows["status"][0] == "ok", rows["reason"][0]
+    assert rows["mean_Theta"][0] == pytest.approx(search[1], abs=1e-3)

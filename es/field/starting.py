@@ -11,12 +11,12 @@ from es.settings import period_count
 from solvers.linear.response import alike
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.motion import periodic_motion
+from solvers.planning.steady import Rest, steady_state
 from solvers.planning.windows.basis import Expansion
 from solvers.plant.description import Plant
 from solvers.system.discretisation import Discretisation, discretise
 from solvers.system.normal_form import System
 from solvers.system.scales import uniform_state
-from solvers.system.steady import Rest, steady_state
 
 Start = Callable[[Discretisation], Array]
 """One member's y at t = 0, on any grid."""

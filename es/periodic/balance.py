@@ -14,10 +14,10 @@ from es.law import Law
 from es.objective import Objective
 from es.periodic.cascade import Signals, cascade, filtered, map_and_slope
 from es.periodic.responses import Responses
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, chunks, take
 from solvers.planning.dither import analyse, synthesise
 from solvers.status import Status, Verdicts
-from solvers.system.steady import solve_each
 
 SAMPLES = (27, 45, 81, 135, 243, 405)
 """Samples of a period at each resolution. An odd number has no harmonic that is known only in part."""

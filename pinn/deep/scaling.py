@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, distinct, size, take
+from solvers.planning.steady import Rest, steady_state
 from solvers.plant.notation import symbol, t
 from solvers.system.discretisation import Discretisation, discretise
 from solvers.system.normal_form import System, xi
 from solvers.system.scales import Scales, coefficients, scales, uniform_state
-from solvers.system.steady import Rest, solve_each, steady_state
 from solvers.system.waves import spatial_roots
 
 _REST_TERMS = 6

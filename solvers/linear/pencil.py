@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values
+from solvers.planning.steady import steady_state
 from solvers.system.discretisation import discretise
 from solvers.system.normal_form import System
 from solvers.system.scales import scales
-from solvers.system.steady import solve_each, steady_state
 
 _SHIFT = 0.7390851332
 """σ, in natural time: any number that is unlikely to be a pole."""

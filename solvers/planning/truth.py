@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, size
 from solvers.planning import stefan
 from solvers.planning.dither import Dither
@@ -17,7 +18,6 @@ from solvers.planning.response import inverse_matrix
 from solvers.plant.description import Plant
 from solvers.settings import by_bare_name
 from solvers.status import InputError, Verdicts
-from solvers.system.steady import solve_each
 
 
 def closed_form(plant: Plant) -> Callable[[Values], Dither]:

@@ -79,6 +79,9 @@ class Plant:
         if self.length_key and length is None:
             _check_length_is_no_coefficient(statement)
         self.system = build_system(statement, self.part, symbol(self.length_key) if self.length_key else None, defaults)
+        optimum = self.setting("map.Theta_star")
+        if not self.system.linear and optimum is not None and self.setting("dither.r") is None:
+            self.settings["r"] = optimum  # A nonlinear plant may not even exist at 0.
         texts = {"equation": equation, "left": left, "right": right, "odes": odes, "output": output}
         self.statement = {role: "; ".join(as_list(role, text)) for role, text in texts.items()}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, size
 from solvers.system.normal_form import System
 from solvers.system.scales import coefficients
-from solvers.system.steady import solve_each
 
 
 def spatial_roots(system: System, values: Values, rates: Array, places: Array) -> Array:

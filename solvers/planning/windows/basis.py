@@ -19,8 +19,8 @@ from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
 
 from solvers import collocation
+from solvers.algebra import solve_each
 from solvers.parameters import Array
-from solvers.system.steady import solve_each
 
 
 class Basis(Protocol):

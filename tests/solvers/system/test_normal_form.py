@@ -7,10 +7,10 @@ import pytest
 
 from solvers import BoundaryDamper, DelayLine, Plant
 from solvers.linear.pencil import linearised
+from solvers.planning.steady import steady_state
 from solvers.system.discretisation import discretise
 from solvers.system.posedness import ill_posed
 from solvers.system.scales import scales
-from solvers.system.steady import steady_state
 
 ENDS = {"left": "u_x = 0", "right": "u = theta"}
 S = 0.3 + 2j

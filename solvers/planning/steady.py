@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, size, take
+from solvers.planning.windows.rest import at_rest
 from solvers.system.discretisation import Discretisation
 from solvers.system.scales import scales, uniform_state
 
+_WINDOWS = 8
 _MOST_STEPS = 60
 _SETTLED = 1e-7
 """Newton's method doubles its digits, so a relative step of this size is the last."""
@@ -23,25 +26,42 @@ class Rest:
     inputs: Array
 
 
-def solve_each(matrices: Array, right: Array) -> Array:
-    """`numpy.linalg.solve`, except that a singular or non-finite member gives NaN and spares the others."""
-    with np.errstate(all="ignore"):
-        try:
-            return np.linalg.solve(matrices, right)
-        except np.linalg.LinAlgError:
-            good = np.isfinite(np.linalg.slogdet(matrices)[1])[:, None, None]
-            return np.where(good, np.linalg.solve(np.where(good, matrices, np.eye(matrices.shape[1])), right), np.nan)
-
-
 def steady_state(grid: Discretisation, values: Values) -> Rest:
     """Solve F(y, 0, θ) = 0 for y and θ, with the output at `values["r"]`."""
+    system = grid.system
+    guess = uniform_state(system, values)
+    rest = _newton(grid, values, Rest(grid.uniform(guess), guess[:, system.first_input :]))
+    lost = np.flatnonzero(np.isnan(rest.inputs[:, 0]))
+    if len(lost) and not system.linear:
+        found = _newton(grid, take(values, lost), _by_planning(grid, take(values, lost)))
+        rest.y[lost], rest.inputs[lost] = found.y, found.inputs
+    return rest
+
+
+def _by_planning(grid: Discretisation, values: Values) -> Rest:
+    """A start for the members on which a uniform one fails, from the planner's slower search."""
+    system = grid.system
+    with np.errstate(all="ignore"):
+        states, found = at_rest(system, {**values, "a": np.zeros(size(values))}, _WINDOWS)
+    y = np.zeros((size(values), grid.size))
+    inputs = np.full((size(values), len(system.inputs)), np.nan)
+    for member in np.flatnonzero(found).tolist():
+        state = states[member]
+        lumped, inputs[member] = np.split(state.lumped[:, 0].real, [len(system.states)])
+        fields = [
+            state.field(i, place, in_x)[0, 0].real for i in range(len(system.fields)) for place, in_x in grid.data(i)
+        ]
+        y[member, : len(fields) + len(lumped)] = [*fields, *lumped]
+    return Rest(y, inputs)
+
+
+def _newton(grid: Discretisation, values: Values, start: Rest) -> Rest:
     system, count = grid.system, size(values)
     natural = scales(system, values)
-    guess = uniform_state(system, values)
-    y = grid.uniform(guess)
+    y = start.y.copy()
     y[:, grid.outputs.start] = values["r"]
     # The outputs are known, so the inputs take their place among the unknowns.
-    unknowns = np.hstack([y[:, : grid.outputs.start], guess[:, system.first_input :]])
+    unknowns = np.hstack([y[:, : grid.outputs.start], start.inputs])
     units = np.hstack([grid.units(natural)[:, : grid.outputs.start], natural.unknowns[:, system.first_input :]])
 
     last_step = np.zeros_like(unknowns)
