@@ -1,11 +1,41 @@
-"""How a plant's equations treat detail: whether they smooth it or carry it along. Grids and estimates depend on it."""
+"""What grids and estimates need to know of a plant: its scales, and whether it smooths detail or carries it along."""
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
+
+import numpy as np
 
 from solvers.forward.problem import Problem
+from solvers.parameters import Values, size
+from solvers.plant.description import Plant
 from solvers.system.normal_form import System
+from solvers.system.scales import Scales, scales
+
+
+def travels(system: System) -> bool:
+    """Whether the plant is a delay line or a string, which has no coefficients to scale or to get wrong."""
+    return system.line is not None or system.damper is not None
+
+
+def natural_scales(plant: Plant, values: Values) -> Scales:
+    """The scales of a batch of solves. Those of a front are for its position at t = 0."""
+    system = plant.system
+    if travels(system):
+        ones = np.ones((size(values), system.unknown_count + len(system.rows)))
+        return Scales(values[str(plant.length_key)], ones[:, : system.unknown_count], ones[:, system.unknown_count :])
+    deciding = {key: values[key] for key in system.keys} | {"r": values["front" if system.front else "r"]}
+    if size(values) == 1:
+        return _scales_of_one(system, tuple((key, column.item()) for key, column in deciding.items()))
+    with np.errstate(all="ignore"):
+        return scales(system, deciding)
+
+
+@lru_cache(maxsize=64)
+@np.errstate(all="ignore")
+def _scales_of_one(system: System, numbers: tuple[tuple[str, float], ...]) -> Scales:
+    """A program that tries one input after another on a plant would spend a quarter of its time on these."""
+    return scales(system, {key: np.array([value]) for key, value in numbers})
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.forward import posing, starts
+from solvers.forward.character import natural_scales, travels
 from solvers.forward.curve import Curve
 from solvers.forward.families import parameters, scheme_for, usual_horizon
 from solvers.forward.fitting import aim
@@ -31,9 +32,8 @@ from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import across_threads
 from solvers.settings import complete
 from solvers.status import InputError, Status, Verdicts
-from solvers.system.normal_form import System
 from solvers.system.posedness import ill_posed
-from solvers.system.scales import Scales, scales
+from solvers.system.scales import Scales
 from solvers.tuning import with_dither_chosen
 
 MOST_NUMBERS = 2.5e8
@@ -49,11 +49,6 @@ class _Planned(NamedTuple):
     number: int
     error: float
     start: Start | None
-
-
-def _travels(system: System) -> bool:
-    """Whether the plant is a delay line or a string, which has no coefficients to scale or to get wrong."""
-    return system.line is not None or system.damper is not None
 
 
 @dataclass(frozen=True)
@@ -152,7 +147,7 @@ class Job:
             with Stopwatch() as watch:
                 planned = self._plan(values, verdicts)
             solution.planning_seconds = watch.seconds
-        natural = self._scales(values)
+        natural = natural_scales(self.plant, values)
 
         @np.errstate(all="ignore")
         def work(members: list[int], start: int, stop: int) -> None:
@@ -182,26 +177,17 @@ class Job:
         if not verdicts.ok[0]:
             raise InputError(verdicts.reason[0])
         member = {name: column.item(0) for name, column in values.items()}
-        return self._pose(member, int(self.counts(values)[0]), 0, self._scales(values), planned.get(0))
+        return self._pose(member, int(self.counts(values)[0]), 0, natural_scales(self.plant, values), planned.get(0))
 
     def _check_posed(self, values: Values, verdicts: Verdicts) -> None:
         """A nonlinear plant is judged at r, so unless it has layers to check, that is left to its dither."""
         system = self.plant.system
         valid = verdicts.ok
-        if _travels(system) or not (system.linear or system.requirements) or not valid.any():
+        if travels(system) or not (system.linear or system.requirements) or not valid.any():
             return
         posed = ill_posed(system, values if valid.all() else take(values, valid))
         if posed.refused.any():
             verdicts.absorb(posed, valid)
-
-    def _scales(self, values: Values) -> Scales:
-        system = self.plant.system
-        if _travels(system):
-            ones = np.ones((size(values), system.unknown_count + len(system.rows)))
-            unknowns = system.unknown_count
-            return Scales(values[str(self.plant.length_key)], ones[:, :unknowns], ones[:, unknowns:])
-        with np.errstate(all="ignore"):
-            return scales(system, {**values, "r": values["front"]} if system.front else values)
 
     def _plan(self, values: Values, verdicts: Verdicts) -> dict[int, _Planned]:
         """Ground truth for the members, from which the input or the initial state is to come."""
@@ -211,7 +197,7 @@ class Job:
         batch = take({p.key: values[p.key] for p in self.plant.dither_parameters}, members)
         found = plan(self.plant, batch)
         # The planner's own tolerance is far stricter than a solve needs; its error enters the estimate instead.
-        input_units = self._scales(values).unknowns[members, self.plant.system.first_input]
+        input_units = natural_scales(self.plant, values).unknowns[members, self.plant.system.first_input]
         peaks = np.maximum(found.dither.peak() / input_units, batch["a"])
         errors = found.error_estimate * peaks
         enough = (found.verdicts.status == Status.INACCURATE) & (errors < values["tolerance"][members] / 10)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from solvers.forward.character import hyperbolic_fields
+from solvers.forward.character import hyperbolic_fields, travels
 from solvers.forward.fitting import aim
 from solvers.forward.problem import Problem
 from solvers.forward.refinement import Attempt
@@ -94,7 +94,7 @@ def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple
         return None
     peak = np.abs(found.Theta).max()
     if floor.jump > problem.tolerance / 2:
-        way = "use method 'mol'" if system.line or system.damper is not None else "smooth the input"
+        way = "use method 'mol'" if travels(system) else "smooth the input"
         remedy = f"a jump travels to the output, which no grid can follow; {way}, or make the start fit the input"
     elif forced:
         remedy = "raise resolution or lower step, or leave them to the solver"

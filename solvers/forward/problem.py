@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -65,6 +66,7 @@ class Problem:
         times: when Θ is wanted: increasing, from 0.
         probes: what else is wanted at those times; usually nothing.
         size: a bound on the input, the start and the sources together, in the unit of Θ.
+        digits: how many digits of that the tolerance asks for.
     """
 
     plant: Plant
@@ -80,6 +82,7 @@ class Problem:
     def __post_init__(self) -> None:
         self.system = self.plant.system
         self.size = self._size()
+        self.digits = math.log10(self.size / self.tolerance)
 
     def _size(self) -> float:
         units = self.units
@@ -98,11 +101,6 @@ class Problem:
     def signal(self) -> Curve:
         """θ, or its real part."""
         return self.inputs[0]
-
-    @property
-    def digits(self) -> float:
-        """How many digits of the data the tolerance asks for."""
-        return float(np.log10(self.size / self.tolerance))
 
     @property
     def largest(self) -> float:

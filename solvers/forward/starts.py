@@ -12,6 +12,7 @@ import sympy as sp
 
 from solvers import collocation
 from solvers.forward import posing
+from solvers.forward.character import travels
 from solvers.forward.curve import Curve
 from solvers.forward.posing import Given, Loaded, Span
 from solvers.forward.problem import REST, Problem, Start, evaluator
@@ -109,7 +110,7 @@ def layer_spans(system: System, p: Array, length: float) -> list[Span]:
 def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[Start], Array]:
     """The states at t = 0 of the motions whose output is r + a sin ωt, and their relative errors."""
     system = plant.system
-    if system.line or system.damper is not None:
+    if travels(system):
         return _travelling_starts(system, values, true), np.zeros(size(values))
     motion = periodic_motion(plant, values)
     at_rest = [REST] * size(values)

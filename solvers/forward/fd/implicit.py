@@ -120,12 +120,15 @@ def _levels(order: int, problem: Problem) -> Iterator[Level]:
     pace = signal.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
     step = min(0.3 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 3, 32), 333))
     cells = 32.0 / order
-    if not system.time_invariant and order == 4:
+    if not system.time_invariant:
         # Such a field has finer detail than a linear one, which calls for more cells rather than for more steps.
-        cells, step = (11.0, step) if problem.digits > 5.5 else (7.0, 1.4 * step)
+        cells *= 1.375
+    if problem.digits < 5.5:
+        cells *= 0.75
+        step *= 1.5
     if not diffusive(system):
         waves = wavenumber(problem, pace) if problem.start.periodic else finest_wave(problem)
-        cells = max(cells, 4 * waves / order)
+        cells = max(cells, 3 * waves / order)
     if hyperbolic_fields(system) and not problem.start.periodic:
         step = min(step, problem.units.time / cells)
     unknowns_per_cell = len(system.fields) * order / 2

@@ -35,9 +35,10 @@ def _levels(problem: Problem) -> Iterator[Level]:
     """The first grid suits the tolerance, and the thickness of the input's boundary layer or the length of its wave."""
     system = problem.system
     pace = 0.0 if problem.signal.table.shape[1:] == (1, 2) else problem.signal.pace  # Samples say little about it.
-    # A nonlinear term puts harmonics, and so finer layers, into the field.
-    for_harmonics = 0 if system.linear or system.front else 2
-    count = int(min(max(0.25 + 0.7 * problem.digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4), 32))
+    # A nonlinear term puts harmonics, and so finer layers, into the field. The last digits come from the highest.
+    for_harmonics = 0 if system.linear else 1 if system.front else 2
+    for_digits = 0.25 + 0.7 * problem.digits + max(problem.digits - 7.3, 0)
+    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (for_harmonics > 0)), 32))
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
@@ -77,7 +78,7 @@ def integrate(
         inputs=vectors.zero_rows(len(inputs)),
         counters=np.zeros(3, np.intp),
     )
-    y = np.append(start, [signal.at(0.0) for signal in inputs])
+    y = np.concatenate([start, [curve.value_at(*signal, 0, 0.0) for signal in inputs]])
     stepper = radau.Stepper.of(y, accuracy._replace(thorough=odd))
     compiled.run(problem, stepper, 0.8**level * accuracy.time, 0.4 if odd else 1.0)
     return out
@@ -100,7 +101,8 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
 
 def _run(problem: Problem, level: Level) -> Array:
     round_off = 3e-13 * problem.size / (1 + level.number)
-    return solve(problem, level.resolution, max(0.4 * problem.tolerance / 4**level.number, round_off), level.number)
+    coarsest = min(0.4 * problem.tolerance, 3e-4 * problem.size)
+    return solve(problem, level.resolution, max(coarsest / 4**level.number, round_off), level.number)
 
 
 STIFF_LINES = Scheme("the stiff method of lines", np.inf, _levels, _run, resolutions=(2, 256))
