@@ -77,7 +77,8 @@ def complete(
         parameter = by_key[key]
         stated = arrays.get(key, defaults.get(parameter.scoped_name, defaults.get(key, parameter.default)))
         chosen = _derived(stated, values) if callable(stated) else stated
-        values[key] = np.broadcast_to(np.asarray(chosen, float), shape)
+        column = np.asarray(chosen, float)
+        values[key] = column.reshape(1).copy() if shape == (1,) else np.broadcast_to(column, shape)
     return values
 
 

@@ -8,6 +8,7 @@ Arrays are C-contiguous, and are read and written without bounds checks. `solver
 formulas on lanes. Generated source that calls either module names it in `uses`.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -50,7 +51,7 @@ class _Model(extending.models.PrimitiveModel):
 def zero_rows(count: int) -> Array:
     """Zeros of shape (count, `WIDTH`) whose rows do not straddle cache lines."""
     space = np.zeros(count * WIDTH + 8)
-    start = -space.ctypes.data % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(space)) % 64 // 8  # Far quicker than `space.ctypes`.
     return space[start : start + count * WIDTH].reshape(count, WIDTH)
 
 
