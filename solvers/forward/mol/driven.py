@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from solvers.forward.curve import piece_at, value_at
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
-from solvers.runtime.vectors import WIDTH, Lanes, read, write
+from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write
 from solvers.spectral import field, radau, tableau
 from solvers.spectral.routines import inner
 from solvers.spectral.tables import TIME, Tables
@@ -22,7 +24,7 @@ class Driven(NamedTuple):
         omega, breaks, table: the inputs as `Curve`s with the same breaks; `table` has the inputs on its first axis.
         has_front: whether the output is a length, so that the run ends when it reaches zero.
         largest: an unknown has blown up once it passes this many of its unit.
-        inputs, counters: work space: a row of lanes for each input, and three integers.
+        inputs, turn, counters: work space: rows of lanes for each input and for e^{iωt}, and three integers.
     """
 
     plant: Tables
@@ -35,16 +37,43 @@ class Driven(NamedTuple):
     wanted: Array
     out: Array
     inputs: Array
+    turn: Array
     counters: Array
 
 
 @inner
+def _chebyshev_sum(table: Array, i: int, piece: int, k: int, y: Lanes) -> tuple[Lanes, Lanes]:
+    """The real and imaginary part of harmonic k of input i, by Clenshaw's recurrence."""
+    real = imaginary = real_before = imaginary_before = spread(0.0)
+    for j in range(table.shape[3] - 1, 0, -1):
+        real, real_before = 2.0 * y * real + (table[i, piece, k, j].real - real_before), real
+        imaginary, imaginary_before = 2.0 * y * imaginary + (table[i, piece, k, j].imag - imaginary_before), imaginary
+    first = table[i, piece, k, 0]
+    return y * real + (first.real - real_before), y * imaginary + (first.imag - imaginary_before)
+
+
+@inner
 def _prepare(driven: Driven, s: radau.Stepper, start: float, times: Lanes) -> None:
+    """The inputs at all stages at once; lane by lane, `curve.value_at` would take a tenth of the step."""
     field.prepare(driven.plant, times)
-    for i in range(len(driven.table)):
-        for lane in range(WIDTH):
-            t = driven.plant.terms[TIME, lane]
-            driven.inputs[i, lane] = value_at(driven.omega, driven.breaks, driven.table[i], driven.counters[_PIECE], t)
+    table = driven.table
+    piece = driven.counters[_PIECE]
+    for lane in range(WIDTH * (table.shape[2] > 1)):
+        phase = driven.omega * driven.plant.terms[TIME, lane]
+        driven.turn[0, lane] = np.cos(phase)
+        driven.turn[1, lane] = np.sin(phase)
+    cosine = read(driven.turn, 0)
+    sine = read(driven.turn, 1)
+    y = (times - driven.breaks[piece]) * (2 / (driven.breaks[piece + 1] - driven.breaks[piece])) - 1.0
+    for i in range(len(table)):
+        real = imaginary = spread(0.0)
+        for k in range(table.shape[2] - 1, -1, -1):
+            own_real, own_imaginary = _chebyshev_sum(table, i, piece, k, y)
+            real, imaginary = (
+                real * cosine - imaginary * sine + own_real,
+                real * sine + imaginary * cosine + own_imaginary,
+            )
+        write(driven.inputs, i, real)
 
 
 @inner
@@ -65,10 +94,8 @@ def _record(driven: Driven, s: radau.Stepper, t: float, h: float) -> bool:
     times = driven.times
     counters = driven.counters
     for i in range(driven.plant.input):
-        if (
-            s.accuracy.indices[i] == 1
-            and not abs(s.y[i] + s.change[i, radau.LAST]) < driven.largest * s.accuracy.unit[i]
-        ):
+        is_bounded = abs(s.y[i] + s.change[i, radau.LAST]) < driven.largest * s.accuracy.unit[i]
+        if s.accuracy.indices[i] == 1 and not is_bounded:
             return False
     output = driven.plant.output
     if driven.has_front and s.y[output] + s.change[output, radau.LAST] <= 0:

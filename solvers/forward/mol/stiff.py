@@ -36,9 +36,9 @@ def _levels(problem: Problem) -> Iterator[Level]:
     system = problem.system
     pace = 0.0 if problem.signal.table.shape[1:] == (1, 2) else problem.signal.pace  # Samples say little about it.
     # A nonlinear term puts harmonics, and so finer layers, into the field. The last digits come from the highest.
-    for_harmonics = 0 if system.linear else 1 if system.front else 2
+    for_harmonics = 0 if system.linear or system.front else 2
     for_digits = 0.25 + 0.7 * problem.digits + max(problem.digits - 7.3, 0)
-    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (for_harmonics > 0)), 32))
+    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (not system.linear)), 32))
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
@@ -65,6 +65,7 @@ def integrate(
     compiled = _compiled()
     odd = level % 2 == 1
     out = np.full((len(times), len(wanted)), np.nan)
+    work = vectors.zero_rows(2 + len(inputs))
     problem = compiled.Driven(
         plant=tables.tabulate(grid, values),
         omega=inputs[0].omega,
@@ -75,7 +76,8 @@ def integrate(
         times=times,
         wanted=wanted,
         out=out,
-        inputs=vectors.zero_rows(len(inputs)),
+        inputs=work[2:],
+        turn=work[:2],
         counters=np.zeros(3, np.intp),
     )
     y = np.concatenate([start, [curve.value_at(*signal, 0, 0.0) for signal in inputs]])
@@ -102,6 +104,8 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
 def _run(problem: Problem, level: Level) -> Array:
     round_off = 3e-13 * problem.size / (1 + level.number)
     coarsest = min(0.4 * problem.tolerance, 3e-4 * problem.size)
+    if problem.system.front:
+        coarsest /= 3  # A front integrates the errors of all steps.
     return solve(problem, level.resolution, max(coarsest / 4**level.number, round_off), level.number)
 
 
