@@ -34,8 +34,8 @@ class Curve(NamedTuple):
 
     def at(self, points: ArrayLike) -> Array:
         """f at `points` of any shape. The end pieces reach past the ends."""
-        flat = np.array(points, float).ravel()
-        return sample(*self, flat).reshape(np.shape(points))  # type: ignore[no-any-return]
+        wanted = np.array(points, float)
+        return sample(*self, wanted.ravel()).reshape(wanted.shape)  # type: ignore[no-any-return]
 
     def moved(self, start: float, scale: float) -> Curve:
         """The same curve against the variable start + scale·t."""

@@ -103,9 +103,8 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
 
 def _run(problem: Problem, level: Level) -> Array:
     round_off = 3e-13 * problem.size / (1 + level.number)
-    coarsest = min(0.4 * problem.tolerance, 3e-4 * problem.size)
-    if problem.system.front:
-        coarsest /= 3  # A front integrates the errors of all steps.
+    share = 0.13 if problem.system.front else 0.4  # A front integrates the errors of all steps.
+    coarsest = min(share * problem.tolerance, 4e-4 * problem.size)
     return solve(problem, level.resolution, max(coarsest / 4**level.number, round_off), level.number)
 
 
