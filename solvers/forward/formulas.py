@@ -15,7 +15,7 @@ from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System
 
 _SCAN = 4099
-_BISECTIONS = 44
+_ROUNDS, _SECTIONS = 6, 64
 _MOST_LANDMARKS = 2000
 
 
@@ -41,7 +41,7 @@ class Formula:
 
     @np.errstate(all="ignore")
     def landmarks(self, p: Array, start: float, end: float) -> Array:
-        """Where a switch changes sign, by bisection."""
+        """Where a switch changes sign. Each round keeps the first of some equal sections in which it does."""
         found = [np.empty(0)]
         for switch in self.switches:
             grid = np.linspace(start, end, _SCAN)
@@ -49,9 +49,12 @@ class Formula:
             changes = np.flatnonzero(positive[1:] != positive[:-1])[:_MOST_LANDMARKS]
             low = grid[changes]
             width = grid[1] - grid[0]
-            for _ in range(_BISECTIONS * bool(len(changes))):
-                width /= 2
-                low = low + width * ((self._evaluate(switch, low + width, p) > 0) == positive[changes])
+            for _ in range(_ROUNDS * bool(len(changes))):
+                width /= _SECTIONS
+                ends = low[:, None] + width * np.arange(1, _SECTIONS + 1)
+                changed = (self._evaluate(switch, ends.ravel(), p) > 0).reshape(ends.shape) != positive[changes, None]
+                changed[:, -1] = True
+                low = low + width * changed.argmax(axis=1)
             found.append(low)
         return np.concatenate(found)
 

@@ -40,39 +40,53 @@ class Floor(NamedTuple):
     def of(cls, scheme: Scheme, problem: Problem, planning_error: float) -> Floor:
         """`planning_error` is that of the true dither, in the unit of Θ."""
         round_off = 2e-16 * problem.size * (32 + problem.signal.omega * problem.times[-1])
-        jump = _jump(problem) if not scheme.exact and _carries_jumps(problem.system) else 0.0
+        jump = 0.0 if scheme.exact else _jump(problem)
         return cls(10 * aim(problem.tolerance) + round_off + planning_error, jump)
 
 
+class _Path(NamedTuple):
+    """What can pass a jump on to the output: some unknowns, and by their rows the conditions on their values."""
+
+    unknowns: set[int]
+    conditions: dict[int, sp.Expr]
+
+
 @cache
-def _carries_jumps(system: System) -> bool:
-    """Whether the output reads a hyperbolic field at a point."""
-    read = {term.unknown for name, term in system.terms.items() if system.outputs[0].has(name)}
-    return bool(read & hyperbolic_fields(system))
+def _path_of_jumps(system: System) -> _Path:
+    """Back from the output, through the hyperbolic fields that conditions or derivatives in the equations couple."""
+    carriers = hyperbolic_fields(system) | set(range(system.first_input, system.unknown_count))
+    coupled: list[set[int]] = [set() for _ in system.rows]
+    for row, term, _ in system.partials:
+        if term.unknown in carriers and (row >= len(system.equations) or term.in_x or term.in_t):
+            coupled[row].add(term.unknown)
+    reached = coupled[-len(system.outputs)] & hyperbolic_fields(system)
+    for _ in system.fields:
+        reached = reached.union(*(linked for linked in coupled if linked & reached & hyperbolic_fields(system)))
+    # A start that misses a condition on a derivative makes only a kink.
+    derivatives = [name for name, term in system.terms.items() if term.in_x or term.in_t]
+    numbered = enumerate(system.conditions, len(system.equations))
+    return _Path(
+        reached, {row: held for row, held in numbered if coupled[row] & reached and not held.has(*derivatives)}
+    )
 
 
 def _jump(problem: Problem) -> float:
-    """The largest jump in the input, in the start, or between the start and a condition, in the unit of Θ."""
-    system, start, units = problem.system, problem.start, problem.units
-    curves = zip((*start.values, *problem.inputs), units.unknowns, strict=True)
-    jumps = [curve.jump / unit for curve, unit in curves if not curve.smooth]
+    """The largest jump that reaches Θ: in the input, in the start, or between the start and a condition."""
+    system = problem.system
+    start = problem.start
+    path = _path_of_jumps(system)
+    if not path.unknowns:
+        return 0.0
+    curves = (*start.values, *problem.inputs)
+    jumps = [curves[i].jump / problem.units.unknowns[i] for i in path.unknowns if not curves[i].smooth]
     if system.damper is not None:
         momentum = problem.length * start.rates[0].antiderivative().at(1.0)
         misfit = start.values[0].at(1.0) + problem.evaluate((system.damper,))[0] * momentum - problem.signal.at(0.0)
         jumps.append(abs(misfit))
     elif not start.periodic:
-        for row, condition in _conditions_on_values(system):
-            jumps.append(abs(at_start(problem, condition)) / units.rows[row])
+        jumps += [abs(at_start(problem, held)) / problem.units.rows[row] for row, held in path.conditions.items()]
     # A free end doubles a wave.
     return float(np.nanmax([0.0, *jumps])) * max(system.time_orders)
-
-
-@cache
-def _conditions_on_values(system: System) -> list[tuple[int, sp.Expr]]:
-    """The conditions, with their rows' numbers, that hold no derivative. Missing any other makes only a kink."""
-    derivatives = [name for name, term in system.terms.items() if term.in_x or term.in_t]
-    numbered = enumerate(system.conditions, len(system.equations))
-    return [(row, condition) for row, condition in numbered if not condition.has(*derivatives)]
 
 
 def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple[Status, str] | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from solvers.forward import curve
 from solvers.forward.character import diffusive, finest_wave, hyperbolic_fields, wavenumber
-from solvers.forward.fd import assembly, equations, grid, lu, stepping, tableau
+from solvers.forward.fd import assembly, equations, grid, lu, stages, stepping, tableau
 from solvers.forward.fd.assembly import Differences
 from solvers.forward.fd.grid import Sparse
 from solvers.forward.fd.stencils import Mesh
@@ -31,10 +31,10 @@ _MOST_WORK = 1.2e8
 @cache
 @compiling()
 def _loops() -> ModuleType:
-    return specialise(stepping, "", uses=(curve, lu, assembly, grid, tableau))
+    return specialise(stepping, "", uses=(curve, lu, assembly, grid, stages, tableau))
 
 
-def _member(problem: Problem, differences: Differences) -> stepping.Member:
+def _member(problem: Problem, differences: Differences) -> stages.Member:
     system = differences.system
     tables = differences.tables
     units = np.append(problem.units.unknowns, 1.0)
@@ -55,18 +55,19 @@ def _member(problem: Problem, differences: Differences) -> stepping.Member:
         partials = np.zeros((tables.partial_count, len(tables.points)))
         constant = np.zeros(0)
         forcing = np.zeros((0, 0))
-    return _loops().Member(  # type: ignore[no-any-return]
-        p,
-        1 / units,
-        preference,
-        linear,
-        max(system.time_orders) == 2,
-        partials.ravel(),
-        constant,
-        forcing,
-        min(max(10 ** -(problem.digits + 4), 1e-14), 1e-10),
-        max(1e-11, 10 ** -(problem.digits + 3)),
-        problem.largest,
+    return stages.Member(
+        p=p,
+        weights=1 / units,
+        preference=preference,
+        linear=linear,
+        second_order=max(system.time_orders) == 2,
+        partials=partials.ravel(),
+        constant=constant,
+        forcing=forcing,
+        # The errors of some thousand steps add up.
+        aim=min(max(10 ** -(problem.digits + 4), 1e-14), 1e-10),
+        noise=max(1e-11, 10 ** -(problem.digits + 3)),
+        largest=problem.largest,
     )
 
 

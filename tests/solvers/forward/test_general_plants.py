@@ -32,7 +32,7 @@ def test_the_true_dither_arrives(name, method):
     assert_honest(found, given["r"] + given["a"] * np.sin(given["omega"] * found.t), given["tolerance"])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "radiating"])
+@pytest.mark.parametrize("name", CASES)
 def test_the_families_agree_from_rest(name):
     given = two_periods(name)
     given["tolerance"] *= 100
@@ -155,6 +155,16 @@ def test_a_jump_through_a_pipe_is_not_certified(method):
     given = two_periods("pipe") | {"tolerance": 0.2, "outputs": 3}
     found = solve(plant_file("pipe"), given, input=1, method=method)
     assert found.verdicts.status[0] == "inaccurate" and "jump travels" in found.verdicts.reason[0]
+
+
+def test_a_jump_that_only_heats_the_other_stream_is_followed():
+    """The exchanger's step response ends at its gain."""
+    given = {"omega": 1, "a": 1, "horizon": 12, "outputs": 121, "tolerance": 3e-3}
+    mol, fd = (solve(plant_file("heat_exchanger"), given, input=1, method=method) for method in ("mol", "fd"))
+    gain = 2.5 * np.expm1(0.5) / (2.5 * np.exp(0.5) - 2)
+    assert mol.verdicts.ok[0] and fd.verdicts.ok[0]
+    assert np.abs(mol.Theta - fd.Theta).max() <= mol.error_estimate[0] + fd.error_estimate[0]
+    assert mol.Theta[0, -1] == pytest.approx(gain, abs=3e-3)
 
 
 @pytest.mark.parametrize(

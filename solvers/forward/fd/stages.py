@@ -1,0 +1,260 @@
+"""One step of three-stage Runge–Kutta collocation for the differenced system F(y, y′, y″, θ, t) = 0.
+
+The unknowns of a step are the increments Z of y at the stages. With the inverse Butcher matrix D, the stages have
+y′ = DZ/h and y″ = D(y′ − y′₀)/h. Along an eigenvector of D with the eigenvalue μh, Newton's matrix is
+F_y + μF_y′ + μ²F_y″, so a step needs one real and one complex system (Hairer and Wanner, Solving Ordinary
+Differential Equations II, section IV.8).
+
+These kernels have no cache of their own: `stepping`, which calls them, is loaded with this module among its `uses`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.core.ccallback import CFunc
+
+from solvers.forward.fd import lu
+from solvers.forward.fd.assembly import Tables
+from solvers.forward.fd.grid import Sparse
+from solvers.forward.fd.tableau import Tableau
+from solvers.parameters import Array
+from solvers.runtime.codegen import kernel
+
+inner = kernel(cache=False, fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
+"""For a kernel that allocates nothing, and so can skip the reference counts of the many arrays that it gets."""
+
+SOLVED, SLOW, FAILED, NO_ROOM = range(4)
+"""How Newton's method ends: in two iterations, in more, not at all, or with factors that outgrow their arrays."""
+
+
+class Member(NamedTuple):
+    """The numbers of one member.
+
+    Attributes:
+        weights: take each entry of y to the unit of Θ.
+        preference: for each entry of y as a pivot.
+        partials, constant, forcing: the table of the partials. For a `linear` system it is filled in once, and
+            F = F_y y + F_y′ y′ + F_y″ y″ + constant + forcing·θ.
+        aim, noise: Newton's method ends when its relative error is below `aim`, or has stalled below `noise`.
+    """
+
+    p: Array
+    weights: Array
+    preference: Array
+    linear: bool
+    second_order: bool
+    partials: Array
+    constant: Array
+    forcing: Array
+    aim: float
+    noise: float
+    largest: float
+
+
+class Work(NamedTuple):
+    """`increments`, `terms` and `rows` have the stages first. `real` and `pair` are Newton's two matrices."""
+
+    increments: Array
+    inputs: Array
+    terms: Array
+    rows: Array
+    at_start: Array
+    jacobians: Array
+    real: Array
+    pair: Array
+    real_defect: Array
+    pair_defect: Array
+    real_change: Array
+    pair_change: Array
+
+
+@kernel(cache=False, fastmath={"contract"}, inline="always")
+def times_row(starts: Array, columns: Array, weights: Array, row: int, y: Array) -> float:
+    total = 0.0
+    for e in range(starts[row], starts[row + 1]):
+        total += weights[e] * y[columns[e]]
+    return total
+
+
+@kernel(cache=False, fastmath={"contract"}, inline="always")
+def stages_of_row(matrix: Sparse, row: int, z: Array) -> tuple[float, float, float]:
+    first = second = third = 0.0
+    for e in range(matrix.starts[row], matrix.starts[row + 1]):
+        weight = matrix.weights[e]
+        column = matrix.columns[e]
+        first += weight * z[0, column]
+        second += weight * z[1, column]
+        third += weight * z[2, column]
+    return first, second, third
+
+
+@inner
+def rates(slopes: Array, rate: float, a: float, b: float, c: float) -> tuple[float, float, float]:
+    """The derivatives in t at the stages, of what has grown by a, b and c there. `rate` is 1/h."""
+    return (
+        rate * (slopes[0, 0] * a + slopes[0, 1] * b + slopes[0, 2] * c),
+        rate * (slopes[1, 0] * a + slopes[1, 1] * b + slopes[1, 2] * c),
+        rate * (slopes[2, 0] * a + slopes[2, 1] * b + slopes[2, 2] * c),
+    )
+
+
+@inner
+def cardinals(nodes: Array, at: float) -> tuple[float, float, float]:
+    """The weights of the three stage increments in the collocation polynomial, `at` steps after its start."""
+    a, b, c = nodes[0], nodes[1], nodes[2]
+    return (
+        at * (at - b) * (at - c) / (a * (a - b) * (a - c)),
+        at * (at - a) * (at - c) / (b * (b - a) * (b - c)),
+        at * (at - a) * (at - b) / (c * (c - a) * (c - b)),
+    )
+
+
+@inner
+def stamp(tables: Tables, partials: Array, jacobians: Array) -> None:
+    """F_y, F_y′ and F_y″, one after another, from the table of the partials."""
+    for e in range(len(jacobians)):
+        jacobians[e] = 0.0
+    for e in range(len(tables.stamp_slots)):
+        jacobians[tables.stamp_targets[e]] += tables.stamp_weights[e] * partials[tables.stamp_slots[e]]
+
+
+@inner
+def factorise(tables: Tables, member: Member, method: Tableau, h: float, w: Work, factors: lu.Factors) -> bool:
+    count = len(tables.columns)
+    real_pole = method.real_pole / h
+    pair_pole = method.pair_pole * (1 / h)
+    for e in range(count):
+        by_value, by_rate, by_acceleration = w.jacobians[e], w.jacobians[count + e], w.jacobians[2 * count + e]
+        w.real[e] = by_value + real_pole * (by_rate + real_pole * by_acceleration)
+        w.pair[e] = by_value + pair_pole * (by_rate + pair_pole * by_acceleration)
+    return lu.factorise(tables.starts, tables.columns, w.real, w.pair, member.preference, factors)  # type: ignore[no-any-return]
+
+
+@inner
+def linear_defects(tables: Tables, member: Member, method: Tableau, h: float, y: Array, rate: Array, w: Work) -> None:
+    """F along the two eigenvectors, for Z = 0. The stages then differ only in the inputs."""
+    real_sum = method.to_real[0] + method.to_real[1] + method.to_real[2]
+    pair_sum = method.to_pair[0] + method.to_pair[1] + method.to_pair[2]
+    for i in range(len(y)):
+        value = member.constant[i] + times_row(tables.starts, tables.columns, w.jacobians, i, y)
+        w.real_defect[i] = real_sum * value
+        w.pair_defect[i] = complex(pair_sum.real * value, pair_sum.imag * value)
+    if member.second_order:
+        by_acceleration = w.jacobians[2 * len(tables.columns) :]
+        real_sum *= method.real_pole / h
+        pair_sum *= method.pair_pole * (1 / h)
+        for i in range(len(y)):
+            momentum = times_row(tables.starts, tables.columns, by_acceleration, i, rate)
+            w.real_defect[i] -= real_sum * momentum
+            w.pair_defect[i] -= complex(pair_sum.real * momentum, pair_sum.imag * momentum)
+    for k in range(len(member.forcing)):
+        real, pair = 0.0, 0j
+        for s in range(3):
+            real += method.to_real[s] * w.inputs[s, k]
+            pair += method.to_pair[s] * w.inputs[s, k]
+        for i in range(len(y)):
+            w.real_defect[i] += real * member.forcing[k, i]
+            w.pair_defect[i] += complex(pair.real * member.forcing[k, i], pair.imag * member.forcing[k, i])
+
+
+@inner
+def read_start(tables: Tables, y: Array, rate: Array, w: Work) -> None:
+    """What the terms keep during a step: each value, and the rate from which an acceleration is counted."""
+    starts, columns, weights = tables.readings
+    for i in range(len(tables.reading_slots)):
+        if tables.reading_orders[i] == 0:
+            w.at_start[i] = times_row(starts, columns, weights, i, y)
+        elif tables.reading_orders[i] == 2:
+            w.at_start[i] = times_row(starts, columns, weights, i, rate)
+    for k, slot in enumerate(tables.input_slots):
+        for s in range(3 * (slot >= 0)):
+            w.terms[s, slot] = w.inputs[s, k]
+
+
+@inner
+def _defects(rows: CFunc, tables: Tables, member: Member, method: Tableau, t: float, h: float, w: Work) -> None:
+    """F at the stages, along the two eigenvectors."""
+    rate = 1 / h
+    for i in range(len(tables.reading_slots)):
+        a, b, c = stages_of_row(tables.readings, i, w.increments)
+        start = w.at_start[i]
+        if tables.reading_orders[i] == 0:
+            a, b, c = a + start, b + start, c + start
+        else:
+            a, b, c = rates(method.slopes, rate, a, b, c)
+            if tables.reading_orders[i] == 2:
+                a, b, c = rates(method.slopes, rate, a - start, b - start, c - start)
+        slot = tables.reading_slots[i]
+        w.terms[0, slot], w.terms[1, slot], w.terms[2, slot] = a, b, c
+    for s in range(3):
+        now = t + method.nodes[s] * h
+        rows(len(tables.points), w.terms[s].ctypes, tables.points.ctypes, now, member.p.ctypes, w.rows[s].ctypes)
+    to_real, to_pair = method.to_real, method.to_pair
+    for i, slot in enumerate(tables.row_slots):
+        a, b, c = w.rows[0, slot], w.rows[1, slot], w.rows[2, slot]
+        w.real_defect[i] = to_real[0] * a + to_real[1] * b + to_real[2] * c
+        w.pair_defect[i] = complex(
+            to_pair[0].real * a + to_pair[1].real * b + to_pair[2].real * c,
+            to_pair[0].imag * a + to_pair[1].imag * b + to_pair[2].imag * c,
+        )
+
+
+@kernel(cache=False, fastmath={"contract", "reassoc"}, _nrt=False)
+def correct(member: Member, method: Tableau, factors: lu.Factors, y: Array, w: Work) -> tuple[float, float]:
+    """One Newton correction of the increments. Returns its size and the solution's, in the unit of Θ."""
+    lu.substitute(factors, w.real_defect, w.pair_defect, w.real_change, w.pair_change)
+    real, pair = w.real_change, w.pair_change
+    for s in range(3):
+        from_real, from_pair = method.from_real[s], method.from_pair[s]
+        for i in range(len(y)):
+            w.increments[s, i] -= from_real * real[i] + from_pair.real * pair[i].real - from_pair.imag * pair[i].imag
+    change, size = 0.0, 1e-300
+    for i in range(len(y)):
+        change += member.weights[i] * (abs(real[i]) + abs(pair[i].real) + abs(pair[i].imag))
+        size += member.weights[i] * abs(y[i] + w.increments[2, i])
+    return change, size
+
+
+@inner
+def clear(z: Array) -> None:
+    for s in range(3):
+        for i in range(z.shape[1]):
+            z[s, i] = 0.0
+
+
+@inner
+def newton(
+    rows: CFunc,
+    partials: CFunc,
+    tables: Tables,
+    member: Member,
+    method: Tableau,
+    t: float,
+    h: float,
+    y: Array,
+    w: Work,
+    factors: lu.Factors,
+    is_stale: bool,
+) -> tuple[int, float]:
+    """Solve for the increments, from their prediction. Returns how that ended, and the solution's size.
+
+    The factors of an earlier step serve until they are stale.
+    """
+    points = tables.points
+    before = np.inf
+    for iteration in range(12):
+        _defects(rows, tables, member, method, t, h, w)
+        if iteration % 4 == 0 and (is_stale or iteration > 0):
+            middle = t + method.nodes[1] * h
+            partials(len(points), w.terms[1].ctypes, points.ctypes, middle, member.p.ctypes, member.partials.ctypes)
+            stamp(tables, member.partials, w.jacobians)
+            if not factorise(tables, member, method, h, w, factors):
+                return NO_ROOM, 0.0
+        change, size = correct(member, method, factors, y, w)
+        remaining = change * min(1.0, 3 * change / before) if iteration else change
+        if remaining <= member.aim * size or before / 2 < change <= member.noise * size:
+            return (SOLVED if iteration < 2 else SLOW), size
+        if not change < 2 * before:
+            break
+        before = change
+    return FAILED, 0.0
