@@ -16,6 +16,7 @@ from solvers.forward.scheme import Scheme
 from solvers.forward.starts import at_start
 from solvers.status import Status
 from solvers.system.normal_form import System
+from solvers.system.posedness import ill_posed
 
 
 def growth(problem: Problem, found: Attempt) -> float:
@@ -97,6 +98,12 @@ def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple
         if last < max(0.05 * problem.length, 3 * (before - last)):
             when = times[found.reached]
             return Status.INVALID, f"the front reaches zero by t={when:.4g}; draw less heat, or shorten the horizon"
+    if not found.finite and not system.linear:
+        # Only now is a nonlinear plant's operating point known, which may decide where its conditions belong.
+        values = {**dict(zip(system.keys, problem.p[:, None], strict=True)), "r": found.Theta[:1]}
+        posed = ill_posed(system, values) if np.isfinite(found.Theta[0]) else None
+        if posed is not None and posed.refused[0]:
+            return Status.INVALID, posed.reason[0]
     if not found.finite:
         culprits = "step, resolution" if forced else ", ".join(problem.plant.names) or "the initial state"
         event = "forms a shock or blows up" if hyperbolic_fields(system) and not system.linear else "blows up"

@@ -65,7 +65,7 @@ class Problem:
         inputs: one curve for each of `system.inputs`, on 0 ≤ t ≤ times[-1], with the same breaks and table shape.
         times: when Θ is wanted: increasing, from 0.
         probes: what else is wanted at those times; usually nothing.
-        size: a bound on the input, the start and the sources together, in the unit of Θ.
+        size: a bound on the input, the start and the sources together, in the unit of Θ; at least the tolerance.
         digits: how many digits of that the tolerance asks for.
     """
 
@@ -95,7 +95,7 @@ class Problem:
             found = self.evaluate(tuple(sources.values()), np.linspace(0.03, 0.97, 9), times)
             sizes = np.array([np.abs(source).max() for source in found]) / units.rows[list(sources)]
             size += sizes.max(where=np.isfinite(sizes), initial=0.0)
-        return float(size or self.tolerance)
+        return float(max(size, self.tolerance))
 
     @property
     def signal(self) -> Curve:

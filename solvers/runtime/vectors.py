@@ -51,7 +51,7 @@ class _Model(extending.models.PrimitiveModel):
 def zero_rows(count: int) -> Array:
     """Zeros of shape (count, `WIDTH`) whose rows do not straddle cache lines."""
     space = np.zeros(count * WIDTH + 8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(space)) % 64 // 8  # Far quicker than `space.ctypes`.
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(space.data)) % 64 // 8  # Far quicker than `space.ctypes`.
     return space[start : start + count * WIDTH].reshape(count, WIDTH)
 
 

@@ -167,6 +167,12 @@ def test_a_jump_that_only_heats_the_other_stream_is_followed():
     assert mol.Theta[0, -1] == pytest.approx(gain, abs=3e-3)
 
 
+@BOTH
+def test_a_nonlinear_plant_with_its_conditions_at_the_wrong_end_is_told_so(method):
+    found = solve(plant_file("kdv"), SETTINGS | {"eps": -1}, input="sin(t)**4/10", method=method)
+    assert found.verdicts.status[0] == "invalid" and "wrong end" in found.verdicts.reason[0]
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
