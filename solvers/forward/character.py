@@ -84,3 +84,8 @@ def finest_wave(problem: Problem) -> float:
 def least_points(problem: Problem) -> int:
     """The fewest collocation points that carry the input's waves; coarser grids would lose them alike."""
     return 0 if diffusive(problem.system) else int(wavenumber(problem, problem.signal.pace) / 2)
+
+
+def round_off_level(system: System) -> float:
+    """The relative error below which round-off may be what ends refinement. High derivatives magnify it."""
+    return 1e-9 if max(field.order for field in system.fields) <= 2 else 1e-5

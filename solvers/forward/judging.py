@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from solvers.forward.character import hyperbolic_fields, travels
+from solvers.forward.character import hyperbolic_fields, round_off_level, travels
 from solvers.forward.fitting import aim
 from solvers.forward.problem import Problem
 from solvers.forward.refinement import Attempt
@@ -121,7 +121,7 @@ def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple
         remedy = "raise resolution or lower step, or leave them to the solver"
     elif growth(problem, found) > 1e3:
         remedy = f"the solution grows to {peak:.1e}, and every error with it; shorten the horizon or raise tolerance"
-    elif floor.data > problem.tolerance / 2 or found.estimate < 1e-9 * peak:
+    elif floor.data > problem.tolerance / 2 or found.estimate < round_off_level(system) * peak:
         remedy = f"round-off on values up to {max(peak, problem.size):.1e} allows no better, so raise tolerance"
     else:
         remedy = "refining further is too much work; raise tolerance, smooth the input or start, or change method"

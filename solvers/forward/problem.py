@@ -21,7 +21,7 @@ from solvers.runtime.printing import array_function
 from solvers.system.normal_form import System, xi
 
 BLOW_UP = 1e15
-"""A solution counts as blown up once it has outgrown its data by this factor."""
+"""A solution counts as blown up once it has outgrown its data and the tolerance by this factor."""
 
 REST = Curve.periodic(0.0, [0.0], 1.0)
 
@@ -65,7 +65,7 @@ class Problem:
         inputs: one curve for each of `system.inputs`, on 0 ≤ t ≤ times[-1], with the same breaks and table shape.
         times: when Θ is wanted: increasing, from 0.
         probes: what else is wanted at those times; usually nothing.
-        size: a bound on the input, the start and the sources together, in the unit of Θ; at least the tolerance.
+        size: a bound on the input, the start and the sources together, in the unit of Θ.
         digits: how many digits of that the tolerance asks for.
     """
 
@@ -95,7 +95,7 @@ class Problem:
             found = self.evaluate(tuple(sources.values()), np.linspace(0.03, 0.97, 9), times)
             sizes = np.array([np.abs(source).max() for source in found]) / units.rows[list(sources)]
             size += sizes.max(where=np.isfinite(sizes), initial=0.0)
-        return float(max(size, self.tolerance))
+        return float(size or self.tolerance)
 
     @property
     def signal(self) -> Curve:
@@ -105,7 +105,7 @@ class Problem:
     @property
     def largest(self) -> float:
         """The size, in the unit of Θ, past which the solution has blown up."""
-        return BLOW_UP * self.size
+        return BLOW_UP * max(self.size, self.tolerance)
 
     @property
     def width(self) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from solvers.forward.character import diffusive
+from solvers.forward.character import diffusive, round_off_level
 from solvers.forward.problem import Problem
 from solvers.forward.scheme import Level, Scheme
 from solvers.forward.starts import first_output
@@ -94,9 +94,14 @@ class _Ladder:
         finer.estimate = remaining + finer.unseen
         if self.best is None or finer.estimate < self.best.estimate:
             self.best = finer
-        if finer.estimate <= problem.tolerance or remaining <= self.floor or _at_round_off(self.best, finer.level):
+        if finer.estimate <= problem.tolerance or remaining <= self.floor or self._at_round_off(self.best, finer.level):
             self.chosen = self.best
         return self.chosen is not None
+
+    def _at_round_off(self, best: Attempt, level: Level) -> bool:
+        if level.number < best.level.number + 2:
+            return False
+        return bool(best.estimate < round_off_level(self.problem.system) * np.abs(best.Theta[1:]).max())
 
     def _blows_up(self, coarser: Attempt, finer: Attempt) -> bool:
         """Whether three levels in a row end at the same time. A coarse one may blow up by itself, at any time."""
@@ -142,10 +147,6 @@ def _remaining(change: float, before: float, order: float, smooth: bool) -> floa
     if order < math.inf:
         estimate = max(estimate, before * 1.5 ** -(order + 2))
     return estimate if smooth else 2 * estimate
-
-
-def _at_round_off(best: Attempt, level: Level) -> bool:
-    return level.number >= best.level.number + 2 and best.estimate < 1e-9 * np.abs(best.Theta[1:]).max()
 
 
 def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, step: float) -> Attempt:

@@ -55,8 +55,9 @@ def integrate(
     accuracy: radau.Accuracy,
     wanted: Array,
     level: int = 0,
+    largest: float = BLOW_UP,
 ) -> Array:
-    """The `wanted` entries of the grid's y at `times`, for a batch of one; NaN from a blow-up on.
+    """The `wanted` entries of the grid's y at `times`, for a batch of one; NaN once one passes `largest` units.
 
     `start` is y at t = 0, which need not meet the algebraic rows. The `inputs` share their frequency and breaks.
     Successive levels share neither their steps nor their number of Newton iterations, even where the tolerance
@@ -72,7 +73,7 @@ def integrate(
         breaks=inputs[0].breaks,
         table=np.array([signal.table for signal in inputs]),
         has_front=grid.system.front is not None,
-        largest=BLOW_UP,
+        largest=largest,
         times=times,
         wanted=wanted,
         out=out,
@@ -97,7 +98,9 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
     values = dict(zip(system.keys, problem.p[:, None], strict=True))
     start = polynomials.start_vector(problem, grid)
     wanted = np.arange(0 if problem.probes else grid.outputs.start, grid.outputs.start + 1)
-    out = integrate(grid, values, start, problem.inputs, problem.times, accuracy, wanted, level)
+    out = integrate(
+        grid, values, start, problem.inputs, problem.times, accuracy, wanted, level, problem.largest / problem.size
+    )
     return out @ polynomials.readout(problem, grid)[:, wanted].T if problem.probes else out
 
 

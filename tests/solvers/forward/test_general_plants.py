@@ -173,6 +173,13 @@ def test_a_nonlinear_plant_with_its_conditions_at_the_wrong_end_is_told_so(metho
     assert found.verdicts.status[0] == "invalid" and "wrong end" in found.verdicts.reason[0]
 
 
+def test_round_off_on_a_beam_ends_at_the_best_grid():
+    given = two_periods("beam") | {"tolerance": 1e-10}
+    found = solve(plant_file("beam"), given, method="fd")
+    error = np.abs(found.Theta - given["r"] - given["a"] * np.sin(given["omega"] * found.t)).max()
+    assert "round-off" in found.verdicts.reason[0] and error <= 3 * found.error_estimate[0] < 1e-6
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
