@@ -95,6 +95,7 @@ class Differences:
         lengths = [count if row < len(system.equations) else 1 for row in range(len(system.rows))]
         first_rows = np.cumsum([0, *lengths])
 
+        # Each partial times the stencil of its term gives entries of a Jacobian.
         stamps = []
         for number, (row, term, _) in enumerate(system.partials):
             if term in read:
@@ -110,20 +111,20 @@ class Differences:
             return number * count + np.arange(length, dtype=np.uint32)
 
         return Tables(
-            self.mesh.points,
-            len(system.terms),
-            len(system.rows),
-            len(system.partials),
-            Sparse.of(list(read.values())),
-            np.concatenate([slots_of(numbers[term], len(own.columns)) for term, own in read.items()]),
-            np.concatenate([np.full(len(own.columns), term.in_t) for term, own in read.items()]),
-            np.array([numbers[term] * count if term in numbers else -1 for term in inputs]),
-            np.concatenate([slots_of(row, length) for row, length in enumerate(lengths)])[sorted_rows],
-            np.searchsorted(keys, np.arange(size + 1) * size).astype(np.uint32),
-            (keys % size).astype(np.uint32),
-            slots.astype(np.uint32),
-            weights,
-            (orders * len(keys) + entries).astype(np.uint32),
+            points=self.mesh.points,
+            term_count=len(system.terms),
+            row_count=len(system.rows),
+            partial_count=len(system.partials),
+            readings=Sparse.of(list(read.values())),
+            reading_slots=np.concatenate([slots_of(numbers[term], len(own.columns)) for term, own in read.items()]),
+            reading_orders=np.concatenate([np.full(len(own.columns), term.in_t) for term, own in read.items()]),
+            input_slots=np.array([numbers[term] * count if term in numbers else -1 for term in inputs]),
+            row_slots=np.concatenate([slots_of(row, length) for row, length in enumerate(lengths)])[sorted_rows],
+            starts=np.searchsorted(keys, np.arange(size + 1) * size).astype(np.uint32),
+            columns=(keys % size).astype(np.uint32),
+            stamp_slots=slots.astype(np.uint32),
+            stamp_weights=weights,
+            stamp_targets=(orders * len(keys) + entries).astype(np.uint32),
         )
 
     def _from_left_to_right(self, rows: Array, columns: Array) -> Array:

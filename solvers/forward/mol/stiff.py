@@ -38,7 +38,7 @@ def _levels(problem: Problem) -> Iterator[Level]:
     # A nonlinear term puts harmonics, and so finer layers, into the field. The last digits come from the highest.
     for_harmonics = 0 if system.linear or system.front else 2
     for_digits = 0.25 + 0.7 * problem.digits + max(problem.digits - 7.3, 0)
-    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (not system.linear)), 32))
+    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (for_harmonics > 0)), 32))
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
@@ -107,7 +107,7 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
 def _run(problem: Problem, level: Level) -> Array:
     round_off = 3e-13 * problem.size / (1 + level.number)
     share = 0.13 if problem.system.front else 0.4  # A front integrates the errors of all steps.
-    coarsest = min(share * problem.tolerance, 4e-4 * problem.size)
+    coarsest = min(share * problem.tolerance, 5e-4 * problem.size)
     return solve(problem, level.resolution, max(coarsest / 4**level.number, round_off), level.number)
 
 
