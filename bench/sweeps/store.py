@@ -36,11 +36,11 @@ _log = logging.getLogger(__name__)
 def encode(rows: pd.DataFrame, keys: Array, versions: Mapping[str, str], notes: Mapping[str, Any]) -> bytes:
     """A batch as a Parquet file. A column's type does not depend on how the members of this batch ended."""
     columns = {}
-    for name in rows:
-        column = pa.array(rows[name])
+    for name, series in rows.items():
+        column = pa.array(series)
         if pa.types.is_list(column.type):
             columns[name] = column.cast(pa.list_(pa.float64()))
-        elif pd.api.types.is_numeric_dtype(rows[name]):
+        elif pd.api.types.is_numeric_dtype(series):
             columns[name] = column.cast(pa.int64() if name in schema.PROVENANCE else pa.float64())
         elif not pa.types.is_null(column.type):
             columns[name] = column.cast(pa.string()) if name in ("status", "reason") else column.cast(_TEXT)
