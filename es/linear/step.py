@@ -15,7 +15,6 @@ same stages had one period ago.
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -33,7 +32,7 @@ from solvers.plant.notation import a, symbol
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import source_digest
 from solvers.runtime.printing import function_source
-from solvers.runtime.storage import cache_folder, replacing
+from solvers.runtime.storage import remembered
 
 OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")
 """What `observe` returns. The first four are kept of every loop's last period."""
@@ -195,13 +194,13 @@ class _Generator:
 def step_of(shape: Shape) -> Step:
     """The step for a shape, generated once and kept on disk."""
     makers = (sys.modules[maker.__module__] for maker in (Step, Writer, equations))
-    path = cache_folder() / "steps" / f"{source_digest(repr(shape), makers)}.json"
-    if not path.exists():
+
+    def generate() -> list[Any]:
         generator = _Generator(shape)
         source = "\n".join((generator.start(), generator.advance(), generator.observe()))
         hoisted = list(generator.w.hoisted)
         inputs = sorted({s.name for expression in hoisted for s in expression.free_symbols})
         setup = function_source("constants", list(map(symbol, inputs)), hoisted)
-        with replacing(path) as draft:
-            draft.write_text(json.dumps([source, setup, inputs, len(hoisted), 4 * len(generator.law.integrands)]))
-    return Step(*json.loads(path.read_text()))
+        return [source, setup, inputs, len(hoisted), 4 * len(generator.law.integrands)]
+
+    return Step(*remembered(f"steps/{source_digest(repr(shape), makers)}.json", generate))

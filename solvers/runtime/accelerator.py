@@ -6,8 +6,11 @@ Only code that runs JAX imports it, so that ground truth and CPU loops start wit
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,15 +20,45 @@ import numpy as np
 
 from solvers.parameters import unknown_name
 from solvers.runtime.clock import compiling
-from solvers.runtime.storage import cache_folder
+from solvers.runtime.storage import cache_folder, discard
 from solvers.status import InputError
 
 jax.config.update("jax_enable_x64", True)
 if jax.config.jax_default_matmul_precision is None:  # type: ignore[attr-defined]
     jax.config.update("jax_default_matmul_precision", "highest")
-if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-    jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
+
+
+def _keep_compiled_code(folder: Path) -> None:
+    """Turn on JAX's disk cache, so that an entry that cannot be read or written is removed.
+
+    JAX never overwrites an entry, so by itself it would warn of a damaged one on every run.
+    """
+
+    def healing(access: Callable[..., Any], missed: object) -> Callable[..., Any]:
+        def guarded(key: str, *arguments: Any, **options: Any) -> Any:
+            try:
+                return access(key, *arguments, **options)
+            except Exception:  # From the disk, the decompressor or XLA.
+                discard(folder / f"{key}-cache")
+                return missed
+
+        return guarded
+
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError:
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    # JAX has no public hook for this. A release without these two functions still caches, but does not heal.
+    for name, missed in (("get_executable_and_time", (None, None)), ("put_executable_and_time", None)):
+        with suppress(KeyError, AttributeError):
+            entries = sys.modules["jax._src.compilation_cache"]
+            setattr(entries, name, healing(getattr(entries, name), missed))
+
+
+if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    _keep_compiled_code(cache_folder() / "jax")
 
 
 def devices(kind: str | None = None) -> list[Any]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import inspect
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -19,42 +18,46 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
 
 from solvers.runtime import printing
 from solvers.runtime.clock import COMPILATION, compiling
-from solvers.runtime.storage import cache_folder, replacing
+from solvers.runtime.kernel_cache import code_in_file, disk_cache
+from solvers.runtime.storage import cache_folder
 
 HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, kernel\n\n"
 
 _loading = threading.RLock()
 
 
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **options: Any) -> Any:
     """`numba.njit` with the disk cache, no GIL, and infinities and NaNs in place of exceptions."""
     if function is None:
-        return partial(kernel, **options)
-    return _on_disk(numba.njit(**{"cache": True, "nogil": True, "error_model": "numpy", **options}), function)
+        return partial(kernel, cache=cache, **options)
+    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
+    if cache:
+        dispatcher._cache = disk_cache(function)
+    return dispatcher
 
 
 def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
     """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
-    return partial(_on_disk, numba.cfunc(signature, cache=True, error_model="numpy"))
+
+    def compiled(function: Callable[..., Any]) -> CFunc:
+        made = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
+        made._cache = disk_cache(function)
+        made.compile()
+        return made
+
+    return compiled
 
 
 @register_jitable
 def choose(condition: bool, first: float, second: float) -> float:
     """`numpy.where` for the scalars of generated kernels."""
     return first if condition else second
-
-
-def _on_disk(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    config: Any = numba.config
-    before, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder() / "numba")
-    try:
-        return decorator(function)
-    finally:
-        config.CACHE_DIR = before
 
 
 class _BookCompilation(event.Listener):
@@ -85,15 +88,11 @@ def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
         if name in sys.modules:
             return sys.modules[name]
         path = cache_folder() / "generated" / f"{name}.py"
-        if not path.exists():
-            with replacing(path) as draft:
-                draft.write_text(text, encoding="utf-8")
-                os.utime(draft, (1e9, 1e9))  # Numba's cache compares dates, and two processes may both write.
         spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            exec(code_in_file(path, text), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -37,4 +39,21 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        discard(draft)
+
+
+def discard(path: Path) -> None:
+    """Remove a file, if there is one and it can be removed."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def remembered(name: str, make: Callable[[], list[Any]]) -> list[Any]:
+    """What `make` returns, kept as JSON under this name in the cache. A lost or damaged file is made anew."""
+    path = cache_folder() / name
+    with suppress(OSError, ValueError):
+        return list(json.loads(path.read_bytes()))
+    made = make()
+    with suppress(OSError), replacing(path) as draft:
+        draft.write_text(json.dumps(made))
+    return made
