@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from bench import rows
-from bench.settings import grid
+from bench.settings import check_decimal_comma, grid
 from bench.tasks import make_task
 from bench.tasks.task import Task, perform
-from solvers import Array, Dither, InputError, Options, Plant
+from solvers import Array, Dither, InputError, Method, Options, Plant, load_plant
 from solvers.parameters import size, unknown_name
 from solvers.settings import resolve
+
+if TYPE_CHECKING:
+    from es import Law
+    from es.settings import MapLike
+    from solvers.planning.sources import DitherLike
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def execute(
     """Run a task on the grid of `settings`, and save its files in a new folder under `out`."""
     given = grid(settings, cases)
     for name in given:
-        resolve(task.parameters(), name)
+        check_decimal_comma(resolve(task.parameters(), name), name, settings.get(name))
     values = task.values(given)
     check_device(device)
     keep = size(values) <= task.most_kept if keep is None else keep
@@ -75,6 +82,21 @@ def execute(
             if outcome.save:
                 outcome.save(folder, outcome.members)
     return Result(frame, outcome.dither, outcome.trajectory, outcome.members, folder)
+
+
+def call(
+    task: str, plant: str | Path | Plant, choices: Mapping[str, Any], settings: Mapping[str, Any], **options: Any
+) -> Result:
+    """`execute` for a Python call, whose keywords may also be the names of the plant's parameters."""
+    plant = load_plant(plant)
+    for name, given in {**choices, **options}.items():
+        is_numeric = isinstance(given, Real | list | range | np.ndarray) and not isinstance(given, bool)
+        if is_numeric and name in plant.names and f"plant.{name}" not in settings:
+            raise InputError(
+                f"{name} is both an argument of bench.{task} and a parameter of the plant; set the parameter as "
+                f"**{{'plant.{name}': ...}}, and {name}= then means the argument"
+            )
+    return execute(make_task(task, plant, **choices), settings, **options)
 
 
 def check_device(device: str | None) -> None:
@@ -113,7 +135,7 @@ def new_folder(out: str | Path | None, stem: str) -> Iterator[Path | None]:
 def dither(
     plant: str | Path | Plant,
     *,
-    method: str = "marching",
+    method: Method | str = "marching",
     at: str | Sequence[float] | None = None,
     cases: Any = None,
     out: str | Path | None = None,
@@ -122,16 +144,16 @@ def dither(
     **settings: Any,
 ) -> Result:
     """Find the dither of each member by `method`, and score it. With `at`, rows give S at those times."""
-    task = make_task("dither", plant, method=method, at=at)
-    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)
+    choices = {"method": method, "at": at}
+    return call("dither", plant, choices, settings, cases=cases, out=out, device=device, keep=keep)
 
 
 def seek(
     plant: str | Path | Plant,
     *,
-    law: str = "default",
-    dither: str | Path | Dither | None = None,
-    objective: str | Path | Callable[[float], float] | None = None,
+    law: Law | str = "default",
+    dither: DitherLike = None,
+    objective: MapLike = None,
     floquet: bool = False,
     cases: Any = None,
     out: str | Path | None = None,
@@ -143,16 +165,16 @@ def seek(
 
     `objective` is the user's own map, as a function or a file. `keep` asks for the trajectories.
     """
-    task = make_task("seek", plant, law=law, dither=dither, objective=objective, floquet=floquet)
-    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)
+    choices = {"law": law, "dither": dither, "objective": objective, "floquet": floquet}
+    return call("seek", plant, choices, settings, cases=cases, out=out, device=device, keep=keep)
 
 
 def run(
     plant: str | Path | Plant,
     *,
-    method: str = "marching",
-    law: str = "default",
-    objective: str | Path | Callable[[float], float] | None = None,
+    method: Method | str = "marching",
+    law: Law | str = "default",
+    objective: MapLike = None,
     cases: Any = None,
     out: str | Path | None = None,
     device: str | None = None,
@@ -160,5 +182,5 @@ def run(
     **settings: Any,
 ) -> Result:
     """The main job: train the dither, score it and close the loop on it. With `out`, save it all and a figure."""
-    task = make_task("run", plant, method=method, law=law, objective=objective)
-    return execute(task, settings, cases=cases, out=out, device=device, keep=keep)
+    choices = {"method": method, "law": law, "objective": objective}
+    return call("run", plant, choices, settings, cases=cases, out=out, device=device, keep=keep)

@@ -1,31 +1,16 @@
-"""The judge: finds methods by name, and compares their dithers with ground truth."""
+"""The judge: compares the dithers of methods with ground truth."""
 
 from __future__ import annotations
 
 import numpy as np
 
-import pinn
-from solvers import EXACT, NUMERICAL, Array, Dither, Method, Plan, Plant, Status, Values, plan
-from solvers.parameters import take, unknown_name
+from solvers import Array, Dither, Plan, Plant, Status, Values, plan
+from solvers.parameters import take
 from solvers.planning.ladder import ROUND_OFF
 from solvers.planning.numerical import TOLERANCE
 from solvers.planning.problem import Floor, error_floor
 from solvers.planning.schedule import as_planned, tabulate
-from solvers.planning.truth import closed_form, truth
-
-
-def method_names() -> tuple[str, ...]:
-    """The names of all ways to find a dither."""
-    return (*pinn.method_names(), NUMERICAL.name, EXACT.name)
-
-
-def find_method(name: str, plant: Plant) -> Method:
-    """The method of this name, if it can serve the plant."""
-    if name not in method_names():
-        raise unknown_name("method", name, method_names())
-    if name == EXACT.name:
-        closed_form(plant)
-    return {EXACT.name: EXACT, NUMERICAL.name: NUMERICAL}.get(name) or pinn.load_method(name)
+from solvers.planning.truth import truth
 
 
 def true_plan(plant: Plant, values: Values, like: Dither) -> Plan:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from solvers import Array, InputError
+from solvers import Array, InputError, Parameter
 from solvers.settings import AUTO
 
 MOST_MEMBERS = 5_000_000
 """The largest batch that one process holds. Larger grids are for `espinn sweep`."""
 
 _FORMS = "write 10, or 5,10,20, or LOW:HIGH:COUNT, or LOW:HIGH:COUNT:log"
+_ONE_NUMBER_WITH_A_COMMA = re.compile(r"\d,0\d|^\s*[-−]0,\d")
+"""Nobody writes a list as 1,000 or 0,05 or -0,5."""
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -35,26 +38,50 @@ def parse_values(name: str, given: Any, most: int = MOST_MEMBERS) -> Array:
 
     `auto` gives NaN, which leaves the setting to be chosen.
     """
-    if isinstance(given, str) and given.strip() == AUTO:
-        return np.full(1, np.nan)
     if isinstance(given, str) and ":" in given:
         return _parse_range(name, given, most)
+    automatic: Array = np.zeros(1, bool)
+    items = given
+    if isinstance(given, str):
+        if _ONE_NUMBER_WITH_A_COMMA.search(given):
+            raise _comma_error(name, given)
+        items = [item.strip() for item in given.replace("−", "-").split(",")]
+    if isinstance(items, list | tuple) and any(isinstance(item, str) for item in items):
+        automatic = np.array([isinstance(item, str) and item == AUTO for item in items])
+        items = [0 if is_auto else item for item, is_auto in zip(items, automatic, strict=True)]
     try:
-        items = given.replace("−", "-").split(",") if isinstance(given, str) else given
-        numbers = np.atleast_1d(np.asarray(items, float))
-    except (TypeError, ValueError):
-        raise InputError(f"{name}={given!r} is not a number or a list of numbers; {_FORMS}") from None
+        numbers = np.atleast_1d(items)
+        # NumPy would drop an imaginary part, and read a date as a count of days.
+        numbers = numbers.astype(float, casting="same_kind" if numbers.dtype.kind in "cmM" else "unsafe", copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name}={given!r:.200} is not a number or a list of numbers; {_FORMS}") from None
     if numbers.ndim != 1 or not len(numbers):
         raise InputError(f"{name} needs one number or a flat list of them, but it has shape {numbers.shape}")
     if not np.isfinite(numbers).all():
         raise InputError(f"{name}={numbers[~np.isfinite(numbers)][0]} is not finite; give a finite number")
-    return numbers
+    return np.where(automatic, np.nan, numbers) if automatic.any() else numbers
+
+
+def check_decimal_comma(parameter: Parameter, name: str, given: object) -> None:
+    """Refuse `0,5` where 0 is out of range: it is then far more likely a half than a list."""
+    reads_as_decimal = isinstance(given, str) and re.fullmatch(r"0,\d+([eE][-+]?\d+)?", given.strip())
+    if reads_as_decimal and not parameter.domain.whole and not parameter.domain.holds(np.zeros(1))[0]:
+        raise _comma_error(name, str(given))
+
+
+def _comma_error(name: str, text: str) -> InputError:
+    return InputError(
+        f"{name}={text!r:.200}: a comma separates the values of a list; write decimals with a point, as in 0.5, "
+        "and thousands without a mark, as in 1000"
+    )
 
 
 def _parse_range(name: str, text: str, most: int) -> Array:
     def malformed(cause: str) -> InputError:
         return InputError(f"{name}={text!r} is a malformed range: {cause}; {_FORMS}")
 
+    if "," in text:
+        raise malformed("it takes no comma, so write decimals with a point")
     parts = [part.strip() for part in text.replace("−", "-").split(":")]
     if len(parts) < 3 or parts[3:] not in ([], ["log"]):
         raise malformed("it needs three numbers, and only 'log' may follow them")
@@ -66,12 +93,12 @@ def _parse_range(name: str, text: str, most: int) -> Array:
         raise malformed("its ends must be finite")
     if not (count.is_integer() and count >= 1 + (low != high)):
         raise malformed("COUNT must be a whole number, and at least 2 to hold both ends")
-    if parts[3:] and not low * high > 0:
+    if parts[3:] and not np.sign(low) * np.sign(high) > 0:
         raise malformed("a log range may not touch or cross zero")
     _check_count(int(count), most)
-    numbers = (np.geomspace if parts[3:] else np.linspace)(low, high, int(count))
-    # 0.1:0.5:5 should give the very numbers of 0.1,0.2,0.3,0.4,0.5, and 16:256:5:log whole ones.
     with np.errstate(all="ignore"):
+        numbers = (np.geomspace if parts[3:] else np.linspace)(low, high, int(count))
+        # 0.1:0.5:5 should give the very numbers of 0.1,0.2,0.3,0.4,0.5, and 16:256:5:log whole ones.
         scale = 10.0 ** np.floor(12 - np.log10(np.abs(numbers) if parts[3:] else max(abs(low), abs(high))))
         short = np.round(numbers * scale) / scale + 0.0
         return np.where(np.abs(short - numbers) * scale < 1e-3, short, numbers)
@@ -90,6 +117,8 @@ def grid(settings: Mapping[str, Any], cases: Any = None) -> dict[str, Array]:
     """
     axes = [{name: parse_values(name, given)} for name, given in settings.items()]
     if cases is not None:
+        if not hasattr(cases, "keys"):
+            raise InputError("cases must be a DataFrame or a mapping of lists, as in {'D': [1, 2], 'omega': [7, 3]}")
         paired = {name: parse_values(name, cases[name]) for name in cases}
         if twice := sorted(paired.keys() & settings.keys()):
             raise InputError(f"{twice[0]} is set twice, in cases and by itself; keep one")

@@ -67,7 +67,7 @@ def load_law(law: str | Law) -> Law:
     """The law of this name. A `Law` is returned as it is."""
     if isinstance(law, Law):
         return law
-    if law not in LAWS:
+    if not isinstance(law, str) or law not in LAWS:
         raise unknown_name("law", str(law), LAWS)
     return LAWS[law]
 

@@ -16,7 +16,7 @@ from solvers.parameters import Array, Values, check_domains, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.planning.problem import periodic_problem
-from solvers.planning.truth import truth
+from solvers.planning.sources import DitherLike, find_dither
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.settings import complete, is_open, with_choices
@@ -27,7 +27,7 @@ def seek(
     plant: Plant | str,
     given: Mapping[str, ArrayLike] | None = None,
     *,
-    dither: Dither | Method | None = None,
+    dither: DitherLike = None,
     law: str | Law = "default",
     objective: MapLike = None,
     options: Options | None = None,
@@ -36,12 +36,12 @@ def seek(
 
     Args:
         given: numbers or equally long lists for `parameters(plant, law, objective)` and the method's settings.
-        dither: a method, which runs once per distinct dither; or dithers, one for all members or one each.
-            By default, ground truth.
+        dither: a method or its name, which runs once per distinct dither; or dithers or their file, one for all
+            members or one each. By default, ground truth.
         objective: the map, if not the built-in one: a function of Θ, or a `.py` file that defines one.
     """
     plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
-    options, dither = options or Options(), truth(plant) if dither is None else dither
+    options, dither = options or Options(), find_dither(dither, plant)
     values, verdicts = checked(plant, given, dither, law, objective)
     if plant.system.time_invariant:
         from es.linear.batch import run
@@ -90,7 +90,8 @@ def checked(
                 f"{len(dither)} dithers do not fit {len(verdicts.status)} loops; give one, or one per loop"
             )
         own, omega = np.broadcast_to(dither.omega, len(verdicts.status)), values["omega"]
-        values = with_choices((), values, {"omega": own}) if is_open(omega) else values
+        left_open = {key: column for key, column in dither.own_settings().items() if is_open(values[key])}
+        values = with_choices((), values, left_open)
         verdicts.refuse(
             np.abs(own - omega) > 1e-12 * omega,
             lambda i: f"the dither is for omega={own[i]:.12g}, not {omega[i]:.12g}; set omega to match it",

@@ -14,6 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 class InputError(ValueError):
     """Input that cannot be used. The message is one line: the value, the cause and the remedy."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(str(message).splitlines()))
+
 
 class Status(StrEnum):
     """How a member ended."""

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 import bench
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table
 from bench.report.style import COLOURS, MARKERS, new_figure
-from bench.scoring import method_names
 from solvers import Array, Plant, load_plant, plant_names
+from solvers.planning.sources import method_names
 
 _SHOWN = ["plant", "method", "status", "error", "error_estimate", "seconds", "compile_seconds", "device"]
 _DEEP = ("gauss-newton", "adam")

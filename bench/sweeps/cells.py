@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.scoring import find_method, method_names
 from bench.sweeps.keys import source_version
 from bench.sweeps.sobol import Sobol
 from bench.sweeps.spec import Cases, Spec, too_many
@@ -21,6 +20,7 @@ from bench.tasks import choice_names
 from bench.tasks.task import Task
 from solvers import Array, InputError, Method, Parameter
 from solvers.parameters import unknown_name
+from solvers.planning.sources import find_method, method_names
 from solvers.settings import AUTO, column_names, resolve
 
 MOST_FAMILIES = 1000

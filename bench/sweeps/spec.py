@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, StrictInt, StrictStr, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    TypeAdapter,
+)
 
 from bench.settings import parse_values
 from bench.sweeps.cluster.slurm_table import SlurmTable
 from bench.sweeps.sobol import Sobol
 from bench.sweeps.validation import MOST_CELLS, Number, OneOrMore, Whole, between, check, dotted, must_be
 from bench.tasks import TASKS, choice_names
-from solvers import Array, InputError
+from es import Law, Objective
+from solvers import Array, Dither, InputError, Method, Plant
+from solvers.forward.samples import Samples
 from solvers.parameters import unknown_name
 from solvers.plant.loading import read_source
 from solvers.settings import AUTO
@@ -31,15 +43,18 @@ Device = Annotated[Literal["cpu", "gpu"], must_be('"cpu" or "gpu"')]
 
 _NOT_IN_ROWS = ("field",)
 _NUMBERS = 'a finite number, a list of them, or a range such as "1:10:4"'
-_TEXTS = "text in quotes, or a list of such (give your own code as a .py file)"
+_TEXTS = "text in quotes, or a list of such"
 
 _Auto = Literal["auto"]
 _Text = Annotated[StrictStr, BeforeValidator(lambda given: str(given) if isinstance(given, PathLike) else given)]
 _Finite = Annotated[Number, Field(allow_inf_nan=False)]
 _Settings = Annotated[dict[StrictStr, Any], BeforeValidator(dotted)]
+_Object = InstanceOf[Plant] | InstanceOf[Law] | InstanceOf[Method] | InstanceOf[Dither] | InstanceOf[Objective]
+"""What a spec that is a dictionary may hold in place of a name, besides a function."""
 
-_NAMES = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text], must_be(_TEXTS)])
-_SIGNALS = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text | StrictInt | Number], must_be(_TEXTS)])
+_NAMES = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text | _Object | Callable[..., Any]], must_be(_TEXTS)])
+_Signal = _Text | StrictInt | Number | InstanceOf[Dither] | InstanceOf[Samples] | Callable[..., Any]
+_SIGNALS = TypeAdapter[list[Any]](Annotated[OneOrMore[_Signal], must_be(_TEXTS)])
 _SWITCHES = TypeAdapter[list[Any]](Annotated[OneOrMore[StrictBool], must_be("true or false")])
 _CHOICES = {"floquet": _SWITCHES, "input": _SIGNALS, "initial": _SIGNALS, "velocity": _SIGNALS}
 """The choices that take other values than names."""
@@ -125,7 +140,10 @@ def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
         raise InputError(f'task is missing; write, for example, task = "seek" (the tasks are {", ".join(TASKS)})')
     for name in sections.grid:
         if name in keys:
-            raise InputError(f"{name} is under [grid], which holds only parameters; move it to the top of the file")
+            raise InputError(
+                f"{name} is under [grid], which holds only parameters; move it to the top of the file, or write "
+                f"plant.{name} if it is the plant's"
+            )
         if sections.sobol and name in sections.sobol.ranges:
             raise InputError(f"{name} is both in [grid] and in [sobol.ranges]; keep one")
     choices = {name: _alternatives(name, given[name]) for name in choosable if name in given}
@@ -148,7 +166,12 @@ def _alternatives(name: str, given: Any) -> list[Any]:
     """The values of a choice. For `at` and `times`, a list of numbers is one value."""
     if name in ("at", "times"):
         return [tuple(parse_values(name, check(_TIMES, given, name), MOST_CELLS).tolist())]
-    return list(dict.fromkeys(check(_CHOICES.get(name, _NAMES), given, name)))
+    return list({_identity(value): value for value in check(_CHOICES.get(name, _NAMES), given, name)}.values())
+
+
+def _identity(choice: object) -> Hashable:
+    """Names and numbers go by their value, and objects, which may print alike, by themselves."""
+    return choice if isinstance(choice, str | int | float | tuple) else (type(choice), id(choice))
 
 
 def _read_grid(table: dict[str, Any]) -> dict[str, Array]:
@@ -161,12 +184,7 @@ def _read_grid(table: dict[str, Any]) -> dict[str, Array]:
 
 
 def _axis_values(key: str, given: Any) -> Array:
-    items = [AUTO] if isinstance(given, str) and given == AUTO else check(_AXIS, given, key)
-    if isinstance(items, str):
-        return parse_values(key, items, MOST_CELLS)
-    automatic = [item == AUTO for item in items]
-    numbers = parse_values(key, [0 if item == AUTO else item for item in items])
-    return np.where(automatic, np.nan, numbers)
+    return parse_values(key, check(_AXIS, given, key), MOST_CELLS)
 
 
 def _read_cases(given: list[dict[str, Any]], choices: dict[str, list[Any]], choosable: list[str]) -> list[Cases]:
@@ -184,7 +202,8 @@ def _read_cases(given: list[dict[str, Any]], choices: dict[str, list[Any]], choo
                 raise unknown_name(f"choice in case {position}:", name, choosable)
             number = check(_CASE_VALUE, value, f"{name} in case {position}")
             numbers[name] = math.nan if number == AUTO else number
-        _, alike = kinds.setdefault(repr((own, sorted(numbers))), (own, []))
+        chosen = {name: list(map(_identity, alternatives)) for name, alternatives in own.items()}
+        _, alike = kinds.setdefault(repr((chosen, sorted(numbers))), (own, []))
         alike.append(numbers)
     return [
         Cases(own, {name: np.array([case[name] for case in alike], float) for name in alike[0]})

@@ -15,6 +15,7 @@ from typing import Any
 from bench.sweeps.isolation import Isolation, absolute
 from bench.tasks import make_task
 from bench.tasks.task import Task
+from solvers import Plant
 
 _OPENED_OUTSIDE_PYTHON = (".h5", ".hdf5", ".nc", ".mat", ".parquet", ".feather", ".arrow", ".onnx", ".sqlite", ".db")
 """Formats whose libraries open files without Python's noticing. Such a file counts if the code names it in quotes."""
@@ -47,7 +48,7 @@ class UserFiles:
         return replace(self, contents={})
 
 
-def load_task(name: str, plant: str, choices: Mapping[str, Any], folder: Path) -> tuple[Task, UserFiles | None]:
+def load_task(name: str, plant: Plant | str, choices: Mapping[str, Any], folder: Path) -> tuple[Task, UserFiles | None]:
     """A task whose paths are relative to `folder`, with the files that it read, if it runs any of the user's code."""
     programs = tuple(str(given) for given in (plant, *choices.values()) if str(given).endswith(".py"))
     if not programs:

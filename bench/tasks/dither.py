@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from bench import rows
-from bench.scoring import find_method, floor_of, score, true_plan
+from bench.scoring import floor_of, score, true_plan
 from bench.settings import parse_values
-from bench.tasks.task import Outcome, Task
-from solvers import Array, Dither, InputError, Options, Parameter, Plan, Plant, Values, plan
+from bench.tasks.task import Outcome, Task, by_name_if_ours, method_label, method_sources
+from solvers import Array, Dither, InputError, Method, Options, Parameter, Plan, Plant, Values, plan
 from solvers.parameters import take
+from solvers.planning.batch import named_parameters
 from solvers.planning.files import export_dither, save_dither
 from solvers.planning.problem import periodic_problem
+from solvers.planning.sources import find_method
 from solvers.runtime.clock import Stopwatch
-from solvers.settings import column_names
 
 MOST_EXPORTED = 256
 """Larger batches are saved as dither.npz alone, without the CSV table and the networks."""
@@ -30,22 +31,22 @@ class DitherTask(Task):
     name = "dither"
     fields = ("error", "abs_error", "error_estimate")
 
-    method: str = "marching"
+    method: Method | str = "marching"
     at: tuple[float, ...] = ()
 
     def parameters(self) -> tuple[Parameter, ...]:
         return (*self.plant.dither_parameters, *find_method(self.method, self.plant).parameters)
 
     def labels(self) -> dict[str, str]:
-        return {"method": self.method}
+        return {"method": method_label(self.method)}
 
     def sources(self) -> tuple[str | bytes, ...]:
-        return (*super().sources(), repr(self.at))
+        return (*super().sources(), repr(self.at), *method_sources(self.method))
 
     def compute(self, values: Values, options: Options) -> Outcome:
-        found = plan(self.plant, values, find_method(self.method, self.plant), options)
+        found = plan(self.plant, values, self.method, options)
         with Stopwatch() as judging:
-            error, abs_error = score(self.plant, values, found, self.method)
+            error, abs_error = score(self.plant, values, found, method_label(self.method))
             figures = {"error": error, "abs_error": abs_error, "error_estimate": found.error_estimate}
             if self.at:
                 samples = signal(self.plant, values, found.dither, np.array(self.at))
@@ -63,11 +64,13 @@ class DitherTask(Task):
         )
 
 
-def make(plant: Plant, method: str = "marching", at: str | Sequence[float] | None = None) -> DitherTask:
-    """The task, for a method's name and the times at which rows should give S."""
+def make(plant: Plant, method: Method | str = "marching", at: str | Sequence[float] | None = None) -> DitherTask:
+    """The task, for a method and the times at which rows should give S."""
     periodic_problem(plant)
-    find_method(method, plant)
+    method = by_name_if_ours(method, plant)
     times = () if at is None else tuple(parse_values("at", at, most=100_000).tolist())
+    if np.isnan(times).any():
+        raise InputError("at cannot be auto; give the times, as in 0,0.5,1")
     if plant.system.moving and min(times, default=0) < 0:
         raise InputError(f"at={min(times):g} is before the boundary starts to move; give times from 0 on")
     return DitherTask(plant, method, times)
@@ -82,8 +85,7 @@ def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Array:
 
 def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: Array) -> None:
     """Write the dithers, and the networks and training histories that were kept. `members` numbers their rows."""
-    parameters = {name: values[key] for key, name in column_names(plant.dither_parameters).items() if key in values}
-    save_dither(folder / "dither.npz", found.dither, parameters, plant.name)
+    save_dither(folder / "dither.npz", found.dither, named_parameters(plant, values), plant.name)
     if len(members) > MOST_EXPORTED:
         return
     export_dither(folder / "dither.csv", found.dither, members=members)

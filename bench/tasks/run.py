@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +10,15 @@ from typing import Any
 import numpy as np
 
 import es
-from bench.scoring import find_method, score
+from bench.scoring import score
 from bench.tasks import seek
 from bench.tasks.dither import save_plan
 from bench.tasks.task import Outcome
-from es.settings import model_values
-from solvers import Array, Dither, Options, Plant, Values, Verdicts
+from es.settings import MapLike, model_values
+from solvers import Array, Dither, Method, Options, Plant, Values, Verdicts
 from solvers.parameters import size, take
+from solvers.planning.batch import named_parameters
+from solvers.planning.sources import find_method
 from solvers.runtime.clock import Stopwatch
 
 
@@ -45,9 +46,12 @@ class RunTask(seek.SeekTask):
             error[planned] = relative[kinds]
         # A loop that fails says more than a dither that is merely inaccurate, so its verdict comes first.
         verdicts.absorb(loops.verdicts)
-        if es.LAWS[self.law].planned:
+        if es.load_law(self.law).planned:
             verdicts.absorb(found.verdicts[kinds], planned)
-        dither = Dither.gather(count, [(planned, found.dither[kinds])]) if options.keep else None
+        dither = None
+        if options.keep:
+            dither = Dither.gather(count, [(planned, found.dither[kinds])])
+            dither = dither.labelled(named_parameters(self.plant, model_values(self.plant, values)))
         figures = {"dither_error": error, **loops.figures}
         save = partial(self._save, values, options, loops, verdicts.ok)
         return Outcome(verdicts, figures, "float64", loops.device, judging.seconds, dither, loops.trajectory, save)
@@ -67,7 +71,7 @@ class RunTask(seek.SeekTask):
             members[first],
         )
         shown = int(np.argmax(2 * ok + (loops.dither_of >= 0)))
-        title = f"{self.plant.name}: {self.labels()['method']} dither, {self.law} law"
+        title = f"{self.plant.name}: {self.labels()['method']} dither, {self.labels()['law']} law"
         title += f", row {members[shown]}" if len(members) > 1 else ""
         if loops.trajectory is None:
             values, members, shown = take(values, [shown]), members[[shown]], 0
@@ -81,11 +85,7 @@ class RunTask(seek.SeekTask):
 
 
 def make(
-    plant: Plant,
-    method: str = "marching",
-    law: str = "default",
-    objective: str | Path | Callable[[float], float] | None = None,
+    plant: Plant, method: Method | str = "marching", law: es.Law | str = "default", objective: MapLike = None
 ) -> RunTask:
-    """The task, for the names of a method and a law."""
-    find_method(method, plant)
-    return RunTask(**vars(seek.make(plant, law, method, objective)))
+    """The task, for a method and a law or their names."""
+    return RunTask(**vars(seek.make(plant, law, find_method(method, plant), objective)))

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from bench import rows
-from bench.api import Result, execute
-from bench.tasks import make_task
-from bench.tasks.task import Outcome, Task
+from bench.api import Result, call
+from bench.tasks.stored import StoredDither
+from bench.tasks.task import Outcome, Task, fingerprint
 from solvers import Array, Dither, InputError, Options, Parameter, Plant, Status, Values, Verdicts
 from solvers.forward import families
 from solvers.forward.job import Job
@@ -24,9 +23,9 @@ from solvers.forward.solution import Solution
 from solvers.forward.starts import named_unknowns
 from solvers.parameters import chunks, size, take
 from solvers.planning.dither import rotation
-from solvers.planning.files import load_dither
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.storage import replacing
+from solvers.settings import complete
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +54,21 @@ class SolveTask(Task):
         return families.parameters(self.plant, self.job.method)
 
     def values(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self.job.values(given)
+        return self._job_for(given).values(given)
+
+    def _job_for(self, given: Mapping[str, ArrayLike]) -> Job:
+        if not isinstance(self.job.input, Dither):
+            return self.job
+        return self._with_own_dithers(complete(self.parameters(), given, self.job.defaults))
+
+    def _with_own_dithers(self, values: Values) -> Job:
+        """The job with each member on the given dither that was planned for it. Failing that, they go by position."""
+        given = self.job.input
+        if isinstance(given, Dither) and len(given) > 1:
+            matches = StoredDither.of(given, self.plant).own_matches(values)
+            if matches is not None:
+                return replace(self.job, input=given[matches])
+        return self.job
 
     def labels(self) -> dict[str, str]:
         job = self.job
@@ -70,7 +83,7 @@ class SolveTask(Task):
         return (*super().sources(), *map(_content, (job.input, job.initial, job.velocity, job.times)))
 
     def compute(self, values: Values, options: Options) -> Outcome:
-        job, count = self.job, size(values)
+        job, count = self._with_own_dithers(values), size(values)
         if options.keep or job.keep_field:
             return _scored(job, values)
         job.check_batch(count)
@@ -102,7 +115,7 @@ def _content(given: object) -> bytes:
         return b"{%b}" % b";".join(f"{name}=".encode() + _content(state) for name, state in given.items())
     if isinstance(given, Samples):
         return given.points.tobytes() + given.values.tobytes()
-    return repr(given).encode() if given is None or np.isscalar(given) else bytes(cloudpickle.dumps(given))
+    return repr(given).encode() if given is None or np.isscalar(given) else fingerprint(given)
 
 
 def _scored(job: Job, values: Values) -> Outcome:
@@ -214,9 +227,7 @@ def make(
     field: bool = False,
     times: ArrayLike | None = None,
 ) -> SolveTask:
-    """The task, with the user's files read. An `input` that ends in .npz is a saved dither."""
-    if isinstance(input, str | Path) and str(input).endswith(".npz"):
-        input = load_dither(Path(input))
+    """The task, with the user's files read."""
     if not isinstance(field, bool):
         raise InputError(f"field={field!r} must be true or false")
     return SolveTask(plant, Job.of(plant, method, input, initial, velocity, times, field))
@@ -240,7 +251,5 @@ def solve(
 
     The arguments are those of `solvers.solve`; `field` keeps the fields and lumped states as well as Θ(t).
     """
-    task = make_task(
-        "solve", plant, method=method, input=input, initial=initial, velocity=velocity, field=field, times=times
-    )
-    return execute(task, settings, cases=cases, out=out, keep=keep)
+    choices = {"method": method, "input": input, "initial": initial, "velocity": velocity, "field": field}
+    return call("solve", plant, {**choices, "times": times}, settings, cases=cases, out=out, keep=keep)

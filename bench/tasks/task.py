@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bench import rows
-from solvers import Array, Dither, Options, Parameter, Plant, Values, Verdicts
+from solvers import Array, Dither, Method, Options, Parameter, Plant, Values, Verdicts
 from solvers.parameters import check_domains, size, take
+from solvers.planning.sources import find_method, method_names
 from solvers.runtime.clock import Stopwatch
 from solvers.settings import column_names, complete
 from solvers.tuning import with_dither_chosen
@@ -69,8 +71,13 @@ class Task(ABC):
         """Do the work for at least one member, each with all its values inside their domains."""
 
     def sources(self) -> tuple[str | bytes, ...]:
-        """The contents of the users' files on which the result depends."""
-        return (self.plant.source,)
+        """The contents of the users' files and objects on which the result depends."""
+        plant = self.plant
+        if plant.source:
+            return (plant.source,)
+        stated = (plant.statement, plant.length_key, plant.part, plant.settings, plant.names)
+        domains = [parameter.domain.text for parameter in plant.parameters]
+        return (repr((stated, domains)), fingerprint(plant.exact))
 
     def values(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """A full batch from numbers and equally long lists."""
@@ -79,6 +86,32 @@ class Task(ABC):
     def chosen(self, values: Values) -> Values:
         """The batch with the settings that were left open chosen from the plant."""
         return with_dither_chosen(self.plant, self.parameters(), values)
+
+
+def fingerprint(function: object) -> bytes:
+    """Bytes that change with a user's function. An importable one pickles by its name, so its file's text is added."""
+    import cloudpickle
+
+    path = Path(getattr(inspect.getmodule(function), "__file__", None) or "")
+    return bytes(cloudpickle.dumps(function)) + (path.read_bytes() if path.suffix == ".py" and path.is_file() else b"")
+
+
+def by_name_if_ours(method: Method | str | None, plant: Plant) -> Method | str:
+    """One of our methods as its name, which travels without starting JAX, and a user's own as itself."""
+    found = find_method(method, plant)
+    return found.name if found.name in method_names() and find_method(found.name, plant) is found else found
+
+
+def method_label(method: Method | str) -> str:
+    """The method in the rows. A user's own never passes for one of ours, which might be the ground truth."""
+    if isinstance(method, str):
+        return method
+    return f"{method.name} (own)" if method.name in method_names() else method.name
+
+
+def method_sources(method: Method | str) -> tuple[bytes, ...]:
+    """What `Task.sources` needs of a user's own method."""
+    return () if isinstance(method, str) else (fingerprint(method.solve),)
 
 
 def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame, Outcome]:

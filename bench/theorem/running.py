@@ -14,13 +14,15 @@ from bench import rows as schema
 from bench.api import new_folder
 from bench.settings import parse_values
 from bench.tasks import seek
+from bench.tasks.task import method_label
 from bench.theorem.catalogue import Catalogue
 from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, judge
 from bench.theorem.sweep import Sweep, covers, measure
 from es.model import model_of
-from solvers import Array, Dither, InputError, Plant, Status, Values, Verdicts, load_plant, plant_names
+from solvers import Array, InputError, Plant, Status, Values, Verdicts, load_plant, plant_names
 from solvers.linear.response import Response
 from solvers.parameters import check_domains, size
+from solvers.planning.sources import DitherLike
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.settings import by_scoped_name, column_names, resolve
@@ -61,7 +63,7 @@ class Bounds:
 def bounds(
     plant: str | Path | Plant | None = None,
     *,
-    dither: str | Path | Dither | None = None,
+    dither: DitherLike = None,
     out: str | Path | None = None,
     **settings: Any,
 ) -> Bounds:
@@ -74,7 +76,7 @@ def bounds(
 
 def check_bounds(
     plant: str | Path | Plant | None,
-    dither: str | Path | Dither | None,
+    dither: DitherLike,
     settings: Mapping[str, Any],
     out: str | Path | None,
 ) -> Bounds:
@@ -170,7 +172,7 @@ def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) ->
             found = judge(check, x, y, sweep.floor(check), sweep.fault(check))
         verdicts = Verdicts.passing(1)
         verdicts.fail(True, Status(found["status"]), found["reason"])
-        labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": task.dither}
+        labels = {"task": "bounds", "plant": task.plant.name, "law": check.law, "dither": method_label(task.dither)}
         labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
         fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}
         names = column_names(task.parameters(), {*schema.FIXED_COLUMNS, *labels, *FIELDS, "loops"})

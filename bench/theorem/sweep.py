@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import es
-from bench.tasks.seek import SeekTask, StoredDither
+from bench.tasks.seek import SeekTask
+from bench.tasks.stored import StoredDither
 from bench.theorem.check import Check
 from bench.theorem.fields import NORMS, field_norms
 from es.tuning import CHOSEN
@@ -120,4 +121,4 @@ def _scaled(task: SeekTask, given: Mapping[str, Any], nominal: Values) -> Stored
     assert isinstance(stored, Dither)
     each, scale = stored[np.arange(len(a)) % len(stored)], (a / nominal["a"])[:, None, None]
     slope = None if each.slope is None else each.slope * scale
-    return StoredDither(replace(each, harmonics=each.harmonics * scale, slope=slope), {"a": a})
+    return StoredDither(replace(each, harmonics=each.harmonics * scale, slope=slope), {"omega": each.omega, "a": a})

@@ -20,9 +20,9 @@ from es.periodic.responses import Responses
 from es.seeking import checked, without_level
 from es.settings import MapLike
 from solvers.parameters import Array, chunks, size, take
-from solvers.planning.dither import Dither, analyse, synthesise
-from solvers.planning.method import Method, Options
-from solvers.planning.truth import truth
+from solvers.planning.dither import analyse, synthesise
+from solvers.planning.method import Options
+from solvers.planning.sources import DitherLike, find_dither
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.runtime import progress
@@ -63,7 +63,7 @@ def orbits(
     plant: Plant | str,
     given: Mapping[str, ArrayLike] | None = None,
     *,
-    dither: Dither | Method | None = None,
+    dither: DitherLike = None,
     law: str | Law = "default",
     objective: MapLike = None,
     options: Options | None = None,
@@ -75,7 +75,7 @@ def orbits(
             f"periodic orbits and Floquet multipliers need a linear plant on a fixed domain, which {plant.name} "
             "is not; judge it by the figures of a run of `espinn seek`"
         )
-    options, dither = options or Options(), truth(plant) if dither is None else dither
+    options, dither = options or Options(), find_dither(dither, plant)
     values, verdicts = checked(plant, given, dither, law, objective)
     count, valid = size(values), np.flatnonzero(verdicts.ok)
     if count > MOST_ORBITS:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,13 @@ from solvers.forward.starts import State
 from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.batch import plan
 from solvers.planning.dither import Dither
+from solvers.planning.files import load_dither
 from solvers.plant.description import Plant
 from solvers.plant.notation import t
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import across_threads
-from solvers.settings import complete
+from solvers.settings import complete, with_choices
 from solvers.status import InputError, Status, Verdicts
 from solvers.system.posedness import ill_posed
 from solvers.system.scales import Scales
@@ -78,8 +80,10 @@ class Job:
         times: ArrayLike | None = None,
         keep_field: bool = False,
     ) -> Job:
-        """The job for the arguments of `solve`."""
+        """The job for the arguments of `solve`. An `input` that ends in .npz is a saved dither."""
         parameters(plant, method)
+        if isinstance(input, str | Path) and str(input).endswith(".npz"):
+            input = load_dither(input)
         state: Mapping[str, Loaded] | Start | None = initial if isinstance(initial, Start) else None
         if initial is not None and not isinstance(initial, Start):
             state = starts.loaded_state("the initial state", initial, plant, 0)
@@ -112,7 +116,10 @@ class Job:
                 raise InputError(f"times already fixes {name}; give one or the other")
             defaults["solver.horizon"] = self.times[-1]
         listed = parameters(self.plant, self.method)
-        return with_dither_chosen(self.plant, listed, complete(listed, given, defaults))
+        values = complete(listed, given, defaults)
+        if isinstance(self.input, Dither) and len(self.input) in (1, size(values)):
+            values = with_choices((), values, self.input.own_settings())
+        return with_dither_chosen(self.plant, listed, values)
 
     def check_batch(self, count: int) -> None:
         """Refuse a dither that does not fit a batch of `count` members."""

@@ -14,10 +14,12 @@ from solvers.planning.dither import Dither
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.problem import BOUNDARY_NODES, periodic_problem
-from solvers.planning.truth import EXACT, truth
+from solvers.planning.sources import find_method
+from solvers.planning.truth import EXACT
 from solvers.planning.validity import obstacles, unphysical
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
+from solvers.settings import column_names
 from solvers.status import Status
 from solvers.system.posedness import ill_posed
 from solvers.tuning import with_dither_chosen
@@ -26,22 +28,30 @@ from solvers.tuning import with_dither_chosen
 def plan(
     plant: Plant | str,
     given: Mapping[str, ArrayLike] | None = None,
-    method: Method | None = None,
+    method: Method | str | None = None,
     options: Options | None = None,
 ) -> Plan:
-    """The dither of each member by `method`, ground truth by default.
+    """The dither of each member by `method` or its name, ground truth by default.
 
     `given` holds numbers or equally long lists for the plant's parameters, `omega`, `a`, `r` and the method's
     settings. A member without a dither has a failed verdict and NaN coefficients.
     """
     plant = load_plant(plant)
-    method = method or truth(plant)
+    method = find_method(method, plant)
     periodic_problem(plant)
     values = with_dither_chosen(plant, method.parameters, plant.values(given or {}, method.parameters))
     first, kinds = distinct(values, values)
     if len(first) == len(kinds):
-        return _plan_distinct(plant, values, method, options or Options())
-    return _plan_distinct(plant, take(values, first), method, options or Options())[kinds]
+        found = _plan_distinct(plant, values, method, options or Options())
+    else:
+        found = _plan_distinct(plant, take(values, first), method, options or Options())[kinds]
+    found.dither = found.dither.labelled(named_parameters(plant, values))
+    return found
+
+
+def named_parameters(plant: Plant, values: Values) -> dict[str, Array]:
+    """Those columns of a batch that decide the true dither, named as in the rows."""
+    return {name: values[key] for key, name in column_names(plant.dither_parameters).items() if key in values}
 
 
 def planning_values(plant: Plant, values: Values, method: Method) -> dict[str, Array]:

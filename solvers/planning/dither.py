@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers import collocation
-from solvers.parameters import Array, Values
+from solvers.parameters import Array, Values, take
 from solvers.status import InputError
 
 
@@ -26,6 +26,8 @@ class Dither:
         span: that variable's range, of shape (members, 2). The nodes are the range's Chebyshev–Lobatto points,
             and S is the polynomial through them. Without a schedule there is one node and no span.
         imaginary: for a complex input, the same for Im S. `harmonics` then gives Re S.
+        planned_for: the parameters of each member, named as in the rows, where they are known. A dither that is
+            made from this one, other than by taking members, no longer has them.
     """
 
     omega: Array
@@ -34,6 +36,7 @@ class Dither:
     schedule: str = ""
     span: Array | None = None
     imaginary: Array | None = None
+    planned_for: Values = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def through(cls, inverse_transfer: Callable[[Array], Array], values: Values) -> Dither:
@@ -60,6 +63,17 @@ class Dither:
         return cls(
             joined("omega"), joined("harmonics"), joined("slope"), first.schedule, joined("span"), joined("imaginary")
         )
+
+    def labelled(self, planned_for: Values) -> Dither:
+        """The same dither, with the parameters that it was planned for."""
+        copy = replace(self)
+        object.__setattr__(copy, "planned_for", planned_for)
+        return copy
+
+    def own_settings(self) -> dict[str, Array]:
+        """Its ω and, if known, its a: what a loop or a solve takes where the user has left them open."""
+        amplitude = self.planned_for.get("a", self.planned_for.get("dither.a"))
+        return {"omega": self.omega} if amplitude is None else {"omega": self.omega, "a": amplitude}
 
     def resized(self, nodes: int, harmonics: int) -> Dither:
         """The dither interpolated to other nodes, and padded to at least as many harmonics as it has."""
@@ -90,7 +104,8 @@ class Dither:
         """The members at an index; the result is always a batch."""
         index: Any = [members] if isinstance(members, int | np.integer) else members
         span = None if self.span is None else self.span[index]
-        return self.mapped(lambda table: table[index], omega=self.omega[index], span=span)
+        taken = self.mapped(lambda table: table[index], omega=self.omega[index], span=span)
+        return taken.labelled(take(self.planned_for, index)) if self.planned_for else taken
 
     def __call__(self, t: ArrayLike, at: ArrayLike | None = None, *, slope: bool = False) -> Array:
         """S, or its slope, of shape (members, times), at times `t` of shape (times,) or (members, times).

@@ -21,19 +21,16 @@ _PARAMETER = "parameter/"
 
 def save_dither(path: str | Path, dither: Dither, values: Values | None = None, plant: str = "") -> None:
     """Write a `.npz` archive of the dither, with the parameters and the plant for which it was planned."""
-    arrays = {f.name: value for f in fields(dither) if (value := getattr(dither, f.name)) is not None}
-    arrays |= {_PARAMETER + name: column for name, column in (values or {}).items()}
+    arrays = {f.name: value for f in fields(dither) if f.init and (value := getattr(dither, f.name)) is not None}
+    arrays |= {_PARAMETER + name: column for name, column in (values or dither.planned_for).items()}
     with replacing(Path(path)) as draft, draft.open("wb") as file:
         np.savez(file, kind="espinn dither", format=FORMAT, plant=plant, **arrays)
 
 
 def load_dither(path: str | Path) -> Dither:
-    """Read the dither that `save_dither` wrote."""
-    return read_archive(Path(path))[0]
-
-
-def read_archive(path: Path) -> tuple[Dither, dict[str, Array]]:
-    """A saved dither, and the parameters of its members."""
+    """Read the dither that `save_dither` wrote. A run's folder stands for the dither.npz in it."""
+    path = Path(path).expanduser()
+    path = path / "dither.npz" if path.is_dir() else path
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = dict(archive)
@@ -54,7 +51,10 @@ def read_archive(path: Path) -> tuple[Dither, dict[str, Array]]:
             raise InputError(f"{path} does not fit together: {shapes}")
     schedule = str(arrays.get("schedule", ""))
     dither = Dither(omega, harmonics, arrays.get("slope"), schedule, arrays.get("span"), arrays.get("imaginary"))
-    return dither, {name.removeprefix(_PARAMETER): v for name, v in arrays.items() if name.startswith(_PARAMETER)}
+    columns = {name.removeprefix(_PARAMETER): v for name, v in arrays.items() if name.startswith(_PARAMETER)}
+    for name in (name for name, column in columns.items() if column.shape not in ((), (1,), omega.shape)):
+        raise InputError(f"{path} does not fit together: {name} has shape {columns[name].shape}, omega {omega.shape}")
+    return dither.labelled({name: np.broadcast_to(column, omega.shape) for name, column in columns.items()})
 
 
 def export_dither(path: str | Path, dither: Dither, samples: int = 256, members: Array | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -68,6 +69,10 @@ class Plant:
         self.part = part or Part()
         if not isinstance(self.part, Part):
             raise InputError(f"part={part!r} is not a part; import one from solvers and call it: part=DelayLine()")
+        if not isinstance(settings, Mapping | None):
+            raise InputError(f"settings={settings!r} must give each name its default, as in {{'omega': 5}}")
+        if not (exact is None or callable(exact)):
+            raise InputError(f"exact={exact!r} must be a function that returns the Dither of a batch")
         self.exact = exact
         self.summary = summary
         self.settings = {name: _setting(name, value) for name, value in (settings or {}).items()}
@@ -119,9 +124,10 @@ class Plant:
 
 
 def _number(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
-        raise InputError(f"the default of {name!r} is {value!r}, but it must be a finite number")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and np.isfinite(float(value)):
+            return float(value)
+    raise InputError(f"the default of {name!r} is {value!r:.200}, but it must be a finite number")
 
 
 def _setting(name: str, value: object) -> float:
@@ -141,7 +147,7 @@ def _declare(
             declared.get(name, Parameter(name, 0, "plant parameter")).at(_number(name, value))
             for name, value in stated.items()
         ]
-    listed = list(stated)
+    listed = list(stated) if isinstance(stated, Iterable) else [stated]
     for parameter in listed:
         if not isinstance(parameter, Parameter):
             raise InputError("parameters must give each name its default, as in {'k': 0.5}")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import keyword
-import math
 import operator
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -33,6 +33,7 @@ LONGEST = 10_000
 """Characters in one equation."""
 
 _LARGEST_EXPONENT = 1000
+_MOST_BITS = 10_000
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "≤": "<=", "≥": ">="})
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _SPELLED_OUT = {"θ": "theta", "π": "pi"}
@@ -41,30 +42,43 @@ _MARK = "ǃ"
 
 
 def _where(condition: sp.Basic, first: sp.Expr, second: sp.Expr) -> sp.Expr:
-    if not isinstance(condition, sp.logic.boolalg.Boolean) or condition.is_Symbol:
-        raise InputError("where needs a comparison first, as in where(x < 0.5, k1, k2)")
     return sp.Piecewise((first, condition), (second, True))
 
 
+def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """SymPy's powers of fractions are exact, so one with many digits would take for ever. That one is rounded."""
+    if exponent.is_number and abs(exponent) > _LARGEST_EXPONENT:
+        raise InputError(f"an exponent is past the limit of {_LARGEST_EXPONENT}")
+    factor, rest = base.as_independent(*base.free_symbols, as_Add=False) if base.free_symbols else (base, sp.S.One)
+    if not (exponent.is_Rational and factor.is_real and factor != 0):
+        return base**exponent
+    bits = sum(number.p.bit_length() + number.q.bit_length() for number in factor.atoms(sp.Rational))
+    if bits * max(abs(exponent.p), exponent.q) <= _MOST_BITS or abs(factor) == 1:
+        return base**exponent
+    return _number(float(abs(factor).evalf(30) ** exponent.evalf(30))) * (sp.sign(factor) * rest) ** exponent
+
+
+def _exp(argument: sp.Expr) -> sp.Expr:
+    """SymPy turns exp(c log z) into a power, which needs the same care as any other."""
+    powers, rest = [], []
+    for term in sp.Add.make_args(argument):
+        factor, other = term.as_coeff_Mul()
+        if isinstance(other, sp.log):
+            powers.append(_power(other.args[0], factor))
+        else:
+            rest.append(term)
+    return sp.Mul(*powers) * sp.exp(sp.Add(*rest))
+
+
 FUNCTIONS: dict[str, Callable[..., sp.Expr]] = {
-    **{name: getattr(sp, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "atan")},
-    **{name: getattr(sp, name) for name in ("sinh", "cosh", "tanh")},
+    "exp": _exp,
+    **{name: getattr(sp, name) for name in ("log", "sqrt", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh")},
     "abs": sp.Abs,
     "min": sp.Min,
     "max": sp.Max,
     "where": _where,
     "heaviside": lambda z: _where(z >= 0, sp.S.One, sp.S.Zero),
 }
-
-
-def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
-    """SymPy's powers are exact, so a huge one would take for ever."""
-    if exponent.is_number and abs(exponent) > _LARGEST_EXPONENT:
-        raise InputError(f"an exponent is past the limit of {_LARGEST_EXPONENT}")
-    if base.is_number and exponent.is_number and base != 0 and abs(exponent * sp.log(abs(base.evalf()))) > 709:
-        raise InputError("a power is past the range of floating point")
-    return base**exponent
-
 
 _OPERATORS: dict[type, Callable[..., sp.Expr]] = {
     ast.Add: operator.add,
@@ -74,15 +88,9 @@ _OPERATORS: dict[type, Callable[..., sp.Expr]] = {
     ast.Pow: _power,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Lt: sp.Lt,
-    ast.LtE: sp.Le,
-    ast.Gt: sp.Gt,
-    ast.GtE: sp.Ge,
-    ast.And: sp.And,
-    ast.Or: sp.Or,
-    ast.BitAnd: sp.And,
-    ast.BitOr: sp.Or,
 }
+_COMPARISONS = {ast.Lt: sp.Lt, ast.LtE: sp.Le, ast.Gt: sp.Gt, ast.GtE: sp.Ge}
+_CONNECTIVES = {ast.And: sp.And, ast.Or: sp.Or, ast.BitAnd: sp.And, ast.BitOr: sp.Or}
 
 
 @dataclass(frozen=True)
@@ -126,13 +134,13 @@ def parse(role: str, text: object, vocabulary: Vocabulary | Iterable[sp.Symbol],
             raise InputError("it needs exactly one '='; give several in a list" if equation else "it takes no '='")
         first, *rest = (_translate(_tree(side), known) for side in sides)
         expression = first - sum(rest)
-        if expression.has(sp.zoo, sp.nan, sp.oo, -sp.oo) or (expression.has(sp.I) and not known.complex):
+        if expression.has(sp.I) and not known.complex:
             raise InputError("it is not a finite real number")
     except (SyntaxError, RecursionError, MemoryError):
         raise InputError(
             f"{role} {text!r:.200} cannot be read: check the brackets, and write products with *"
         ) from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{role} {text!r:.200}: {error}") from None
     return expression
 
@@ -141,13 +149,26 @@ def _tree(text: str) -> ast.expr:
     def marked(word: re.Match[str]) -> str:
         return word[0] + _MARK * (keyword.iskeyword(word[0]) and word[0] not in ("and", "or"))
 
-    return ast.parse(re.sub(r"\w+", marked, text.strip()), mode="eval").body
+    with warnings.catch_warnings(action="ignore"):  # Python warns of `1or 2`, which is refused below.
+        return ast.parse(re.sub(r"\w+", marked, text.strip()), mode="eval").body
 
 
 def _translate(node: ast.expr, known: Vocabulary) -> sp.Expr:
-    def each(nodes: Iterable[ast.expr]) -> list[sp.Expr]:
-        return [_translate(child, known) for child in nodes]
+    """A number or a formula. Each constant part is checked as it is made, before SymPy spends time on it."""
+    expression = _arithmetic(node, known)
+    if expression.has(sp.zoo, sp.nan, sp.oo, -sp.oo, sp.AccumBounds):
+        raise InputError("it is not a finite real number")
+    if expression.is_number:
+        value = complex(expression)
+        if value.imag and not known.complex:
+            raise InputError("it is not a finite real number")
+        _check_range(abs(value))
+        if expression.has(sp.Function):  # To compare tanh(1e20) with 1 exactly, SymPy would need endless digits.
+            return _number(value.real) + sp.I * _number(value.imag)
+    return expression
 
+
+def _arithmetic(node: ast.expr, known: Vocabulary) -> sp.Expr:
     match node:
         case ast.Constant(value=int() | float() as number):
             return _number(number)
@@ -159,26 +180,57 @@ def _translate(node: ast.expr, known: Vocabulary) -> sp.Expr:
                 raise InputError(f"{unknown_name('symbol', name, known.names)}, or add it to parameters")
             return known.names[name]
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](*each([left, right]))
+            return _OPERATORS[type(op)](_translate(left, known), _translate(right, known))
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](*each([operand]))
+            return _OPERATORS[type(op)](_translate(operand, known))
+        case ast.Call(func=ast.Name(id=marked), args=arguments, keywords=[]):
+            return _call(marked.removesuffix(_MARK), arguments, known)
+        case ast.Compare() | ast.BoolOp():
+            raise InputError(f"{_shown(node)} is true or false; for a number, write where(condition, 1, 0)")
+    raise InputError(f"{_shown(node)} is not arithmetic: use numbers, symbols, + - * / ** and functions")
+
+
+def _call(name: str, arguments: list[ast.expr], known: Vocabulary) -> sp.Expr:
+    if name not in known.functions:
+        if name in known.names:
+            raise InputError(f"{name} takes no arguments here: write {name} alone, and * for a product")
+        raise unknown_name("function", name, known.functions)
+    if name == "log" and len(arguments) == 2 and not isinstance(arguments[0], ast.Constant):
+        return sp.log(*(_translate(each, known) for each in arguments))  # To a base.
+    # SymPy would take a second argument, such as the 5 of sqrt(2,5), for an option.
+    wanted = {"where": 3, "min": max(len(arguments), 2), "max": max(len(arguments), 2)}.get(name, 1)
+    if len(arguments) != wanted:
+        hint = "; write decimals with a point" * (len(arguments) > wanted)
+        raise InputError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(arguments)}{hint}")
+    conditions = [_condition(arguments[0], known)] if name == "where" else []
+    return known.functions[name](*conditions, *(_translate(each, known) for each in arguments[len(conditions) :]))
+
+
+def _condition(node: ast.expr, known: Vocabulary) -> sp.Basic:
+    match node:
         case ast.BoolOp(op=op, values=operands):
-            return _OPERATORS[type(op)](*each(operands))
-        case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
-            pairs = pairwise(each([left, *others]))
-            return sp.And(*(_OPERATORS[type(op)](*pair) for op, pair in zip(ops, pairs, strict=True)))
-        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in known.functions:
-            return known.functions[name](*each(arguments))
-        case ast.Call(func=ast.Name(id=marked)):
-            name = marked.removesuffix(_MARK)
-            if name in known.names:
-                raise InputError(f"{name} takes no arguments here: write {name} alone, and * for a product")
-            raise unknown_name("function", name, known.functions)
-    raise InputError(f"{ast.unparse(node)!r} is not arithmetic: use numbers, symbols, + - * / ** and functions")
+            return _CONNECTIVES[type(op)](*(_condition(operand, known) for operand in operands))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _CONNECTIVES:
+            return _CONNECTIVES[type(op)](_condition(left, known), _condition(right, known))
+        case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
+            sides = [_translate(side, known) for side in (left, *others)]
+            if any(side.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I) for side in sides):
+                raise InputError(f"{_shown(node)} compares complex numbers; compare their re, im or abs")
+            pairs = pairwise(sides)
+            return sp.And(*(_COMPARISONS[type(op)](*pair) for op, pair in zip(ops, pairs, strict=True)))
+    raise InputError("where needs a comparison first, as in where(x < 0.5, k1, k2)")
+
+
+def _shown(node: ast.expr) -> str:
+    return f"{ast.unparse(node).replace(_MARK, '')!r:.200}"
+
+
+def _check_range(number: float) -> None:
+    if not abs(number) < 1e308:
+        raise InputError("a number is past the range of floating point")
 
 
 def _number(number: float) -> sp.Rational:
     """The decimal that was typed, exactly, so that like terms cancel."""
-    if not abs(number) < 1e308 or math.isnan(number):
-        raise InputError("a number is past the range of floating point")
+    _check_range(number)
     return sp.Rational(repr(float(number)))

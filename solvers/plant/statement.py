@@ -216,16 +216,19 @@ def real_and_imaginary(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """Split an expression in real symbols. What holds no i counts as real, which SymPy cannot know of √k."""
     hidden: dict[sp.Expr, sp.Expr] = {}
 
+    def stand_in(real_part: sp.Expr) -> sp.Expr:
+        return real_part if real_part.is_Atom else hidden.setdefault(real_part, sp.Dummy(real=True))
+
     def hide(part: sp.Expr) -> sp.Expr:
         if part.is_Atom:
             return part
         if not part.has(sp.I):
-            return hidden.setdefault(part, sp.Dummy(real=True))
+            return stand_in(part)
         if isinstance(part, sp.Piecewise):
             halves = [real_and_imaginary(piece.expr) for piece in part.args]
             conditions = [piece.cond for piece in part.args]
             real, imaginary = (sp.Piecewise(*zip(half, conditions, strict=True)) for half in zip(*halves, strict=True))
-            return hide(real) + sp.I * hide(imaginary)
+            return stand_in(real) + sp.I * stand_in(imaginary)
         return part.func(*map(hide, part.args))
 
     real, imaginary = hide(expression).as_real_imag()

@@ -46,7 +46,7 @@ def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
     """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
 
     def compiled(function: Callable[..., Any]) -> CFunc:
-        made = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
+        made: Any = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
         made._cache = disk_cache(function)
         made.compile()
         return made

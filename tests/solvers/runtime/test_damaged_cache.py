@@ -41,7 +41,7 @@ assert module.twice(2.0) == 4 and module.thrice.ctypes(2.0) == 6
 assert remembered("steps/one.json", lambda: made.append("steps") or ["text", 5]) == ["text", 5]
 assert call_compiled(jax.numpy.square, np.array(3.0)) == 9
 made += ["kernel"] * len(module.twice.stats.cache_misses) + ["callback"] * (not module.thrice.cache_hits)
-print(*sorted(made))
+print(*sorted(set(made)))
 """
 EVERYTHING = ["callback", "jax", "kernel", "steps"]
 

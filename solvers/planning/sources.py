@@ -1,0 +1,54 @@
+"""Where a dither comes from: a method, given by name or as itself, or a file."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+
+from solvers.parameters import unknown_name
+from solvers.planning.dither import Dither
+from solvers.planning.files import load_dither
+from solvers.planning.method import Method
+from solvers.planning.numerical import NUMERICAL
+from solvers.planning.truth import EXACT, closed_form, truth
+from solvers.plant.description import Plant
+
+DitherLike = Dither | Method | str | Path | None
+
+_CLASSICAL = {method.name: method for method in (NUMERICAL, EXACT)}
+_PLUG_INS = "pinn.methods"
+"""The package of further methods. It builds on this one, so it is only looked up when a user's name calls for it."""
+
+
+def method_names() -> tuple[str, ...]:
+    """The names of all ways to find a dither."""
+    return (*importlib.import_module(_PLUG_INS).method_names(), *_CLASSICAL)
+
+
+def find_method(method: Method | str | None, plant: Plant) -> Method:
+    """The method of this name, if it can serve the plant. A `Method` is returned as it is, and None is ground truth."""
+    if method is None:
+        return truth(plant)
+    if isinstance(method, Method):
+        return method
+    if method == EXACT.name:
+        closed_form(plant)
+    if isinstance(method, str) and method in _CLASSICAL:
+        return _CLASSICAL[method]
+    if method not in method_names():
+        raise unknown_name("method", str(method), method_names())
+    return importlib.import_module(_PLUG_INS).load_method(method)  # type: ignore[no-any-return]
+
+
+def find_dither(dither: DitherLike, plant: Plant) -> Dither | Method:
+    """The dithers that are given or saved, or else the method that is to plan them."""
+    if isinstance(dither, Dither):
+        return dither
+    if dither is None or isinstance(dither, Method):
+        return find_method(dither, plant)
+    name = str(dither)
+    if name in method_names():
+        return find_method(name, plant)
+    if Path(name).suffix or Path(name).expanduser().exists():
+        return load_dither(name)
+    raise unknown_name("dither", name, (*method_names(), "path/to/dither.npz"))
