@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from bench.cli import common
-from solvers import InputError
 
 _STATE = "NUMBER|EXPRESSION|FILE"
 _NAMED = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
@@ -14,6 +13,8 @@ _NAMED = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
 
 def _by_name(option: str, texts: list[str] | None) -> str | dict[str, str] | None:
     """One state as it stands, or those that are given as NAME=STATE."""
+    from solvers import InputError
+
     if not texts:
         return None
     named = [match for text in texts if (match := _NAMED.fullmatch(text))]

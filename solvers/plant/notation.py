@@ -45,6 +45,13 @@ def _where(condition: sp.Basic, first: sp.Expr, second: sp.Expr) -> sp.Expr:
     return sp.Piecewise((first, condition), (second, True))
 
 
+def _ordered(expression: sp.Expr) -> sp.Expr:
+    """An expression that is about to be compared."""
+    if expression.has(sp.I) and expression.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I):
+        raise InputError("complex numbers cannot be compared; compare their re, im or abs")
+    return expression
+
+
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """SymPy's powers of fractions are exact, so one with many digits would take for ever. That one is rounded."""
     if exponent.is_number and abs(exponent) > _LARGEST_EXPONENT:
@@ -74,10 +81,10 @@ FUNCTIONS: dict[str, Callable[..., sp.Expr]] = {
     "exp": _exp,
     **{name: getattr(sp, name) for name in ("log", "sqrt", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh")},
     "abs": sp.Abs,
-    "min": sp.Min,
-    "max": sp.Max,
+    "min": lambda *parts: sp.Min(*map(_ordered, parts)),
+    "max": lambda *parts: sp.Max(*map(_ordered, parts)),
     "where": _where,
-    "heaviside": lambda z: _where(z >= 0, sp.S.One, sp.S.Zero),
+    "heaviside": lambda z: _where(_ordered(z) >= 0, sp.S.One, sp.S.Zero),
 }
 
 _OPERATORS: dict[type, Callable[..., sp.Expr]] = {
@@ -214,9 +221,7 @@ def _condition(node: ast.expr, known: Vocabulary) -> sp.Basic:
             return _CONNECTIVES[type(op)](_condition(left, known), _condition(right, known))
         case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
             sides = [_translate(side, known) for side in (left, *others)]
-            if any(side.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I) for side in sides):
-                raise InputError(f"{_shown(node)} compares complex numbers; compare their re, im or abs")
-            pairs = pairwise(sides)
+            pairs = pairwise(map(_ordered, sides))
             return sp.And(*(_COMPARISONS[type(op)](*pair) for op, pair in zip(ops, pairs, strict=True)))
     raise InputError("where needs a comparison first, as in where(x < 0.5, k1, k2)")
 

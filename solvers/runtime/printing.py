@@ -61,10 +61,18 @@ class _Printer(NumPyPrinter):
         return f"({' | '.join(map(self._print, expr.args))})"
 
 
+def _on_the_real_line(expression: sp.Expr) -> sp.Expr:
+    """Work out the derivatives of abs and sign that SymPy leaves open where it cannot tell that u/k is real."""
+    if not expression.has(sp.Derivative):
+        return expression
+    real = expression.replace(sp.re, lambda z: z).replace(sp.im, lambda _: sp.S.Zero)
+    return real.replace(sp.Derivative, lambda z, *by: sp.S.Zero if isinstance(z, sp.sign) else sp.diff(z, *by))
+
+
 def straight_line(assignments: Iterable[tuple[str, sp.Expr]], prefix: str = "_s") -> list[str]:
     """Lines that give each target its expression, with common parts computed once. Functions go through `numpy`."""
     targets, expressions = zip(*assignments, strict=True)
-    shared, reduced = sp.cse(list(map(sp.sympify, expressions)), sp.numbered_symbols(prefix))
+    shared, reduced = sp.cse([_on_the_real_line(sp.sympify(e)) for e in expressions], sp.numbered_symbols(prefix))
     show = _Printer().doprint
     return [f"{target} = {show(value)}" for target, value in (*shared, *zip(targets, reduced, strict=True))]
 

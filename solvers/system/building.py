@@ -179,7 +179,10 @@ class _Builder:
             if quantity.in_t and (speed := self._speed()) != 0:
                 # A point of fixed ξ moves with the boundary.
                 mapped[name] -= position * speed / width * self._name(_Key(field, 1, 0, place))
-        return self._lumped(expression.xreplace(mapped))
+        placed = self._lumped(expression.xreplace(mapped))
+        if placed.has(sp.zoo, sp.nan, sp.oo, -sp.oo):
+            raise InputError(f"{line.role} is not finite where it applies; look for a division by zero or log(0)")
+        return placed
 
     def _speed(self) -> sp.Expr:
         front = self.statement.quantities.get(self.length)

@@ -1,4 +1,4 @@
-"""One request gives the same rows by every route, whatever its parameters are called and however its parts are given."""
+"""One request gives the same rows by every route, however its parameters are called and its parts are given."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -123,55 +123,15 @@ def test_each_member_gets_the_dither_that_was_planned_for_it(own):
     np.testing.assert_allclose(solution.Theta, 0.05 * np.sin(7 * solution.t), atol=1e-5)
 
 
-TAKEN = [
-    "loss",
-    "S",
-    "status",
-    "scaled",
-    "a",
-    "r",
-    "omega",
-    "method",
-    "out",
-    "seed",
-    "tolerance",
-    "xi",
-    "error",
-    "plant",
-    "task",
-    "K",
-    "c",
-    "H",
-    "horizon",
-    "step",
-    "steps",
-    "width",
-    "u_0",
-    "Theta_star",
-    "Theta",
-    "y",
-    "tau",
-    "format",
-    "member",
-    "dither_member",
-    "floquet",
-    "reason",
-    "seconds",
-    "key",
-    "sigma",
-    "s",
-    "p",
-    "np",
-    "order",
-    "band",
-    "input",
-    "at",
-]
+SETTINGS = "a r omega seed tolerance scaled K c H horizon step steps width Theta_star tau order band dither_member"
+COLUMNS = "loss S status error plant task format floquet reason seconds key member"
+KEYWORDS_AND_INTERNALS = "method out input at xi u_0 Theta y sigma s p np"
+TAKEN = f"{SETTINGS} {COLUMNS} {KEYWORDS_AND_INTERNALS}".split()
 
 
 @pytest.fixture
 def crowded():
-    """A rod whose diffusivity 2 is the mean of parameters with every awkward name, and the same rod with a plain one."""
+    """A rod whose diffusivity 2 is the mean of parameters with every awkward name, and its plain twin."""
     mean = f"({'+'.join(TAKEN)})/{len(TAKEN)}"
     return rod_file(mean, dict.fromkeys(TAKEN, 2), "crowded.py"), rod_file()
 

@@ -19,6 +19,8 @@ from solvers import InputError
         ("16:256:5:log", [16, 32, 64, 128, 256]),
         ("1e-5:1e-2:4:log", [1e-5, 1e-4, 1e-3, 1e-2]),
         ("0:0:1", [0]),
+        ("0,0.3", [0, 0.3]),
+        ("10,100,400", [10, 100, 400]),
         (range(3), [0, 1, 2]),
     ],
 )
@@ -39,6 +41,21 @@ def test_ranges_keep_their_ends_and_spacing():
 def test_malformed_values_are_refused(text):
     with pytest.raises(InputError, match="omega"):
         parse_values("omega", text)
+
+
+@pytest.mark.parametrize("assignment", ["K=0,5", "omega=1,000", "noise=0,05", "H=-0,5", "a=0,1:0,5:3"])
+def test_a_comma_inside_a_number_is_named(assignment, espinn):
+    status, _, error = espinn(f"seek diffusion --set {assignment}")
+    assert status == 2 and "comma" in error
+
+
+def test_a_list_may_start_with_zero(espinn):
+    _, rows, _ = espinn("seek diffusion --set seed=0,1 --set input_offset=0,1 --json")
+    assert [(row["seed"], row["input_offset"]) for row in rows] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+
+
+def test_a_log_range_of_tiny_numbers():
+    assert parse_values("p", "1e-200:1e-180:3:log") == pytest.approx([1e-200, 1e-190, 1e-180], rel=1e-12, abs=0)
 
 
 @pytest.mark.parametrize("assignments", [["omega"], ["=1"], ["a=1", "a=2"]])

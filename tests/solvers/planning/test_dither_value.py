@@ -51,7 +51,7 @@ def test_files_hold_the_whole_dither(name, tmp_path):
     dither = plan(name, {"omega": [7, 9]}).dither
     save_dither(tmp_path / "d.npz", dither)
     for field, value in vars(load_dither(tmp_path / "d.npz")).items():
-        np.testing.assert_array_equal(value, getattr(dither, field))
+        np.testing.assert_equal(value, getattr(dither, field))
     export_dither(tmp_path / "d.csv", dither)
     table = np.genfromtxt(tmp_path / "d.csv", delimiter=",", names=True)
     second = table[table["member"] == 1]

@@ -64,6 +64,12 @@ def test_ways_to_write_one_equation(equation):
         ("u_t = 2 u_xx", ENDS, "write products with"),
         ("u_t = u_xx + erf(u)", ENDS, "unknown function 'erf'"),
         ("u_t = u_xx + np.sin(u)", ENDS, "is not arithmetic"),
+        ("u_t = sqrt(2,5)*u_xx", ENDS, "sqrt takes 1 argument.*decimals with a point"),
+        ("u_t = u_xx + (u and 1)", ENDS, "true or false"),
+        ("u_t = u_xx*exp(exp(exp(100)))", ENDS, "past the range"),
+        ("u_t = u_xx*exp(1e300*log(2*x))", ENDS, "past the limit"),
+        ("u_t = 1j*u_xx + where(u > 1, 1, 0)", ENDS, "compare their re, im or abs"),
+        ("u_t = u_xx", {"left": "u_x = 1/x", "right": "u = theta"}, "left condition .* is not finite"),
         ("u_t = u_xx/0", ENDS, "not a finite real"),
         ("u_t = u_xx", {"left": "u_x = 0", "right": "u = 1"}, "must hold the input"),
         ("u_t = u_xx", {"left": "u = 0", "right": "u = theta", "output": "u"}, "is fixed by the left condition"),
@@ -75,6 +81,25 @@ def test_ways_to_write_one_equation(equation):
 def test_mistakes_are_told_in_the_users_terms(equation, rest, words):
     with pytest.raises(InputError, match=words):
         Plant(equation, **rest)
+
+
+@pytest.mark.parametrize(
+    ("equation", "parameters", "diffusivity", "loss"),
+    [
+        ("u_t = u_xx  # conduction\n - 5*u  # cooling", {}, 1, 5),
+        ("u_t = µ*u_xx − lambda*u", {"µ": 2, "lambda": 0.5}, 2, 0.5),
+        ("u_t = ϵ*u_xx", {"ε": 3}, 3, 0),
+        ("u_t = k/1e20*u_xx", {"k": 1e20}, 1, 0),
+        ("u_t = dx(max(1 + u, 9)*u_x)", {}, 9, 0),
+        ("u_t = dx(max(abs(u_x/k), 9)*u_x)", {"k": 50}, 9, 0),
+        ("u_t = 12**0.333333333*u_xx", {}, 12**0.333333333, 0),
+        ("u_t = (1.0000001**1000)**1000*u_xx", {}, 1.0000001**1e6, 0),
+    ],
+)
+def test_equations_as_people_type_them(equation, parameters, diffusivity, loss):
+    found = plan(Plant(equation, left="u_x = 0", right="u = θ", parameters=parameters), {"omega": 10, "a": 0.2})
+    expected = 0.2 * np.cosh(np.sqrt((10j + loss) / diffusivity)).imag
+    assert found.verdicts.ok[0] and found.dither([0.0])[0, 0] == pytest.approx(expected, rel=1e-8)
 
 
 def test_an_equation_that_depends_on_time_has_no_dither():
