@@ -112,7 +112,7 @@ def test_compiled_code_is_reused_but_never_stale(tmp_path):
 def test_an_installation_and_a_home_that_cannot_be_written(tmp_path):
     """Permissions do not bind root, so files stand where the caches' folders would go."""
     site, home = tmp_path / "site", tmp_path / "home"
-    for package in ("solvers", "bench"):
+    for package in ("solvers", "pinn", "es", "bench"):
         shutil.copytree(ROOT / package, site / package, ignore=shutil.ignore_patterns("__pycache__"))
     for folder in [path for path in site.rglob("*") if path.is_dir()]:
         (folder / "__pycache__").touch()
