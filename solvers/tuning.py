@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.linear.response import Response, alike, deciding
+from solvers.linear.response import Response, Route, alike, deciding
 from solvers.linear.survey import InnerLoop, slowest_pole, survey
 from solvers.parameters import Array, Parameter, Values, check_domains, distinct, size, take
 from solvers.plant.description import Plant
@@ -63,18 +63,26 @@ def pace(plant: Plant, values: Values, way: Array, inner: InnerLoop | None = Non
 
 
 def _pace_at(response: Response, natural: Array) -> Pace:
-    pole = slowest_pole(response)
-    slowest = np.where(np.isnan(pole), natural, 1 / np.abs(pole))
-    # Damping inside a material, or a zero, can cancel the mean lag, but the plant is no faster for that.
-    lag = np.where(np.abs(response.lag) > slowest / 20, np.abs(response.lag), slowest)
-    omega = _RADIANS_PER_LAG / lag
+    lag = np.abs(response.lag)
+    omega = np.empty(len(lag))
     for group in alike(response.system, response.points):
-        omega[group] = _highest_passed(response[group], omega[group])
+        # A zero, or a wave's phase, can cancel the mean lag, but the plant is no faster for that.
+        first = _first_mode(response[group], natural[group])
+        misleads = (np.abs(first.imag) > np.abs(first.real)) | (lag[group] * np.abs(first) < 1 / 20)
+        lag[group] = np.where(misleads, np.maximum(lag[group], 1 / np.abs(first)), lag[group])
+        omega[group] = _highest_passed(response[group], _RADIANS_PER_LAG / lag[group])
     # A plant that rings within reach of the loop's harmonics has not followed until the ringing has died down.
-    if (np.abs(pole) > 3 * omega).any():
-        pole = slowest_pole(response, 3 * omega)
+    pole = slowest_pole(response, 3 * omega)
     rings = pole.imag > -pole.real
     return Pace(omega, np.where(rings, np.maximum(lag, -1 / pole.real), lag))
+
+
+def _first_mode(response: Response, natural: Array) -> Array:
+    """The pole nearest to 0. The natural rate stands in on a route without modes."""
+    if response.route is not Route.MODES:
+        return -1 / natural + 0j
+    poles = response.pencil().poles()
+    return np.take_along_axis(poles, np.abs(poles).argmin(axis=1)[:, None], 1)[:, 0]
 
 
 def _highest_passed(response: Response, highest: Array) -> Array:

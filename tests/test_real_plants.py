@@ -49,3 +49,19 @@ def test_an_input_that_has_no_effect_on_a_uniform_state(equation, left, right, s
     ).rows
     assert rows["status"][0] == "ok", rows["reason"][0]
     assert rows["mean_Theta"][0] == pytest.approx(search[1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("u_tt = 4*u_xx", "u = theta", "u_t = -5*u_x"),
+        ("u_tt + u_t/5 = u_xx", "u_x = 0", "u = theta"),
+        ("u_tt = u_xx + 0.3*u_xxt", "u_x = 0", "u = theta"),
+        ("w_tt + 2*w_t + dx(dx(where(x < 0.5, 2, 1)*w_xx)) = 0", ["w = theta", "w_x = 0"], ["w_xx = 0", "w_xxx = 0"]),
+    ],
+    ids=["a mismatched line", "weak drag", "no mean lag", "a stepped beam"],
+)
+def test_plants_that_ring_are_tuned_to_their_modes(equation, left, right):
+    row = bench.seek(Plant(equation, left=left, right=right)).rows.iloc[0]
+    assert row["status"] == "ok", row["reason"]
+    assert row["sup_vartheta"] < 1e-4 * row["a"]

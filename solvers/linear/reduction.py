@@ -75,6 +75,7 @@ class Balanced:
         roots = np.sqrt(2 * shift) * steady @ resolvent.mT
         sight = np.sqrt(2 * shift) * resolvent[:, pencil.outputs.start, None]
         going = np.ones((len(time), 1, 1))
+        missing = np.full(going.shape, np.inf)
         for doubling in range(1, _MOST_DOUBLINGS):
             roots = np.concatenate([roots, going * roots @ power.mT], axis=1)
             sight = np.concatenate([sight, going * sight @ power], axis=1)
@@ -84,7 +85,9 @@ class Balanced:
             if doubling >= _FEWEST_DOUBLINGS:
                 # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
                 reach = memory @ roots.mT
-                going *= _largest(sight @ power @ reach) > 1e-11 * _largest(sight @ reach)
+                before, missing = missing, _largest(sight @ power @ reach) / _largest(sight @ reach)
+                # Where that grows again, it is a mode of the grid's own, which the plant does not have.
+                going *= (missing > 1e-11) & (missing < 2 * before)
                 if not going.any():
                     break
 

@@ -125,8 +125,8 @@ class _Resolved(NamedTuple):
 def _resolve(system: System, values: Values) -> _Resolved:
     count = size(values)
     frequencies = np.stack(np.broadcast_arrays(0.5, 10.0, values["band"]), axis=1)
-    # What a loop sends is twice integrated, so high frequencies count for less.
-    weights = np.minimum(1, (10 / frequencies) ** 2)
+    # The gain and the lag are reported, but the faster response only shapes a transient, and is twice integrated.
+    weights = np.where(frequencies < 1, 1, 0.005 * (10 / frequencies) ** 2)
     per_point = len(system.fields) * max(system.time_orders)
     grids = [points for i, points in enumerate(POINTS) if i < 2 or points * per_point <= _MOST_UNKNOWNS]
 
@@ -250,6 +250,11 @@ def _steer(
 
     def not_stabilised(i: int) -> str:
         at = "" if system.linear else f" at the operating point {values['r'][i]:g}"
+        if open_loop.integrating[i] and np.isnan(inner.feedback[i // stops]):
+            return (
+                f"the plant drifts under a constant input{at}, and no gain of the inner loop stops that; measure the "
+                "quantity that drifts, or state the plant in its rate, such as a speed in place of an angle"
+            )
         if np.isnan(inner.feedback[i // stops]):
             return f"the plant is not stable{at}, and no gain of the inner loop will stabilise it; change {names}"
         return f"the plant is not stable{at} with feedback={applied[i]:g}; set stabilise=1 instead, for the best gain"

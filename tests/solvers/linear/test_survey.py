@@ -52,6 +52,7 @@ def test_an_integrator_with_its_sensor_at_the_input_gets_a_gain_of_the_right_sig
             {"left": ["u_x = 0", "w_x = 0"], "right": ["u = theta", "w = 1"], "output": "w(0)"},
             "never reaches the output",
         ),
+        ("p_tt + p_t = p_xx", {"left": "-p_x = theta", "right": "p_x = 0", "output": "p_t(1)"}, "in its rate"),
         ("u_t + u_x = 0", {"right": "u = theta"}, "wrong end"),
         ("u_tt - u_t/10 = u_xx", {"left": "u_x = 0", "right": "u = theta"}, "unstable in open loop"),
     ],
