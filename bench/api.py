@@ -24,7 +24,7 @@ from solvers.settings import resolve
 
 if TYPE_CHECKING:
     from es import Law
-    from es.settings import MapLike
+    from es.objective import MapLike
     from solvers.planning.sources import DitherLike
 
 
@@ -163,7 +163,7 @@ def seek(
 ) -> Result:
     """Close the ES loop for each member. `dither` is a method, a file or a `Dither`; by default, ground truth.
 
-    `objective` is the user's own map, as a function or a file. `keep` asks for the trajectories.
+    `objective` is the user's own map: a function, a pair (Θ, y) or a file. `keep` asks for the trajectories.
     """
     choices = {"law": law, "dither": dither, "objective": objective, "floquet": floquet}
     return call("seek", plant, choices, settings, cases=cases, out=out, device=device, keep=keep)

@@ -149,5 +149,5 @@ def figures(rows: pd.DataFrame) -> list[str]:
 
 def essentials(rows: pd.DataFrame) -> pd.DataFrame:
     """The columns that people look at first."""
-    reason = ["reason"] if (rows["status"] != "ok").any() else []
+    reason = ["reason"] if (rows["reason"] != "").any() else []
     return rows[list(dict.fromkeys(["plant", *inputs(rows), "status", *figures(rows), *reason]))]

@@ -27,12 +27,13 @@ def spread(rows: pd.DataFrame, figures: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=columns)
 
 
-def failures(rows: pd.DataFrame) -> pd.DataFrame:
+def failures(rows: pd.DataFrame, remarks: bool = False) -> pd.DataFrame:
     """The failures by kind, commonest first: `members`, `status` and the first such member's `reason`.
 
     Reasons that differ only in their numbers are of one kind. Given several such tallies, it merges them.
+    With `remarks`, members that are ok and have a reason are tallied too.
     """
-    where = rows["status"] != "ok"
+    where = rows["reason"] != "" if remarks else rows["status"] != "ok"
     failed = rows.loc[where, ["status", "reason"]].astype(str)
     failed["members"] = rows.loc[where, "members"].to_numpy() if "members" in rows else 1
     kind = failed["reason"].str.replace(r"-?(\d[\d.]*(e[-+]?\d+)?|\binf\b|\bnan\b)", "#", regex=True).rename("kind")

@@ -1,91 +1,135 @@
-"""The extrema of a user's map, found numerically. They serve to score a loop, and the controller never sees them."""
+"""A survey of a user's map for its turning points. They serve to score a loop, and the controller never sees them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from solvers import collocation
+from es.averaged_map import Map
 from solvers.parameters import Array
 
-_GRID = 1e-3 * np.sinh(np.linspace(-21.5, 21.5, 8600))
-"""Points 0.5 % apart, for 1e-3 < |Θ| < 1e6."""
+_SPACING = 0.005
+"""The gap between neighbouring points of a survey, as a share of their distance from its centre."""
+
+_FARTHEST = 1e8
+"""How far a survey reaches, in units of the larger of the start and the amplitude."""
+
+_EVERY_SCALE = (1e-30, 1e30)
+"""What is surveyed for a search that has no scale: one from 0 whose amplitude is open."""
 
 
-@dataclass
-class Extrema:
-    """The turning points of a function on `_GRID`, each polished when it is first asked for.
+class Extent(NamedTuple):
+    """Where a survey looks: from `finest` to `farthest` on both sides of `centre`, and of 0."""
 
-    Attributes:
-        senses: +1 at a maximum and −1 at a minimum.
-        bounded: whether the function's largest value, and its smallest, lie at one of them.
-    """
-
-    function: Callable[[Array], Array]
-    places: Array
-    brackets: Array
-    senses: Array
-    bounded: tuple[bool, bool]
-    _polished: dict[int, tuple[float, float, float]] = field(default_factory=dict)
+    centre: float
+    finest: float
+    farthest: float
 
     @classmethod
-    def of(cls, function: Callable[[Array], Array]) -> Extrema:
-        heights = function(_GRID)
-        with np.errstate(all="ignore"):
-            rises = np.diff(heights)
-            moving = np.flatnonzero(~(np.abs(rises) <= 1e-14 * np.abs(heights[1:])))
-            turning = np.sign(rises[moving[:-1]]) * np.sign(rises[moving[1:]]) < 0
-        before, after = moving[:-1][turning], moving[1:][turning] + 1
-        tops, finite = heights[before + 1], heights[np.isfinite(heights)]
-        bounded = (False, False)
-        if len(tops):
-            slack = 1e-12 * np.abs(tops).max()
-            bounded = (tops.max() + slack >= finite.max(), tops.min() - slack <= finite.min())
-        brackets = np.stack([_GRID[before], _GRID[after]], axis=1)
-        return cls(function, brackets.mean(axis=1), brackets, np.sign(rises[before]), bounded)
+    def of(cls, start: Array, a: Array) -> Extent:
+        """The extent for a batch of searches. `a` is NaN where it is open."""
+        centre = float(np.quantile(start, 0.5, method="lower"))
+        scale = np.fmax(np.abs(start), a).max()
+        if scale == 0:
+            return cls(0.0, *_EVERY_SCALE)
+        finest = np.where(np.isnan(a), 1e-9 * scale, a / 10).min()
+        return cls(centre, float(finest), float(_FARTHEST * scale))
+
+    def points(self) -> Array:
+        """Increasing points that crowd towards the two centres."""
+        steps = np.arange(np.arcsinh(self.farthest / self.finest) / _SPACING + 0.5)
+        outwards = self.finest * np.sinh(_SPACING * (steps + 0.5))
+        offsets = np.concatenate([-outwards[::-1], outwards])
+        low, high = sorted((0.0, self.centre))
+        middle = self.centre / 2
+        return np.concatenate([low + offsets[low + offsets < middle], high + offsets[high + offsets >= middle]])
+
+
+@dataclass(frozen=True)
+class Extrema:
+    """The turning points of a function that show at `points`.
+
+    Attributes:
+        heights: the function at the points.
+        brackets, tops: for each turning point, the points on either side, and the best height between them.
+        senses: +1 at a maximum and −1 at a minimum.
+    """
+
+    function: Map
+    points: Array
+    heights: Array
+    brackets: Array
+    tops: Array
+    senses: Array
+
+    @classmethod
+    def of(cls, function: Map, points: Array) -> Extrema:
+        heights = function(points)
+        rises = np.diff(heights)
+        moving = np.flatnonzero(~(np.abs(rises) <= 1e-14 * np.abs(heights[1:])))
+        turning = np.sign(rises[moving[:-1]]) * np.sign(rises[moving[1:]]) < 0
+        before = moving[:-1][turning]
+        after = moving[1:][turning] + 1
+        brackets = np.stack([points[before], points[after]], axis=1)
+        return cls(function, points, heights, brackets, heights[before + 1], np.sign(rises[before]))
 
     def natural_sense(self, start: Array) -> Array:
         """Seek a maximum if the function has a largest value, else a minimum if it has a smallest.
 
-        With neither, as for a cubic, seek the kind of turning point that is nearest to the start.
+        With neither, as for a cubic, seek the kind of turning point that is nearest to the start. The largest value
+        of a noisy valley is a mere ripple, and does not count.
         """
-        if any(self.bounded):
-            return np.array(1.0 if self.bounded[0] else -1.0)
-        return self.senses[_closest(self.places, start)]
+        peak, valley = self._prominence(1), self._prominence(-1)
+        if peak == valley == 0:
+            return self.senses[_closest(self.brackets.mean(axis=1), start)]
+        noisy = len(self.tops) > 8
+        return np.array(1.0 if peak > noisy * valley / 5 else -1.0)
+
+    def _prominence(self, sense: int) -> float:
+        """How far the function falls on both sides of its best value; 0 if that is at no turning point."""
+        finite = np.isfinite(self.heights)
+        heights, tops = sense * self.heights[finite], sense * self.tops
+        best = np.argmax(tops)
+        if tops[best] < heights.max() - 1e-12 * abs(tops[best]):
+            return 0.0
+        left = self.points[finite] <= self.brackets[best, 0]
+        return float(tops[best] - max(heights[left].min(initial=tops[best]), heights[~left].min(initial=tops[best])))
 
     def nearest(self, near: Array, sense: Array) -> Array:
-        """The place, value and curvature of the nearest extremum of each member's sense; NaN if there is none."""
-        found = np.full((3, len(near)), np.nan)
+        """The place of the nearest turning point of each member's sense; NaN if there is none."""
+        found = np.full(len(near), np.nan)
         for kind in np.unique(self.senses):
             candidates, members = np.flatnonzero(self.senses == kind), sense == kind
-            chosen, which = np.unique(candidates[_closest(self.places[candidates], near[members])], return_inverse=True)
-            found[:, members] = np.reshape([self._polish(i) for i in chosen.tolist()], (-1, 3))[which].T
+            closest = _closest(self.brackets[candidates].mean(axis=1), near[members])
+            chosen, which = np.unique(candidates[closest], return_inverse=True)
+            found[members] = self._zoom(chosen)[which]
         return found
 
-    def _polish(self, index: int) -> tuple[float, float, float]:
-        """Zoom in as far as values can tell; on a smooth map, finish at the root of an interpolant's slope."""
-        if index not in self._polished:
-            low, high = self.brackets[index]
-            reach = max(high - low, 1e-2)
-            for _ in range(16):
-                points = np.linspace(low, high, 17)
-                best = np.nan_to_num(self.senses[index] * self.function(points), nan=-np.inf)
-                tied = np.flatnonzero(best == best.max())
-                low, high = points[max(tied[0] - 1, 0)], points[min(tied[-1] + 1, 16)]
-            place, curvature = (low + high) / 2, np.nan
-            for width in reach * 0.1 ** np.arange(3):
-                heights = self.function(place + width * (2 * collocation.chebyshev_points(11) - 1))
-                series = collocation.to_series(11) @ heights
-                if np.abs(series[-2:]).max() <= 1e-14 * np.abs(heights).max() + 1e-12 * abs(series[2]):
-                    curve = np.polynomial.Chebyshev(series, (place - width, place + width))
-                    slope, curvature = curve.deriv()(place), curve.deriv(2)(place)
-                    if abs(slope) < 1e-3 * width * abs(curvature):
-                        place -= slope / curvature
-                    break
-            self._polished[index] = (place, float(self.function(np.array(place))), curvature)
-        return self._polished[index]
+    def best(self, sense: float, count: int) -> Array:
+        """The places of the `count` highest maxima, or lowest minima, with the best first."""
+        candidates = np.flatnonzero(self.senses == sense)
+        return self._zoom(candidates[np.argsort(-sense * self.tops[candidates], kind="stable")[:count]])
+
+    def width(self, place: Array) -> Array:
+        """The distance from each place to where the function is steepest."""
+        slopes = np.abs(np.diff(self.heights) / np.diff(self.points))
+        steepest = np.argmax(np.where(np.isfinite(slopes), slopes, 0.0))
+        return np.asarray(np.abs(self.points[steepest : steepest + 2, None] - place).max(axis=0))
+
+    def _zoom(self, turning: Array) -> Array:
+        """The places of some turning points, as closely as values can tell."""
+        low, high = self.brackets[turning].T
+        each = np.arange(len(turning))
+        for _ in range(12 * bool(len(turning))):
+            points = np.linspace(low, high, 17, axis=1)
+            heights = np.nan_to_num(self.senses[turning, None] * self.function(points), nan=-np.inf)
+            first = heights.argmax(axis=1)
+            last = 16 - heights[:, ::-1].argmax(axis=1)
+            low = points[each, np.maximum(first - 1, 0)]
+            high = points[each, np.minimum(last + 1, 16)]
+        return np.asarray((low + high) / 2)
 
 
 def _closest(places: Array, near: Array) -> Array:

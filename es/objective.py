@@ -1,13 +1,14 @@
-"""The map y = Q(Θ) whose extremum the loop seeks: the built-in polynomial, or the user's own function."""
+"""The map y = Q(Θ) whose extremum the loop seeks: the built-in polynomial, or the user's function or table."""
 
 from __future__ import annotations
 
 import ctypes
 import inspect
+import math
 import numbers
 import warnings
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Collection
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -15,14 +16,19 @@ from typing import Any
 import numba
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
-from es.extrema import Extrema
-from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, in_scope, size
+from es import optima
+from es.averaged_map import Optimum
+from es.extrema import Extent, Extrema
+from solvers.forward.samples import MAP_TABLE, Samples, read_samples
+from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, in_scope
 from solvers.plant.loading import cached_by_source, read_source, run_source
 from solvers.plant.notation import symbol
 from solvers.runtime.clock import compiling
-from solvers.status import InputError
-from solvers.tuning import USUAL_OPTIMUM
+from solvers.runtime.codegen import kernel
+from solvers.status import InputError, Status, Verdicts
+from solvers.tuning import SEARCH_PER_AMPLITUDE, USUAL_OPTIMUM, search_scale
 
 Theta = symbol("Theta")
 _error = Theta - symbol("Theta_star")
@@ -60,12 +66,19 @@ class Objective:
         return -np.sign(values["H"])
 
     def optimum(self, values: Values, near: Array) -> dict[str, Array]:
-        """`Theta_star`, `y_star` and `H` of the sought kind of extremum that is nearest to Θ = `near`."""
+        """`Theta_star`, `y_star` and `H` of the optimum to which a loop is drawn from Θ = `near`."""
         return {name: values[name] for name in ("Theta_star", "y_star", "H")}
 
-    def curvature(self, values: Values) -> Array:
-        """|H| at the optimum nearest to the start."""
-        return np.asarray(np.abs(values["H"]))
+    def amplitude(self, values: Values) -> Array:
+        """The dither's amplitude that suits the search from `Theta_0`."""
+        return search_scale(values["Theta_0"], values["Theta_star"]) / SEARCH_PER_AMPLITUDE
+
+    def check_start(self, values: Values, verdicts: Verdicts) -> None:
+        """Refuse the members that start where the map is not known."""
+
+    def compare(self, values: Values, end: Array, verdicts: Verdicts) -> dict[str, Array]:
+        """Columns on the best optimum, for loops that came to `end`. One at a lesser optimum is told so."""
+        return {}
 
     def chosen(self, values: Values, near: Array) -> dict[str, Array]:
         """What had to be found out about the map, as columns for the rows."""
@@ -76,10 +89,13 @@ class OwnObjective(Objective):
     """A Python function of one number. Where it raises an exception, y is NaN."""
 
     expression = None
+    _ends: Array = np.empty(0)
+    _compiled: Any = None
     parameters = (Parameter("maximise", np.nan, "1 seeks a maximum of the map and 0 a minimum", SWITCH, scope="map"),)
 
     def __init__(self, function: Callable[[float], float], name: str, text: str | None = None) -> None:
         self.function, self.name, self._text = function, name, text
+        self._survey = lru_cache(maxsize=8)(self._surveyed)
 
     @cached_property
     def source(self) -> str:  # type: ignore[override]
@@ -132,45 +148,119 @@ class OwnObjective(Objective):
     def address(self) -> int:  # type: ignore[override]
         return ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
-    @cached_property
-    def _extrema(self) -> Extrema:
-        found = Extrema.of(lambda places: self.at({}, places))
-        if len(found.places):
+    def _heights(self, places: Array) -> Array:
+        flat = np.array(places, float).ravel()
+        if self.address and self._compiled is not None:
+            _apply(self._compiled, flat)
+            return flat.reshape(places.shape)
+        return np.reshape([np.nan if math.isnan(at) else self._value(at) for at in flat.tolist()], places.shape)
+
+    def _surveyed(self, extent: Extent) -> Extrema:
+        found = Extrema.of(self._heights, extent.points())
+        if len(found.tops):
             return found
-        if np.isnan([self._value(at) for at in (-1.0, 0.5, 2.0)]).all():
+        if np.isnan(found.heights).all():
             try:
-                result = self.function(0.5)
+                result = self.function(extent.centre)
             except Exception as error:
                 raise InputError(f"the objective {self.name} fails: {type(error).__name__}: {error}") from None
             if not isinstance(result, numbers.Real):
                 raise InputError(f"the objective {self.name} returns {result!r}, but it must return a number")
-        raise InputError(f"the objective {self.name} has no maximum or minimum to seek for |Theta| < 1e6")
+        raise InputError(
+            f"the objective {self.name} has no maximum or minimum to seek within {extent.farthest:.3g} of "
+            f"Theta_0={extent.centre:g}; if it has one, start nearer to it, with an amplitude a of its scale"
+        )
+
+    def _extrema(self, values: Values) -> Extrema:
+        return self._survey(Extent.of(values["Theta_0"], values["a"]))
 
     def at(self, values: Values, places: Array) -> Array:
-        return np.reshape([self._value(place) for place in places.ravel().tolist()], places.shape)
+        return self._heights(places)
 
+    @np.errstate(all="ignore")
     def sense(self, values: Values) -> Array:
-        asked = values["maximise"]
-        sense = np.where(np.isnan(asked), self._extrema.natural_sense(values["Theta_0"]), 2 * asked - 1)
-        return np.broadcast_to(sense, size(values))
+        sense = 2 * values["maximise"] - 1
+        if np.isnan(sense).any():
+            sense = np.where(np.isnan(sense), self._extrema(values).natural_sense(values["Theta_0"]), sense)
+        return sense
+
+    @np.errstate(all="ignore")
+    def _reached(self, values: Values, near: Array) -> Optimum:
+        return optima.reached(self._extrema(values), near, values["a"], self.sense(values))
 
     def optimum(self, values: Values, near: Array) -> dict[str, Array]:
-        return dict(zip(("Theta_star", "y_star", "H"), self._extrema.nearest(near, self.sense(values)), strict=True))
+        found = self._reached(values, near)
+        return {"Theta_star": found.place, "y_star": found.value, "H": found.curvature}
 
-    def curvature(self, values: Values) -> Array:
-        """Where the map has a corner or is flat at its optimum, that of a parabola through it at the dither's reach."""
-        optimum = self.optimum(values, values["Theta_0"])
-        sides = np.stack([optimum["Theta_star"] - values["a"], optimum["Theta_star"] + values["a"]])
-        places, which = np.unique(sides, return_inverse=True)
-        heights = np.array([self._value(at) for at in places.tolist()])[which]
-        secant = 2 * np.abs(heights.mean(axis=0) - optimum["y_star"]) / values["a"] ** 2
-        return np.asarray(np.where(np.abs(optimum["H"]) > secant / 2, np.abs(optimum["H"]), secant))
+    @np.errstate(all="ignore")
+    def amplitude(self, values: Values) -> Array:
+        return optima.amplitude(self._extrema(values), values["Theta_0"], self.sense(values))
 
     def chosen(self, values: Values, near: Array) -> dict[str, Array]:
         return {"maximise": (self.sense(values) + 1) / 2, **self.optimum(values, near)}
 
+    @np.errstate(all="ignore")
+    def compare(self, values: Values, end: Array, verdicts: Verdicts) -> dict[str, Array]:
+        own, sense = self._reached(values, end), self.sense(values)
+        best = optima.best_of_all(self._extrema(values), own, values["a"], sense, self._ends)
+
+        def local(i: int) -> str:
+            kind, better = ("peak", "higher") if sense[i] > 0 else ("minimum", "lower")
+            return (
+                f"the {kind} is local: the map is {better} at Theta={best.place[i]:.7g} (y={best.value[i]:.5g} "
+                f"against {own.value[i]:.5g}); start nearer to that, or raise a"
+            )
+
+        verdicts.remark((np.abs(best.place - own.place) > 0) & (verdicts.status != Status.DIVERGED.value), local)
+        return {"Theta_best": best.place, "y_best": best.value}
+
+
+class TabulatedObjective(OwnObjective):
+    """Measured values, joined by straight lines. Beyond each end the map keeps the value that it has there."""
+
+    def __init__(self, table: Samples, name: str) -> None:
+        points, heights = table.points, table.values
+
+        def interpolated(at: float) -> float:
+            inside = min(max(at, points[0]), points[-1])
+            right = min(np.searchsorted(points, inside, side="right"), len(points) - 1)
+            share = (inside - points[right - 1]) / (points[right] - points[right - 1])
+            return float(heights[right - 1] + share * (heights[right] - heights[right - 1]))
+
+        super().__init__(interpolated, name, (points.tobytes() + heights.tobytes()).hex())
+        self._table, self._ends = table, points[[0, -1]]
+        self._knots = Extrema.of(self._heights, points)
+        if not len(self._knots.tops):
+            raise InputError(f"{table.name} has no maximum or minimum between its ends; extend it past the optimum")
+
+    def __reduce__(self) -> Any:
+        return TabulatedObjective, (self._table, self.name)
+
+    def _heights(self, places: Array) -> Array:
+        return np.asarray(np.interp(places, self._table.points, self._table.values))
+
+    def _extrema(self, values: Values) -> Extrema:
+        return self._knots
+
+    def check_start(self, values: Values, verdicts: Verdicts) -> None:
+        start, (low, high) = values["Theta_0"], self._ends
+        verdicts.refuse(
+            (start < low) | (start > high),
+            lambda i: f"Theta_0={start[i]:g} is outside {self._table.name}; start between {low:g} and {high:g}",
+        )
+
+
+MapLike = Objective | Callable[[float], float] | tuple[ArrayLike, ArrayLike] | str | Path | None
 
 QUADRATIC = Objective()
+
+
+@kernel
+def _apply(function: Callable[[float], float], places: Array) -> None:
+    """Replace each place by the function's value there."""
+    for i in range(len(places)):
+        if not np.isnan(places[i]):
+            places[i] = function(places[i])
 
 
 def _jitted(function: Any) -> Any:
@@ -183,17 +273,24 @@ def _jitted(function: Any) -> Any:
     return numba.njit(error_model="numpy", boundscheck=True)(copy)
 
 
-def load_objective(objective: Objective | Callable[[float], float] | str | Path | None) -> Objective:
-    """The built-in map for None, else a function of Θ, or a `.py` file that defines `objective(Theta)`."""
+def load_objective(objective: MapLike) -> Objective:
+    """The built-in map for None; a function, or a `.py` file that defines one; a pair (Θ, y), or a CSV file of them."""
     if objective is None or isinstance(objective, Objective):
         return objective or QUADRATIC
     if callable(objective):
         return OwnObjective(objective, getattr(objective, "__name__", type(objective).__name__))
+    if not isinstance(objective, str | Path):
+        if not isinstance(objective, Collection) or len(objective) != 2:
+            raise InputError("the objective must be a function, a file, or a pair of arrays: (Theta, y)")
+        places, heights = objective
+        return TabulatedObjective(Samples.of(places, heights, "the objective's table", ordered=False), "table")
     name = str(objective)
     if name == QUADRATIC.name:
         return QUADRATIC
+    if name.lower().endswith((".csv", ".tsv", ".txt", ".dat")):
+        return TabulatedObjective(read_samples(name, MAP_TABLE), name)
     if not name.endswith(".py"):
-        raise InputError(f"the objective {name!r} is neither a function nor a .py file that defines one")
+        raise InputError(f"the objective {name!r} is neither a .py file that defines a function nor a .csv table")
     return _from_source(name, read_source(Path(name)))
 
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from es.law import Law, load_law
 from es.loops import Loops, share_of
-from es.objective import Objective, load_objective
-from es.settings import MapLike, parameters
+from es.objective import MapLike, Objective, load_objective
+from es.settings import parameters
 from es.tuning import tuned
 from solvers.parameters import Array, Values, check_domains, size, take
 from solvers.planning.dither import Dither
@@ -38,7 +38,7 @@ def seek(
         given: numbers or equally long lists for `parameters(plant, law, objective)` and the method's settings.
         dither: a method or its name, which runs once per distinct dither; or dithers or their file, one for all
             members or one each. By default, ground truth.
-        objective: the map, if not the built-in one: a function of Θ, or a `.py` file that defines one.
+        objective: the map, if not the built-in one: a function of Θ, a pair of arrays (Θ, y), or a file of either.
     """
     plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
     options, dither = options or Options(), find_dither(dither, plant)
@@ -60,9 +60,22 @@ def seek(
             loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
         loops.finish(options.keep)
     loops.values = values
+    _compare_optima(objective, loops)
     if loops.trajectory is not None:
         loops.trajectory.y[:] += level[:, None]
     return loops
+
+
+def _compare_optima(objective: Objective, loops: Loops) -> None:
+    """Enter where the best optimum of a user's map lies, for the loops that have one."""
+    if "Theta_star" not in loops.figures:
+        return
+    scored = np.flatnonzero(np.isfinite(loops.figures["Theta_star"]))
+    if len(scored):
+        verdicts = loops.verdicts[scored]
+        figures = objective.compare(take(loops.values, scored), loops.figures["Theta_star"][scored], verdicts)
+        loops.enter(scored, None, figures)
+        loops.verdicts[scored] = verdicts
 
 
 def without_level(values: Values, law: Law) -> tuple[Array, Values]:
@@ -82,6 +95,7 @@ def checked(
     listed = (*parameters(plant, law, objective), *(dither.parameters if isinstance(dither, Method) else ()))
     values = complete(listed, given or {}, plant.settings)
     verdicts = check_domains(listed, values)
+    objective.check_start(values, verdicts)
     if isinstance(dither, Dither):
         if not law.planned:
             raise InputError(f"the law {law.name!r} uses a*sin(omega*t) and takes no dither; give none")

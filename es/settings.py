@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
 from es.law import Law, load_law
-from es.objective import Objective, load_objective
+from es.objective import MapLike, load_objective
 from solvers.linear.response import Route, route_of
 from solvers.linear.survey import takes_inner_loop
 from solvers.parameters import (
@@ -30,8 +28,6 @@ from solvers.parameters import (
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.tuning import USUAL_START
-
-MapLike = Objective | Callable[[float], float] | str | Path | None
 
 NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""

@@ -60,6 +60,12 @@ class Verdicts:
         self.status[members] = status.value
         self.reason[members] = reason if isinstance(reason, str) else [reason(i) for i in members.tolist()]
 
+    def remark(self, where: ArrayLike, reason: Reason) -> None:
+        """Add to the reason of the members under the mask, without failing any: something their user should know."""
+        for i in np.flatnonzero(np.broadcast_to(where, self.status.shape)).tolist():
+            words = reason if isinstance(reason, str) else reason(i)
+            self.reason[i] = f"{self.reason[i]}. Also, {words}" if self.reason[i] else words
+
     def refuse(self, where: ArrayLike, reason: Reason) -> None:
         """Fail members as `invalid` because of what was asked for."""
         if np.any(where):
@@ -67,8 +73,8 @@ class Verdicts:
             self.fail(where, Status.INVALID, reason)
 
     def absorb(self, other: Verdicts, members: Any = slice(None)) -> None:
-        """Take over the failures of `other`, which judged the members at the index `members`."""
-        failed = np.flatnonzero(~other.ok)
+        """Take over the failures and remarks of `other`, which judged the members at the index `members`."""
+        failed = np.flatnonzero(other.reason != "")
         targets = np.arange(len(self.status))[members][failed]
         fresh = self.status[targets] == Status.OK.value
         self[targets[fresh]] = other[failed[fresh]]

@@ -41,7 +41,8 @@ DitherOption = Annotated[
     typer.Option("--dither", metavar="METHOD|FILE", help=f"{METHODS}, or a dither.npz. By default, ground truth."),
 ]
 ObjectiveOption = Annotated[
-    Path | None, typer.Option("--objective", metavar="FILE.py", help="Your own map y = objective(Theta).")
+    Path | None,
+    typer.Option("--objective", metavar="FILE", help="Your own map: a .py function, or a .csv table of Theta and y."),
 ]
 
 

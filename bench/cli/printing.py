@@ -88,7 +88,7 @@ def show(rows: pd.DataFrame, as_json: bool, fields: Sequence[str]) -> None:
         f"{len(rows):,} members: {counts}. "
         f"{first['seconds']:.3g} s each, after {first['compile_seconds']:.3g} s of compiling."
     )
-    if len(failed := failures(rows)):
+    if len(failed := failures(rows, remarks=True)):
         print_table(("members", "status", "reason, as for the first of them"), failed.head(10).itertuples(index=False))
 
 

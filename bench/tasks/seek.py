@@ -15,7 +15,7 @@ import es
 from bench import rows
 from bench.tasks.stored import MEMBER, StoredDither
 from bench.tasks.task import Outcome, Task, by_name_if_ours, method_label, method_sources
-from es.settings import MapLike
+from es.objective import MapLike
 from es.tuning import tuned
 from solvers import Array, Dither, InputError, Method, Options, Parameter, Plant, Values
 from solvers.parameters import check_domains

@@ -12,13 +12,12 @@ from es.law import Law, load_law
 from es.linear.wiring import Wiring, usable, wire
 from es.loops import share_of
 from es.metrics import supremum
-from es.objective import Objective, load_objective
+from es.objective import MapLike, Objective, load_objective
 from es.periodic.balance import padded, resolve
 from es.periodic.cascade import Signals, cascade
 from es.periodic.multipliers import Linearised, largest_exponent
 from es.periodic.responses import Responses
 from es.seeking import checked, without_level
-from es.settings import MapLike
 from solvers.parameters import Array, chunks, size, take
 from solvers.planning.dither import analyse, synthesise
 from solvers.planning.method import Options

@@ -1,4 +1,4 @@
-"""Sampled inputs and initial states, and the CSV files that hold them."""
+"""Sampled inputs, initial states and maps, and the CSV files that hold them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,13 +16,34 @@ from solvers.status import InputError
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # Not a spreadsheet's error, such as #N/A or #DIV/0!.
-_POINTS, _VALUES = ("t", "time", "x", "position"), ("theta", "θ", "input", "u")
 _SCALED_UNIT = re.compile(
     r"[(\[/_ ]\s*([mµμun]s(?:ecs?)?|(?:milli|micro|nano)seconds?|"
     r"min(?:ute)?s?|h|hrs?|hours?|d|days?|[kcmµμun]m)\s*[)\]]?$",
     re.IGNORECASE,
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+class Columns(NamedTuple):
+    """What the two columns of a kind of file hold.
+
+    Attributes:
+        points, values: the headings by which each is known, in lower case.
+        first, naming: for messages, what the first column is, and the headings to use.
+        signal: whether the points are times or positions, which must increase and be in the plant's units.
+    """
+
+    points: tuple[str, ...]
+    values: tuple[str, ...]
+    first: str
+    naming: str
+    signal: bool
+
+
+SIGNAL = Columns(
+    ("t", "time", "x", "position"), ("theta", "θ", "input", "u"), "the time", "t and theta (or x and u)", signal=True
+)
+MAP_TABLE = Columns(("theta", "θ"), ("y",), "Theta", "Theta and y", signal=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +55,13 @@ class Samples:
     name: str = "the samples"
 
     @classmethod
-    def of(cls, points: ArrayLike, values: ArrayLike, name: str, lines: list[int] | None = None) -> Samples:
-        """Checked samples. `lines` are their line numbers, if they come from a file."""
+    def of(
+        cls, points: ArrayLike, values: ArrayLike, name: str, lines: list[int] | None = None, ordered: bool = True
+    ) -> Samples:
+        """Checked samples. `lines` are their line numbers, if they come from a file.
+
+        Unless they must be `ordered`, they are sorted, and repeated measurements at a point are averaged.
+        """
 
         def place(i: int) -> str:
             return f"{name}, line {lines[i]}" if lines else f"{name}, entry {i}"
@@ -49,6 +76,9 @@ class Samples:
             )
         for i in np.flatnonzero(~np.isfinite(at + found))[:1]:
             raise InputError(f"{place(i)}: there is a gap in the values; fill it in, or remove that sample")
+        if not ordered:
+            at, which, repeats = np.unique(at, return_inverse=True, return_counts=True)
+            found = np.bincount(which, found) / repeats
         for i in np.flatnonzero(np.diff(at) <= 0)[:1] + 1:
             raise InputError(
                 f"{place(i)}: {at[i]:g} follows {at[i - 1]:g}, so the samples are unsorted or repeated; "
@@ -57,8 +87,8 @@ class Samples:
         return cls(at, found, name)
 
 
-def read_samples(path: str | Path) -> Samples:
-    """Two columns of a CSV file, with or without a header: the time or position, then the value."""
+def read_samples(path: str | Path, columns: Columns = SIGNAL) -> Samples:
+    """Two columns of a CSV file, with or without a header: the points, then the values."""
     try:
         text = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
@@ -71,11 +101,13 @@ def read_samples(path: str | Path) -> Samples:
         raise InputError(f"cannot read {path} as CSV: {error}") from None
     table = next((table for table in tables if any(_numbers(cells) > 1 for cells in table.values())), None)
     if table is None:
-        raise InputError(f"{path} has no row of two numbers; give the time in one column and the value in the next")
-    rows = _data(path, table)
-    _check_cells(path, rows)
+        raise InputError(
+            f"{path} has no row of two numbers; give {columns.first} in one column and the value in the next"
+        )
+    rows = _data(path, table, columns)
+    _check_cells(path, rows, columns)
     numbers = np.array([[cell.replace(",", ".") for cell in cells] for cells in rows.values()], float)
-    return Samples.of(numbers[:, 0], numbers[:, 1], str(path), list(rows))
+    return Samples.of(numbers[:, 0], numbers[:, 1], str(path), list(rows), columns.signal)
 
 
 def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
@@ -89,15 +121,16 @@ def _numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _data(path: str | Path, table: dict[int, list[str]]) -> dict[int, list[str]]:
+def _data(path: str | Path, table: dict[int, list[str]], columns: Columns) -> dict[int, list[str]]:
     """The rows under the titles and the header, in the columns that the header names, else in all that are used."""
     first = next(line for line, cells in table.items() if _numbers(cells) > 1)
     header = max((line for line, cells in table.items() if line < first and not _numbers(cells)), default=0)
     rows = {line: cells for line, cells in table.items() if line > header}
     filled = sorted({i for cells in rows.values() for i, cell in enumerate(cells) if cell})
     names = [re.split(r"[^\w]", cell.lower())[0] for cell in table.get(header, [])]
-    points, values = ([i for i in filled if i < len(names) and names[i] in known] for known in (_POINTS, _VALUES))
-    for column in points or filled[:1]:
+    points = [i for i in filled if i < len(names) and names[i] in columns.points]
+    values = [i for i in filled if i < len(names) and names[i] in columns.values]
+    for column in (points or filled[:1]) if columns.signal else ():
         _check_unit(path, header, "".join(table.get(header, [])[column : column + 1]))
     values = values or [i for i in filled if i not in points]
     for line in (line for line, cells in rows.items() if header and any(cells[max(len(names), 2) :])):
@@ -117,13 +150,13 @@ def _check_unit(path: str | Path, line: int, heading: str) -> None:
         )
 
 
-def _check_cells(path: str | Path, rows: dict[int, list[str]]) -> None:
+def _check_cells(path: str | Path, rows: dict[int, list[str]], columns: Columns) -> None:
     """Refuse rows that are not two numbers, and numbers whose point or comma could be read in two ways."""
     marked: dict[str, list[tuple[int, str]]] = {".": [], ",": []}
     for line, cells in rows.items():
         if any(cells[2:]):
             raise InputError(
-                f"{path}, line {line} has more than two columns; name the two to use t and theta (or x and u), "
+                f"{path}, line {line} has more than two columns; name the two to use {columns.naming}, "
                 "and with decimal commas separate the columns by semicolons"
             )
         for cell in cells[:2]:

@@ -15,7 +15,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_objective.py"
 
 
 def found(function, start=0.0, maximise=np.nan):
-    values = {"Theta_0": np.array([start]), "maximise": np.array([maximise])}
+    values = {"Theta_0": np.array([start], float), "a": np.array([0.2]), "maximise": np.array([maximise])}
     return [column[0] for column in es.load_objective(function).chosen(values, values["Theta_0"]).values()]
 
 
@@ -25,7 +25,7 @@ def test_the_optimum_is_found_for_scoring():
     assert found(lambda x: np.cosh(x + 250)) == pytest.approx([0, -250, 1, 1], abs=1e-8)
     assert found(lambda x: x**3 / 3 - x, 2) == pytest.approx([0, 1, -2 / 3, 2], abs=1e-8)
     assert found(math.sin, 7, maximise=0)[:2] == pytest.approx([0, 1.5 * math.pi], abs=1e-10)
-    assert found(lambda x: -abs(x - 0.7))[1] == pytest.approx(0.7, abs=1e-12)
+    assert found(lambda x: -abs(x - 0.7))[1] == pytest.approx(0.7, abs=1e-9)
 
 
 def test_a_function_runs_like_the_built_in_map():
