@@ -62,8 +62,9 @@ def run_source(name: str, source: str) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except SyntaxError as error:
-        raise InputError(f"{name}, line {error.lineno}: {error.msg}") from None
-    except Exception as error:
+        place = f"{error.filename or name}, line {error.lineno}" if error.lineno else name
+        raise InputError(f"{place}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
         place = f"{name}, line {lines[-1]}" if lines else name
         raise InputError(f"{place}: {type(error).__name__}: {error}") from None

@@ -148,7 +148,7 @@ def read_statement(
     ]
     quantities = {quantity.symbol: quantity for quantity in possible}
 
-    functions = {**FUNCTIONS, "dx": _linear(DX), "conj": sp.conjugate, "re": _real, "im": _imaginary}
+    functions = {**FUNCTIONS, "dx": _linear(DX), "conj": _conjugate, "re": _real, "im": _imaginary}
     pointwise = Vocabulary(names, functions, is_complex)
     of_fields = {name: e for name, e in names.items() if name in fields or name.rpartition("_")[0] in fields}
     positioned = {name: _positioned(e) for name, e in of_fields.items() if name not in constants}
@@ -242,6 +242,11 @@ def _real(expression: sp.Expr) -> sp.Expr:
 
 def _imaginary(expression: sp.Expr) -> sp.Expr:
     return real_and_imaginary(expression)[1]
+
+
+def _conjugate(expression: sp.Expr) -> sp.Expr:
+    """Every symbol is real, so only i changes its sign."""
+    return expression.xreplace({sp.I: -sp.I})
 
 
 def _linear(operation: Callable[[sp.Expr], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
