@@ -24,7 +24,7 @@ from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 from solvers.status import Status, Verdicts
 
-_TABLES = tuple(entry.name for entry in fields(Dither) if entry.name != "schedule")
+_TABLES = tuple(entry.name for entry in fields(Dither) if entry.init and entry.name != "schedule")
 """The arrays of a dither, which the log holds as columns."""
 
 
