@@ -73,7 +73,7 @@ def execute(
         frame, outcome = perform(task, values, Options(device, keep, checkpoints))
         if len(frame) == 1 and outcome.verdicts.refused[0]:
             raise InputError(outcome.verdicts.reason[0])
-        for parameter in task.parameters():
+        for parameter in {parameter.key: parameter for parameter in task.parameters()}.values():
             name = parameter.scoped_name if parameter.scoped_name in frame else parameter.name
             if parameter.domain.whole and parameter.domain.holds(frame[name].to_numpy()).all():
                 frame[name] = frame[name].astype(int)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +37,9 @@ PAPER_SETTINGS: Mapping[str, float] = {
 def resolve(parameters: Collection[Parameter], name: str) -> Parameter:
     """The parameter that a bare or scoped name stands for."""
     found = {p.key: p for p in parameters if name in (p.name, p.scoped_name)}
+    if not found:  # Python itself turns the micro sign of a keyword into Greek mu.
+        typed = normalize("NFKC", str(name))
+        found = {p.key: p for p in parameters if typed in (normalize("NFKC", p.name), normalize("NFKC", p.scoped_name))}
     if not found:
         raise unknown_name("parameter", name, column_names(parameters).values())
     if len(found) > 1:

@@ -192,6 +192,8 @@ def _arithmetic(node: ast.expr, known: Vocabulary) -> sp.Expr:
             return _OPERATORS[type(op)](_translate(operand, known))
         case ast.Call(func=ast.Name(id=marked), args=arguments, keywords=[]):
             return _call(marked.removesuffix(_MARK), arguments, known)
+        case ast.Tuple():
+            raise InputError("a comma cannot stand here; write decimals with a point, and thousands without a mark")
         case ast.Compare() | ast.BoolOp():
             raise InputError(f"{_shown(node)} is true or false; for a number, write where(condition, 1, 0)")
     raise InputError(f"{_shown(node)} is not arithmetic: use numbers, symbols, + - * / ** and functions")

@@ -142,7 +142,7 @@ def crowded():
         ("dither", {"method": "marching", "at": "0,0.1"}),
         ("solve", {}),
         ("seek", {"floquet": True}),
-        ("run", {"method": "numerical"}),
+        ("run", {"method": "marching"}),
     ],
 )
 def test_a_parameter_may_have_any_name(task, choices, crowded):
@@ -168,6 +168,11 @@ def test_awkward_names_survive_stored_dithers_sweeps_and_reports(crowded):
     found = swept("dither", plant, grid, method="numerical")
     assert len(found) == 8 and set(found["status"]) == {"ok"} and set(found["plant.method"]) == {2, 4}
     assert bench.write_report("runs")
+
+
+def test_letters_that_look_alike_name_one_parameter():
+    plant = Plant("u_t = \u00b5*u_xx", **ENDS, parameters={"\u00b5": 1})
+    assert bench.dither(plant, method="numerical", **{"\u03bc": 3}).rows["\u00b5"][0] == 3
 
 
 def test_a_keyword_that_is_also_a_parameter_is_not_guessed():

@@ -70,6 +70,7 @@ def test_ways_to_write_one_equation(equation):
         ("u_t = u_xx*exp(1e300*log(2*x))", ENDS, "past the limit"),
         ("u_t = 1j*u_xx + where(u > 1, 1, 0)", ENDS, "compare their re, im or abs"),
         ("u_t = u_xx", {"left": "u_x = 1/x", "right": "u = theta"}, "left condition .* is not finite"),
+        ("u_t = 0,5*u_xx", ENDS, "decimals with a point"),
         ("u_t = u_xx/0", ENDS, "not a finite real"),
         ("u_t = u_xx", {"left": "u_x = 0", "right": "u = 1"}, "must hold the input"),
         ("u_t = u_xx", {"left": "u = 0", "right": "u = theta", "output": "u"}, "is fixed by the left condition"),
@@ -114,6 +115,7 @@ def test_an_equation_that_depends_on_time_has_no_dither():
         (FILE.replace("left", "lfet"), "mine.py, line 3: TypeError.*lfet"),
         (FILE.replace("2*", "k*"), "mine.py: the equation .* unknown symbol 'k'"),
         ("x = 1", "defines 0 plants"),
+        ("raise SystemExit(3)", "mine.py, line 1: SystemExit"),
     ],
 )
 def test_mistakes_in_a_file_name_it(source, words, tmp_path):
