@@ -39,7 +39,8 @@ def encode(rows: pd.DataFrame, keys: Array, versions: Mapping[str, str], notes: 
     for name, series in rows.items():
         column = pa.array(series)
         if pa.types.is_list(column.type):
-            columns[name] = column.cast(pa.list_(pa.float64()))
+            is_complex = pa.types.is_list(column.type.value_type)
+            columns[name] = column.cast(pa.list_(pa.list_(pa.float64()) if is_complex else pa.float64()))
         elif pd.api.types.is_numeric_dtype(series):
             columns[name] = column.cast(pa.int64() if name in schema.PROVENANCE else pa.float64())
         elif not pa.types.is_null(column.type):

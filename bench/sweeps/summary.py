@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,26 @@ def merged(tallies: list[pd.DataFrame]) -> pd.DataFrame:
     if not tallies:
         return pd.DataFrame({"cells": pd.Series(dtype=int), "status": [], "reason": []})
     return failures(pd.concat(tallies, ignore_index=True)).rename(columns={"members": "cells"}).reset_index(drop=True)
+
+
+def _without_collisions(tables: list[pa.Table], names: Mapping[str, Collection[str]]) -> list[pa.Table]:
+    """Give a plant's parameter its scope in all tables if its name is a setting or a figure in any of them.
+
+    One method reports a `loss`, say, and another does not. `names` has the parameters of each plant.
+    """
+
+    def bare_parameters(table: pa.Table) -> set[str]:
+        before_status = table.column_names[: table.schema.get_field_index("status")]
+        own = names[table["plant"][0].as_py()]
+        return {name for name in own if name in before_status and f"plant.{name}" not in before_status}
+
+    bare = list(map(bare_parameters, tables))
+    others = (set(table.column_names) - own for table, own in zip(tables, bare, strict=True))
+    taken = {name.removeprefix("plant.") for columns in others for name in columns}
+    return [
+        table.rename_columns({name: f"plant.{name}" for name in own & taken})
+        for table, own in zip(tables, bare, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -63,4 +84,8 @@ class Summary:
     def rows(self) -> pd.DataFrame:
         """The stored rows of this spec's cells, without those of other specs or of older code."""
         tables = list(Ledger(self._cells).tick_off(Store(self.folder)))
+        names: dict[str, set[str]] = {}
+        for family in self._cells:
+            names.setdefault(family.task.plant.name, set()).update(family.task.plant.names)
+        tables = _without_collisions(tables, names)
         return pa.concat_tables(tables, promote_options="default").to_pandas() if tables else pd.DataFrame()

@@ -170,6 +170,20 @@ def test_awkward_names_survive_stored_dithers_sweeps_and_reports(crowded):
     assert bench.write_report("runs")
 
 
+def test_a_sweep_never_mixes_a_parameter_with_what_another_task_calls_so():
+    plant = rod_file("c*mean_Theta", {"c": 0.5, "mean_Theta": 4})
+    found = swept(["dither", "seek"], plant, {}, method="numerical").set_index("task")
+    assert list(found["plant.c"]) == [0.5, 0.5] and list(found["plant.mean_Theta"]) == [4, 4]
+    assert np.isnan(found["mean_Theta"]["dither"]) and found["mean_Theta"]["seek"] == pytest.approx(2)
+
+
+def test_a_complex_dither_is_swept_as_it_is_planned():
+    plant = Plant("u_t = (1 + 1j)*u_xx", **ENDS, output="re(u(0))")
+    expected = bench.dither(plant, method="numerical", at=[0, 0.1]).rows["S"][0]
+    found = swept("dither", plant, {}, method="numerical", at=[0, 0.1])["S"][0]
+    np.testing.assert_allclose(np.stack(found), expected, rtol=1e-9)
+
+
 def test_letters_that_look_alike_name_one_parameter():
     plant = Plant("u_t = \u00b5*u_xx", **ENDS, parameters={"\u00b5": 1})
     assert bench.dither(plant, method="numerical", **{"\u03bc": 3}).rows["\u00b5"][0] == 3
