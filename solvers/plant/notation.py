@@ -10,7 +10,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import sympy as sp
 
@@ -33,6 +33,8 @@ LONGEST = 10_000
 """Characters in one equation."""
 
 _LARGEST_EXPONENT = 1000
+_LARGEST_COMPLEX_EXPONENT = 16
+_DEEPEST = 40
 _MOST_BITS = 10_000
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "≤": "<=", "≥": ">="})
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
@@ -45,9 +47,13 @@ def _where(condition: sp.Basic, first: sp.Expr, second: sp.Expr) -> sp.Expr:
     return sp.Piecewise((first, condition), (second, True))
 
 
+def _is_complex(expression: sp.Expr) -> bool:
+    return bool(expression.has(sp.I) and expression.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I))
+
+
 def _ordered(expression: sp.Expr) -> sp.Expr:
     """An expression that is about to be compared."""
-    if expression.has(sp.I) and expression.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I):
+    if _is_complex(expression):
         raise InputError("complex numbers cannot be compared; compare their re, im or abs")
     return expression
 
@@ -56,6 +62,8 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """SymPy's powers of fractions are exact, so one with many digits would take for ever. That one is rounded."""
     if exponent.is_number and abs(exponent) > _LARGEST_EXPONENT:
         raise InputError(f"an exponent is past the limit of {_LARGEST_EXPONENT}")
+    if exponent.is_Integer and abs(exponent) > _LARGEST_COMPLEX_EXPONENT and _is_complex(base):
+        raise InputError(f"an exponent of a complex number is past the limit of {_LARGEST_COMPLEX_EXPONENT}")
     factor, rest = base.as_independent(*base.free_symbols, as_Add=False) if base.free_symbols else (base, sp.S.One)
     if not (exponent.is_Rational and factor.is_real and factor != 0):
         return base**exponent
@@ -156,6 +164,8 @@ def _tree(text: str) -> ast.expr:
     def marked(word: re.Match[str]) -> str:
         return word[0] + _MARK * (keyword.iskeyword(word[0]) and word[0] not in ("and", "or"))
 
+    if max(accumulate((letter == "(") - (letter == ")") for letter in text), default=0) > _DEEPEST:
+        raise InputError(f"its brackets are nested past the limit of {_DEEPEST}")
     with warnings.catch_warnings(action="ignore"):  # Python warns of `1or 2`, which is refused below.
         return ast.parse(re.sub(r"\w+", marked, text.strip()), mode="eval").body
 

@@ -105,7 +105,7 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
         if any(here.diff(unknown).has(u, u_x, theta) for unknown in (u, u_x, theta)) or here.has(sp.Piecewise):
             return None
         if driven:
-            here = sp.expand(-here.subs(theta, 0) / here.diff(theta))
+            here = sp.expand(-here.subs(theta, 0) / here.diff(theta), multinomial=False)
         return EndForm(here.diff(u), here.diff(u_x), here.subs({u: 0, u_x: 0})) if here.has(u, u_x) else None
 
     left = [end_form(line, sp.S.Zero, input_left) for line in statement.left]
@@ -121,7 +121,7 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
 def _check_output_is_free(statement: Statement, scalar: ScalarForm | None) -> None:
     if scalar and scalar.left:
         determinant = scalar.left.value * scalar.output.slope - scalar.left.slope * scalar.output.value
-        if sp.expand(determinant) == 0:
+        if sp.expand(determinant, multinomial=False) == 0:
             raise InputError(
                 f"{statement.outputs[0].role} is fixed by {statement.left[0].role}; measure something else"
             )

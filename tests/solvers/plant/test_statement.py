@@ -71,6 +71,8 @@ def test_ways_to_write_one_equation(equation):
         ("u_t = 1j*u_xx + where(u > 1, 1, 0)", ENDS, "compare their re, im or abs"),
         ("u_t = u_xx", {"left": "u_x = 1/x", "right": "u = theta"}, "left condition .* is not finite"),
         ("u_t = 0,5*u_xx", ENDS, "decimals with a point"),
+        ("u_t = 1j*u_xx + u**1000", ENDS, "complex number is past the limit"),
+        ("u_t = u_xx + " + "sin(" * 150 + "u" + ")" * 150, ENDS, "nested past the limit"),
         ("u_t = u_xx/0", ENDS, "not a finite real"),
         ("u_t = u_xx", {"left": "u_x = 0", "right": "u = 1"}, "must hold the input"),
         ("u_t = u_xx", {"left": "u = 0", "right": "u = theta", "output": "u"}, "is fixed by the left condition"),
