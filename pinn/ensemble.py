@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from solvers.parameters import chunks
 from solvers.runtime import progress
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.hardware import thread_count
@@ -60,22 +61,24 @@ class Ensemble:
         mapped = _mapped(function, self._mesh)
         placement = NamedSharding(self._mesh, PartitionSpec("members")), NamedSharding(self._mesh, PartitionSpec())
 
-        def run(start: int) -> Any:
-            padded = np.minimum(np.arange(start, start + width), count - 1)
+        def run(own: slice) -> Any:
+            padded = np.minimum(own.start + np.arange(width), count - 1)
             chunk = jax.tree.map(lambda array: array[padded], members)
             found = call_compiled(mapped, chunk, common, placement=placement)
-            return jax.tree.map(lambda array: np.asarray(array)[: count - start], found)
+            return jax.tree.map(lambda array: np.asarray(array)[: own.stop - own.start], found)
 
-        common, starts, results = jax.tree.map(np.asarray, shared), range(0, count, width), []
+        common = jax.tree.map(np.asarray, shared)
+        pieces = list(chunks(count, width))
+        results = []
         pool = ThreadPoolExecutor(thread_count() if self.kind == "cpu" and self._mesh.size == 1 else 1)
         try:
-            for result in (pool.map if len(starts) > 1 else map)(run, starts):
+            for result in (pool.map if len(pieces) > 1 else map)(run, pieces):
                 results.append(result)
                 if stage:
                     progress.report(stage, min(len(results) * width, count), count)
         finally:
             pool.shutdown(cancel_futures=True)
-        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *results)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
 def _rounded_up(lanes: int) -> int:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import ArrayLike
+from numpy.typing import Array
 
 from solvers import collocation
-from solvers.parameters import Array
+from solvers.parameters import Array, chunks
 from solvers.runtime.codegen import kernel
 
 
@@ -81,7 +81,7 @@ class Curve(NamedTuple):
             return values
         points, widths = self.quadrature(nodes, 20)
         to_series, sums = np.linalg.inv(collocation.chebyshev_basis(nodes, len(nodes))), np.zeros((2, len(nodes)))
-        for part in np.array_split(np.arange(len(points)), len(points) // 20_000 + 1):
+        for part in chunks(len(points), 20_000):
             cardinals = collocation.chebyshev_basis(points[part], len(nodes)) @ to_series
             sums += [widths[part] * (self.at(points[part]) - cardinals @ values), widths[part]] @ cardinals
         return values + sums[0] / sums[1]  # type: ignore[no-any-return]
