@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import Array
+from numpy.typing import ArrayLike
 
 from solvers import collocation
 from solvers.parameters import Array, chunks
