@@ -18,7 +18,8 @@ from solvers.forward.posing import Given, Loaded, Span
 from solvers.forward.problem import REST, Problem, Start, evaluator
 from solvers.parameters import Array, Values, size, unknown_name
 from solvers.planning.dither import Dither
-from solvers.planning.motion import Motion, periodic_motion
+from solvers.planning.motion import MarchedMotion, Motion, periodic_motion
+from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
 from solvers.runtime.clock import compiling
@@ -112,7 +113,8 @@ def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[St
     system = plant.system
     if travels(system):
         return _travelling_starts(system, values, true), np.zeros(size(values))
-    motion = periodic_motion(plant, values)
+    sideways = periodic_problem(plant).sideways
+    motion = MarchedMotion(sideways, values) if sideways else periodic_motion(plant, values)
     at_rest = [REST] * size(values)
     unknowns = range(system.first_input)
     states = [_motion_at_start(system, motion, values["omega"], unknown, 0) for unknown in unknowns]
@@ -124,7 +126,9 @@ def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[St
     return [Start(*curves, periodic=True) for curves in by_member], motion.error_estimate
 
 
-def _motion_at_start(system: System, motion: Motion, omega: Array, unknown: int, in_t: int) -> list[Curve]:
+def _motion_at_start(
+    system: System, motion: Motion | MarchedMotion, omega: Array, unknown: int, in_t: int
+) -> list[Curve]:
     """Each member's field or state, or its rate, as a Chebyshev series that is long enough for round-off."""
     is_field = unknown < len(system.fields)
     for count in (33, 65, 129, 257, 513) if is_field else (1,):

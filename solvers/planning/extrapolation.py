@@ -14,7 +14,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, groups, size, take
 from solvers.planning.ladder import Safety
 from solvers.planning.method import Plan
-from solvers.planning.problem import Sideways
+from solvers.planning.problem import Field, Sideways
 from solvers.planning.solved import sampling, solved
 from solvers.plant.notation import u, u_t, u_tt, u_x
 from solvers.runtime.clock import compiling
@@ -56,13 +56,25 @@ class Extrapolated:
     def _solve(self, level: int, members: Array) -> Plan:
         """Members that share their first rung. Level 0 is never the result, and needs no round-off."""
         values = self.values if len(members) == size(self.values) else take(self.values, members)
-        rung = int(self._first[members[0]]) + level
-        field = partial(_field, self.problem, values, rung, *self._rungs[rung].tolist())
+        field = self._on_rung(values, int(self._first[members[0]]) + level)
         if level == 0:
             dither, condition = self.problem.read(values, field), np.zeros(len(members))
         else:
             dither, condition = solved(self.problem).read(values, field)
         return Plan(dither, _ROUND_OFF * condition, Verdicts.passing(len(members)))
+
+    def field(self, levels: Array, stations: Array) -> Array:
+        """The `Field` of the whole batch, each member at its own level."""
+        rungs = self._first + levels
+        whole = np.zeros((len(rungs), len(stations), 2, self._rungs[rungs.max(), 1]), complex)
+        for rung in set(rungs.tolist()):
+            own = rungs == rung
+            found = self._on_rung(take(self.values, own), rung)(stations)
+            whole[own, ..., : found.shape[-1]] = found
+        return whole
+
+    def _on_rung(self, values: Values, rung: int) -> Field:
+        return partial(_field, self.problem, values, rung, *self._rungs[rung].tolist())
 
 
 def steady_field(problem: Sideways, values: Values, stations: Array) -> Array:
