@@ -8,7 +8,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,16 @@ def assemble(
 
     def column(value: Any) -> Any:
         if isinstance(value, str):
-            return pd.Categorical.from_codes(np.zeros(count, np.int8), [value], validate=False)
+            return pd.Categorical.from_codes(np.zeros(count, np.int8), dtype=_category(value), validate=False)
         return np.full(count, value) if np.isscalar(value) else np.require(value, requirements=["W", "O"])
 
     return pd.DataFrame({name: column(v) for name, v in {**labels, **parameters, **rest}.items()}, copy=False)
+
+
+@lru_cache(maxsize=256)
+def _category(text: str) -> pd.CategoricalDtype:
+    """Making these would take a third of a short call."""
+    return pd.CategoricalDtype([text])
 
 
 def provenance(device: str = "cpu") -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from functools import cache
 from typing import TYPE_CHECKING
 
 from solvers.parameters import unknown_name
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from solvers import Method
 
 
+@cache
 def method_names() -> tuple[str, ...]:
     """The names of all methods. Listing them does not start JAX."""
     return tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
