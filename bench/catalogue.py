@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from solvers import PAPER_SETTINGS, Plant, Values, load_plant, plant_names
 from solvers.settings import column_names
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def plants() -> pd.DataFrame:
     """The built-in plants: equation, boundary conditions, structure, parameters and own default settings."""
-    return pd.DataFrame([_describe(load_plant(name)) for name in plant_names()])
+    import pandas as pd
+
+    return pd.DataFrame(descriptions())
+
+
+def descriptions() -> list[dict[str, Any]]:
+    """The same as plain records. Importing pandas would take longer than making them."""
+    return [_describe(load_plant(name)) for name in plant_names()]
 
 
 def _describe(plant: Plant) -> dict[str, Any]:
@@ -37,6 +46,8 @@ def parameters(plant: str | Path | Plant) -> pd.DataFrame:
     A default that is `chosen` follows from the plant, and is shown for the plant's other defaults; where it is NaN,
     only the rows give the choice. The first lines, which are for "the plant", are its gain, lag and slowest pole.
     """
+    import pandas as pd
+
     import pinn
     from bench.tasks import make_task
 

@@ -16,10 +16,11 @@ import numpy as np
 from es.model import inner_loop_asked
 from es.objective import Objective
 from es.settings import model_values
+from solvers.linear.pace import pace
 from solvers.parameters import Array, Parameter, Values, take
 from solvers.plant.description import Plant
 from solvers.settings import is_open, with_choices
-from solvers.tuning import SEARCH_PER_AMPLITUDE, pace
+from solvers.tuning import SEARCH_PER_AMPLITUDE
 
 CHOSEN = ("omega", "a", "K", "c", "horizon")
 

@@ -1,6 +1,6 @@
 """`espinn plants`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,25 +17,14 @@ def command(
     from bench import catalogue
     from bench.cli import printing
 
-    rows = catalogue.plants() if plant is None else catalogue.parameters(plant)
     if as_json:
-        printing.print_json(rows)
+        printing.print_json(catalogue.plants() if plant is None else catalogue.parameters(plant))
     elif plant is None:
-        lines = [
-            (
-                f"{row.plant}\n  {row.summary}",
-                "\n".join(
-                    filter(
-                        None, (row.equation, "; ".join(filter(None, (row.left, row.right))), row.odes, row.structure)
-                    )
-                ),
-                "\n".join(f"{name} = {value:g}" for name, value in (row.parameters | row.settings).items()),
-            )
-            for row in rows.itertuples()
-        ]
+        lines = map(_cells, catalogue.descriptions())
         printing.print_table(("plant", "equation; left and right ends", "defaults"), lines, spaced=True)
         print("Unless listed, omega = 10 and a = 0.2. `espinn plants PLANT` gives every setting.")
     else:
+        rows = catalogue.parameters(plant)
         derived = rows["for"] == "the plant"
         if derived.any():
             facts = rows.loc[derived, ["name", "default", "meaning"]]
@@ -43,3 +32,11 @@ def command(
         settings = rows[~derived].assign(chosen=rows["chosen"].map({True: "chosen", False: ""}))
         header = ["name", "default", "chosen", "scope", "for", "meaning"]
         printing.print_table(header, settings[header].itertuples(index=False))
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, str, str]:
+    """A plant's name, its statement and its defaults."""
+    ends = "; ".join(filter(None, (row["left"], row["right"])))
+    statement = "\n".join(filter(None, (row["equation"], ends, row["odes"], row["structure"])))
+    defaults = "\n".join(f"{name} = {value:g}" for name, value in (row["parameters"] | row["settings"]).items())
+    return f"{row['plant']}\n  {row['summary']}", statement, defaults

@@ -7,16 +7,15 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench import rows as schema
-from bench.summary import failures, spread
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_LISTED = 30
 _STYLES = {"ok": "green", "inaccurate": "yellow", "not-converged": "yellow", "diverged": "red", "invalid": "red"}
@@ -64,6 +63,9 @@ def _cell(value: Any) -> str:
 
 def show(rows: pd.DataFrame, as_json: bool, fields: Sequence[str]) -> None:
     """Print a task's rows: as JSON, or for people as one member's figures, or the main `fields` of several."""
+    from bench import rows as schema
+    from bench.summary import failures, spread
+
     if as_json:
         print_json(rows)
         return

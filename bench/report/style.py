@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from solvers.runtime.storage import replacing
@@ -16,6 +17,7 @@ MARKERS = "os^Dv<>P"
 REFERENCE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 0.9}
 """How ground truth and reference slopes are drawn."""
 COLOUR_MAP = "viridis"
+_DPI = 140
 
 
 def new_figure(rows: int = 1, columns: int = 1, *, height: float = 2.4, **options: Any) -> tuple[Figure, Any]:
@@ -40,8 +42,14 @@ def save_figure(figure: Figure, path: Path) -> None:
     for legend in (*figure.legends, *(panel.get_legend() for panel in figure.axes)):
         for text in (*legend.get_texts(), legend.get_title()) if legend else ():
             text.set_fontsize(8)
+    if layout := figure.get_layout_engine():
+        # Left to `savefig`, the layout would cost a second drawing of the whole figure.
+        FigureCanvasAgg(figure)
+        figure.set_dpi(_DPI)
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=140, metadata={"Software": None} if path.suffix == ".png" else None)
+        figure.savefig(draft, dpi=_DPI, metadata={"Software": None} if path.suffix == ".png" else None)
 
 
 _STYLE: Any = {

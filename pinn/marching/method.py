@@ -9,7 +9,6 @@ import numpy as np
 
 from pinn.ensemble import device_kind
 from pinn.marching.equation import equation_of
-from pinn.marching.joined import Joined
 from pinn.marching.sideways import Marched
 from pinn.marching.training import Trainer
 from solvers.parameters import Values, chunks, size, take
@@ -18,6 +17,7 @@ from solvers.planning.method import Options, Plan
 from solvers.planning.problem import PeriodicProblem, periodic_problem
 from solvers.plant.description import Plant
 from solvers.runtime import progress
+from solvers.runtime.clock import compiling
 from solvers.runtime.hardware import thread_count
 
 
@@ -31,12 +31,20 @@ def solve(plant: Plant, values: Values, options: Options) -> Plan:
     for chunk in chunks(count, most):
         progress.report("marching", chunk.start, count)
         batch = values if count <= most else take(values, chunk)
-        scheme: Scheme = Marched(trainer, batch, options.keep) if trainer else Joined(problem, batch, options)
+        scheme = Marched(trainer, batch, options.keep) if trainer else _joined(problem, batch, options)
         plan, level = converge(problem, batch, scheme)
         plan.figures["refinements"] = level - 1
         pieces.append((np.arange(count)[chunk], plan))
     progress.report("marching", count, count)
     return Plan.gather(count, pieces) if len(pieces) > 1 else pieces[0][1]
+
+
+def _joined(problem: PeriodicProblem, values: Values, options: Options) -> Scheme:
+    """The scheme of any other plant. The fast path does without the windowed solver that it imports."""
+    with compiling():
+        from pinn.marching.joined import Joined
+
+    return Joined(problem, values, options)
 
 
 def _chunk_size(problem: PeriodicProblem, device: str | None) -> int:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -18,7 +19,7 @@ from solvers.forward.posing import Given, Loaded, Span
 from solvers.forward.problem import REST, Problem, Start, evaluator
 from solvers.parameters import Array, Values, size, unknown_name
 from solvers.planning.dither import Dither
-from solvers.planning.motion import MarchedMotion, Motion, periodic_motion
+from solvers.planning.marched_motion import MarchedMotion
 from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
@@ -26,6 +27,9 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
 from solvers.status import InputError
 from solvers.system.normal_form import System, Term
+
+if TYPE_CHECKING:
+    from solvers.planning.motion import Motion
 
 State = Given | Mapping[str, Given]
 """One function of x for a plant with one field, `"rest"`, or a function or number for each field or state by name."""
@@ -113,8 +117,13 @@ def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[St
     system = plant.system
     if travels(system):
         return _travelling_starts(system, values, true), np.zeros(size(values))
-    sideways = periodic_problem(plant).sideways
-    motion = MarchedMotion(sideways, values) if sideways else periodic_motion(plant, values)
+    motion: Motion | MarchedMotion
+    if sideways := periodic_problem(plant).sideways:
+        motion = MarchedMotion(sideways, values)
+    else:
+        from solvers.planning.motion import periodic_motion
+
+        motion = periodic_motion(plant, values)
     at_rest = [REST] * size(values)
     unknowns = range(system.first_input)
     states = [_motion_at_start(system, motion, values["omega"], unknown, 0) for unknown in unknowns]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from solvers.parameters import Values
+from solvers.planning import windows
 from solvers.planning.extrapolation import Extrapolated
 from solvers.planning.ladder import Scheme, converge
 from solvers.planning.method import Method, Options, Plan, tolerance
 from solvers.planning.problem import periodic_problem
-from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 
 TOLERANCE = 1e-11
@@ -17,7 +17,7 @@ AIM = 3e-12
 
 def _solve(plant: Plant, values: Values, options: Options) -> Plan:
     problem = periodic_problem(plant)
-    scheme: Scheme = Extrapolated(problem.sideways, values) if problem.sideways else Windowed(problem, values)
+    scheme: Scheme = Extrapolated(problem.sideways, values) if problem.sideways else windows.Windowed(problem, values)
     plan, _ = converge(problem, values, scheme, AIM)
     plan.figures = {}
     return plan

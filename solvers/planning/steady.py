@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, size, take
-from solvers.planning.windows.rest import at_rest
+from solvers.planning import windows
 from solvers.system.discretisation import Discretisation
 from solvers.system.scales import scales, uniform_state
 
@@ -42,7 +42,7 @@ def _by_planning(grid: Discretisation, values: Values) -> Rest:
     """A start for the members on which a uniform one fails, from the planner's slower search."""
     system = grid.system
     with np.errstate(all="ignore"):
-        states, found = at_rest(system, {**values, "a": np.zeros(size(values))}, _WINDOWS)
+        states, found = windows.at_rest(system, {**values, "a": np.zeros(size(values))}, _WINDOWS)
     y = np.zeros((size(values), grid.size))
     inputs = np.full((size(values), len(system.inputs)), np.nan)
     for member in np.flatnonzero(found).tolist():

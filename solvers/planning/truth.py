@@ -9,12 +9,11 @@ import numpy as np
 
 from solvers.algebra import solve_each
 from solvers.parameters import Array, Values, size
-from solvers.planning import stefan
+from solvers.planning import stefan, windows
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.numerical import NUMERICAL
 from solvers.planning.problem import periodic_problem
-from solvers.planning.response import inverse_matrix
 from solvers.plant.description import Plant
 from solvers.settings import by_bare_name
 from solvers.status import InputError, Verdicts
@@ -69,7 +68,7 @@ def transfer_matrix(plant: Plant, values: Values, omega: Array) -> Array:
 def _inverse_matrix(plant: Plant, values: Values, omega: Array) -> Array:
     problem = periodic_problem(plant)
     if len(plant.system.inputs) > 1 or not (plant.exact or problem.sideways):
-        return inverse_matrix(problem, values, omega)[0]
+        return windows.inverse_matrix(problem, values, omega)[0]
     method = truth(plant)
     unit = plant.values({**{key: values[key] for key in plant.keys}, "omega": omega, "a": 1, "r": 0}, method.parameters)
     with np.errstate(all="ignore"):

@@ -8,12 +8,10 @@ import numpy as np
 import sympy as sp
 
 from solvers.parameters import Array, Values, chunks, distinct, size, take
-from solvers.planning import stefan
+from solvers.planning import stefan, windows
 from solvers.planning.extrapolation import steady_field
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.problem import PeriodicProblem, Sideways, periodic_problem
-from solvers.planning.response import inverse_matrix
-from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD
 from solvers.runtime.clock import compiling
@@ -96,10 +94,10 @@ def _links(problem: Sideways) -> tuple[sp.Expr, ...]:
 def _check_gain(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -> None:
     """A linear plant needs a gain at ω = 0. One that has none at the dither's frequency either has none at all."""
     first, kinds = distinct(values, problem.system.keys)
-    no_gain = ~inverse_matrix(problem, take(values, first), np.zeros(1))[1][kinds]
+    no_gain = ~windows.inverse_matrix(problem, take(values, first), np.zeros(1))[1][kinds]
     if no_gain.any():
         unreached = np.zeros_like(no_gain)
-        unreached[no_gain] = ~inverse_matrix(problem, take(values, no_gain), values["omega"][no_gain])[1]
+        unreached[no_gain] = ~windows.inverse_matrix(problem, take(values, no_gain), values["omega"][no_gain])[1]
         verdicts.refuse(unreached, _UNREACHED)
         verdicts.refuse(no_gain, _NO_DC_GAIN)
 
@@ -114,7 +112,7 @@ def _check_rest(problem: PeriodicProblem, values: Values, verdicts: Verdicts) ->
             found = steady_input < _BLOWN_UP * problem.floor(values).signal * (1 + np.abs(r) / values["a"])
             cause = f"blows up inside the domain; bring r closer to 0, or {change}"
         else:
-            found = Windowed(problem, values).has_rest()
+            found = windows.Windowed(problem, values).has_rest()
             cause = f"was not found: theta may not reach the output there, or the DC gain is zero; move r, or {change}"
     verdicts.fail(~found, Status.INVALID, lambda i: f"the steady state with the output at r={r[i]:g} {cause}")
 
