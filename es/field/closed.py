@@ -10,10 +10,9 @@ from es.field.controller import H_HAT, OFFSET, RATES
 from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH, TOO_LOW, VANISHED
 from es.field.records import LENGTH, NOISE, SAMPLES, Loop
 from es.settings import NOISE_HOLDS
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.vectors import WIDTH, read, spread, write
 from solvers.spectral import radau, tableau
-from solvers.spectral.routines import inner
 from solvers.system.special import COLDEST
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.tracing import maximum, minimum, traced
 from solvers.runtime.vectors import WIDTH, Lanes, read, write, zero_rows
 from solvers.spectral import tableau
-from solvers.spectral.routines import inner
 
 MOST_STEPS = 2048
 """In one period."""

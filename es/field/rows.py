@@ -9,10 +9,10 @@ from es.field.controller import DRIFT, RATES
 from es.field.records import COSINE2, LENGTH, NOISE, PAST, SINE, TIME, Loop
 from es.law import SIGNALS
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.tracing import call_each, traced
 from solvers.runtime.vectors import WIDTH, Lanes, call, read, spread, write
 from solvers.spectral import field, radau
-from solvers.spectral.routines import inner
 
 _Y, _THETA_HAT, _SINE, _COSINE2, _STATES = range(len(SIGNALS) + 1)
 """The rows of the law's inputs: `SIGNALS`, then its states, then its integrals one period ago."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 
 SIGNATURE = "float64(CPointer(float64), int64, float64, CPointer(float64))"
 
@@ -22,7 +22,7 @@ _WEIGHTS = np.array([np.prod([n**2 / (n**2 - m**2) for m in _SUBSTEPS if m != n]
 _WEIGHTS[0] += math.fsum([1, *-_WEIGHTS])
 
 
-@kernel(fastmath={"contract", "reassoc"})
+@inner(fastmath={"contract", "reassoc"})
 def _derivative(
     highest: Any, x: float, state: Array, p: Array, tables: Array, live: Array, gate: float, samples: Array, out: Array
 ) -> None:

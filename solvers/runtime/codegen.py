@@ -24,6 +24,7 @@ from numba.extending import register_jitable
 
 from solvers.runtime import printing
 from solvers.runtime.clock import COMPILATION, compiling
+from solvers.runtime.inlining import InnerKernel
 from solvers.runtime.kernel_cache import code_in_file, disk_cache
 from solvers.runtime.storage import cache_folder
 
@@ -40,6 +41,17 @@ def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **
     if cache:
         dispatcher._cache = disk_cache(function)
     return dispatcher
+
+
+def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """A kernel that only kernels call. It allocates nothing, so it skips the reference counts of its arrays.
+
+    It is always inlined, because a call would copy every field of every record that it takes. It has no cache of its
+    own: its caller stands in the same file, or is loaded by `specialise` and names its module in `uses`.
+    """
+    if function is None:
+        return partial(inner, **options)
+    return InnerKernel(function, **{"error_model": "numpy", "_nrt": False, "forceinline": True, **options})
 
 
 def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:

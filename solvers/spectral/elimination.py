@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.vectors import WIDTH, Lanes, imaginary_parts, read, real_parts, spread, times_i, write, zero_rows
-from solvers.spectral.routines import inner
 
 ONE = np.repeat([1.0, 0.0], WIDTH // 2)
 """The number 1 as complex lanes."""

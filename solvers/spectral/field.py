@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.vectors import Lanes, call, read, spread, write
 from solvers.spectral import radau
-from solvers.spectral.routines import inner
 from solvers.spectral.tables import TIME, Rows, Tables
 
 

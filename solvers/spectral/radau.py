@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write, zero_rows
 from solvers.spectral import elimination, tableau
 from solvers.spectral.elimination import ONE, Matrix
-from solvers.spectral.routines import inner, merged
 from solvers.spectral.tableau import FROM_MODES, INTO_MODES, POLES, SLOPES, STAGES, mix
 
 REACHED, STOPPED, STALLED = range(3)
@@ -156,7 +156,7 @@ def integrator(
         record: `(problem, stepper, t, h)` sees each accepted step before y moves on; False stops the run.
     """
 
-    @merged
+    @inner
     def collocate(problem: Any, s: Stepper, t: float, h: float, abrupt: bool) -> bool:
         """Solve for the stages of one step. False if Newton's method does not converge.
 
@@ -192,7 +192,7 @@ def integrator(
             stale = abrupt or (iteration == 1 and ratio > 0.05)
         return False
 
-    @merged
+    @inner
     def advance(problem: Any, s: Stepper, t: float, end: float, h: float, jump: bool) -> tuple[int, float, float]:
         """Take y from t to `end`, trying the step h first. Returns how it ended, when, and the next step.
 

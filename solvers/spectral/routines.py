@@ -5,32 +5,14 @@ The stepper is thus compiled once for all plants, laws and objectives, and a new
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import sympy as sp
 
 from solvers.runtime import tracing, vectors
 from solvers.runtime.clock import compiling
-from solvers.runtime.codegen import kernel, load_source
+from solvers.runtime.codegen import load_source
 from solvers.runtime.printing import function_source
-
-
-def inner(function: Callable[..., Any]) -> Any:
-    """A kernel that only kernels call. It allocates nothing, so it skips the reference counts of its arrays.
-
-    It is always inlined, because a call would copy every field of every record that it takes.
-    It has no cache of its own: its caller, loaded by `specialise`, names its module in `uses`.
-    """
-    return kernel(function, cache=False, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-def merged(function: Callable[..., Any]) -> Any:
-    """Likewise, for a large kernel that is called in one place. It joins its caller before LLVM optimises either.
-
-    That caller should skip reference counts too, with `_nrt=False`.
-    """
-    return kernel(function, cache=False, inline="always")
 
 
 def routine(

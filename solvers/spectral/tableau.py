@@ -8,8 +8,8 @@ import numpy as np
 
 from solvers import collocation
 from solvers.parameters import Array
+from solvers.runtime.codegen import inner
 from solvers.runtime.vectors import WIDTH, Lanes, read
-from solvers.spectral.routines import inner
 
 ORDER = WIDTH + 1
 """Of the solution between the ends of a step, which is what the steps are chosen for."""

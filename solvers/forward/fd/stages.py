@@ -8,6 +8,7 @@ Differential Equations II, section IV.8).
 These kernels have no cache of their own: `stepping`, which calls them, is loaded with this module among its `uses`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,10 @@ from solvers.forward.fd.assembly import Tables
 from solvers.forward.fd.grid import Sparse
 from solvers.forward.fd.tableau import Tableau
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime import codegen
 
-inner = kernel(cache=False, fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
-"""For a kernel that allocates nothing, and so can skip the reference counts of the many arrays that it gets."""
+inner = partial(codegen.inner, fastmath={"contract"})
+"""Products and sums may fuse in these kernels."""
 
 SOLVED, SLOW, FAILED, NO_ROOM = range(4)
 """How Newton's method ends: in two iterations, in more, not at all, or with factors that outgrow their arrays."""
@@ -68,7 +69,7 @@ class Work(NamedTuple):
     pair_change: Array
 
 
-@kernel(cache=False, fastmath={"contract"}, inline="always")
+@inner
 def times_row(starts: Array, columns: Array, weights: Array, row: int, y: Array) -> float:
     total = 0.0
     for e in range(starts[row], starts[row + 1]):
@@ -76,7 +77,7 @@ def times_row(starts: Array, columns: Array, weights: Array, row: int, y: Array)
     return total
 
 
-@kernel(cache=False, fastmath={"contract"}, inline="always")
+@inner
 def stages_of_row(matrix: Sparse, row: int, z: Array) -> tuple[float, float, float]:
     first = second = third = 0.0
     for e in range(matrix.starts[row], matrix.starts[row + 1]):
@@ -199,7 +200,7 @@ def _defects(rows: CFunc, tables: Tables, member: Member, method: Tableau, t: fl
         )
 
 
-@kernel(cache=False, fastmath={"contract", "reassoc"}, _nrt=False)
+@inner(fastmath={"contract", "reassoc"})
 def correct(member: Member, method: Tableau, factors: lu.Factors, y: Array, w: Work) -> tuple[float, float]:
     """One Newton correction of the increments. Returns its size and the solution's, in the unit of Θ."""
     lu.substitute(factors, w.real_defect, w.pair_defect, w.real_change, w.pair_change)

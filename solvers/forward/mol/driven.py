@@ -6,10 +6,9 @@ import numpy as np
 
 from solvers.forward.curve import piece_at, value_at
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write
 from solvers.spectral import field, radau, tableau
-from solvers.spectral.routines import inner
 from solvers.spectral.tables import TIME, Tables
 
 _MOST_STEPS = 100_000
