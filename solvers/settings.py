@@ -5,6 +5,7 @@ Every setting has a scope, as in `plant.c` or `law.c`. The bare name serves wher
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
@@ -111,8 +112,8 @@ def by_bare_name(values: Values) -> dict[str, Array]:
 
 def is_open(column: Array) -> bool:
     """Whether any member has left this setting to be chosen."""
-    sample = column[:1] if column.strides == (0,) else column
-    return bool(np.isnan(sample).any())
+    is_uniform = len(column) == 1 or (len(column) > 0 and column.strides == (0,))
+    return math.isnan(column[0]) if is_uniform else bool(np.isnan(column).any())
 
 
 def _derived(default: Callable[[Values], ArrayLike], values: Values) -> ArrayLike:

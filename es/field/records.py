@@ -14,7 +14,7 @@ from es.field.controller import LAW_OUTPUTS, Controller
 from es.field.memory import Memory
 from es.law import SIGNALS
 from solvers.parameters import Array
-from solvers.runtime.vectors import zero_rows
+from solvers.runtime.vectors import zero_blocks
 from solvers.spectral.tables import Tables
 
 SAMPLES = 128
@@ -89,12 +89,7 @@ class Work(NamedTuple):
             "map_output": 1,
             "waves": 2 * harmonics,
         }
-        space = zero_rows(sum(counts.values()))
-        arrays = {}
-        for name, count in counts.items():
-            arrays[name] = space[:count]
-            space = space[count:]
-        return cls(**arrays)
+        return cls(**dict(zip(counts, zero_blocks(*counts.values()), strict=True)))
 
 
 class Loop(NamedTuple):

@@ -25,6 +25,8 @@ BLOW_UP = 1e15
 
 REST = Curve.periodic(0.0, [0.0], 1.0)
 
+_SOURCE_POINTS = np.linspace(0.03, 0.97, 9)
+
 
 class Units(NamedTuple):
     """One member's `Scales`: its natural time, and the size of each unknown and row per unit of output."""
@@ -92,9 +94,9 @@ class Problem:
             size += 0.0 if rate is REST else rate.size * units.time / unit
         if sources := _sources(self.system):
             times = self.times[:: len(self.times) // 8 + 1, None]
-            found = self.evaluate(tuple(sources.values()), np.linspace(0.03, 0.97, 9), times)
-            sizes = np.array([np.abs(source).max() for source in found]) / units.rows[list(sources)]
-            size += sizes.max(where=np.isfinite(sizes), initial=0.0)
+            found = self.evaluate(tuple(sources.values()), _SOURCE_POINTS, times)
+            sizes = (np.abs(source).max() / units.rows[row] for row, source in zip(sources, found, strict=True))
+            size += max(filter(math.isfinite, sizes), default=0.0)
         return float(size or self.tolerance)
 
     @property

@@ -58,7 +58,8 @@ def _attempt(scheme: Scheme, problem: Problem, first: float, level: Level) -> At
     if not math.isnan(first):
         Theta[0] = first
     finite = np.isfinite(Theta)
-    reached = len(Theta) if finite.all() else max(int(finite.argmin()), 1)
+    first_gap = int(finite.argmin())
+    reached = len(Theta) if finite[first_gap] else max(first_gap, 1)
     return Attempt(level, Theta, out[:, 1:], reached)
 
 

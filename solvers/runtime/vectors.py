@@ -55,6 +55,17 @@ def zero_rows(count: int) -> Array:
     return space[start : start + count * WIDTH].reshape(count, WIDTH)
 
 
+def zero_blocks(*counts: int) -> list[Array]:
+    """`zero_rows` of each count, from one allocation."""
+    space = zero_rows(sum(counts))
+    blocks = []
+    start = 0
+    for count in counts:
+        blocks.append(space[start : start + count])
+        start += count
+    return blocks
+
+
 # Instructions, from which the intrinsics are built.
 
 

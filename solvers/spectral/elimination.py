@@ -36,8 +36,8 @@ class Matrix(NamedTuple):
 
     @classmethod
     def of(cls, size: int) -> Matrix:
-        order, first, stop = np.zeros((3, size), np.intp)
-        return cls(zero_rows(size * size), order, first, stop, np.zeros(size))
+        integers = np.zeros((3, size), np.intp)
+        return cls(zero_rows(size * size), integers[0], integers[1], integers[2], np.zeros(size))
 
 
 @inner

@@ -17,7 +17,7 @@ import numpy as np
 
 from solvers.parameters import Array
 from solvers.runtime.codegen import inner
-from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write, zero_rows
+from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write, zero_blocks
 from solvers.spectral import elimination, tableau
 from solvers.spectral.elimination import ONE, Matrix
 from solvers.spectral.tableau import FROM_MODES, INTO_MODES, POLES, SLOPES, STAGES, mix
@@ -81,7 +81,7 @@ class Stepper(NamedTuple):
     @classmethod
     def of(cls, y: Array, accuracy: Accuracy) -> Stepper:
         size = len(y)
-        change, stages, rates, residual, scratch = zero_rows(5 * size).reshape(5, size, WIDTH)
+        change, stages, rates, residual, scratch = zero_blocks(*5 * [size])
         return cls(
             accuracy, y.copy(), y.copy(), np.zeros(size), change, stages, rates, residual, scratch, Matrix.of(size)
         )

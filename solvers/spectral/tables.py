@@ -18,7 +18,7 @@ import sympy as sp
 from solvers.parameters import Array, Values
 from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
-from solvers.runtime.vectors import zero_rows
+from solvers.runtime.vectors import zero_blocks, zero_rows
 from solvers.spectral.radau import Accuracy
 from solvers.spectral.routines import routine
 from solvers.system.discretisation import Discretisation, Reading
@@ -48,6 +48,9 @@ class Rows(NamedTuple):
     targets: Array
     partials: Array
     results: Array
+
+    def writing_to(self, results: Array) -> Rows:
+        return Rows(self.address, self.count, self.targets, self.partials, results)
 
 
 class Tables(NamedTuple):
@@ -179,15 +182,22 @@ def tabulate(grid: Discretisation, values: Values) -> Tables:
     for term, start in movable.items():
         own = grid.reading(term, values).matrix.ravel()
         weights[start : start + len(own)] = own
-    terms = zero_rows(len(shared.terms))
+    terms, differences, at_points, scalars = zero_blocks(
+        len(shared.terms), len(shared.differences), len(shared.equations.results), len(shared.scalars.results)
+    )
     terms[:] = shared.terms
-    return shared._replace(
-        numbers=np.array([values[key][0] for key in grid.system.keys], float),
+    return Tables(
+        numbers=np.array([values[key].item(0) for key in grid.system.keys], float),
+        readings=shared.readings,
         weights=weights,
-        equations=shared.equations._replace(results=zero_rows(len(shared.equations.results))),
-        scalars=shared.scalars._replace(results=zero_rows(len(shared.scalars.results))),
+        equations=shared.equations.writing_to(at_points),
+        scalars=shared.scalars.writing_to(scalars),
+        velocities=shared.velocities,
+        output=shared.output,
+        input=shared.input,
+        size=shared.size,
         terms=terms,
-        differences=zero_rows(len(shared.differences)),
+        differences=differences,
     )
 
 
@@ -199,17 +209,26 @@ def accuracy(
     Θ is read between steps, and so are all fields and states if `whole`.
     """
     system = grid.system
-    unit = motion * np.append(grid.units(natural)[0], natural.unknowns[0, system.first_input :])
-    emphasis = np.full(len(unit), _FIELD_EMPHASIS)
+    unit = motion * np.concatenate([grid.units(natural)[0], natural.unknowns[0, system.first_input :]])
     for unknown, block in grid.rates.items():
         unit[block] = unit[grid.blocks[unknown]] / time
+    return Accuracy(unit, _emphasis(grid, whole), _indices(grid), float(time), float(max(tolerance, _round_off(grid))))
+
+
+@cache
+def _emphasis(grid: Discretisation, whole: bool) -> Array:
+    emphasis = np.full(grid.size + len(grid.system.inputs), _FIELD_EMPHASIS)
     if whole:
         emphasis[: grid.blocks[-1].stop] = 1.0
     emphasis[grid.outputs] = 1.0
-    # A condition on the k-th derivative multiplies round-off by n²ᵏ on n points. Shorter steps would not cure that.
-    highest = max(field.order for field in system.fields) - 1
-    floor = np.finfo(float).eps * len(grid.points) ** (2 * highest) if highest > 1 else 0.0
-    return Accuracy(unit, emphasis, _indices(grid), float(time), float(max(tolerance, floor)))
+    return emphasis
+
+
+@cache
+def _round_off(grid: Discretisation) -> float:
+    """A condition on the k-th derivative multiplies round-off by n²ᵏ on n points. Shorter steps would not cure that."""
+    highest = max(field.order for field in grid.system.fields) - 1
+    return float(np.finfo(float).eps * len(grid.points) ** (2 * highest)) if highest > 1 else 0.0
 
 
 @cache

@@ -37,7 +37,7 @@ def _loops() -> ModuleType:
 def _member(problem: Problem, differences: Differences) -> stages.Member:
     system = differences.system
     tables = differences.tables
-    units = np.append(problem.units.unknowns, 1.0)
+    units = np.concatenate([problem.units.unknowns, [1.0]])
     p = problem.p
     if system.front:
         units[0] *= problem.length

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.forward.curve import Curve
+from solvers.forward.curve import Curve, sample
 from solvers.forward.problem import REST, Problem
 from solvers.parameters import Array
 from solvers.system.discretisation import Discretisation
@@ -23,12 +23,12 @@ class _Data(NamedTuple):
 @cache
 def _data(grid: Discretisation, unknown: int) -> _Data:
     data = grid.data(unknown) if unknown < len(grid.system.fields) else [(0.0, 0)]
-    return _Data(*(np.array([place for place, in_x in data if in_x == order]) for order in (0, 1)))
+    return _Data(*(np.array([place for place, in_x in data if in_x == order], float) for order in (0, 1)))
 
 
 def _fill(grid: Discretisation, unknown: int, curve: Curve, out: Array) -> None:
     values, slopes = _data(grid, unknown)
-    out[: len(values)] = curve.at(values)
+    out[: len(values)] = sample(*curve, values)
     if len(slopes):
         out[len(values) :] = curve.derivative().at(slopes)
     if not curve.smooth:

@@ -66,7 +66,7 @@ def integrate(
     compiled = _compiled()
     odd = level % 2 == 1
     out = np.full((len(times), len(wanted)), np.nan)
-    work = vectors.zero_rows(2 + len(inputs))
+    at_stages, turn = vectors.zero_blocks(len(inputs), 2)
     problem = compiled.Driven(
         plant=tables.tabulate(grid, values),
         omega=inputs[0].omega,
@@ -77,8 +77,8 @@ def integrate(
         times=times,
         wanted=wanted,
         out=out,
-        inputs=work[2:],
-        turn=work[:2],
+        inputs=at_stages,
+        turn=turn,
         counters=np.zeros(3, np.intp),
     )
     y = np.concatenate([start, [curve.value_at(*signal, 0, 0.0) for signal in inputs]])
@@ -95,7 +95,7 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
     natural = Scales(np.array([units.time]), units.unknowns[None], units.rows[None])
     time = 1 / (problem.signal.pace + 10 / problem.times.item(-1))
     accuracy = tables.accuracy(grid, natural, problem.size, time, tolerance / problem.size, bool(problem.probes))
-    values = dict(zip(system.keys, problem.p[:, None], strict=True))
+    values = {key: problem.p[i : i + 1] for i, key in enumerate(system.keys)}
     start = polynomials.start_vector(problem, grid)
     wanted = np.arange(0 if problem.probes else grid.outputs.start, grid.outputs.start + 1)
     out = integrate(
