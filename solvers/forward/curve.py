@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from solvers import collocation
 from solvers.parameters import Array, chunks
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 
 
 class Curve(NamedTuple):
@@ -139,7 +139,7 @@ def _largest_sum(table: Array) -> float:
     return largest
 
 
-@kernel(inline="always")
+@inner(fastmath={"contract"})
 def turned(breaks: Array, table: Array, piece: int, t: float, turn: complex) -> float:
     """f(t) by the series of `piece`, for a caller who knows turn = e^{iωt}."""
     terms = table.shape[2]

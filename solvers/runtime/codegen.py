@@ -44,7 +44,7 @@ def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **
 
 
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """A kernel that only kernels call. It allocates nothing, so it skips the reference counts of its arrays.
+    """A kernel that only kernels call. It skips the reference counts of its arrays, so to allocate it needs `_nrt=True`.
 
     It is always inlined, because a call would copy every field of every record that it takes. It has no cache of its
     own: its caller stands in the same file, or is loaded by `specialise` and names its module in `uses`.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 
 _ONE = np.uint32(1)
 
@@ -40,7 +40,7 @@ class Factors(NamedTuple):
     free: Array
 
 
-@kernel
+@inner(_nrt=True)
 def blank(size: int, room: int) -> Factors:
     """Factors with room for this many entries."""
     return Factors(
@@ -60,7 +60,7 @@ def blank(size: int, room: int) -> Factors:
     )
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@inner(fastmath={"contract"})
 def factorise(starts: Array, columns: Array, real: Array, pair: Array, preference: Array, f: Factors) -> bool:
     """Fill in the factors; False if they need more room. A pivot is the largest entry, weighted by `preference`."""
     size = len(preference)
@@ -128,7 +128,7 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
     return True
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@inner(fastmath={"contract"})
 def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array, pair_out: Array) -> None:
     """Solve with both matrices. The right-hand sides are overwritten."""
     for i in range(len(real_right)):

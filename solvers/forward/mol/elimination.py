@@ -9,14 +9,14 @@ alternate. It is a variant of the shuffle algorithm (Luenberger, Automatica 14, 
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 
 POWERS = 3
 _CANCELLED = 1e-11
 """An entry this small beside what its row held before is taken for zero."""
 
 
-@kernel(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _subtract(table: Array, row: int, factor: float, source: int, shift: int) -> None:
     """Take factor·s^shift times the row `source` from a row."""
     for power in range(POWERS - shift):
@@ -24,7 +24,7 @@ def _subtract(table: Array, row: int, factor: float, source: int, shift: int) ->
             table[row, power + shift, j] -= factor * table[source, power, j]
 
 
-@kernel
+@inner
 def _largest(entries: Array, allowed: Array) -> tuple[int, float]:
     place, size = -1, 0.0
     for j in range(len(allowed)):
@@ -33,13 +33,14 @@ def _largest(entries: Array, allowed: Array) -> tuple[int, float]:
     return place, size
 
 
-@kernel
+@inner(_nrt=True)
 def _echelon(table: Array, alive: Array, remaining: Array, pivots: Array) -> Array:
     """Give each row of E a single 1, in the column of its `pivots`, or clear it. Returns the columns without one."""
     size = len(alive)
-    algebraic = remaining.copy()
+    algebraic = np.empty(size, np.bool_)
     held = np.empty(size)
     for i in range(size):
+        algebraic[i] = remaining[i]
         held[i] = _largest(table[i, 1], remaining)[1]
     for i in range(size):
         column, entry = _largest(table[i, 1], algebraic)
@@ -57,13 +58,13 @@ def _echelon(table: Array, alive: Array, remaining: Array, pivots: Array) -> Arr
         for other in range(size):
             factor = table[other, 1, column]
             if other != i and factor != 0:
-                _subtract(table, other, factor, i, 0)
+                _subtract(table, other, factor, i, np.intp(0))
                 table[other, 1, column] = 0.0
                 held[other] = max(held[other], abs(factor))
     return algebraic
 
 
-@kernel
+@inner
 def _remove_unknown(table: Array, row: int, algebraic: Array, remaining: Array) -> bool:
     """Use a constraint to remove an unknown from all other rows, one without a derivative if it can."""
     column, entry = _largest(table[row, 0], algebraic)
@@ -92,8 +93,10 @@ def eliminate(table: Array, size: int) -> tuple[Array, Array, Array, Array]:
     Returns:
         B and D have the shapes (`POWERS`, entries of w, entries of z or readings).
     """
-    alive = np.ones(size, np.bool_)
-    remaining = np.ones(size, np.bool_)
+    alive = np.empty(size, np.bool_)
+    remaining = np.empty(size, np.bool_)
+    for i in range(size):
+        alive[i] = remaining[i] = True
     pivots = np.empty(size, np.intp)
     regular = changed = True
     while changed:
@@ -105,21 +108,25 @@ def eliminate(table: Array, size: int) -> tuple[Array, Array, Array, Array]:
                 alive[i] = False
                 changed = True
 
-    rows = [i for i in range(size) if alive[i]]
+    rows = np.empty(size, np.intp)
+    count = 0
+    for i in range(size):
+        rows[count] = i
+        count += alive[i]
     readings = len(table) - size
     drives = table.shape[2] - size
-    A = np.empty((len(rows), len(rows)))
-    B = np.empty((POWERS, drives, len(rows)))
-    C = np.empty((readings, len(rows)))
+    A = np.empty((count, count))
+    B = np.empty((POWERS, drives, count))
+    C = np.empty((readings, count))
     D = np.empty((POWERS, drives, readings))
-    for j, row in enumerate(rows):
-        for i in range(len(rows)):
+    for j, row in enumerate(rows[:count]):
+        for i in range(count):
             A[i, j] = -table[rows[i], 0, pivots[row]] if regular else np.nan
         for i in range(readings):
             C[i, j] = table[size + i, 0, pivots[row]]
     for power in range(POWERS):
         for k in range(drives):
-            for i in range(len(rows)):
+            for i in range(count):
                 B[power, k, i] = -table[rows[i], power, size + k]
             for i in range(readings):
                 D[power, k, i] = table[size + i, power, size + k]

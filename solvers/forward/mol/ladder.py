@@ -7,10 +7,10 @@ import numpy as np
 
 from solvers.forward.curve import turned
 from solvers.parameters import Array
-from solvers.runtime.codegen import kernel
+from solvers.runtime.codegen import inner, kernel
 
 
-@kernel(fastmath={"contract"})
+@inner(fastmath={"contract"}, _nrt=True)
 def _rungs(A: Array, b: Array, step: float, depth: int, rule: Array, halves: Array) -> Array:
     """[F G] for h = step/2^k, k = 0 … depth, such that a step adds Fz + Gθ, with θ at the nodes `rule[0]`.
 
@@ -79,7 +79,7 @@ def march(
     rungs = _rungs(A, b, step, depth, rule, halves)
     z, change, offsets = np.zeros(n + q), np.empty(n), np.empty(q, np.complex128)
     turn = 1 + 0j
-    z[-1] = turned(breaks, table, 0, 0.0, turn)
+    z[-1] = turned(breaks, table, np.intp(0), 0.0, turn)
     for i in range(n):
         z[i] = start[i] + kick[i] * z[-1]
     now, piece, turning, taken = 0.0, 0, -1, 0
