@@ -44,9 +44,7 @@ _ROUGH = (endings.FINISHED, endings.STALLED, endings.ESCAPED)
 @cache
 def _compiled() -> ModuleType:
     own = (actuation, controller, endings, memory, records, rows, es.law, es.settings)
-    return specialise(
-        closed, "", (*own, elimination, field, radau, routines, tableau, tables, special, tracing, vectors)
-    )
+    return specialise(closed, "", (*own, elimination, field, radau, tableau, tables, special, tracing, vectors))
 
 
 @cache

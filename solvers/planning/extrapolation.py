@@ -136,7 +136,7 @@ def _marcher(problem: Sideways) -> Callable[..., None]:
     terms = sum(sp.Abs(part, evaluate=False) for part in parts)
     count = len(problem.symbols)
     source = f"""
-@kernel
+@inner
 {function_source("point", (u, u_x, u_t, u_tt, *form.arguments[len(form.fields) :]), (form.g, terms))}
 @callback({harmonic.SIGNATURE!r})
 def highest(samples, n, x, p):

@@ -28,7 +28,7 @@ from solvers.runtime.inlining import InnerKernel
 from solvers.runtime.kernel_cache import code_in_file, disk_cache
 from solvers.runtime.storage import cache_folder
 
-HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, kernel\n\n"
+HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, inner, kernel\n\n"
 
 _loading = threading.RLock()
 
@@ -44,7 +44,7 @@ def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **
 
 
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """A kernel that only kernels call. It skips the reference counts of its arrays, so to allocate it needs `_nrt=True`.
+    """A kernel that only kernels call. It skips the reference counts of its arrays, and needs `_nrt=True` to allocate.
 
     It is always inlined, because a call would copy every field of every record that it takes. It has no cache of its
     own: its caller stands in the same file, or is loaded by `specialise` and names its module in `uses`.
@@ -93,7 +93,7 @@ def source_digest(text: str, modules: Iterable[ModuleType]) -> str:
 
 @cache
 def load_source(source: str, uses: tuple[ModuleType, ...] = ()) -> ModuleType:
-    """Import generated source, which may use `np`, `numpy`, `@kernel` and `@callback`, from a hash-named file."""
+    """Import generated source, which may use `np`, `numpy`, `@kernel`, `@inner` and `@callback`, from its own file."""
     with _loading, compiling():
         text = source if source.startswith('"""') else HEADER + source
         name = f"espinn_{source_digest(text, uses)}"

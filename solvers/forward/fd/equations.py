@@ -104,7 +104,7 @@ def _source(name: str, system: System, results: Sequence[sp.Expr], rows: Sequenc
     body += "".join(f"    term{j} = terms[{j} * n]\n" for j, is_many in enumerate(spread) if not is_many)
     for helper, everywhere in ((f"{name}_at_points", True), (f"{name}_once", False)):
         own = [j for j, row in enumerate(rows) if (row < len(system.equations)) == everywhere]
-        helpers += f'\n@kernel(inline="always")\n{function_source(helper, variables, [results[j] for j in own])}'
+        helpers += f"\n@inner\n{function_source(helper, variables, [results[j] for j in own])}"
         targets = "".join(f"out[{j} * n + i], " for j in own)
         body += (
             f"    for i in range({'n' if everywhere else 1}):\n        {targets}= {helper}({', '.join(arguments)})\n"

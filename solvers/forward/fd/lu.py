@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.codegen import kernel
 
 _ONE = np.uint32(1)
 
@@ -40,7 +40,6 @@ class Factors(NamedTuple):
     free: Array
 
 
-@inner(_nrt=True)
 def blank(size: int, room: int) -> Factors:
     """Factors with room for this many entries."""
     return Factors(
@@ -60,7 +59,7 @@ def blank(size: int, room: int) -> Factors:
     )
 
 
-@inner(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False, forceinline=False)
 def factorise(starts: Array, columns: Array, real: Array, pair: Array, preference: Array, f: Factors) -> bool:
     """Fill in the factors; False if they need more room. A pivot is the largest entry, weighted by `preference`."""
     size = len(preference)
@@ -128,7 +127,7 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
     return True
 
 
-@inner(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False, forceinline=True)
 def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array, pair_out: Array) -> None:
     """Solve with both matrices. The right-hand sides are overwritten."""
     for i in range(len(real_right)):
@@ -150,14 +149,18 @@ def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array
         pair_out[f.pivots[row]] = pair * f.pair_scale[row]
 
 
-@kernel
-def solve(starts: Array, columns: Array, weights: Array, right: Array) -> Array:
-    """Solve one real system."""
-    size = len(right)
+def real_factors(starts: Array, columns: Array, weights: Array) -> Factors:
+    """The factors of one real matrix, for `solve`."""
+    size = len(starts) - 1
     factors = blank(size, 2 * len(columns) + size)
-    twin = weights.astype(np.complex128)
-    while not factorise(starts, columns, weights, twin, np.ones(size), factors):
+    while not factorise(starts, columns, weights, weights.astype(complex), np.ones(size), factors):
         factors = blank(size, 2 * len(factors.names))
-    out = np.zeros(size)
-    substitute(factors, right.copy(), np.zeros(size, np.complex128), out, np.zeros(size, np.complex128))
+    return factors
+
+
+def solve(factors: Factors, right: Array) -> Array:
+    """Solve with the real matrix alone. The factors are only read, so threads may share them."""
+    out = np.zeros(len(right))
+    unused = np.zeros(len(right), complex)
+    substitute(factors, right.copy(), unused, out, unused)
     return out

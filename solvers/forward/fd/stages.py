@@ -8,6 +8,8 @@ Differential Equations II, section IV.8).
 These kernels have no cache of their own: `stepping`, which calls them, is loaded with this module among its `uses`.
 """
 
+from __future__ import annotations
+
 from functools import partial
 from typing import NamedTuple
 
@@ -67,6 +69,26 @@ class Work(NamedTuple):
     pair_defect: Array
     real_change: Array
     pair_change: Array
+
+    @classmethod
+    def of(cls, tables: Tables) -> Work:
+        size = len(tables.starts) - 1
+        points = len(tables.points)
+        entries = len(tables.columns)
+        return cls(
+            increments=np.zeros((3, size)),
+            inputs=np.zeros((3, len(tables.input_slots))),
+            terms=np.zeros((3, tables.term_count * points)),
+            rows=np.zeros((3, tables.row_count * points)),
+            at_start=np.zeros(len(tables.reading_slots)),
+            jacobians=np.zeros(3 * entries),
+            real=np.zeros(entries),
+            pair=np.zeros(entries, complex),
+            real_defect=np.zeros(size),
+            pair_defect=np.zeros(size, complex),
+            real_change=np.zeros(size),
+            pair_change=np.zeros(size, complex),
+        )
 
 
 @inner

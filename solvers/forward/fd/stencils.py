@@ -103,13 +103,13 @@ def represent(state: Curve, mesh: Mesh, order: int, is_viscous: bool) -> Array:
         nodes = mesh.per_cell * np.arange(mesh.cells)[:, None] + np.arange(len(rule))
         widths = np.bincount(nodes.ravel(), np.tile(rule, mesh.cells)) / mesh.cells
         data = grid.project(state, np.arange(mesh.size + 1) / mesh.size, widths)
-        return lu.solve(*_to_data(mesh, order, 0), data)  # type: ignore[no-any-return]
+        return lu.solve(_to_data(mesh, order, 0), data)
     in_x = order if is_viscous and state.smooth else 0
     at_ends = [state.derivative(lower).at([0.0, 1.0]) for lower in range((order + 1) // 2)]
     left = [both[0] for both in at_ends[: order // 2]]
     right = [both[1] for both in at_ends]
     inside = _on_points(state.derivative(in_x), mesh)
-    return lu.solve(*_to_data(mesh, order, in_x), np.concatenate([left, inside, right]))  # type: ignore[no-any-return]
+    return lu.solve(_to_data(mesh, order, in_x), np.concatenate([left, inside, right]))
 
 
 def _on_points(state: Curve, mesh: Mesh) -> Array:
@@ -126,10 +126,10 @@ def _on_points(state: Curve, mesh: Mesh) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _to_data(mesh: Mesh, order: int, in_x: int) -> Sparse:
-    """The matrix from a field's numbers to the data that `represent` gives."""
+def _to_data(mesh: Mesh, order: int, in_x: int) -> lu.Factors:
+    """The factors of the matrix from a field's numbers to the data that `represent` gives."""
     if order == 1:
-        return Sparse.of([mesh.on_nodes(order, 0, mesh.per_cell)])
+        return lu.real_factors(*Sparse.of([mesh.on_nodes(order, 0, mesh.per_cell)]))
     left = [mesh.at(order, lower, np.zeros(1)) for lower in range(order // 2)]
     right = [mesh.at(order, lower, np.ones(1)) for lower in range((order + 1) // 2)]
-    return Sparse.of([*left, mesh.on_points(order, in_x), *right])
+    return lu.real_factors(*Sparse.of([*left, mesh.on_points(order, in_x), *right]))

@@ -80,7 +80,7 @@ def _predict(method: Tableau, ratio: float, z: Array) -> None:
         z[2, i] = c0 * first + c1 * second + (c2 - 1) * third
 
 
-@inner
+@kernel(fastmath={"contract"}, _nrt=False)
 def _march(
     rows: CFunc,
     partials: CFunc,
@@ -155,28 +155,11 @@ def _march(
     return True
 
 
-@kernel
 def march(rows: CFunc, partials: CFunc, tables: Tables, member: Member, course: Course, y: Array, rate: Array) -> Array:
     """The course's `readout` of y at its `times`, from the start y with its `rate`; NaN from a blow-up on."""
-    size = len(y)
-    points = len(tables.points)
-    entries = len(tables.columns)
-    w = Work(
-        increments=np.zeros((3, size)),
-        inputs=np.zeros((3, len(tables.input_slots))),
-        terms=np.zeros((3, tables.term_count * points)),
-        rows=np.zeros((3, tables.row_count * points)),
-        at_start=np.zeros(len(tables.reading_slots)),
-        jacobians=np.zeros(3 * entries),
-        real=np.zeros(entries),
-        pair=np.zeros(entries, np.complex128),
-        real_defect=np.zeros(size),
-        pair_defect=np.zeros(size, np.complex128),
-        real_change=np.zeros(size),
-        pair_change=np.zeros(size, np.complex128),
-    )
+    w = Work.of(tables)
     out = np.full((len(course.times), len(course.readout.starts) - 1), np.nan)
-    room = 8 * entries
-    while not _march(rows, partials, tables, member, course, y.copy(), rate.copy(), w, lu.blank(size, room), out):
+    room = 8 * len(tables.columns)
+    while not _march(rows, partials, tables, member, course, y.copy(), rate.copy(), w, lu.blank(len(y), room), out):
         room *= 4
     return out

@@ -18,7 +18,7 @@ from solvers.forward.scheme import Level, Scheme
 from solvers.parameters import Array, Values
 from solvers.runtime import vectors
 from solvers.runtime.codegen import specialise
-from solvers.spectral import elimination, field, radau, routines, tableau, tables
+from solvers.spectral import elimination, field, radau, tableau, tables
 from solvers.system.discretisation import Discretisation, discretise
 from solvers.system.scales import Scales
 
@@ -28,7 +28,7 @@ _MOST_UNKNOWNS = 400
 
 @cache
 def _compiled() -> ModuleType:
-    return specialise(driven, "", (curve, elimination, field, radau, routines, tableau, tables, vectors))
+    return specialise(driven, "", (curve, elimination, field, radau, tableau, tables, vectors))
 
 
 def _levels(problem: Problem) -> Iterator[Level]:
