@@ -46,7 +46,8 @@ class Verdicts:
     @classmethod
     def passing(cls, count: int) -> Verdicts:
         """Verdicts for `count` members, all ok."""
-        status, reason = (np.array([text], object).repeat(count) for text in (Status.OK.value, ""))
+        status = np.array([Status.OK.value], object).repeat(count)
+        reason = np.array([""], object).repeat(count)
         return cls(status, reason, np.zeros(count, bool))
 
     @property
@@ -68,7 +69,7 @@ class Verdicts:
 
     def refuse(self, where: ArrayLike, reason: Reason) -> None:
         """Fail members as `invalid` because of what was asked for."""
-        if np.any(where):
+        if np.count_nonzero(where):
             self.refused |= np.asarray(where) & self.ok
             self.fail(where, Status.INVALID, reason)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,8 @@ MOST_PIECES = 200_000
 _NARROWEST = 2.0**-46
 """A jump is located to this fraction of the range."""
 _APPROACH = np.outer([-1, 1], 4.0 ** -np.arange(6, 22)).ravel()
+
+_nodes = cache(collocation.chebyshev_points)
 
 
 def aim(tolerance: float) -> float:
@@ -63,7 +65,8 @@ def fit_harmonics(
     role: str, function: Callable[[Array], Array], omega: float, breaks: Array, aim: float, terms: int = 17
 ) -> Curve:
     """The curve whose cₖ(t) `function` gives, of shape (points, harmonics), starting from the pieces of `breaks`."""
-    nodes, end = collocation.chebyshev_points(terms), breaks[-1]
+    nodes = _nodes(terms)
+    end = breaks[-1]
     low, high = breaks[:-1], breaks[1:]
     starts, tables, scale = [], [], 0.0
     while len(low):

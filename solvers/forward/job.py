@@ -156,13 +156,13 @@ class Job:
             solution.planning_seconds = watch.seconds
         natural = natural_scales(self.plant, values)
 
-        @np.errstate(all="ignore")
         def work(members: list[int], start: int, stop: int) -> None:
             for i in members[start:stop]:
                 member = {name: column.item(i) for name, column in values.items()}
                 try:
-                    problem = self._pose(member, int(counts[i]), i, natural, planned.get(i))
-                    self._solve_member(member, problem, int(counts[i]), i, planned.get(i), solution)
+                    with np.errstate(all="ignore"):
+                        problem = self._pose(member, int(counts[i]), i, natural, planned.get(i))
+                        self._solve_member(member, problem, int(counts[i]), i, planned.get(i), solution)
                 except InputError as error:
                     verdicts.status[i] = Status.INVALID.value
                     verdicts.reason[i] = str(error)

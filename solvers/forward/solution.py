@@ -62,9 +62,9 @@ class Solution:
     def blank(cls, times: int, verdicts: Verdicts, kept: System | None = None) -> Solution:
         """A solution that no member has filled in yet, with room for the fields and states of `kept`."""
         count = len(verdicts.status)
-        t, Theta = np.full((2, count, times), np.nan)
-        estimate, resolution, step = np.full((3, count), np.nan)
-        solution = cls(t, Theta, estimate, resolution, step, verdicts)
+        t = np.full((count, times), np.nan)
+        estimate = np.full(count, np.nan)
+        solution = cls(t, t.copy(), estimate, estimate.copy(), estimate.copy(), verdicts)
         if kept is None:
             return solution
         solution.length = t.copy()

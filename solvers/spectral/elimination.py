@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.parameters import Array
 from solvers.runtime.codegen import inner
-from solvers.runtime.vectors import WIDTH, Lanes, imaginary_parts, read, real_parts, spread, times_i, write, zero_rows
+from solvers.runtime.vectors import WIDTH, Lanes, imaginary_parts, read, real_parts, spread, times_i, write
 
 ONE = np.repeat([1.0, 0.0], WIDTH // 2)
 """The number 1 as complex lanes."""
@@ -35,9 +35,9 @@ class Matrix(NamedTuple):
     weight: Array
 
     @classmethod
-    def of(cls, size: int) -> Matrix:
+    def of(cls, entries: Array, size: int) -> Matrix:
         integers = np.zeros((3, size), np.intp)
-        return cls(zero_rows(size * size), integers[0], integers[1], integers[2], np.zeros(size))
+        return cls(entries, integers[0], integers[1], integers[2], np.zeros(size))
 
 
 @inner

@@ -45,7 +45,6 @@ class Accuracy(NamedTuple):
         emphasis: how much its error inside a step counts, from 0 to 1.
         indices: 2 if it follows from the derivative of an algebraic row, and 1 otherwise.
         time: the time scale of the motion.
-        thorough: whether Newton's method takes one iteration more than the tolerance needs.
     """
 
     unit: Array
@@ -53,7 +52,6 @@ class Accuracy(NamedTuple):
     indices: Array
     time: float
     tolerance: float
-    thorough: bool = False
 
 
 class Stepper(NamedTuple):
@@ -65,6 +63,7 @@ class Stepper(NamedTuple):
         change: y at the stages of that step, less y at its start.
         stages, rates, residual: y, y′ and F there.
         matrix: Newton's.
+        thorough: whether Newton's method takes one iteration more than the tolerance needs.
     """
 
     accuracy: Accuracy
@@ -77,13 +76,15 @@ class Stepper(NamedTuple):
     residual: Array
     scratch: Array
     matrix: Matrix
+    thorough: bool
 
     @classmethod
-    def of(cls, y: Array, accuracy: Accuracy) -> Stepper:
+    def of(cls, y: Array, accuracy: Accuracy, thorough: bool = False) -> Stepper:
         size = len(y)
-        change, stages, rates, residual, scratch = zero_blocks(*5 * [size])
+        change, stages, rates, residual, scratch, entries = zero_blocks(*5 * [size], size * size)
+        matrix = Matrix.of(entries, size)
         return cls(
-            accuracy, y.copy(), y.copy(), np.zeros(size), change, stages, rates, residual, scratch, Matrix.of(size)
+            accuracy, y.copy(), y.copy(), np.zeros(size), change, stages, rates, residual, scratch, matrix, thorough
         )
 
 
@@ -102,7 +103,7 @@ def add(entries: Array, size: int, row: int, column: int, value: Lanes) -> None:
 @inner
 def _weigh(s: Stepper, h: float) -> None:
     """An unknown that has moved far beyond its unit is allowed more, and none is asked to beat its round-off."""
-    unit, _, indices, time, tolerance, _ = s.accuracy
+    unit, _, indices, time, tolerance = s.accuracy
     for i in range(len(s.y)):
         size = unit[i] + 0.01 * abs(s.y[i] - s.origin[i])
         s.weight[i] = 1 / (tolerance * size + _ROUND_OFF * abs(s.y[i]))
@@ -169,7 +170,7 @@ def integrator(
         prepare(problem, s, t, t + h * read(STAGES, 0))
         previous = np.inf
         stale = True
-        spare = s.accuracy.thorough
+        spare = s.thorough
         for iteration in range(_MOST_AFTER_A_JUMP if abrupt else _MOST_ITERATIONS):
             for i in range(size):
                 write(s.stages, i, s.y[i] + read(s.change, i))

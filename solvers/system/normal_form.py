@@ -115,7 +115,7 @@ class System:
     def unknown_count(self) -> int:
         return len(self.fields) + len(self.states) + len(self.inputs)
 
-    @property
+    @cached_property
     def first_input(self) -> int:
         """The number of the first input among the unknowns."""
         return len(self.fields) + len(self.states)

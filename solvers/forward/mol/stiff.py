@@ -82,7 +82,7 @@ def integrate(
         counters=np.zeros(3, np.intp),
     )
     y = np.concatenate([start, [curve.value_at(*signal, 0, 0.0) for signal in inputs]])
-    stepper = radau.Stepper.of(y, accuracy._replace(thorough=odd))
+    stepper = radau.Stepper.of(y, accuracy, thorough=odd)
     compiled.run(problem, stepper, 0.8**level * accuracy.time, 0.4 if odd else 1.0)
     return out
 
