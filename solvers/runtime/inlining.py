@@ -48,4 +48,4 @@ class InnerKernel(CPUDispatcher):
         super().__init__(function, targetoptions=unwrapped | options, pipeline_class=_Compiler)
 
     def add_overload(self, compiled: CompileResult) -> None:
-        self.overloads[tuple(compiled.signature.args)] = compiled
+        self.overloads[tuple(compiled.signature.args)] = compiled  # type: ignore[attr-defined]
