@@ -146,7 +146,7 @@ def _run_chunk(
 
     values = {name: column[:count] for name, column in padded.values.items()}
     response = padded.response[:count]
-    record = metrics.Record(means[:count], *last[:, :count])
+    record = metrics.Record(means[:count], *last[:4, :count])
     verdicts, figures = metrics.score(values, shape.law, objective, record, response.steady_input)
     if response.route is Route.MODES:
         figures["plant_modes"] = np.full(count, 2.0 * shape.pairs)

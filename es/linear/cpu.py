@@ -9,9 +9,9 @@ import numpy as np
 
 from es.linear import march
 from es.linear.job import Engine, Job
-from es.linear.step import OBSERVED, Line, Shape, step_of
+from es.linear.step import LAST_KEPT, OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
-from solvers.runtime import tracing, vectors
+from solvers.runtime import stack, tracing, vectors
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import specialise
 from solvers.runtime.hardware import thread_count
@@ -40,7 +40,7 @@ def _compiled(shape: Shape) -> Any:
         "from solvers.runtime import tracing as numpy\nfrom solvers.runtime.tracing import call_each, choose\n\n"
     )
     definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
-    return specialise(march, definitions, (tracing, vectors)).march
+    return specialise(march, definitions, (stack, tracing, vectors)).march
 
 
 def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
@@ -55,7 +55,7 @@ def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, 
         (steps + 1) * len(OBSERVED),
         1,
     )
-    means, last = np.empty((count, periods)), np.empty((4, count, steps + 1))
+    means, last = np.empty((count, periods)), np.empty((LAST_KEPT, count, steps + 1))
     kept = np.full((len(OBSERVED), count, keep * (periods * steps + 1)), np.nan)
     _compiled(shape)(*job, address, tuple(map(zero_rows, rows)), means, last, kept)
     return means, last, kept

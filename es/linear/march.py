@@ -7,6 +7,7 @@ from typing import Any
 
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
+from solvers.runtime.stack import align_stack
 from solvers.runtime.tracing import traced
 from solvers.runtime.vectors import WIDTH, gather, load, load_rows, store
 
@@ -67,7 +68,8 @@ def march(
     last: Array,
     kept: Array,
 ) -> None:
-    """Fill `means` (members, periods), `last` (4, members, steps + 1) and, unless it is empty, `kept`."""
+    """Fill `means` (members, periods), `last` (signals, members, steps + 1) and, unless it is empty, `kept`."""
+    align_stack()
     own_ripple, own_weights, ring, memory, seen, spare = scratch
     steps, signals, mask = len(feed) - 1, len(kept), len(ring) - 1
     keeping = kept.shape[2] > 0

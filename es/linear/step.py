@@ -34,8 +34,12 @@ from solvers.runtime.codegen import source_digest
 from solvers.runtime.printing import function_source
 from solvers.runtime.storage import remembered
 
-OBSERVED = ("Theta", "y", "theta", "H_hat", "Z", "b", "U")
-"""What `observe` returns. The first four are kept of every loop's last period."""
+OBSERVED = ("Theta", "y", "theta", "H_hat", "defect", "Z", "b", "U")
+"""What `observe` returns. The defect is the sum, over the steps so far, of |k₁ − k₂ − k₃ + k₄| for the rate of U: a
+second difference that the stages give for free, and from which `es.linear.accuracy` estimates the error."""
+
+LAST_KEPT = 5
+"""So many of `OBSERVED` are kept of every loop's last period."""
 
 
 class Line(IntEnum):
@@ -91,7 +95,7 @@ def _dot(name: str, terms: Iterable[sp.Expr]) -> sp.Expr:
 
 
 class _Generator:
-    """The state is Θ − a sin ωt, y, the last U′/c, Q, its echo and the ramp; then the law's states; then the modes."""
+    """The state is Θ − a sin ωt, y, the last U′/c, Q, its echo, the ramp and the defect; the law's; and the modes."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape, self.law, self.w = shape, equations(shape.law), Writer(shape.objective)
@@ -103,8 +107,8 @@ class _Generator:
 
     def _unpack_state(self) -> tuple[list[sp.Symbol], dict[sp.Symbol, sp.Expr], list[sp.Symbol]]:
         count = len(self.law.rates)
-        state = self.w.unpack("state", (f"s{i}" for i in range(6 + count + 2 * self.shape.pairs)))
-        return state[:6], dict(zip(self.law.rates, state[6 : 6 + count], strict=True)), state[6 + count :]
+        state = self.w.unpack("state", (f"s{i}" for i in range(7 + count + 2 * self.shape.pairs)))
+        return state[:7], dict(zip(self.law.rates, state[7 : 7 + count], strict=True)), state[7 + count :]
 
     def start(self) -> str:
         first = self.w.let(symbol("first"))[0]
@@ -112,21 +116,21 @@ class _Generator:
         initial = {name: value.xreplace(known) for name, value in self.law.initial.items()}
         rate = self.factors[U][1].xreplace({**initial, **dict(zip(SIGNALS, (known[y], first, 0, 1), strict=True))})
         line = (symbol("Q_0"), symbol("echo_0"), 0) if self.shape.line == Line.ECHO else (0, 0, 0)
-        state = [first, known[y], rate, *line, *map(initial.get, self.law.rates), *[0] * (2 * self.shape.pairs)]
+        state = [first, known[y], rate, *line, 0, *map(initial.get, self.law.rates), *[0] * (2 * self.shape.pairs)]
         return self.w.function("start(p, address)", state, [initial[past] for past in self.law.integrands] * 4)
 
     def observe(self) -> str:
-        (output, height, _, line, echo, _), states, _ = self._unpack_state()
+        (output, height, _, line, echo, _, defect), states, _ = self._unpack_state()
         sine, cosine2, feed = self.w.unpack("given", ("sine", "cosine2", "feed"))
         known = {**states, **dict(zip(SIGNALS, (height, output, sine, cosine2), strict=True))}
         parts = (line + echo,) if self.shape.line == Line.ECHO else (states[Z] - self.origin, output)
-        signals = {"Theta": output + a * sine, "y": height, "theta": feed + _dot("input", parts)}
+        signals = {"Theta": output + a * sine, "y": height, "theta": feed + _dot("input", parts), "defect": defect}
         signals |= {name: e.xreplace(known) for name, e in {**self.law.outputs, "Z": Z, "U": U}.items()}
         return self.w.function("observe(state, p, given)", [signals[name] for name in OBSERVED])
 
     def advance(self) -> str:
         w, shape, h, factors = self.w, self.shape, self.h, self.factors
-        (output, height, last_rate, line, echo, ramp), states, modes = self._unpack_state()
+        (output, height, last_rate, line, echo, ramp, defect), states, modes = self._unpack_state()
         phases = w.unpack("phases", (f"phase{i}" for i in range(6)))
         ripples = w.unpack("ripples", ("ripple0", "ripple1"))
         taps = w.unpack("taps", (f"tap{i}" for i in range((0, 2, 4, 2)[shape.line])))
@@ -184,7 +188,8 @@ class _Generator:
         totals = w.let(*(k1[s] + 2 * inner[s] + k4[s] for s in states))
         new = moved(dict(zip(states, totals, strict=True)), sp.Rational(1, 6))
         rest = (taps[3], ramp + h * symbol("drift")) if shape.line == Line.ECHO else (echo, ramp)
-        state = (*end, k1[U], samples[-1] if shape.line else line, *rest, *new.values(), *new_modes)
+        defects = defect + sp.Abs(w.let(k1[U] - inner[U] + k4[U])[0])
+        state = (*end, k1[U], samples[-1] if shape.line else line, *rest, defects, *new.values(), *new_modes)
         header = "advance(state, p, phases, ripples, taps, past, noise, address)"
         return w.function(header, state, stored, samples if shape.line else ())
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from es.linear.job import Engine, Job
-from es.linear.step import OBSERVED, Line, Shape, step_of
+from es.linear.step import LAST_KEPT, OBSERVED, Line, Shape, step_of
 from solvers.parameters import Array
 from solvers.runtime.accelerator import call_compiled, devices
 
@@ -47,7 +47,7 @@ def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:
 @cache
 def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unroll: int) -> Callable[[Job], Any]:
     start, advance, observe = itemgetter("start", "advance", "observe")(step_of(shape).functions(jnp))
-    signals = len(OBSERVED) if keep else 4
+    signals = len(OBSERVED) if keep else LAST_KEPT
 
     def program(job: Job) -> tuple[Any, Any, Any]:
         steps, count, p = len(job.feed) - 1, len(job.periods), tuple(job.constants)
@@ -77,7 +77,7 @@ def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unro
             means = means.at[period].set((total - state[0] / 2) / steps)
             if watching:
                 samples = jnp.concatenate([seen(first, 0)[None], samples])
-                last = jnp.where(job.periods == period + 1, samples[:, :4], last)
+                last = jnp.where(job.periods == period + 1, samples[:, :LAST_KEPT], last)
                 kept = lax.dynamic_update_slice_in_dim(kept, samples, period * steps, 0) if keep else kept
             return state, ring, memory, means, last, kept
 
@@ -88,7 +88,7 @@ def _program(shape: Shape, ring_length: int, most_periods: int, keep: bool, unro
         memory = tuple(jnp.broadcast_to(entry, (steps, count)) for entry in past)
         outputs = (
             (most_periods, count),
-            (steps + 1, 4, count),
+            (steps + 1, LAST_KEPT, count),
             (keep * (most_periods * steps + 1), len(OBSERVED), count),
         )
         carry = (state, ring, memory, *map(jnp.zeros, outputs))
