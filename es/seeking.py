@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from es.law import Law, load_law
 from es.loops import Loops, share_of
-from es.objective import MapLike, Objective, load_objective
+from es.metrics import Record
+from es.objective import QUADRATIC, MapLike, Objective, load_objective
 from es.settings import parameters
 from es.tuning import tuned
 from solvers.parameters import Array, Values, check_domains, size, take
@@ -17,6 +18,7 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.planning.problem import periodic_problem
 from solvers.planning.sources import DitherLike, find_dither
+from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
 from solvers.settings import complete, is_open, with_choices
@@ -76,6 +78,17 @@ def _compare_optima(objective: Objective, loops: Loops) -> None:
         figures = objective.compare(take(loops.values, scored), loops.figures["Theta_star"][scored], verdicts)
         loops.enter(scored, None, figures)
         loops.verdicts[scored] = verdicts
+
+
+def unjudged(plant: Plant, given: Mapping[str, ArrayLike], law: str | Law) -> Iterator[tuple[Array, Record]]:
+    """Groups of valid members with their bare runs on ground truth's dither, for a judge other than ours."""
+    law, dither = load_law(law), truth(plant)
+    values, _ = checked(plant, given, dither, law, QUADRATIC)
+    if plant.system.time_invariant:
+        from es.linear.batch import records
+    else:
+        from es.field.running import records
+    return records(plant, without_level(values, law)[1], law, QUADRATIC, dither)
 
 
 def without_level(values: Values, law: Law) -> tuple[Array, Values]:

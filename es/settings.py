@@ -32,6 +32,9 @@ from solvers.tuning import USUAL_START
 NOISE_HOLDS = 64
 """The sensor noise takes this many independent values in a dither period."""
 
+MOTION = 5.0
+"""In amplitudes a, the motion of Θ against which errors are measured."""
+
 _FRACTION = Domain("above -1", lambda v: v > -1)
 _EVEN = Domain("an even number from 2 to 48", lambda v: (v >= 2) & (v <= 48) & (v % 2 == 0), whole=True)
 
@@ -102,7 +105,8 @@ def _parameters(plant: Plant, law: Law, of_the_map: tuple[Parameter, ...]) -> tu
         *_DITHER_ERRORS,
         *(_INNER_LOOP if takes_inner_loop(system) else ()),
         *((_MODES,) if has_modes else ()),
-        *((_STEPS,) if system.time_invariant else (_LOOP_TOLERANCE,)),
+        *((_STEPS,) if system.time_invariant else ()),
+        _LOOP_TOLERANCE,
         _PRIMED,
     )
 
@@ -110,6 +114,15 @@ def _parameters(plant: Plant, law: Law, of_the_map: tuple[Parameter, ...]) -> tu
 def period_count(values: Values) -> Array:
     """The number of dither periods that each member runs, as floats."""
     return np.maximum(np.ceil(values["horizon"] * values["omega"] / (2 * np.pi) * (1 - 1e-12)), 1.0)
+
+
+def allowed_errors(values: Values, travelled: Array) -> tuple[Array, Array]:
+    """The errors that count as ok in a loop that has `travelled` so far: of Θ in the last period, and of any mean.
+
+    The figures are read from the last period. Only the settling time depends on the way there.
+    """
+    last = values["loop_tolerance"] * np.maximum(MOTION * values["a"], travelled)
+    return last, np.maximum(10 * last, values["band"] / 100)
 
 
 def model_values(plant: Plant, values: Values) -> dict[str, Array]:

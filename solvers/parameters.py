@@ -99,14 +99,18 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(names)}")
 
 
+@np.errstate(invalid="ignore")
 def check_domains(parameters: Iterable[Parameter], values: Values) -> Verdicts:
     """Refuse the members that have a value outside its parameter's domain."""
     verdicts = Verdicts.passing(size(values))
     for parameter in parameters:
         column = values[parameter.key]
         sample = column[:1] if column.strides == (0,) else column
-        with np.errstate(invalid="ignore"):
-            good = (parameter.domain.holds(sample) & np.isfinite(sample)) | (np.isnan(sample) & parameter.automatic)
+        good = parameter.domain.holds(sample) & np.isfinite(sample)
+        if parameter.automatic:
+            good |= np.isnan(sample)
+        if good.all():
+            continue
 
         def reason(i: int, parameter: Parameter = parameter) -> str:
             name = parameter.name

@@ -11,6 +11,7 @@ import sympy as sp
 
 from es.law import SIGNALS, Dimension, Law, equations
 from es.objective import Objective, Theta
+from es.settings import MOTION
 from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol
 from solvers.runtime.clock import compiling
@@ -19,9 +20,6 @@ from solvers.spectral.routines import routine
 LAW_OUTPUTS = ("H_hat", "b", "drift")
 H_HAT, OFFSET, DRIFT, RATES = range(len(LAW_OUTPUTS) + 1)
 """The rows of the law's results: `LAW_OUTPUTS`, then the rate of each state, then its value at t = 0."""
-
-MOTION = 5.0
-"""In amplitudes a, the motion of Θ against which errors are measured."""
 
 _PATIENCE = 10.0
 """In radians of the dither, the time over which the law moves Θ by that much."""

@@ -14,12 +14,12 @@ import es.law
 import es.settings
 from es.field import actuation, closed, controller, endings, memory, records, rows
 from es.field.actuation import Actuation, Belief
-from es.field.controller import MOTION, Controller
+from es.field.controller import Controller
 from es.field.memory import Memory
 from es.field.records import PROGRESS, SAMPLE, SAMPLES, Limits, Loop, Work
 from es.field.smoothness import can_steepen
 from es.field.starting import Start
-from es.settings import NOISE_HOLDS, period_count, unit_noise
+from es.settings import MOTION, NOISE_HOLDS, allowed_errors, period_count, unit_noise
 from solvers.parameters import Array, Values
 from solvers.planning.dither import Dither
 from solvers.plant.notation import t
@@ -82,7 +82,7 @@ class Simulation:
     def last_period(self) -> Array:
         return self.samples[-SAMPLES - 1 :]
 
-    def compare(self, coarser: Simulation, allowed: float, band: float) -> bool:
+    def compare(self, coarser: Simulation, allowed: float, allowed_on_the_way: float) -> bool:
         """Estimate the errors of a finished run, and say whether a finer one is worth its cost.
 
         The figures are read from the last period. Only the settling time depends on the way there, which may
@@ -91,7 +91,7 @@ class Simulation:
         self.error = np.abs(self.last_period["Theta"] - coarser.last_period["Theta"]).max()
         self.transient_error = np.abs(self.means - coarser.means).max()
         self.setbacks = coarser.setbacks + 1 if self.error > coarser.error / 2 else 0
-        self.resolved = self.error <= allowed and self.transient_error <= max(10 * allowed, band / 100)
+        self.resolved = self.error <= allowed and self.transient_error <= allowed_on_the_way
         improving = self.transient_error > 10 * allowed and not self.transient_error > coarser.transient_error / 3
         return improving or not self.resolved
 
@@ -156,8 +156,8 @@ class Member:
         if finer.ending != endings.FINISHED:
             return abs(finer.time - coarser.time) * self.setting("omega") < 2
         travelled = np.abs(finer.last_period["Theta"] - self.setting("Theta_0")).max()
-        allowed = self.setting("loop_tolerance") * max(MOTION * self.setting("a"), travelled)
-        worth_refining = finer.compare(coarser, allowed, self.setting("band"))
+        allowed, allowed_on_the_way = (float(error[0]) for error in allowed_errors(self.values, travelled))
+        worth_refining = finer.compare(coarser, allowed, allowed_on_the_way)
         # No polynomial resolves a shock, and the finest grids are by far the dearest.
         hopeless = finer.error > self.setting("a") or (finer.setbacks >= 2 and finer.error > 1e3 * allowed)
         return not worth_refining or (hopeless and can_steepen(self.system))

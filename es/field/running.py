@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,11 @@ from es.field.screening import screened
 from es.field.smoothness import carries_jumps
 from es.field.starting import final_input
 from es.field.supply import Supply, supplier
+from es.judging.case import Rerun
+from es.judging.verdict import Actuator, judge
 from es.law import Law
 from es.loops import Loops, Trajectory, check_kept, share_of
-from es.metrics import Record, score
+from es.metrics import Record
 from es.model import Model
 from es.objective import Objective
 from es.settings import period_count
@@ -42,13 +45,12 @@ def run(
     optimum = objective.optimum(values, values["Theta_0"])["Theta_star"]
     target = np.where(np.isnan(optimum), values["Theta_0"], optimum)
     certain = objective.expression is not None
-    primed = np.where(np.isnan(values["primed"]), carries_jumps(plant.system), values["primed"])
-    values = {**values, "primed": primed}
+    values = _with_start(plant, values)
 
     verdicts, modelled, model = screened(plant, values, target, certain)
     loops = Loops.blank(verdicts)
     chosen: dict[str, Array] = {name: np.full(size(values), np.nan) for name in ("tau", "feedback") if name in values}
-    loops.enter(np.arange(size(values)), None, {**chosen, "primed": primed})
+    loops.enter(np.arange(size(values)), None, {**chosen, "primed": values["primed"]})
     if model is None:
         return loops.finish(options.keep)
     derived = {"tau": model.tau, "feedback": model.true.feedback}
@@ -67,7 +69,8 @@ def run(
         members = setup.members(plant, batch, model[chunk], target[indices], law, objective, options.keep)
         supplies = [supply_of(i) for i in range(chunk.start, chunk.stop)]
         runs = _close(members, supplies)
-        loops.enter(indices, *_judge(plant, batch, model[chunk], law, objective, supplies, runs))
+        rerun = partial(_rerun, plant, batch, model[chunk], target[indices], law, objective, supplies)
+        loops.enter(indices, *_judge(plant, batch, model[chunk], law, objective, supplies, runs, rerun))
         for index, supply, found in zip(indices, supplies, runs, strict=True):
             if found:
                 loops.dither_of[index] = plans.setdefault(id(supply.plan), (len(plans), supply.plan))[0]
@@ -77,6 +80,26 @@ def run(
     if plans:
         loops.plan = Plan.gather(len(plans), [(np.array([number]), found) for number, found in plans.values()])
     return loops.finish(options.keep)
+
+
+def records(
+    plant: Plant, values: Values, law: Law, objective: Objective, dither: Method
+) -> Iterator[tuple[Array, Record]]:
+    """The members that can run, with their runs, which are not judged."""
+    target = objective.optimum(values, values["Theta_0"])["Theta_star"]
+    values = _with_start(plant, values)
+    verdicts, modelled, model = screened(plant, values, target, certain=True)
+    valid = np.flatnonzero(verdicts.ok)
+    if model is not None and len(valid):
+        batch = take(values, valid)
+        supply_of = supplier(plant, batch, law, dither, Options(), target[valid], certain=True)
+        members = setup.members(plant, batch, model[verdicts.ok[modelled]], target[valid], law, objective, keep=False)
+        yield valid, _record(batch, _close(members, [supply_of(i) for i in range(len(valid))]))
+
+
+def _with_start(plant: Plant, values: Values) -> Values:
+    """The batch with `primed` chosen where it is open."""
+    return {**values, "primed": np.where(np.isnan(values["primed"]), carries_jumps(plant.system), values["primed"])}
 
 
 def _close(members: Sequence[Member], supplies: Sequence[Supply]) -> list[Simulation | None]:
@@ -100,6 +123,42 @@ def _close(members: Sequence[Member], supplies: Sequence[Supply]) -> list[Simula
     return runs
 
 
+def _rerun(
+    plant: Plant,
+    values: Values,
+    model: Model,
+    target: Array,
+    law: Law,
+    objective: Objective,
+    supplies: Sequence[Supply],
+    chosen: Array,
+    changes: Values,
+) -> Record:
+    """Some members again, with other settings. Their dithers may grow on the way, so they get copies."""
+    batch = {**take(values, chosen), **changes}
+    members = setup.members(plant, batch, model[chosen], target[chosen], law, objective, keep=False)
+    return _record(batch, _close(members, [copy(supplies[i]) for i in chosen]))
+
+
+def _record(values: Values, runs: Sequence[Simulation | None]) -> Record:
+    means = np.full((len(runs), int(period_count(values).max())), np.nan)
+    last = np.full((len(runs), SAMPLES + 1), np.nan, SAMPLE)
+    for i, found in enumerate(runs):
+        if found is not None:
+            means[i, : len(found.means)] = found.means
+            last[i] = found.last_period
+    return Record(means, last["Theta"], last["y"], last["theta"], last["H_hat"])
+
+
+def _arrived(values: Values, law: Law, record: Record) -> Array:
+    """The dither at the output over a sin ωt. One that is planned arrives with the errors that were put on it."""
+    if law.planned and not ("D_error" in values and values["D_error"].any()):
+        return np.asarray((1 + values["amplitude_error"]) * np.exp(1j * values["phase_error"]))
+    phases = np.linspace(0, 2 * np.pi, SAMPLES + 1)
+    without_drift = record.Theta - np.outer(record.Theta[:, -1] - record.Theta[:, 0], phases / (2 * np.pi))
+    return np.asarray(2j * (without_drift * np.exp(-1j * phases))[:, 1:].mean(axis=1) / values["a"])
+
+
 def _judge(
     plant: Plant,
     values: Values,
@@ -108,21 +167,18 @@ def _judge(
     objective: Objective,
     supplies: Sequence[Supply],
     runs: Sequence[Simulation | None],
+    rerun: Rerun,
 ) -> tuple[Verdicts, dict[str, Array]]:
     """What stopped a run comes first, then how the loop behaved, then the accuracy of the run and of its dither."""
     count = len(runs)
     verdicts = _stops(plant, supplies, runs)
     planning = Verdicts.passing(count)
     resolved = np.zeros(count, bool)
-    means = np.full((count, int(period_count(values).max())), np.nan)
-    last = np.full((count, SAMPLES + 1), np.nan, SAMPLE)
     error, transient, points, interpolation = np.full((4, count), np.nan)
     interpolation_of: dict[int, float] = {}
     for i, (supply, found) in enumerate(zip(supplies, runs, strict=True)):
         if found is None:
             continue
-        means[i, : len(found.means)] = found.means
-        last[i] = found.last_period
         error[i] = found.error
         transient[i] = found.transient_error
         points[i] = found.points
@@ -133,10 +189,10 @@ def _judge(
             interpolation_of[id(dither)] = interpolation_error(dither)[0] if dither.schedule else np.nan
         interpolation[i] = interpolation_of[id(dither)]
 
-    record = Record(means, last["Theta"], last["y"], last["theta"], last["H_hat"])
+    record = _record(values, runs)
     steady_input = partial(final_input, plant.system, values, model.true.points)
-    behaviour, figures = score(values, law, objective, record, steady_input)
-    verdicts.absorb(behaviour)
+    actuator = Actuator(steady_input, model.true.lag, _arrived(values, law, record))
+    figures = judge(values, law, objective, actuator, record, rerun, verdicts)
     verdicts.fail(
         ~resolved,
         Status.INACCURATE,

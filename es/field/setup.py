@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from es.field.actuation import Belief
-from es.field.controller import MOTION, compiled_law, controllers
+from es.field.controller import compiled_law, controllers
 from es.field.member import Member
 from es.field.records import Limits
 from es.field.starting import starts
 from es.law import Law
 from es.model import Model
 from es.objective import Objective
+from es.settings import MOTION
 from solvers.parameters import Array, Values, size, take
 from solvers.plant.description import Plant
 from solvers.system.normal_form import System

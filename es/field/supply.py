@@ -95,7 +95,8 @@ class Growing(Supply):
             status, reason = failure_of(wall, prefix)
             self.failure = status if status == Status.INVALID else Status.DIVERGED, reason
             return
-        left, self._ends[side] = self.plan, further
+        left = self.plan
+        self._ends = [self._ends[0], further] if side else [further, self._ends[1]]
         self._tabulate()
         coarse = not self.failure and interpolation_error(self.plan.dither)[0] > 100 * max(
             self._error, *self.plan.error_estimate

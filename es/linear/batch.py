@@ -1,21 +1,26 @@
-"""Run a batch of linear loops: sort the members into shapes, cut those into chunks, and score each as it ends."""
+"""Run a batch of linear loops: sort the members into shapes, cut those into chunks, and judge each as it ends."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from es import metrics
+from es.judging.verdict import Actuator, judge
 from es.law import Law
+from es.linear.accuracy import Errors, resolved
 from es.linear.cpu import numba_engine
-from es.linear.job import Engine, make_job
+from es.linear.job import Engine
 from es.linear.resolution import Reduced, Stepping, choose_steps, distinct_plants, reduced
-from es.linear.step import OBSERVED, Line, Shape
+from es.linear.simulation import Run, Scheme, Simulator
+from es.linear.step import Line, Shape
 from es.linear.wiring import Wiring, usable, wire
 from es.loops import Loops, Trajectory, check_kept
+from es.metrics import Record
 from es.objective import Objective
 from es.settings import NOISE_HOLDS, period_count
 from solvers.linear.response import Route
@@ -29,8 +34,8 @@ from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Status, Verdicts
 
 MOST_STEPS_IN_ALL = 2e12
-_WORST_TRUNCATION = 0.05
-"""As a share of a, and at the worst frequency, of which the command holds little."""
+_WORST_ROUND_OFF = 0.01
+"""What the round-off of the input may do to the output, as a share of a."""
 
 
 class _Chunk(NamedTuple):
@@ -39,6 +44,20 @@ class _Chunk(NamedTuple):
     shape: Shape
     steps: int
     reduced: Reduced
+
+    def scheme(self, batch: Wiring) -> Scheme:
+        members, modes, truncation = self.reduced
+        is_all = np.array_equal(members, np.arange(size(batch.values)))
+        return Scheme(batch if is_all else batch[members], self.shape, self.steps, modes, truncation)
+
+
+class _Judged(NamedTuple):
+    """Members of the batch, and what `Loops.enter` takes of them."""
+
+    members: Array
+    verdicts: Verdicts
+    figures: dict[str, Array]
+    trajectory: Trajectory | None
 
 
 @np.errstate(all="ignore")
@@ -78,17 +97,33 @@ def run(
     # A user's map is compiled here, before the threads could race to do it.
     loops.device, done, _ = engine.device, 0, objective.address
 
-    def work(chunk: _Chunk) -> tuple[Array, Verdicts, dict[str, Array], Trajectory | None]:
+    def work(chunk: _Chunk) -> list[_Judged]:
         with np.errstate(all="ignore"):
-            return _run_chunk(wiring, objective, engine, options.keep, chunk)
+            return _run_chunk(wiring, Simulator(engine, objective), options.keep, chunk)
 
     for slab in _slabs(wiring, stepping, members, law, objective, engine):
         with ThreadPoolExecutor(engine.threads) as pool:
-            for found in (pool.map if engine.threads > 1 < len(slab) else map)(work, slab):
+            for found in chain.from_iterable((pool.map if engine.threads > 1 < len(slab) else map)(work, slab)):
                 loops.enter(*found)
-                done += len(found[0])
+                done += len(found.members)
                 report("closing loops", done, len(members))
     return loops.finish(options.keep)
+
+
+def records(
+    plant: Plant, values: Values, law: Law, objective: Objective, dither: Method
+) -> Iterator[tuple[Array, Record]]:
+    """Groups of members with their runs, which are neither refined nor judged."""
+    wired = wire(plant, values, law, dither, Options())
+    stepping = choose_steps(wired.wiring, law, objective, wired.verdicts)
+    engine = numba_engine()
+
+    def work(chunk: _Chunk) -> tuple[Array, Record]:
+        return chunk.reduced.members, Simulator(engine, objective).run(chunk.scheme(wired.wiring)).record
+
+    for slab in _slabs(wired.wiring, stepping, np.flatnonzero(usable(wired.verdicts)), law, objective, engine):
+        with ThreadPoolExecutor(engine.threads) as pool:
+            yield from pool.map(work, slab)
 
 
 def _choose_engine(device: str | None, objective: Objective, samples: Array) -> Engine:
@@ -134,33 +169,49 @@ def _slabs(
         yield found
 
 
-def _run_chunk(
-    wiring: Wiring, objective: Objective, engine: Engine, keep: bool, chunk: _Chunk
-) -> tuple[Array, Verdicts, dict[str, Array], Trajectory | None]:
-    shape, steps, (members, modes, truncation) = chunk
-    count = len(members)
-    filled = np.minimum(np.arange(engine.padded(count)), count - 1)
-    padded = wiring[members[filled]]
-    job = make_job(shape, padded, modes[filled], steps, objective.sense(padded.values))
-    means, last, kept = engine.simulate(shape, job, objective.address, keep)
+def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, chunk: _Chunk) -> list[_Judged]:
+    members = chunk.reduced.members
+    first = simulator.run(chunk.scheme(wiring), keep)
+    return [
+        _Judged(members[group], *_judge(simulator, found, errors), found.trajectory if keep else None)
+        for group, found, errors in resolved(simulator, first, keep)
+    ]
 
-    values = {name: column[:count] for name, column in padded.values.items()}
-    response = padded.response[:count]
-    record = metrics.Record(means[:count], *last[:4, :count])
-    verdicts, figures = metrics.score(values, shape.law, objective, record, response.steady_input)
+
+def _judge(simulator: Simulator, found: Run, errors: Errors) -> tuple[Verdicts, dict[str, Array]]:
+    """An input that cannot be applied comes first, then how the loop behaved, and then the accuracy of the run."""
+    wiring, shape, steps, _, _ = found.scheme
+    values, response = wiring.values, wiring.response
+    count = size(values)
+    verdicts = Verdicts.passing(count)
+
+    # Round-off has every frequency in it, so it gets through the plant even where the dither hardly does.
+    peak = np.abs(wiring.sent[:, :, 1:]).sum(axis=(1, 2))
+    round_off = np.finfo(float).eps * peak * np.abs(response.gain) / values["a"]
+    verdicts.fail(
+        round_off > _WORST_ROUND_OFF,
+        Status.INACCURATE,
+        lambda i: (
+            f"the input swings by {peak[i]:.1e}, so its round-off alone moves the output by {round_off[i]:.1e} "
+            "times a; lower omega"
+        ),
+    )
+
+    actuator = Actuator(response.steady_input, response.lag, 1j * wiring.arrival[:, 1] / values["a"])
+    rerun = partial(simulator.rerun, found.scheme)
+    figures = judge(values, shape.law, simulator.objective, actuator, found.record, rerun, verdicts)
+    figures |= {"steps_per_period": np.full(count, float(steps))}
+    figures |= {"loop_error": errors.last, "transient_error": errors.transient}
     if response.route is Route.MODES:
         figures["plant_modes"] = np.full(count, 2.0 * shape.pairs)
-        verdicts.fail(
-            truncation > _WORST_TRUNCATION,
-            Status.INACCURATE,
-            lambda i: (
-                f"{2 * shape.pairs} modes carry the law's command only to {truncation[i]:.1e} of a; "
-                "lower omega or c, or leave plant_modes open"
-            ),
+
+    def unresolved(i: int) -> str:
+        asked = [name for name in ("steps_per_period", "plant_modes") if name in values and values[name][i] > 0]
+        remedy = f"leave {' and '.join(asked)} open" if asked else "raise loop_tolerance, or lower K"
+        return (
+            f"the run is not resolved: at {steps} steps a period Theta is off by {errors.last[i]:.1e} at the end "
+            f"and {errors.transient[i]:.1e} on the way; {remedy}"
         )
-    if not keep:
-        return members, verdicts, figures, None
-    ticks = np.arange(kept.shape[2])
-    times = np.outer(2 * np.pi / steps / values["omega"], ticks)
-    times[ticks > job.periods[:count, None] * steps] = np.nan
-    return members, verdicts, figures, Trajectory(times, **dict(zip(OBSERVED, kept[:, :count], strict=True)))
+
+    verdicts.fail(~errors.resolved, Status.INACCURATE, unresolved)
+    return verdicts, figures

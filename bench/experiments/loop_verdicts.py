@@ -1,0 +1,203 @@
+"""Is `ok` right? Scattered loops, each judged again by a much longer and finer run against a plain criterion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import es
+from bench.experiment import Exhibit, Experiment, Headline, Scale, Table
+from es.seeking import unjudged
+from solvers import Array, Plant, load_plant
+
+SEED = 2718
+_LONGER = 24
+_NUDGE = 0.3
+"""In amplitudes a."""
+
+_IN_SI_UNITS = {
+    "steel rod": Plant(
+        "u_t = alpha*u_xx - m*(u - Ta)",
+        left="u_x = 0",
+        right="u = theta",
+        parameters={"D": 0.3, "alpha": 1.2e-5, "m": 5e-5, "Ta": 293},
+        settings={"Theta_0": 550, "Theta_star": 600},
+    ),
+    "pipe": Plant(
+        "c_t + v*c_x = -k*c",
+        left="c = theta",
+        output="c(L)",
+        length="L",
+        parameters={"v": 0.8, "k": 2e-4, "L": 1200},
+        settings={"Theta_0": 2e-4, "Theta_star": 6e-4},
+    ),
+}
+
+
+class _Group(NamedTuple):
+    """So many in every 10,000 loops have this plant and law."""
+
+    plant: str
+    law: str
+    share: int
+
+
+_GROUPS = (
+    _Group("diffusion", "default", 1500),
+    _Group("transport", "default", 1200),
+    _Group("wave", "default", 700),
+    _Group("rad", "default", 700),
+    _Group("uniform-delay", "default", 500),
+    _Group("exponential-delay", "default", 500),
+    _Group("steel rod", "default", 700),
+    _Group("pipe", "default", 700),
+    _Group("diffusion", "washout", 1000),
+    _Group("transport", "washout", 500),
+    _Group("steel rod", "washout", 400),
+    _Group("diffusion", "paper", 500),
+    _Group("diffusion", "uncompensated", 500),
+    _Group("diffusion", "classical", 540),
+    _Group("burgers", "default", 40),
+    _Group("burgers", "washout", 20),
+)
+
+
+def scattered(plant: Plant, law: str, count: int, random: np.random.Generator) -> dict[str, Array]:
+    """Settings about the plant's own, with faults in some members, in units of their own where the plant allows."""
+    usual = {name: column[0] for name, column in es.seek(plant, law=law).values.items()}
+
+    def factor(low: float, high: float) -> Array:
+        return np.exp(random.uniform(np.log(low), np.log(high), count))
+
+    def sometimes(share: float, values: Array, otherwise: float = 0.0) -> Array:
+        return np.where(random.random(count) < share, values, otherwise)
+
+    def error(largest: float) -> Array:
+        return sometimes(0.15, largest * factor(0.01, 1) * random.choice([-1, 1], count))
+
+    linear = plant.system.time_invariant
+    size = factor(1e-6, 1e6) if plant.system.homogeneous and linear else np.ones(count)
+    height = factor(1e-6, 1e6)
+    # Few distinct dithers keep the planning short where it is dear.
+    a = usual["a"] * size * (factor(0.3, 2) if linear else 1)
+    omega = usual["omega"] * (factor(0.5, 2) if linear else 1) * (0.2 if law == "classical" else 1)
+    H = usual["H"] * height / size**2 * random.choice([-1, 1], count)
+    optimum = usual["Theta_star"] * size
+    distance = sometimes(0.85, a * factor(0.01, 20 if linear else 5) * random.choice([-1, 1], count))
+    given = {
+        "omega": omega,
+        "a": a,
+        "H": H,
+        "K": usual["K"] * size**2 / height * factor(0.1, 10) * sometimes(0.05, factor(1e-8, 0.1), 1.0),
+        "Theta_star": optimum,
+        "Theta_0": optimum + distance,
+        "y_star": sometimes(0.7, H * a**2 * factor(0.1, 100)),
+        "Q3": error(1.0) * H / a,
+        "horizon": usual["horizon"] * factor(0.03, 1.5 if linear else 0.3),
+        "amplitude_error": np.abs(error(6.0)) - np.abs(error(0.9)),
+        "phase_error": error(np.pi),
+        "gain_error": error(0.3) * a / np.maximum(a, np.abs(optimum) / 10),
+        "noise": sometimes(0.2 if linear else 0.1, np.abs(H) * a**2 * factor(0.003, 10 if linear else 0.3)),
+        "seed": random.integers(0, 16, count),
+    }
+    if linear:
+        given |= {"input_offset": error(3.0) * a, "D_error": sometimes(0.15, random.choice([-0.05, 0.01, 0.1], count))}
+    return {name: np.broadcast_to(column, count) for name, column in given.items()}
+
+
+def is_good(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) -> Array:
+    """The plain criterion, which shares no code with the verdicts. `present` puts it in words."""
+    a, optimum, period = given["a"], given["Theta_star"], 2 * np.pi / given["omega"]
+    periods = np.ceil(given["horizon"] / period)
+    lag = np.nan_to_num(es.seek(plant).figures["tau"][0]) + period + 1 / loops.values["c"]
+    longer = np.ceil(_LONGER * np.maximum(periods, 16 * lag / period))
+    fine = {**given, "horizon": longer * period}
+    if plant.system.time_invariant:
+        fine["steps_per_period"] = 2 * loops.figures["steps_per_period"]
+    else:
+        fine["loop_tolerance"] = np.full(len(a), 1e-7)
+
+    def runs(members: Array, **changes: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each member with its errors of the period means, and its errors of Θ in the last period."""
+        chosen = {name: column[members] for name, column in (fine | changes).items()}
+        for places, record in unjudged(plant, chosen, law) if len(members) else ():
+            for i, means, Theta in zip(members[places], record.means, record.Theta, strict=True):
+                yield i, means[: int(longer[i])] - optimum[i], Theta - optimum[i]
+
+    good = np.zeros(len(a), bool)
+    late = np.floor(0.75 * periods).astype(int)
+    no_noise = np.zeros(len(a))
+    endings = {}
+    for i, means, last in runs(np.flatnonzero(loops.verdicts.status != "invalid"), noise=no_noise):
+        good[i] = np.abs(means[late[i] :]).max() <= a[i] / 2 and np.abs(last).max() <= 2.5 * a[i]
+        endings[i] = means[-len(means) // 10 :].copy()
+        if not given["noise"][i]:
+            good[i] &= abs(means[int(periods[i]) - 1] + optimum[i] - loops.figures["mean_Theta"][i]) <= a[i] / 1000
+
+    nudge = np.where(given["Theta_0"] > optimum, -_NUDGE, _NUDGE) * a
+    for i, means, _ in runs(np.flatnonzero(good), noise=no_noise, Theta_0=given["Theta_0"] + nudge):
+        good[i] = np.abs(means[-len(endings[i]) :] - endings[i]).max() <= abs(nudge[i]) / 10
+    for i, means, _ in runs(np.flatnonzero(good & (given["noise"] > 0))):
+        good[i] = np.sqrt(np.mean(means[late[i] :] ** 2)) <= a[i] / 2
+    return good
+
+
+def judged_twice(count: int, seed: int, groups: tuple[_Group, ...] = _GROUPS) -> pd.DataFrame:
+    """One row for each of about `count` loops: its settings, its verdict and whether it is good."""
+    frames = []
+    for number, group in enumerate(groups):
+        plant = _IN_SI_UNITS.get(group.plant) or load_plant(group.plant)
+        members = round(count * group.share / sum(each.share for each in groups))
+        given = scattered(plant, group.law, members, np.random.default_rng([seed, number]))
+        loops = es.seek(plant, given, law=group.law)
+        with np.errstate(all="ignore"):
+            good = is_good(plant, group.law, given, loops)
+        verdict = {"status": loops.verdicts.status, "reason": loops.verdicts.reason, "good": good}
+        frames.append(pd.DataFrame({"plant": group.plant, "law": group.law, **given, **verdict}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    loops = judged_twice(scale.pick(64, 10_000, 100_000), SEED, scale.pick(_GROUPS[:1], _GROUPS, _GROUPS))
+    ok, good = loops["status"] == "ok", loops["good"]
+    counts = {"loops": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "failed": good & ~ok}
+    return loops.assign(**counts).groupby(["plant", "law"], sort=False, as_index=False)[list(counts)].sum()
+
+
+def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    method = (
+        f"Each loop is run again at least {_LONGER} times as long, with twice the steps or a tenth of the tolerance. "
+        "It is good if, without noise, its means stay within a/2 of the optimum from 75 % of its own horizon on, it "
+        "ends swinging under 2.5a, its reported mean is right to a/1000, and a start moved by "
+        f"{_NUDGE}a ends within a tenth of that; and if with noise the root mean square of its error is under a/2."
+    )
+    yield Table(
+        "loop_verdicts",
+        "Loops scattered over gains, frequencies, amplitudes, starts, horizons, twelve decades of units, lopsided "
+        f"maps, wrong models and noise. {method}",
+        rows[["plant", "law", "loops", "ok", "contradicted", "good", "failed"]].rename(
+            columns={"contradicted": "ok, but not good", "failed": "good, but not ok"}
+        ),
+    )
+    total = rows[["loops", "ok", "contradicted", "good", "failed"]].sum()
+    yield Headline(
+        f"Verdicts `ok` that a longer and finer run contradicts, among {total['loops']:,} loops",
+        f"{total['contradicted']} of {total['ok']:,}",
+        "none",
+        bool(total["contradicted"] == 0),
+        method,
+    )
+    share = total["failed"] / total["good"]
+    yield Headline(
+        "Good loops that are not marked `ok`",
+        f"{share:.1%} of {total['good']:,}",
+        "under 2 %",
+        bool(share < 0.02),
+        "The same loops and criterion.",
+    )
+
+
+EXPERIMENT = Experiment("Are the loops' verdicts right?", 45, measure, present)

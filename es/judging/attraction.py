@@ -1,0 +1,128 @@
+"""Evidence that a loop which is near the optimum is drawn to it, and will stay.
+
+Most runs show that themselves: they come from afar, and their motion dies away. The others are run for longer,
+twice, from starts a little apart. A loop is drawn to the optimum if those two runs merge there.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from es.judging.case import Case
+from es.judging.course import SETTLED_BY, Course
+from es.metrics import supremum
+from solvers.parameters import Array, chunks
+
+_LENGTHS = (2, 6, 16)
+"""The lengths of the trials in turn, in horizons."""
+
+_SHORTEST = 16
+"""In response times, the least horizon that a trial is a multiple of."""
+
+_MERGED = 1 / 16
+"""Two runs have merged once this share of the gap between their starts is left."""
+
+_MOST_MEANS = 2**22
+"""Period means of the trials that are run together, and of any one trial."""
+
+
+class Finding(IntEnum):
+    """What a trial shows."""
+
+    OPEN = 0
+    DRAWN = 1
+    UNMOVED = 2
+    UNSTABLE = 3
+    LEAVES = 4
+
+
+class Trial(NamedTuple):
+    """Each member's `Finding`, the length of its last trial, and the share of the gap that was left after it."""
+
+    finding: Array
+    duration: Array
+    gap: Array
+
+
+def comes_to_rest(case: Case, course: Course) -> Array:
+    """Whether the motion dies away, and what may be left of it cannot carry the loop out of the band."""
+    slows = course.fourth_span <= course.third_span / 2 + case.resolution
+    # Second differences bring out a quick oscillation that is growing under a slow decay.
+    smooths = course.last_bend <= 0.9 * course.earlier_bend + case.resolution
+    stays = np.abs(course.final - case.optimum) + 3 * course.last_span <= case.near
+    return np.asarray(slows & smooths & stays)
+
+
+def _creeps_in(case: Case, course: Course) -> Array:
+    """Whether all that is left is a small, smooth tail towards the optimum, as the estimate of the offset leaves."""
+    is_small = (course.late_span <= course.span / 32) & (course.late_error <= case.near / 2)
+    is_smooth = (course.late_path <= 2.5 * course.late_span) & (course.last_bend <= course.last_span / 8)
+    return np.asarray(is_small & is_smooth & (np.abs(course.final - case.optimum) <= 0.7 * course.late_error))
+
+
+def shows_attraction(case: Case, course: Course) -> Array:
+    """Whether the run is evidence enough: it is long, the law has moved the loop a good way, and it comes to rest."""
+    is_long = (case.periods >= 16) & (case.duration >= 6 * case.response_time)
+    # The plant's own start from rest also moves Θ, but only the law can have done so at such a gain.
+    has_moved = (course.span >= case.values["a"] / 10) & (case.rate * case.duration >= 2)
+    rests = (course.fourth_span <= course.span / 16) & comes_to_rest(case, course)
+    return np.asarray(is_long & has_moved & (rests | _creeps_in(case, course)))
+
+
+def try_out(case: Case) -> Trial:
+    """Run ever longer trials of each member, without noise, until one decides."""
+    count = len(case.optimum)
+    found = Trial(np.full(count, Finding.OPEN), np.zeros(count), np.ones(count))
+    unit = np.maximum(case.periods, np.ceil(_SHORTEST * case.response_time / case.period))
+    for length in _LENGTHS:
+        undecided = np.flatnonzero(found.finding == Finding.OPEN)
+        if not len(undecided):
+            break
+        periods = np.minimum(length * unit, _MOST_MEANS)
+        for chunk in chunks(len(undecided), int(_MOST_MEANS // periods[undecided].max())):
+            members = undecided[chunk]
+            trial = _trial(case[members], periods[members], length / _LENGTHS[-1])
+            for column, entries in zip(found, trial, strict=True):
+                column[members] = entries
+    return found
+
+
+def _trial(case: Case, periods: Array, progress: float) -> Trial:
+    """One trial, whose length is the share `progress` of the longest."""
+    count = len(periods)
+    start = case.values["Theta_0"]
+    nudge = np.where(start > case.optimum, -0.5, 0.5) * case.near
+    duration = periods * case.period
+    changes = {
+        "Theta_0": np.append(start, start + nudge),
+        "horizon": np.tile(duration, 2),
+        "noise": np.zeros(2 * count),
+    }
+    record = case.rerun(np.tile(np.arange(count), 2), changes)
+    own, nudged = record.means[:count], record.means[count:]
+    course = case.course(own, periods)
+
+    number = np.arange(own.shape[1]) + 1
+    late = (number > SETTLED_BY * periods[:, None]) & (number <= periods[:, None])
+    gap = np.abs(nudged - own).max(axis=1, where=late, initial=0.0) / np.abs(nudge)
+    gap = np.where(np.isnan(gap), np.inf, gap)
+
+    strays = (course.escaped > 0) | (course.settled > SETTLED_BY * case.periods)
+    ends_off = np.abs(course.final - case.optimum) > case.near
+    swings = ~(supremum(record.Theta[:count], case.optimum) <= case.widest)
+    is_last = progress == 1
+    is_fading = course.fourth_span <= course.third_span + case.resolution
+    merged = (gap <= _MERGED) & (comes_to_rest(case, course) | (is_last & is_fading))
+    # A gap that closes steadily cannot merge in the longest trial, if it is closing at half the pace needed.
+    too_slow = (gap > _MERGED ** (progress / 2)) & (gap < 1.01) & ~course.restless & (case.rate * duration < 1)
+    findings = {
+        Finding.UNSTABLE: (gap > 4) & (is_last | strays | (gap * np.abs(nudge) > case.near) & (progress > 0.2)),
+        Finding.LEAVES: strays | ends_off | swings,
+        Finding.DRAWN: merged,
+        Finding.UNMOVED: too_slow | (is_last & (gap < 1.01) & (gap > _MERGED) & ~course.restless),
+    }
+    otherwise = Finding.UNSTABLE if is_last else Finding.OPEN
+    return Trial(np.select(list(findings.values()), list(findings), otherwise), duration, gap)

@@ -1,0 +1,95 @@
+"""All that the judge knows of a batch of loops besides their runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from es.judging.course import Course, course_of
+from es.law import Law
+from es.metrics import Record
+from es.settings import period_count
+from solvers.parameters import Array, Values, take
+
+Rerun = Callable[[Array, Values], Record]
+"""Run the members at an index again, with these columns in place of their own settings."""
+
+WIDEST_SWING = 2.0
+"""In amplitudes a, how far Θ may swing beyond the band."""
+
+_RUNAWAY = 1e3
+"""Without the rate limit, a loop has diverged once its error is this many times the initial one (or 5a)."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A batch of loops.
+
+    Attributes:
+        optimum, curvature: each member's Θ*, and |H| there.
+        lag: the real plant's mean lag.
+        arrived: the dither's first harmonic at the output, over that of a sin ωt.
+    """
+
+    values: Values
+    law: Law
+    optimum: Array
+    curvature: Array
+    lag: Array
+    arrived: Array
+    rerun: Rerun
+
+    def __getitem__(self, members: Array) -> Case:
+        columns = (self.optimum, self.curvature, self.lag, self.arrived)
+        optimum, curvature, lag, arrived = (column[members] for column in columns)
+
+        def rerun(among: Array, changes: Values) -> Record:
+            return self.rerun(members[among], changes)
+
+        return Case(take(self.values, members), self.law, optimum, curvature, lag, arrived, rerun)
+
+    @property
+    def period(self) -> Array:
+        return 2 * np.pi / self.values["omega"]
+
+    @property
+    def periods(self) -> Array:
+        return period_count(self.values)
+
+    @property
+    def duration(self) -> Array:
+        return self.periods * self.period
+
+    @property
+    def response_time(self) -> Array:
+        """How long a command takes to show in the period means."""
+        return np.asarray(np.abs(self.lag) + self.period + 1 / self.values["c"])
+
+    @property
+    def rate(self) -> Array:
+        """K|H|, at which the averaged loop closes in."""
+        return np.asarray(self.values["K"] * self.curvature)
+
+    @property
+    def near(self) -> Array:
+        """How close a loop must end. Farther than a/2 it has not found the optimum, however wide its band."""
+        return np.asarray(np.minimum(self.values["band"], self.values["a"] / 2))
+
+    @property
+    def widest(self) -> Array:
+        """The largest |Θ − Θ*| that counts as staying near the optimum."""
+        return np.asarray(WIDEST_SWING * self.values["a"] + self.near)
+
+    @property
+    def resolution(self) -> Array:
+        """Motion of the means below this may be the error of the run, or round-off."""
+        share = np.maximum(self.values["loop_tolerance"], 1e-6)
+        return np.asarray(share * self.values["a"] + 1e-13 * np.abs(self.optimum))
+
+    def course(self, means: Array, periods: Array, band: Array | None = None) -> Course:
+        """The course of one run of each member."""
+        start = np.maximum(np.abs(self.values["Theta_0"] - self.optimum), 5 * self.values["a"])
+        escape = start * (1e100 if self.law.clip else _RUNAWAY)
+        return course_of(means, periods, self.optimum, self.values["band"] if band is None else band, escape)

@@ -1,0 +1,96 @@
+"""Why a loop failed, and what to change. The first remedy of a reason is the surest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from es.judging.attraction import Finding, Trial
+from es.judging.case import Case
+from es.judging.course import SETTLED_BY, Course
+
+_WORST_PHASE = 0.7
+"""In radians. Past π/4 the estimate of the Hessian changes its sign, and past π/2 that of the gradient."""
+
+
+class Reasons:
+    """The wording for members of a batch, from their runs without noise."""
+
+    def __init__(self, case: Case, course: Course) -> None:
+        self.case = case
+        self.course = course
+        self.duration = case.duration
+        self.near = case.near
+        self.time_constants = case.rate * self.duration
+        self.response_times = self.duration / case.response_time
+        self.restless = course.restless
+
+    def diverged(self, i: int) -> str:
+        time = self.course.escaped[i] * 2 * np.pi / self.case.values["omega"][i]
+        return f"diverged by t={time:.3g}; {self._calming(i)}"
+
+    def swinging(self, i: int, swing: float) -> str:
+        state = f"swings {swing / self.case.values['a'][i]:.3g} times a from the optimum"
+        return f"{state}; {self._wrong_dither(i) or self._calming(i)}"
+
+    def unsettled(self, i: int) -> str:
+        course, values = self.course, self.case.values
+        error = abs(course.final[i] - self.case.optimum[i])
+        if error > self.near[i]:
+            state = f"ends {error:.3g} from the optimum"
+        else:
+            state = f"is still {course.late_error[i]:.3g} from the optimum late in the run"
+        if fault := self._wrong_dither(i):
+            return f"{state}; {fault}"
+
+        distance = abs(values["Theta_0"][i] - self.case.optimum[i])
+        if self.case.law.clip:
+            reach = values["rate_limit"][i] * values["a"][i] * values["omega"][i] * SETTLED_BY * self.duration[i]
+            if distance > reach:
+                return f"{state}, as the rate limit lets it move only {reach:.3g} in time; raise horizon or a"
+        if self.time_constants[i] < 0.3 and not self.restless[i]:
+            return f"{state}, and hardly moves; raise K"
+        is_at_rest = course.fourth_span[i] < min(error / 30, course.third_span[i] / 2 + 1e-6 * error)
+        if is_at_rest and self.response_times[i] > 8 and error > self.near[i]:
+            return f"{state}, and rests there; {self._unbiasing(i)}"
+        if self.restless[i] and self.response_times[i] > 8:
+            return f"{state}, and keeps oscillating; {self._calming(i)}"
+        if error > 2 * max(distance, self.near[i]) and self.response_times[i] > 8:
+            return f"{state}, and has moved away from it: the loop is unstable; {self._calming(i)}"
+        return f"{state}; raise horizon"
+
+    def tried(self, i: int, trial: Trial) -> str:
+        """For a member that is near the optimum, but whose trial does not bear that out."""
+        fault = self._wrong_dither(i)
+        if trial.finding[i] == Finding.UNMOVED:
+            state = f"is not drawn to the optimum: {trial.gap[i]:.0%} of a nudge is left at t={trial.duration[i]:.3g}"
+            return f"{state}; {fault or 'raise K'}"
+        if trial.finding[i] == Finding.UNSTABLE:
+            state = f"is on an unstable orbit: a nudge has not died away by t={trial.duration[i]:.3g}"
+            return f"{state}; {fault or self._calming(i)}"
+        state = f"is only passing the optimum, and has left it by t={trial.duration[i]:.3g}"
+        return f"{state}; {fault or 'raise horizon, to see where it goes'}"
+
+    def _wrong_dither(self, i: int) -> str:
+        """The fault and its remedy, if the dither does not reach the output as the law expects it to."""
+        arrived = self.case.arrived[i]
+        if not 1 / 3 < abs(arrived) < 2 and np.isfinite(arrived):
+            fault = f"the dither arrives at {abs(arrived):.2g} times its amplitude"
+        elif abs(np.angle(arrived)) > _WORST_PHASE:
+            fault = f"the dither arrives {abs(np.angle(arrived)):.2g} rad out of phase"
+        else:
+            return ""
+        if not self.case.law.planned:
+            return f"{fault}, so use the default law, which plans it"
+        values = self.case.values
+        errors = [name for name in ("amplitude_error", "phase_error", "D_error") if name in values and values[name][i]]
+        return f"{fault}, so " + (f"bring {' and '.join(errors)} nearer to 0" if errors else "plan it for this plant")
+
+    def _calming(self, i: int) -> str:
+        if fault := self._wrong_dither(i):
+            return fault
+        return "lower K" if self.case.law.clip else "use the default law, or lower K"
+
+    def _unbiasing(self, i: int) -> str:
+        if self.case.law.offset and self.case.law.washout:
+            return "lower a, over which the map is lopsided"
+        return "use the default law, which removes static errors"

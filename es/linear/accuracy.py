@@ -1,0 +1,134 @@
+"""The error of a linear loop: bounded from the defect of its steps, and measured where that bound is too large.
+
+The bound costs four operations a step. Its factors are calibrated against runs of four times the steps, over
+plants, laws, gains and horizons, so that it is seldom below the true error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from es.judging.course import Course, course_of
+from es.linear.resolution import MOST_STEPS, MOST_WORK
+from es.linear.simulation import Run, Simulator
+from es.linear.step import Line
+from es.settings import allowed_errors, period_count
+from solvers.parameters import Array
+
+_MOST_DOUBLINGS = 5
+
+_AT_CORNERS = 0.5
+"""The error per defect under the rate limit, whose corners make errors that add up."""
+
+_WHERE_SMOOTH = 0.2
+"""The same without it, times the steps in a period: such errors are of one order higher, and mostly cancel."""
+
+_OF_A_KINK = 3.0
+"""The error in amplitudes, times the square of the steps in a period, of the kink that a string's start sends off."""
+
+_OF_THE_REST = 4.0
+"""The margin on the share of the transient's error that is left at the end."""
+
+
+class Errors(NamedTuple):
+    """The error of Θ in the last period and of any period's mean, and whether both are within `loop_tolerance`."""
+
+    last: Array
+    transient: Array
+    resolved: Array
+
+    def of(self, members: Array) -> Errors:
+        return Errors(self.last[members], self.transient[members], self.resolved[members])
+
+
+class Resolved(NamedTuple):
+    """Members of a scheme, by their index or all of them, with their final run and its errors."""
+
+    members: Array | slice
+    run: Run
+    errors: Errors
+
+
+def resolved(simulator: Simulator, run: Run, keep: bool) -> Iterator[Resolved]:
+    """The members of a run in groups. Those whose error may be too large have been checked against finer runs."""
+    course = _course(run)
+    errors = _bounded(run, course)
+    # No resolution pins down a loop that has run away, or that swings widely to and fro.
+    is_wild = (course.escaped > 0) | (course.restless & (course.fourth_span > run.scheme.wiring.values["a"]))
+    doubtful = ~errors.resolved & ~is_wild
+    if not doubtful.any():
+        yield Resolved(slice(None), run, errors)
+        return
+    if len(sure := np.flatnonzero(~doubtful)):
+        yield Resolved(sure, run.of(sure), errors.of(sure))
+    members = np.flatnonzero(doubtful)
+    yield from _measured(simulator.for_few(len(members)), members, run.of(members), keep, _MOST_DOUBLINGS)
+
+
+def _measured(simulator: Simulator, members: Array, run: Run, keep: bool, doublings: int) -> Iterator[Resolved]:
+    """Compare with twice the steps. A run that passes stands, as does one whose steps were asked for."""
+    for group, scheme in run.scheme.finer(modes_too=True):
+        coarse = run.of(group)
+        values = scheme.wiring.values
+        errors = _compared(coarse, simulator.run(scheme))
+        affordable = (2 * scheme.steps <= MOST_STEPS) & (2 * scheme.steps * period_count(values) <= MOST_WORK)
+        going = ~errors.resolved & np.isnan(values["steps_per_period"]) & affordable & (doublings > 0)
+        if len(done := np.flatnonzero(~going)):
+            yield Resolved(members[group[done]], coarse.of(done), errors.of(done))
+        if len(rest := np.flatnonzero(going)):
+            # A number of modes that was asked for stays as it is.
+            for subgroup, finer in coarse.scheme.of(rest).finer(modes_too=False):
+                own = members[group[rest[subgroup]]]
+                yield from _measured(simulator, own, simulator.run(finer, keep), keep, doublings - 1)
+
+
+def _course(run: Run) -> Course:
+    values = run.scheme.wiring.values
+    return course_of(run.means, period_count(values), values["Theta_0"], values["band"], 1e12 * values["a"])
+
+
+def _assessed(run: Run, course: Course, last: Array, transient: Array) -> Errors:
+    values = run.scheme.wiring.values
+    allowed_last, allowed_transient = allowed_errors(values, np.abs(course.final - values["Theta_0"]))
+    # Noise keeps the loop moving, so the error of the transient never dies away. It need only be small beside that.
+    allowed_last = np.maximum(allowed_last, (values["noise"] > 0) * course.late_span / 100)
+    return Errors(last, transient, (last <= allowed_last) & (transient <= allowed_transient))
+
+
+def _compared(coarse: Run, fine: Run) -> Errors:
+    """The error of the coarser run. At second order, which corners leave, it is 4/3 of the difference."""
+    periods = period_count(coarse.scheme.wiring.values)
+    width = int(periods.max())
+    changes = np.abs(coarse.means[:, :width] - fine.means[:, :width])
+    transient = changes.max(axis=1, where=np.arange(width) < periods[:, None], initial=0.0)
+    last = np.abs(coarse.signal("Theta") - fine.signal("Theta")[:, ::2]).max(axis=1)
+    return _assessed(coarse, _course(coarse), 4 / 3 * last, 4 / 3 * transient)
+
+
+def _bounded(run: Run, course: Course) -> Errors:
+    """The error that the defect implies, and the modes that were left out."""
+    wiring, shape, steps, _, truncation = run.scheme
+    values = wiring.values
+    a, omega = values["a"], values["omega"]
+    h = 2 * np.pi / omega / steps
+    defect = run.signal("defect")
+    last_defect = defect[:, -1] - defect[:, 0]
+
+    # The defect is in the rate of U over c. Two integrations over a step make it an error of Z.
+    per_defect = values["c"] * h**2 * (_AT_CORNERS if shape.law.clip else _WHERE_SMOOTH / steps)
+    transient = per_defect * defect[:, -1] + a * truncation
+    if shape.line == Line.ECHO:
+        transient = transient + ~wiring.primed * _OF_A_KINK * a / steps**2
+    else:
+        # The jump with which a plant starts from rest can reach the output, and falls between the steps.
+        transient = np.where(wiring.primed, transient, np.inf)
+
+    # An error on the way is a small shift in time, so it dies away as the loop's motion does.
+    left = np.minimum(_OF_THE_REST * course.last_span / (course.span + 1e-12 * a), 2.0)
+    # `truncation` is for the largest U′ that the law can give, and the defect shows how much of that remains.
+    remaining = np.minimum(last_defect * steps / (5 * a * omega), 1.0)
+    last = transient * left + per_defect * last_defect + a * truncation * remaining
+    return _assessed(run, course, last, transient)

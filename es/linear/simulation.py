@@ -1,0 +1,120 @@
+"""Simulate loops of one shape, and run some of them again: with other settings, or more finely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from es.linear.cpu import numba_engine
+from es.linear.job import Engine, make_job
+from es.linear.resolution import reduced
+from es.linear.step import LAST_KEPT, OBSERVED, Shape
+from es.linear.wiring import Wiring
+from es.loops import Trajectory
+from es.metrics import Record
+from es.objective import Objective
+from es.settings import period_count
+from solvers.linear.reduction import Modes
+from solvers.parameters import Array, Values, chunks, size
+
+
+class Scheme(NamedTuple):
+    """Loops that one call of an engine can run. `truncation` is what their `modes` leave out, as a share of a."""
+
+    wiring: Wiring
+    shape: Shape
+    steps: int
+    modes: Modes
+    truncation: Array
+
+    def of(self, members: Array) -> Scheme:
+        return Scheme(self.wiring[members], self.shape, self.steps, self.modes[members], self.truncation[members])
+
+    def finer(self, modes_too: bool) -> Iterator[tuple[Array, Scheme]]:
+        """The members in groups, each with its scheme of twice the steps and of the modes that go with those."""
+        values = self.wiring.values
+        count = size(values)
+        changes = {"steps_per_period": np.full(count, 2.0 * self.steps)}
+        if modes_too:
+            changes["plant_modes"] = np.full(count, np.nan)
+        doubled = replace(self.wiring, values={**values, **changes})
+        for members, modes, truncation in reduced(doubled, np.full(count, self.shape.line), self.shape.law):
+            shape = replace(self.shape, pairs=modes.poles.shape[1] // 2)
+            yield members, Scheme(self.wiring[members], shape, 2 * self.steps, modes, truncation)
+
+
+class Run(NamedTuple):
+    """What a scheme gave: the period means, the last period of the first `OBSERVED`, and all of them if kept."""
+
+    scheme: Scheme
+    means: Array
+    last: Array
+    kept: Array
+
+    def of(self, members: Array) -> Run:
+        return Run(self.scheme.of(members), self.means[members], self.last[:, members], self.kept[:, members])
+
+    def signal(self, name: str) -> Array:
+        """The last period, of shape (members, steps + 1)."""
+        return np.asarray(self.last[OBSERVED.index(name)])
+
+    @property
+    def record(self) -> Record:
+        return Record(self.means, *map(self.signal, ("Theta", "y", "theta", "H_hat")))
+
+    @property
+    def trajectory(self) -> Trajectory:
+        values, steps = self.scheme.wiring.values, self.scheme.steps
+        ticks = np.arange(self.kept.shape[2])
+        times = np.outer(2 * np.pi / steps / values["omega"], ticks)
+        times[ticks > period_count(values)[:, None] * steps] = np.nan
+        signals = {name: signal for name, signal in zip(OBSERVED, self.kept, strict=True) if name != "defect"}
+        return Trajectory(times, **signals)
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """An engine and a map."""
+
+    engine: Engine
+    objective: Objective
+
+    def run(self, scheme: Scheme, keep: bool = False) -> Run:
+        wiring, modes = scheme.wiring, scheme.modes
+        count = size(wiring.values)
+        if self.engine.padded(count) > count:
+            filled = np.minimum(np.arange(self.engine.padded(count)), count - 1)
+            wiring, modes = wiring[filled], modes[filled]
+        job = make_job(scheme.shape, wiring, modes, scheme.steps, self.objective.sense(wiring.values))
+        means, last, kept = self.engine.simulate(scheme.shape, job, self.objective.address, keep)
+        return Run(scheme, means[:count], last[:, :count], kept[:, :count])
+
+    def for_few(self, count: int) -> Simulator:
+        """A GPU compiles anew for each size of a batch, which only a large one repays."""
+        return self if self.engine.device == "cpu" or count > 2**14 else replace(self, engine=numba_engine())
+
+    def rerun(self, scheme: Scheme, members: Array, changes: Values) -> Record:
+        """Some members again, with other values of `Theta_0`, `horizon` or `noise`."""
+        chosen = scheme.of(members)
+        wiring = chosen.wiring
+        values = {**wiring.values, **changes}
+        start = wiring.start + (values["Theta_0"] - wiring.values["Theta_0"])
+        shape = replace(scheme.shape, noisy=bool(values["noise"].any()))
+        chosen = chosen._replace(wiring=replace(wiring, values=values, start=start), shape=shape)
+
+        periods = period_count(values)
+        means = np.full((len(members), int(periods.max())), np.nan)
+        last = np.empty((LAST_KEPT, len(members), scheme.steps + 1))
+        simulator = self.for_few(len(members))
+        # Neighbouring lanes run to the longest horizon among them.
+        order = np.argsort(-periods, kind="stable")
+        held = periods.max() * (1 if wiring.primed.all() else 2 * scheme.steps)
+        for chunk in chunks(len(order), max(int(simulator.engine.most_numbers // held), 8)):
+            found = simulator.run(chosen.of(order[chunk]))
+            width = min(found.means.shape[1], means.shape[1])
+            means[order[chunk], :width] = found.means[:, :width]
+            last[:, order[chunk]] = found.last
+        return Run(chosen, means, last, last[:, :, :0]).record
