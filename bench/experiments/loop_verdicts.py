@@ -15,8 +15,8 @@ from solvers import Array, Plant, load_plant
 
 SEED = 2718
 _LONGER = 24
-_NUDGE = 0.3
-"""In amplitudes a."""
+_NUDGE = 0.03
+"""In amplitudes a. Attraction is local: at a high gain, a start that is farther off may end in a limit cycle."""
 
 _IN_SI_UNITS = {
     "steel rod": Plant(
@@ -37,7 +37,7 @@ _IN_SI_UNITS = {
 }
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     """So many in every 10,000 loops have this plant and law."""
 
     plant: str
@@ -45,23 +45,23 @@ class _Group(NamedTuple):
     share: int
 
 
-_GROUPS = (
-    _Group("diffusion", "default", 1500),
-    _Group("transport", "default", 1200),
-    _Group("wave", "default", 700),
-    _Group("rad", "default", 700),
-    _Group("uniform-delay", "default", 500),
-    _Group("exponential-delay", "default", 500),
-    _Group("steel rod", "default", 700),
-    _Group("pipe", "default", 700),
-    _Group("diffusion", "washout", 1000),
-    _Group("transport", "washout", 500),
-    _Group("steel rod", "washout", 400),
-    _Group("diffusion", "paper", 500),
-    _Group("diffusion", "uncompensated", 500),
-    _Group("diffusion", "classical", 540),
-    _Group("burgers", "default", 40),
-    _Group("burgers", "washout", 20),
+GROUPS = (
+    Group("diffusion", "default", 1500),
+    Group("transport", "default", 1200),
+    Group("wave", "default", 700),
+    Group("rad", "default", 700),
+    Group("uniform-delay", "default", 500),
+    Group("exponential-delay", "default", 500),
+    Group("steel rod", "default", 700),
+    Group("pipe", "default", 700),
+    Group("diffusion", "washout", 1000),
+    Group("transport", "washout", 500),
+    Group("steel rod", "washout", 400),
+    Group("diffusion", "paper", 500),
+    Group("diffusion", "uncompensated", 500),
+    Group("diffusion", "classical", 540),
+    Group("burgers", "default", 40),
+    Group("burgers", "washout", 20),
 )
 
 
@@ -145,7 +145,7 @@ def is_good(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) ->
     return good
 
 
-def judged_twice(count: int, seed: int, groups: tuple[_Group, ...] = _GROUPS) -> pd.DataFrame:
+def judged_twice(count: int, seed: int, groups: tuple[Group, ...] = GROUPS) -> pd.DataFrame:
     """One row for each of about `count` loops: its settings, its verdict and whether it is good."""
     frames = []
     for number, group in enumerate(groups):
@@ -161,7 +161,7 @@ def judged_twice(count: int, seed: int, groups: tuple[_Group, ...] = _GROUPS) ->
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    loops = judged_twice(scale.pick(64, 10_000, 100_000), SEED, scale.pick(_GROUPS[:1], _GROUPS, _GROUPS))
+    loops = judged_twice(scale.pick(64, 10_000, 100_000), SEED, scale.pick(GROUPS[:1], GROUPS, GROUPS))
     ok, good = loops["status"] == "ok", loops["good"]
     counts = {"loops": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "failed": good & ~ok}
     return loops.assign(**counts).groupby(["plant", "law"], sort=False, as_index=False)[list(counts)].sum()

@@ -6,6 +6,7 @@ twice, from starts a little apart. A loop is drawn to the optimum if those two r
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -16,8 +17,11 @@ from es.judging.course import SETTLED_BY, Course
 from es.metrics import supremum
 from solvers.parameters import Array, chunks
 
-_LENGTHS = (2, 6, 16)
-"""The lengths of the trials in turn, in horizons."""
+_LONGEST = 16
+"""The longest trial, in horizons."""
+
+_SHARES = (1 / 8, 3 / 8, 1.0)
+"""The lengths of the trials in turn, as shares of the longest."""
 
 _SHORTEST = 16
 """In response times, the least horizon that a trial is a multiple of."""
@@ -72,26 +76,32 @@ def shows_attraction(case: Case, course: Course) -> Array:
     return np.asarray(is_long & has_moved & (rests | _creeps_in(case, course)))
 
 
+def longest_trial(case: Case) -> Array:
+    """The periods of each member's longest trial."""
+    horizon = np.maximum(case.periods, np.ceil(_SHORTEST * case.response_time / case.period))
+    return np.asarray(np.minimum(_LONGEST * horizon, _MOST_MEANS))
+
+
+def in_turns(members: Array, periods: Array) -> Iterator[Array]:
+    """Some members of a batch in groups whose trials, of the batch's `periods`, fit in memory together."""
+    most = int(_MOST_MEANS // periods[members].max(initial=1))
+    return (members[chunk] for chunk in chunks(len(members), most))
+
+
 def try_out(case: Case) -> Trial:
     """Run ever longer trials of each member, without noise, until one decides."""
     count = len(case.optimum)
     found = Trial(np.full(count, Finding.OPEN), np.zeros(count), np.ones(count))
-    unit = np.maximum(case.periods, np.ceil(_SHORTEST * case.response_time / case.period))
-    for length in _LENGTHS:
-        undecided = np.flatnonzero(found.finding == Finding.OPEN)
-        if not len(undecided):
-            break
-        periods = np.minimum(length * unit, _MOST_MEANS)
-        for chunk in chunks(len(undecided), int(_MOST_MEANS // periods[undecided].max())):
-            members = undecided[chunk]
-            trial = _trial(case[members], periods[members], length / _LENGTHS[-1])
-            for column, entries in zip(found, trial, strict=True):
+    for share in _SHARES:
+        periods = np.ceil(share * longest_trial(case))
+        for members in in_turns(np.flatnonzero(found.finding == Finding.OPEN), periods):
+            for column, entries in zip(found, _trial(case[members], periods[members], share), strict=True):
                 column[members] = entries
     return found
 
 
-def _trial(case: Case, periods: Array, progress: float) -> Trial:
-    """One trial, whose length is the share `progress` of the longest."""
+def _trial(case: Case, periods: Array, share: float) -> Trial:
+    """One trial, whose length is this `share` of the longest."""
     count = len(periods)
     start = case.values["Theta_0"]
     nudge = np.where(start > case.optimum, -0.5, 0.5) * case.near
@@ -113,13 +123,15 @@ def _trial(case: Case, periods: Array, progress: float) -> Trial:
     strays = (course.escaped > 0) | (course.settled > SETTLED_BY * case.periods)
     ends_off = np.abs(course.final - case.optimum) > case.near
     swings = ~(supremum(record.Theta[:count], case.optimum) <= case.widest)
-    is_last = progress == 1
+    is_last = share == 1
     is_fading = course.fourth_span <= course.third_span + case.resolution
     merged = (gap <= _MERGED) & (comes_to_rest(case, course) | (is_last & is_fading))
     # A gap that closes steadily cannot merge in the longest trial, if it is closing at half the pace needed.
-    too_slow = (gap > _MERGED ** (progress / 2)) & (gap < 1.01) & ~course.restless & (case.rate * duration < 1)
+    too_slow = (gap > _MERGED ** (share / 2)) & (gap < 1.01) & ~course.restless & (case.rate * duration < 1)
+    # A gap may widen for a while before it closes, so the shortest trial does not settle that.
+    parts = (gap > 4) & (strays | (share > _SHARES[0]))
     findings = {
-        Finding.UNSTABLE: (gap > 4) & (is_last | strays | (gap * np.abs(nudge) > case.near) & (progress > 0.2)),
+        Finding.UNSTABLE: parts,
         Finding.LEAVES: strays | ends_off | swings,
         Finding.DRAWN: merged,
         Finding.UNMOVED: too_slow | (is_last & (gap < 1.01) & (gap > _MERGED) & ~course.restless),

@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from es.judging.attraction import in_turns, longest_trial
 from es.judging.case import Case
 from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
+
+_MEMORIES = 256
+"""A run shows its spread once it is so many times as long as the loop remembers."""
+
+_NEGLIGIBLE = 0.05
+"""A spread below this share of the band needs no closer look."""
 
 _PRIOR_SAMPLES = 4.0
 """The averaged loop's spread counts as so many independent samples. In a short run it is most of what is known."""
@@ -32,20 +39,36 @@ def averaged_spread(case: Case) -> Array:
 
 
 def spread_of(case: Case, noisy: Array, quiet: Array) -> Spread:
-    """The spread in the second half of a run, from its period means and those of the same run without noise.
+    """The spread of runs with these period means, given those of the same runs without noise.
 
-    The bound falls towards the estimate as a run gets longer, so a longer run is not judged more harshly.
+    Where the spread matters, a run that is too short to show it is drawn out to a length that does not depend on
+    its horizon. So a short run and a long one get the same verdict, but for the long one's narrower bound.
     """
+    found = _measured(case, case.periods, noisy, quiet)
+    memory = np.maximum(case.response_time, np.where(case.rate > 0, 1 / case.rate, 0))
+    wanted = np.minimum(np.ceil(_MEMORIES * memory / case.period), longest_trial(case))
+    brief = np.flatnonzero((found.bound > _NEGLIGIBLE * case.values["band"]) & (case.periods < wanted))
+    for members in in_turns(brief, wanted):
+        own = case[members]
+        both = np.tile(np.arange(len(members)), 2)
+        noise = np.append(own.values["noise"], np.zeros(len(members)))
+        means = own.rerun(both, {"horizon": (wanted[members] * own.period)[both], "noise": noise}).means
+        found.estimate[members], found.bound[members] = _measured(own, wanted[members], *np.split(means, 2))
+    return found
+
+
+def _measured(case: Case, periods: Array, noisy: Array, quiet: Array) -> Spread:
+    """The spread in the last three quarters of runs of so many periods."""
     number = np.arange(quiet.shape[1]) + 1
-    periods = case.periods[:, None]
+    counted = (number > periods[:, None] / 4) & (number <= periods[:, None])
     added = noisy[:, : len(number)] - quiet
-    measured = np.mean(added**2, axis=1, where=(number > periods / 2) & (number <= periods))
-    samples = np.minimum(case.rate, 1 / case.response_time) * case.duration / 2
+    measured = np.mean(added**2, axis=1, where=counted)
     expected = averaged_spread(case) ** 2
-    # A map that is flat or has a corner at its optimum has no curvature to go by.
+    # A map that is flat at its optimum has no curvature to go by.
     known = np.isfinite(expected) & (expected > 0)
-    samples = np.where(known, samples, case.duration / case.response_time / 8)
     expected = np.where(known, expected, measured)
+    rate = np.minimum(np.where(known, case.rate, np.inf), 1 / case.response_time)
+    samples = rate * counted.sum(axis=1) * case.period / 2
     weight = samples / (samples + _PRIOR_SAMPLES)
     estimate = np.sqrt(np.maximum(measured, weight * measured + (1 - weight) * expected))
     return Spread(estimate, estimate * (1 + 2 / np.sqrt(samples + _PRIOR_SAMPLES)))

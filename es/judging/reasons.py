@@ -39,10 +39,12 @@ class Reasons:
             state = f"ends {error:.3g} from the optimum"
         else:
             state = f"is still {course.late_error[i]:.3g} from the optimum late in the run"
-        if fault := self._wrong_dither(i):
-            return f"{state}; {fault}"
-
         distance = abs(values["Theta_0"][i] - self.case.optimum[i])
+        is_leaving = error > 2 * distance and course.fourth_span[i] > course.third_span[i] / 2
+        unstable = f"{state}, and is moving away from it: the loop is unstable"
+        if fault := self._wrong_dither(i):
+            return f"{unstable if is_leaving else state}; {fault}"
+
         if self.case.law.clip:
             reach = values["rate_limit"][i] * values["a"][i] * values["omega"][i] * SETTLED_BY * self.duration[i]
             if distance > reach:
@@ -54,8 +56,8 @@ class Reasons:
             return f"{state}, and rests there; {self._unbiasing(i)}"
         if self.restless[i] and self.response_times[i] > 8:
             return f"{state}, and keeps oscillating; {self._calming(i)}"
-        if error > 2 * max(distance, self.near[i]) and self.response_times[i] > 8:
-            return f"{state}, and has moved away from it: the loop is unstable; {self._calming(i)}"
+        if is_leaving and error > 2 * self.near[i] and self.response_times[i] > 8:
+            return f"{unstable}; {self._calming(i)}"
         return f"{state}; raise horizon"
 
     def tried(self, i: int, trial: Trial) -> str:

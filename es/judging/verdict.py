@@ -22,6 +22,10 @@ from solvers.status import Status, Verdicts
 _NOISE_BAND = 5.0
 """Under noise, the settling time is taken on a band of at least so many spreads."""
 
+_MARGIN, _MARGIN_WITHOUT_LIMIT = 1.25, 3.5
+"""On the spread, for the large excursions that are too rare to show in a run. They come from noise in Ĥ, and without
+the rate limit one of them throws the loop off for good."""
+
 
 class Actuator(NamedTuple):
     """What the judge needs of each member's plant.
@@ -114,9 +118,14 @@ def _judge_noisy(case: Case, means: Array) -> tuple[Verdicts, Array, Array]:
         Status.DIVERGED,
         lambda i: f"the noise makes it diverge by t={noisy.escaped[i] * case.period[i]:.3g}; {remedy}",
     )
+    likely = spread.bound * (_MARGIN if case.law.clip else _MARGIN_WITHOUT_LIMIT)
     verdicts.fail(
-        ~(np.hypot(spread.bound, course.final - case.optimum) <= band),
+        ~(np.hypot(likely, course.final - case.optimum) <= band),
         Status.NOT_CONVERGED,
-        lambda i: f"the noise spreads it by {spread.estimate[i]:.2g}, too much for a band of {band[i]:.2g}; {remedy}",
+        lambda i: (
+            f"the noise spreads it by {spread.estimate[i]:.2g}, too much for a band of {band[i]:.2g}; {remedy}"
+            if np.isfinite(spread.estimate[i])
+            else f"the noise makes it diverge soon after the horizon; {remedy}"
+        ),
     )
     return verdicts, spread.estimate, _settling_time(case, noisy)

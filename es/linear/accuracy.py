@@ -20,6 +20,9 @@ from solvers.parameters import Array
 
 _MOST_DOUBLINGS = 5
 
+_WIDE_UNDER_NOISE = 40.0
+"""In bands, a span of the means that no loop reaches whose noise leaves it ok."""
+
 _AT_CORNERS = 0.5
 """The error per defect under the rate limit, whose corners make errors that add up."""
 
@@ -57,7 +60,9 @@ def resolved(simulator: Simulator, run: Run, keep: bool) -> Iterator[Resolved]:
     course = _course(run)
     errors = _bounded(run, course)
     # No resolution pins down a loop that has run away, or that swings widely to and fro.
-    is_wild = (course.escaped > 0) | (course.restless & (course.fourth_span > run.scheme.wiring.values["a"]))
+    values = run.scheme.wiring.values
+    widely = np.where(values["noise"] > 0, _WIDE_UNDER_NOISE * values["band"], 2 * values["band"])
+    is_wild = (course.escaped > 0) | (course.restless & (course.fourth_span > widely))
     doubtful = ~errors.resolved & ~is_wild
     if not doubtful.any():
         yield Resolved(slice(None), run, errors)
@@ -94,8 +99,9 @@ def _assessed(run: Run, course: Course, last: Array, transient: Array) -> Errors
     values = run.scheme.wiring.values
     allowed_last, allowed_transient = allowed_errors(values, np.abs(course.final - values["Theta_0"]))
     # Noise keeps the loop moving, so the error of the transient never dies away. It need only be small beside that.
-    allowed_last = np.maximum(allowed_last, (values["noise"] > 0) * course.late_span / 100)
-    return Errors(last, transient, (last <= allowed_last) & (transient <= allowed_transient))
+    unseen = (values["noise"] > 0) * course.late_span / 100
+    resolved = (last <= np.maximum(allowed_last, unseen)) & (transient <= np.maximum(allowed_transient, unseen))
+    return Errors(last, transient, resolved)
 
 
 def _compared(coarse: Run, fine: Run) -> Errors:

@@ -45,7 +45,7 @@ def test_the_wave_converges_when_long_and_at_resonance():
 
 
 def test_the_papers_law_diverges_and_spares_its_neighbours():
-    given = {"omega": [10, 100, 10], "y_star": [5, 5, np.nan], "Theta_0": 1.95, "plant_modes": 4}
+    given = {"omega": [10, 100, 10], "y_star": [5, 5, np.nan], "Theta_0": 1.95}
     batch = es.seek("diffusion", given, law="paper")
     assert list(batch.verdicts.status) == ["diverged", "ok", "invalid"]
     alone = es.seek("diffusion", {**given, "omega": 100, "y_star": 5}, law="paper")

@@ -1,0 +1,153 @@
+"""`ok` means that a loop is drawn to the optimum and stays near it, and a remedy helps when it is followed."""
+
+import re
+
+import numpy as np
+import pytest
+
+import es
+from bench.experiments import loop_verdicts
+from solvers import Options, Plant
+
+LONG_ROD = Plant("u_t = alpha*u_xx", left="u_x = 0", right="u = theta", parameters={"D": 0.3, "alpha": 1.2e-5})
+ON_THE_ROD = {"omega": 10, "a": 0.2, "Theta_0": 599, "Theta_star": 600, "K": 1e-3, "horizon": 1e5}
+TRAFFIC = Plant("u_t = vf*(1 - 2*u/rm)*u_x", right="u = theta", parameters={"D": 100, "vf": 40, "rm": 0.8})
+REVERSED = {"Theta_0": 2, "phase_error": 3.14, "horizon": 10}
+WASHOUT, DEFAULT = {"law": "washout"}, {"law": "default"}
+
+FAULTS = {
+    "wide dither": ("diffusion", {"amplitude_error": 5}, "swings 6 times a.*amplitude_error", {"amplitude_error": 0.5}),
+    "wide ripple": (
+        "diffusion",
+        {"law": "uncompensated", "y_star": 50, "Theta_0": 1.5},
+        "swings 7.* times a.*default law",
+        DEFAULT,
+    ),
+    "unstable orbit": ("diffusion", REVERSED, "unstable.*phase_error", {"phase_error": 0.3}),
+    "no motion": ("diffusion", {"Theta_star": 0.05, "K": 1e-9}, "not drawn.*raise K", {"K": 0.1}),
+    "no motion at the optimum": ("diffusion", {"Theta_0": 2, "K": 1e-9}, "not drawn.*raise K", {"K": 0.1}),
+    "no motion far off": ("diffusion", {"K": 1e-9}, "hardly moves; raise K", {"K": 0.1}),
+    "carried there by an offset": (
+        "diffusion",
+        {"Theta_0": 1.7, "input_offset": 0.3, "K": 1e-9, "primed": 0},
+        "not drawn.*raise K",
+        {"K": 0.1},
+    ),
+    "no dither": ("diffusion", {"Theta_0": 2, "amplitude_error": -1}, "amplitude_error", {"amplitude_error": -0.2}),
+    "short run": ("diffusion", {"horizon": 6}, "raise horizon", {"horizon": 24}),
+    "rate limit": ("diffusion", {"a": 0.002}, "rate limit.*raise horizon or a", {"a": 0.02}),
+    "high gain": ("transport", {"K": 2, "tau": 0}, "oscillating; lower K", {"K": 0.2}),
+    "runaway": ("diffusion", {"law": "paper"}, "diverged.*default law", DEFAULT),
+    "static error": ("diffusion", {**WASHOUT, "Theta_0": 1.9, "input_offset": 0.2}, "rests.*default law", DEFAULT),
+    "lopsided map": ("diffusion", {"Q3": 12, "Theta_0": 1.9, "band": 0.01}, "lower a", {"a": 0.05}),
+    "wrong length": ("transport", {"D_error": 0.05}, "out of phase.*D_error", {"D_error": 0.01}),
+    "plain sine": ("diffusion", {"law": "classical"}, "default law, which plans it", DEFAULT),
+    "noise, less of it": ("transport", {"noise": 1}, "the noise.*lower noise", {"noise": 0.2}),
+    "noise, lower gain": ("transport", {"noise": 0.5}, "the noise.* or K", {"K": 0.05}),
+    "noise, wider dither": ("transport", {"noise": 1}, "the noise.*raise a", {"a": 0.5}),
+    "huge input": (LONG_ROD, ON_THE_ROD, "round-off.*lower omega", {"omega": 2e-3, "K": 1e-4, "horizon": 4e5}),
+    "few steps": (
+        "diffusion",
+        {"steps_per_period": 8, "horizon": 12},
+        "not resolved.*leave steps_per_period open",
+        {"steps_per_period": np.nan},
+    ),
+    "field, wide dither": (
+        "burgers",
+        {"amplitude_error": 1.6, "Theta_0": 1.95, "K": 0.03, "horizon": 15},
+        "swings",
+        {"amplitude_error": 0.2},
+    ),
+    "field, unstable orbit": ("burgers", REVERSED, "unstable.*phase_error", {"phase_error": 0.3}),
+    "field, no motion": ("burgers", {"Theta_0": 1.95, "K": 1e-9, "horizon": 10}, "not drawn.*raise K", {"K": 0.2}),
+}
+
+
+def seek(plant, given):
+    given = dict(given)
+    law = given.pop("law", "default")
+    return es.seek(plant, given, law=law)
+
+
+@pytest.mark.parametrize(("plant", "given", "reason", "remedy"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_named_and_its_remedy_helps(plant, given, reason, remedy):
+    verdicts = seek(plant, given).verdicts
+    assert not verdicts.ok[0]
+    assert re.search(reason, verdicts.reason[0]), verdicts.reason[0]
+    followed = seek(plant, given | remedy).verdicts
+    assert followed.ok[0], followed.reason[0]
+
+
+def test_a_loop_that_starts_at_the_optimum_is_ok_where_its_multiplier_is_under_one():
+    given = {"Theta_0": 2, "horizon": 3, "phase_error": np.linspace(0, np.pi, 12)}
+    multiplier = es.orbits("diffusion", given).figures["floquet"]
+    assert 0 < (multiplier < 1).sum() < 12
+    assert list(es.seek("diffusion", given).verdicts.ok) == list(multiplier < 1)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 0.01, 1e3, 1e20])
+def test_the_unit_of_the_output_changes_no_verdict(unit):
+    given = {"K": np.array([0.2, 1e-9, 0.2, 0.2]), "noise": [0, 0, 0.01, 1], "Theta_0": np.array([0, 2, 0, 0])}
+    usual = es.seek("transport", given)
+    scaled = {"Theta_star": 2 * unit, "a": 0.2 * unit, "H": -2 / unit**2, "K": given["K"] * unit**2}
+    loops = es.seek("transport", given | scaled | {"Theta_0": given["Theta_0"] * unit})
+    assert list(loops.verdicts.status) == list(usual.verdicts.status)
+    assert list(usual.verdicts.ok) == [True, False, True, False]
+    assert loops.figures["settling_time"][[0, 2]] == pytest.approx(11.3, abs=0.05)
+    assert loops.figures["transient_error"][0] / unit == pytest.approx(usual.figures["transient_error"][0], rel=1e-3)
+
+
+@pytest.mark.parametrize(("noise", "ok"), [(0.17, True), (0.6, False)])
+def test_under_noise_a_longer_run_does_not_worsen_the_verdict(noise, ok):
+    given = {"noise": noise, "horizon": np.repeat([120, 1200, 12000], 6), "seed": np.tile(np.arange(6), 3)}
+    loops = es.seek("transport", given)
+    assert (loops.verdicts.ok == ok).all()
+    assert ok or all("the noise" in reason for reason in loops.verdicts.reason)
+    scatter = np.sqrt(np.mean((loops.figures["mean_Theta"] - 2) ** 2))
+    assert np.median(loops.figures["noise_spread"]) == pytest.approx(scatter, rel=0.4)
+
+
+def test_a_fast_dither_can_start_from_rest_and_the_start_is_reported():
+    loops = es.seek("diffusion", {"omega": 200, "primed": [np.nan, 0], "horizon": 30}, options=Options(keep=True))
+    assert list(loops.figures["primed"]) == [1, 0]
+    assert np.nanmax(np.abs(loops.trajectory.Theta), axis=1) == pytest.approx([2.2, 17.24], abs=0.03)
+
+
+def test_a_shock_is_named():
+    given = {"omega": 8.64, "a": 0.05, "c": 50, "H": -166.7, "Theta_star": 0.24, "Theta_0": 0.12, "K": 1e-9}
+    verdicts = es.seek(TRAFFIC, given | {"horizon": 10}, law="classical").verdicts
+    assert verdicts.status[0] == "inaccurate"
+    assert "shock" in verdicts.reason[0]
+
+
+@pytest.mark.parametrize(("plant", "law"), [("diffusion", "default"), ("wave", "default"), ("diffusion", "washout")])
+def test_the_error_of_a_linear_loop_is_estimated(plant, law):
+    u = np.random.default_rng(3).random((4, 48))
+    given = {"omega": 6 * 3 ** u[0], "K": 0.1 * 4 ** u[1], "Theta_0": 1.9 - 0.2 * u[2], "horizon": 15 + 20 * u[3]}
+    loops = es.seek(plant, given, law=law)
+    fine = es.seek(plant, given | {"steps_per_period": 1024}, law=law)
+    error = np.abs(loops.figures["mean_Theta"] - fine.figures["mean_Theta"])
+    assert loops.verdicts.ok.mean() > 0.9
+    assert (error <= 10 * loops.figures["loop_error"]).all()
+    assert np.mean(error <= loops.figures["loop_error"]) > 0.8
+    assert (error[loops.verdicts.ok] <= 1e-6).all()
+
+
+def test_a_linear_loop_is_refined_to_its_tolerance():
+    given = {"horizon": 12, "loop_tolerance": [1e-4, 1e-9]}
+    loops = es.seek("diffusion", given, options=Options(keep=True))
+    fine = es.seek("diffusion", {"horizon": 12, "steps_per_period": 8192, "loop_tolerance": 1e-2})
+    error = np.abs(loops.figures["mean_Theta"] - fine.figures["mean_Theta"])
+    steps = loops.figures["steps_per_period"]
+    assert loops.verdicts.ok.all()
+    assert steps[0] == 64 < steps[1]
+    assert error[1] < 2e-9 < error[0]
+    assert list(np.isfinite(loops.trajectory.t).sum(axis=1)) == list(20 * steps + 1)
+
+
+def test_no_ok_is_contradicted_by_a_longer_and_finer_run():
+    loops = loop_verdicts.judged_twice(300, seed=5, groups=loop_verdicts.GROUPS[:2])
+    ok = loops["status"] == "ok"
+    assert 100 < ok.sum() < 280
+    assert loops["good"][ok].all()
+    assert ok[loops["good"]].mean() > 0.97
