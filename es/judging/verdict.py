@@ -58,7 +58,7 @@ def judge(
     is_noisy = values["noise"] > 0
     if objective.expression is None:
         verdicts.fail(
-            (course.escaped > 0) & ~np.isfinite(final) & law.clip,
+            (course.escaped > 0) & ~np.isfinite(final),
             Status.DIVERGED,
             lambda i: (
                 f"diverged by t={course.escaped[i] * case.period[i]:.3g}; "

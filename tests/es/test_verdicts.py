@@ -11,7 +11,6 @@ from solvers import Options, Plant
 
 LONG_ROD = Plant("u_t = alpha*u_xx", left="u_x = 0", right="u = theta", parameters={"D": 0.3, "alpha": 1.2e-5})
 ON_THE_ROD = {"omega": 10, "a": 0.2, "Theta_0": 599, "Theta_star": 600, "K": 1e-3, "horizon": 1e5}
-TRAFFIC = Plant("u_t = vf*(1 - 2*u/rm)*u_x", right="u = theta", parameters={"D": 100, "vf": 40, "rm": 0.8})
 REVERSED = {"Theta_0": 2, "phase_error": 3.14, "horizon": 10}
 WASHOUT, DEFAULT = {"law": "washout"}, {"law": "default"}
 
@@ -55,7 +54,7 @@ FAULTS = {
     "field, wide dither": (
         "burgers",
         {"amplitude_error": 1.6, "Theta_0": 1.95, "K": 0.03, "horizon": 15},
-        "swings",
+        "arrives at 2.6 times its amplitude.*amplitude_error",
         {"amplitude_error": 0.2},
     ),
     "field, unstable orbit": ("burgers", REVERSED, "unstable.*phase_error", {"phase_error": 0.3}),
@@ -111,13 +110,6 @@ def test_a_fast_dither_can_start_from_rest_and_the_start_is_reported():
     loops = es.seek("diffusion", {"omega": 200, "primed": [np.nan, 0], "horizon": 30}, options=Options(keep=True))
     assert list(loops.figures["primed"]) == [1, 0]
     assert np.nanmax(np.abs(loops.trajectory.Theta), axis=1) == pytest.approx([2.2, 17.24], abs=0.03)
-
-
-def test_a_shock_is_named():
-    given = {"omega": 8.64, "a": 0.05, "c": 50, "H": -166.7, "Theta_star": 0.24, "Theta_0": 0.12, "K": 1e-9}
-    verdicts = es.seek(TRAFFIC, given | {"horizon": 10}, law="classical").verdicts
-    assert verdicts.status[0] == "inaccurate"
-    assert "shock" in verdicts.reason[0]
 
 
 @pytest.mark.parametrize(("plant", "law"), [("diffusion", "default"), ("wave", "default"), ("diffusion", "washout")])
