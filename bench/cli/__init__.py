@@ -36,7 +36,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         arguments = sys.argv[1:]
         # The libraries make millions of objects that live to the end; scanning them is a fifth of a short run.
-        gc.set_threshold(100_000)
+        gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
     try:
         return int(build()(arguments or ["--help"], prog_name="espinn", standalone_mode=False) or 0)

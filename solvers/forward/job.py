@@ -149,12 +149,12 @@ class Job:
             )
         self._check_posed(values, verdicts)
         solution = Solution.blank(longest, verdicts, system if self.keep_field else None)
+        natural = natural_scales(self.plant, values)
         planned: dict[int, _Planned] = {}
         if self.input is None or self.periodic:
             with Stopwatch() as watch:
-                planned = self._plan(values, verdicts)
+                planned = self._plan(values, natural, verdicts)
             solution.planning_seconds = watch.seconds
-        natural = natural_scales(self.plant, values)
 
         def work(members: list[int], start: int, stop: int) -> None:
             for i in members[start:stop]:
@@ -180,11 +180,12 @@ class Job:
         """One member as a scheme gets it, for code that wants to solve the very same problem."""
         values = self.values(given)
         verdicts = Verdicts.passing(1)
-        planned = self._plan(values, verdicts) if self.input is None or self.periodic else {}
+        natural = natural_scales(self.plant, values)
+        planned = self._plan(values, natural, verdicts) if self.input is None or self.periodic else {}
         if not verdicts.ok[0]:
             raise InputError(verdicts.reason[0])
         member = {name: column.item(0) for name, column in values.items()}
-        return self._pose(member, int(self.counts(values)[0]), 0, natural_scales(self.plant, values), planned.get(0))
+        return self._pose(member, int(self.counts(values)[0]), 0, natural, planned.get(0))
 
     def _check_posed(self, values: Values, verdicts: Verdicts) -> None:
         """A nonlinear plant is judged at r, so unless it has layers to check, that is left to its dither."""
@@ -196,7 +197,7 @@ class Job:
         if posed.refused.any():
             verdicts.absorb(posed, valid)
 
-    def _plan(self, values: Values, verdicts: Verdicts) -> dict[int, _Planned]:
+    def _plan(self, values: Values, natural: Scales, verdicts: Verdicts) -> dict[int, _Planned]:
         """Ground truth for the members, from which the input or the initial state is to come."""
         members = np.flatnonzero(verdicts.ok)
         if not len(members):
@@ -204,7 +205,7 @@ class Job:
         batch = take({p.key: values[p.key] for p in self.plant.dither_parameters}, members)
         found = plan(self.plant, batch)
         # The planner's own tolerance is far stricter than a solve needs; its error enters the estimate instead.
-        input_units = natural_scales(self.plant, values).unknowns[members, self.plant.system.first_input]
+        input_units = natural.unknowns[members, self.plant.system.first_input]
         peaks = np.maximum(found.dither.peak() / input_units, batch["a"])
         errors = found.error_estimate * peaks
         enough = (found.verdicts.status == Status.INACCURATE) & (errors < values["tolerance"][members] / 10)

@@ -14,7 +14,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, groups, size, take
 from solvers.planning.ladder import Safety
 from solvers.planning.method import Plan
-from solvers.planning.problem import Field, Sideways
+from solvers.planning.problem import Sideways
 from solvers.planning.solved import sampling, solved
 from solvers.plant.notation import u, u_t, u_tt, u_x
 from solvers.runtime.clock import compiling
@@ -56,7 +56,8 @@ class Extrapolated:
     def _solve(self, level: int, members: Array) -> Plan:
         """Members that share their first rung. Level 0 is never the result, and needs no round-off."""
         values = self.values if len(members) == size(self.values) else take(self.values, members)
-        field = self._on_rung(values, int(self._first[members[0]]) + level)
+        rung = int(self._first[members[0]]) + level
+        field = partial(_field, self.problem, values, rung, *self._rungs[rung].tolist())
         if level == 0:
             dither, condition = self.problem.read(values, field), np.zeros(len(members))
         else:
@@ -67,14 +68,13 @@ class Extrapolated:
         """The `Field` of the whole batch, each member at its own level."""
         rungs = self._first + levels
         whole = np.zeros((len(rungs), len(stations), 2, self._rungs[rungs.max(), 1]), complex)
+        # Along a prescribed boundary, the levels were judged on steps that its many stations had shortened.
+        fewest = 2 if self.problem.plant.system.moving else 1
         for rung in set(rungs.tolist()):
             own = rungs == rung
-            found = self._on_rung(take(self.values, own), rung)(stations)
+            found = _field(self.problem, take(self.values, own), rung, *self._rungs[rung].tolist(), stations, fewest)
             whole[own, ..., : found.shape[-1]] = found
         return whole
-
-    def _on_rung(self, values: Values, rung: int) -> Field:
-        return partial(_field, self.problem, values, rung, *self._rungs[rung].tolist())
 
 
 def steady_field(problem: Sideways, values: Values, stations: Array) -> Array:
@@ -82,13 +82,15 @@ def steady_field(problem: Sideways, values: Values, stations: Array) -> Array:
     return _field(problem, {**values, "a": np.zeros(size(values))}, 0, 48, 2, stations)
 
 
-def _field(problem: Sideways, values: Values, rung: int, steps: int, harmonics: int, stations: Array) -> Array:
+def _field(
+    problem: Sideways, values: Values, rung: int, steps: int, harmonics: int, stations: Array, fewest: int = 0
+) -> Array:
     """The problem's `Field` at one resolution.
 
-    The gate and the fewest steps between stations alternate with the rung, so that the difference of two levels
-    shows their effect.
+    The gate and, unless given, the `fewest` steps between stations alternate with the rung, so that the difference
+    of two levels shows their effect.
     """
-    fractions, stops = _steps(stations, steps, 1 + rung % 2)
+    fractions, stops = _steps(stations, steps, fewest or 1 + rung % 2)
     edges = np.outer(problem.plant.system.evaluate(problem.length, values), fractions)
     table = problem.table(values)
     data = solved(problem).start(table)[..., :harmonics]
