@@ -16,6 +16,7 @@ from pinn.deep.training import Networks
 from pinn.ensemble import Ensemble
 from solvers.parameters import Array, size
 from solvers.planning.dither import Dither
+from solvers.planning.exponential import by_exponential
 from solvers.planning.extrapolation import Extrapolated
 from solvers.planning.ladder import Scheme, converge
 from solvers.planning.method import Plan
@@ -67,6 +68,8 @@ def _correct(networks: Networks, ensemble: Ensemble, dither: Dither) -> Plan:
     """The corrected dithers, with estimates of the error that is left in them."""
     problem = periodic_problem(networks.stated.problem.plant)
     values = {**networks.values, "tolerance": np.minimum(_TOLERANCE_SHARE * networks.values["tolerance"], _LOOSEST)}
+    if problem.sideways and problem.uniform:
+        return by_exponential(problem.sideways, values)
     scheme: Scheme
     if problem.linear:
         # One step is exact from anywhere, so the networks need not be run.

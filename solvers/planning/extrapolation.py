@@ -69,11 +69,12 @@ class Extrapolated:
         rungs = self._first + levels
         whole = np.zeros((len(rungs), len(stations), 2, self._rungs[rungs.max(), 1]), complex)
         # Along a prescribed boundary, the levels were judged on steps that its many stations had shortened.
-        fewest = 2 if self.problem.plant.system.moving else 1
+        fewest = 3 if self.problem.plant.system.moving else 1
         for rung in set(rungs.tolist()):
             own = rungs == rung
-            found = _field(self.problem, take(self.values, own), rung, *self._rungs[rung].tolist(), stations, fewest)
-            whole[own, ..., : found.shape[-1]] = found
+            steps, harmonics = self._rungs[rung].tolist()
+            found = _field(self.problem, take(self.values, own), rung, steps, harmonics, stations, fewest)
+            whole[own, ..., :harmonics] = found
         return whole
 
 

@@ -58,6 +58,7 @@ class Solved:
         g, partials: the highest derivative in x, and its derivatives by the `fields`.
         fields, terms: the derivatives of u that g takes, and their orders in (x, t).
         arguments: of g: the `fields`, x, t, `Sampling.one` and the problem's symbols.
+        sampled: g and its partials, as one function of arrays.
         has_source: whether g is linear but for a source, which `Sampling.one` then multiplies.
     """
 
@@ -75,7 +76,7 @@ class Solved:
             self.g = source * _ONE + sum(field * slope for field, slope in zip(self.fields, self.partials, strict=True))
         self.arguments = (*self.fields, x, t, _ONE, *problem.symbols)
         self._varies_in_x = self.g.has(x)
-        self._sampled = array_function(self.arguments, [self.g, *self.partials], np)
+        self.sampled = array_function(self.arguments, [self.g, *self.partials], np)
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
 
     def start(self, table: Array) -> Array:
@@ -99,7 +100,7 @@ class Solved:
             swing[:, 0] * frequency**in_t if in_t else (start[..., :1].real + swing)[:, in_x]
             for in_x, in_t in self.terms
         ]
-        _, *partials = self._sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
+        _, *partials = self.sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
         sizes = np.zeros((self.order, size(values), samples))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
             sizes[in_x] += np.abs(partial) * frequency**in_t
@@ -126,7 +127,7 @@ class Solved:
             fields = [found[:, :, in_x] * rates**in_t for in_x, in_t in self.terms]
             parameters = (values[symbol.name][:, None, None] for symbol in problem.symbols)
             slopes = found[:, :, ::-1].copy()
-            slopes[:, :, self.order - 1], *_ = self._sampled(*fields, places, 0.0, np.array([1, 0]), *parameters)
+            slopes[:, :, self.order - 1], *_ = self.sampled(*fields, places, 0.0, np.array([1, 0]), *parameters)
             nudged.append(found + _NUDGE * places[..., None] * slopes)
             return found
 
