@@ -43,6 +43,17 @@ class Curve(NamedTuple):
         shift = np.exp(-1j * omega * start * np.arange(self.table.shape[1]))
         return Curve(omega, start + scale * self.breaks, self.table * shift[:, None])
 
+    def cut(self, places: Array) -> Curve:
+        """The same curve with further breaks, so that steppers stop at the `places` too."""
+        slack = 1e-13 * (self.breaks[-1] - self.breaks[0])
+        breaks = np.union1d(self.breaks, places[(places > self.breaks[0] + slack) & (places < self.breaks[-1] - slack)])
+        piece = np.searchsorted(self.breaks, breaks[:-1], side="right") - 1
+        terms = self.table.shape[2]
+        nodes = breaks[:-1, None] + np.diff(breaks)[:, None] * collocation.chebyshev_points(terms)
+        within = (nodes - self.breaks[piece, None]) / np.diff(self.breaks)[piece, None]
+        to_part = collocation.to_series(terms) @ collocation.chebyshev_basis(within, terms)
+        return Curve(self.omega, breaks, np.ascontiguousarray(self.table[piece] @ to_part.transpose(0, 2, 1)))
+
     def parts(self, count: int) -> tuple[Curve, ...]:
         """The curve itself and, if `count` is 2, its imaginary part. For a curve fitted to complex values."""
         return (self,) if count == 1 else (self, self._replace(table=-1j * self.table))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import sympy as sp
@@ -12,11 +12,8 @@ from solvers.forward.problem import evaluator
 from solvers.parameters import Array
 from solvers.plant.notation import Vocabulary, parse
 from solvers.runtime.clock import compiling
+from solvers.system.features import landmarks, switches
 from solvers.system.normal_form import System
-
-_SCAN = 4099
-_ROUNDS, _SECTIONS = 6, 64
-_MOST_LANDMARKS = 2000
 
 
 @dataclass(frozen=True)
@@ -39,24 +36,9 @@ class Formula:
             return np.full(len(at), complex(expression))
         return evaluator(self.system, (expression,))(at, at, *p)[0] + 0 * at
 
-    @np.errstate(all="ignore")
     def landmarks(self, p: Array, start: float, end: float) -> Array:
-        """Where a switch changes sign. Each round keeps the first of some equal sections in which it does."""
-        found = [np.empty(0)]
-        for switch in self.switches:
-            grid = np.linspace(start, end, _SCAN)
-            positive = self._evaluate(switch, grid, p) > 0
-            changes = np.flatnonzero(positive[1:] != positive[:-1])[:_MOST_LANDMARKS]
-            low = grid[changes]
-            width = grid[1] - grid[0]
-            for _ in range(_ROUNDS * bool(len(changes))):
-                width /= _SECTIONS
-                ends = low[:, None] + width * np.arange(1, _SECTIONS + 1)
-                changed = (self._evaluate(switch, ends.ravel(), p) > 0).reshape(ends.shape) != positive[changes, None]
-                changed[:, -1] = True
-                low = low + width * changed.argmax(axis=1)
-            found.append(low)
-        return np.concatenate(found)
+        """Where a switch changes sign."""
+        return landmarks((partial(self._evaluate, switch, p=p) for switch in self.switches), start, end)
 
 
 @lru_cache(maxsize=64)
@@ -65,13 +47,4 @@ def formula(role: str, text: str, system: System, variable: sp.Symbol) -> Formul
     """Read the text, in which `rest` is zero. `role` names it in errors."""
     known = replace(Vocabulary.of((variable, *system.symbols)), complex=len(system.inputs) == 2)
     expression = parse(role, "0" if text == "rest" else text, known)
-    # Only what stands inside a function, a power or a comparison can be sharpened by it.
-    inner = {part.lhs - part.rhs for part in expression.atoms(sp.Rel)}
-    for part in expression.atoms(sp.Function, sp.Pow, sp.Min, sp.Max):
-        if isinstance(part, sp.Min | sp.Max):
-            inner.add(part.args[0] - part.args[1])
-        elif not isinstance(part, sp.Piecewise | sp.sin | sp.cos):
-            inner.add(part.args[0])
-    real = [part for part in sorted(inner, key=str) if part.has(variable) and not part.has(sp.I)]
-    slopes = [part.diff(variable) for part in real if not part.has(sp.Abs, sp.Min, sp.Max, sp.Piecewise)]
-    return Formula(system, expression, tuple(switch for switch in (*real, *slopes) if switch.has(variable)))
+    return Formula(system, expression, switches(expression, variable))

@@ -18,6 +18,7 @@ from solvers.forward.curve import Curve
 from solvers.forward.families import parameters, scheme_for, usual_horizon
 from solvers.forward.fitting import aim
 from solvers.forward.judging import Floor, amplified_fit, judge
+from solvers.forward.narrow import narrow_features
 from solvers.forward.posing import Given, Loaded, Span
 from solvers.forward.problem import Problem, Start, Units, evaluator
 from solvers.forward.refinement import force, refine
@@ -246,7 +247,10 @@ class Job:
         else:
             start = starts.given_start(system, p, length, self.initial or {}, self.velocity or {}, aims)
         wanted = probes(system, p, length) if self.keep_field else ()
-        return Problem(self.plant, p, length, inputs, start, times, wanted, member["tolerance"], units)
+        narrow = narrow_features(system, tuple(p.tolist()), times.item(-1))
+        if len(narrow.stops):
+            inputs = tuple(curve.cut(narrow.stops) for curve in inputs)
+        return Problem(self.plant, p, length, inputs, start, times, wanted, member["tolerance"], units, narrow)
 
     def _inputs(
         self, member: Mapping[str, float], p: Array, end: float, within: float, i: int, planned: _Planned | None

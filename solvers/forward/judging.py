@@ -15,8 +15,12 @@ from solvers.forward.refinement import Attempt
 from solvers.forward.scheme import Scheme
 from solvers.forward.starts import at_start
 from solvers.status import Status
+from solvers.system.features import GIVE_IT_A_LAYER
 from solvers.system.normal_form import System
 from solvers.system.posedness import ill_posed
+
+_NARROW = 16
+"""A feature that needs more cells than this is the likeliest cause of a failure."""
 
 
 def growth(problem: Problem, found: Attempt) -> float:
@@ -119,6 +123,10 @@ def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple
         remedy = f"a jump travels to the output, which no grid can follow; {way}, or make the start fit the input"
     elif forced:
         remedy = "raise resolution or lower step, or leave them to the solver"
+    elif problem.narrow.cells > _NARROW:
+        remedy = (
+            f"a feature of the equations is only {1 / problem.narrow.cells:.1e} of the domain wide; {GIVE_IT_A_LAYER}"
+        )
     elif growth(problem, found) > 1e3:
         remedy = f"the solution grows to {peak:.1e}, and every error with it; shorten the horizon or raise tolerance"
     elif floor.data > problem.tolerance / 2 or found.estimate < round_off_level(system) * peak:

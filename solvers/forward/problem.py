@@ -13,6 +13,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers.forward.curve import Curve
+from solvers.forward.narrow import NOTHING_NARROW, Narrow
 from solvers.parameters import Array
 from solvers.plant.description import Plant
 from solvers.plant.notation import sigma, t, x
@@ -80,6 +81,7 @@ class Problem:
     probes: tuple[Probe, ...]
     tolerance: float
     units: Units
+    narrow: Narrow = NOTHING_NARROW
 
     def __post_init__(self) -> None:
         self.system = self.plant.system
@@ -93,11 +95,23 @@ class Problem:
         for rate, unit in zip(self.start.rates, units.unknowns, strict=False):
             size += 0.0 if rate is REST else rate.size * units.time / unit
         if sources := _sources(self.system):
-            times = self.times[:: len(self.times) // 8 + 1, None]
-            found = self.evaluate(tuple(sources.values()), _SOURCE_POINTS, times)
-            sizes = (np.abs(source).max() / units.rows[row] for row, source in zip(sources, found, strict=True))
+            peaks = self._peaks(tuple(sources.values()))
+            sizes = (peak / units.rows[row] for row, peak in zip(sources, peaks, strict=True))
             size += max(filter(math.isfinite, sizes), default=0.0)
         return float(size or self.tolerance)
+
+    def _peaks(self, sources: tuple[sp.Expr, ...]) -> list[float]:
+        """The size of each source. A narrow one acts through its integral over the domain and the plant's own time."""
+        if not (len(self.narrow.stops) or len(self.narrow.places)):
+            times = self.times[:: len(self.times) // 8 + 1, None]
+            return [np.abs(source).max() for source in self.evaluate(sources, _SOURCE_POINTS, times)]
+        places = np.union1d(_SOURCE_POINTS, self.narrow.places)
+        times = np.union1d(np.linspace(0, self.times[-1], 17), self.narrow.stops)
+        sizes = []
+        for source in self.evaluate(sources, places, times[:, None]):
+            over_x = np.trapezoid(np.abs(np.broadcast_to(source, (len(times), len(places)))), places)
+            sizes.append(min(over_x.max(), np.trapezoid(over_x, times) / min(self.units.time, times[-1])))
+        return sizes
 
     @property
     def signal(self) -> Curve:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -122,10 +123,23 @@ def _is_smooth(problem: Problem) -> bool:
     return start.periodic or diffusive(problem.system) or problem.system.line is not None
 
 
+def _levels(scheme: Scheme, problem: Problem) -> Iterable[Level]:
+    """The levels that end in grids which meet every narrow feature; if none does, the first alone."""
+    fewest = problem.narrow.points if math.isinf(scheme.order) else problem.narrow.cells
+    if not fewest:
+        return scheme.levels(problem)
+    levels = list(scheme.levels(problem))
+    meeting = [i for i, level in enumerate(levels) if level.resolution >= fewest]
+    before_an_estimate = 1 if math.isinf(scheme.order) else 2
+    return levels[max(meeting[0] - before_an_estimate, 0) :] if meeting else levels[:1]
+
+
 def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
     """The first level whose estimate is within tolerance, else the last, or one that shows a blow-up."""
     ladder = _Ladder(scheme, problem, floor)
-    last = refine_one(scheme.levels(problem), partial(_attempt, scheme, problem, first_output(problem)), ladder.settled)
+    last = refine_one(
+        _levels(scheme, problem), partial(_attempt, scheme, problem, first_output(problem)), ladder.settled
+    )
     if last is None:
         raise InputError(
             f"this solve is past the limit on work for {scheme.name}; shorten the horizon or the domain, or lower omega"

@@ -12,9 +12,13 @@ from solvers.planning.method import Plan
 from solvers.planning.problem import PeriodicProblem
 from solvers.refinement import Comparison, refine
 from solvers.status import Status
+from solvers.system.features import GIVE_IT_A_LAYER, narrowest
+from solvers.system.normal_form import xi
 
 ROUND_OFF = 1e-9
 """Below this, an estimate that no longer falls has met round-off."""
+_NARROW = 1e-3
+"""A feature below this share of the domain is the likeliest cause of a failure."""
 _CROWDED = 143
 """A dither that uses this harmonic is taken to need more than any level has."""
 
@@ -92,10 +96,14 @@ def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) 
     plant, estimate = problem.plant, plan.error_estimate
     finite = plan.dither.finite()
     others = f", or change {' or '.join(plant.names)}" if plant.names else ""
-    has_kinks = any(row.has(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.Piecewise) for row in problem.system.rows)
+    kinks = sp.Tuple(*problem.system.rows).atoms(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.Piecewise)
+    has_kinks = any(kink.has(xi, *problem.system.terms) for kink in kinks)
+    widths = narrowest(problem.system, values)
 
     def reason(i: int) -> str:
         above = f"estimate {estimate[i]:.1e}, tolerance {values['tolerance'][i]:g}"
+        if widths[i] < _NARROW:
+            return f"a feature of the equations is only {widths[i]:.1e} of the domain wide ({above}); {GIVE_IT_A_LAYER}"
         if scheme.too_fast[i]:
             return f"the field varies too fast in x for {scheme.most_windows:,} windows; lower omega{others}"
         if not finite[i] and problem.linear:

@@ -9,14 +9,15 @@ import sympy as sp
 
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.runtime.clock import compiling
+from solvers.system.features import narrowest
 from solvers.system.normal_form import System, xi
 from solvers.system.waves import spatial_roots
 
 _PLACES = np.array([0.21, 0.53, 0.87])
-_SAMPLES, _FINE_SAMPLES = 2**11, 2**17
+_SAMPLES = 2**11
 _ROUGHEST = 128
 """The most radians that a kink or a singular end counts for, which no number of them would resolve."""
-_RADIANS_TO_NOTICE = 8
+_RADIANS_PER_SPIKE = 0.25
 """A spike need not be resolved by the first grid, only met by its points."""
 
 
@@ -34,13 +35,8 @@ def roughness(system: System, values: Values) -> Array:
         return np.zeros(size(values))
     first, kinds = distinct(values, system.keys)
     values = take(values, first)
-    bend = _bend(system, shapes, values, _SAMPLES)
-    radians = np.minimum(_SAMPLES * bend**0.25, _ROUGHEST)
-    continuous = tuple(shape for shape in shapes if not shape.has(sp.sign, sp.Heaviside, sp.Piecewise))
-    if continuous and (spiked := bend > 1).any():
-        sharpest = _FINE_SAMPLES * _bend(system, continuous, take(values, spiked), _FINE_SAMPLES) ** 0.25
-        radians[spiked] = np.maximum(radians[spiked], sharpest / _RADIANS_TO_NOTICE)
-    return radians[kinds]
+    radians = np.minimum(_SAMPLES * _bend(system, shapes, values) ** 0.25, _ROUGHEST)
+    return np.maximum(radians, _RADIANS_PER_SPIKE / narrowest(system, values))[kinds]
 
 
 def hides_kink(system: System, values: Values, gap: float) -> Array:
@@ -61,14 +57,17 @@ def _switches(system: System) -> tuple[sp.Expr, ...]:
     return tuple(sorted(switches, key=str))
 
 
-def _bend(system: System, shapes: tuple[sp.Expr, ...], values: Values, samples: int) -> Array:
+def _bend(system: System, shapes: tuple[sp.Expr, ...], values: Values) -> Array:
     """The largest fourth difference of any shape, over that shape's largest value."""
-    places = (np.arange(samples)[None] + 0.5) / samples
+    places = (np.arange(_SAMPLES)[None] + 0.5) / _SAMPLES
     bend = np.zeros(size(values))
-    for chunk in chunks(size(values), 2**20 // samples):
-        for shape in system.evaluate_all(shapes, take(values, chunk), {xi.name: places}):
+    for chunk in chunks(size(values), 2**20 // _SAMPLES):
+        samples = system.evaluate_all(shapes, take(values, chunk), {xi.name: places})
+        for shape, sampled in zip(shapes, samples, strict=True):
+            # An exponential has no unit, so one that is tiny throughout is the far tail of something.
+            largest = np.maximum(np.abs(sampled).max(axis=1), 1e-8 * isinstance(shape, sp.exp))
             with np.errstate(all="ignore"):
-                bend[chunk] = np.fmax(bend[chunk], np.abs(np.diff(shape, 4)).max(axis=1) / np.abs(shape).max(axis=1))
+                bend[chunk] = np.fmax(bend[chunk], np.abs(np.diff(sampled, 4)).max(axis=1) / largest)
     return bend
 
 

@@ -1,9 +1,9 @@
-"""Jumps in x: where they cut the domain into layers, and what is continuous across them."""
+"""Jumps and spikes in x: where they cut the domain into layers, and what is continuous across them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy as sp
@@ -15,9 +15,17 @@ from solvers.system.normal_form import Layer, Requirement
 
 MOST_LAYERS = 32
 
+_NARROW, _WIDTHS = 0.01, 7
+"""A Gaussian below this share of the domain gets a layer, out to so many widths, where it is below round-off."""
+
 _REORDERED = (
     "these values move a jump in x past another jump or an end of the domain; "
     "keep the layers in order, or make the values the defaults of a plant of their own"
+)
+
+_SPIKE_OUTSIDE = (
+    "these values move the plant's narrow Gaussian out of the domain; "
+    "keep it inside, or make the values the defaults of a plant of their own"
 )
 
 
@@ -50,7 +58,8 @@ def layering(
     roles = {jump: line.role for line in lines for jump in line.expression.atoms(sp.Rel)}
     comparisons = sorted((jump for jump in roles if jump.has(x) and not jump.has(*varying)), key=str)
     if not comparisons:
-        return Layering((Layer(sp.S.Zero, length),), ({},), ())
+        spike = _around_a_spike(statement.equations, length, varying, defaults)
+        return spike or Layering((Layer(sp.S.Zero, length),), ({},), ())
     if length.has(*varying) or length.free_symbols - defaults.keys():
         raise InputError(f"{roles[comparisons[0]]} jumps in x, which needs a domain of fixed length")
 
@@ -77,6 +86,33 @@ def layering(
         truths.append(truth)
     requirements = tuple(Requirement(condition, _REORDERED) for condition in dict.fromkeys(holds))
     return Layering(layers, tuple(truths), requirements)
+
+
+def _around_a_spike(
+    lines: Sequence[Line], length: sp.Expr, varying: Sequence[sp.Expr], defaults: Mapping[sp.Symbol, float]
+) -> Layering | None:
+    """Three layers, if the plant holds one Gaussian in x that is narrow at the defaults and lies inside the domain."""
+    if length.has(*varying) or length.free_symbols - defaults.keys():
+        return None
+    end = float(length.subs(defaults))
+    spikes = set()
+    for exponent in {part.args[0] for line in lines for part in line.expression.atoms(sp.exp)}:
+        bend = exponent.diff(x, 2) if exponent.has(x) and exponent.is_polynomial(x) else sp.S.Zero
+        slope = exponent.diff(x).subs(x, 0) if bend else sp.S.Zero
+        if not bend or (bend.free_symbols | slope.free_symbols) - defaults.keys() or exponent.has(sp.I):
+            continue
+        centre = sp.cancel(-slope / bend)
+        is_narrow = bend.subs(defaults) < -2 / (_NARROW * end) ** 2
+        if is_narrow and 0 < centre.subs(defaults) < end:
+            spikes.add((centre, sp.sqrt(-2 / bend)))
+    if len(spikes) != 1:
+        return None
+    centre, width = spikes.pop()
+    # Other values may widen the spike, or move it towards an end.
+    reach = sp.Min(_WIDTHS * width, centre / 2, (length - centre) / 2)
+    edges = (sp.S.Zero, centre - reach, centre + reach, length)
+    layers = tuple(Layer(start, stop - start) for start, stop in itertools.pairwise(edges))
+    return Layering(layers, ({},) * 3, (Requirement(reach > 0, _SPIKE_OUTSIDE),))
 
 
 def _roots(comparison: sp.Rel, role: str, defaults: Mapping[sp.Symbol, float]) -> list[sp.Expr]:

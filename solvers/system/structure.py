@@ -50,7 +50,7 @@ def build_system(statement: Statement, part: Part, length: sp.Symbol | None, def
         plain = scalar and scalar.order == 2 and scalar.time_order == 1 and system.homogeneous
         _require(part, plain, "with a linear equation of second order in x, theta on the right and Theta at x = 0")
         system = replace(system, frozen=normal_form(statement, system.length.subs(t, 0), tuple(defaults), defaults))
-    return replace(system, scalar=scalar, line=line, damper=damper)
+    return replace(system, scalar=scalar if len(system.layers) == 1 else None, line=line, damper=damper)
 
 
 def _require(part: Part, fits: object, statement: str) -> None:

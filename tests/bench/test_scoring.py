@@ -20,7 +20,7 @@ def claimed(values, first_harmonic):
 
 
 def test_ground_truth_that_fails_confirms_nothing():
-    plant = Plant("u_t = u_xx - 1e5*exp(-((x - 0.37)/1e-5)**2)*u", left="u_x = 0", right="u = theta")
+    plant = Plant("u_t = u_xx - 1e6/cosh((x - 0.37)/1e-6)**2*u", left="u_x = 0", right="u = theta")
     values = {**plant.values({"omega": 10, "a": 0.2}), "tolerance": np.array([1e-2])}
     found = claimed(values, -0.2j * np.cosh(np.sqrt(10j)))
     assert np.isnan(score(plant, values, found, "marching")[0][0])

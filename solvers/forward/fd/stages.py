@@ -275,7 +275,9 @@ def newton(
                 return NO_ROOM, 0.0
         change, size = correct(member, method, factors, y, w)
         remaining = change * min(1.0, 3 * change / before) if iteration else change
-        if remaining <= member.aim * size or before / 2 < change <= member.noise * size:
+        # The far tail of a pulse underflows, and so has no relative accuracy.
+        negligible = change < 1e-60 * member.largest
+        if negligible or remaining <= member.aim * size or before / 2 < change <= member.noise * size:
             return (SOLVED if iteration < 2 else SLOW), size
         if not change < 2 * before:
             break

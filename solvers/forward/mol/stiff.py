@@ -39,10 +39,12 @@ def _levels(problem: Problem) -> Iterator[Level]:
     for_harmonics = 0 if system.linear or system.front else 2
     for_digits = 0.25 + 0.7 * problem.digits + max(problem.digits - 7.3, 0)
     count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (for_harmonics > 0)), 32))
+    # A narrow feature that the usual grids only meet takes twice as many points to resolve.
+    most = _MOST_POINTS * (2 if _MOST_POINTS / 4 < problem.narrow.points <= _MOST_POINTS else 1)
     for number in itertools.count():
         yield Level(number, count, np.nan)
         count += max(2, count // 3)
-        if count > _MOST_POINTS or (number >= 2 and count * len(system.fields) > _MOST_UNKNOWNS):
+        if count > most or (number >= 2 and count * len(system.fields) > _MOST_UNKNOWNS):
             return
 
 

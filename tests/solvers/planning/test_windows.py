@@ -188,8 +188,8 @@ def test_a_failing_member_leaves_the_others_their_bits():
 def test_features_that_a_grid_could_miss_are_never_ok():
     kinked = Plant("u_t = u_xx - 5*abs(x - 0.0001)*u", left="u = theta", right="u_x = 0")
     assert "abs" in plan(kinked, SINE).verdicts.reason[0]
-    spiked = Plant("u_t = u_xx - 1e5*exp(-((x - 0.37)/1e-5)**2)*u", left="u_x = 0", right="u = theta")
-    assert "too fast" in plan(spiked, SINE).verdicts.reason[0]
+    spiked = Plant("u_t = u_xx - 1e6/cosh((x - 0.37)/1e-6)**2*u", left="u_x = 0", right="u = theta")
+    assert "of the domain wide" in plan(spiked, SINE).verdicts.reason[0]
 
 
 def test_estimates_cover_round_off_near_a_zero_of_the_gain():
