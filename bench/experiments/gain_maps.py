@@ -67,8 +67,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     counted = ("points", "stable orbit", "no orbit found", "converged", "converged though unstable")
     yield Table(
         "gain_maps",
-        "The maps in numbers. Settling is judged on period means, so a loop can converge in that sense around an "
-        "orbit that is slightly unstable.",
+        "The maps in numbers. A loop has converged if it is drawn to the optimum and stays near it.",
         pd.DataFrame(lines, columns=["plant", "law", "map", *counted, "best settling (s)", "at"]),
     )
 

@@ -43,8 +43,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Table(
         "laws",
         f"The five laws over {setting}. Settling time and ripple, sup |Θ − a sin ωt − Θ*| over the last period, are "
-        "medians over the loops that converged. Settling is judged on period means, which ignores ripple and so "
-        "favours the unfiltered laws.",
+        "medians over the loops that converged. One whose ripple swings it more than 2.5a from the optimum has not.",
         rows[["plant", "law"]].assign(**table),
     )
     default = rows[rows["law"] == "default"]

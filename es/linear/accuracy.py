@@ -1,6 +1,6 @@
-"""The error of a linear loop: bounded from the defect of its steps, and measured where that bound is too large.
+"""The error of a linear loop: estimated from the defect of its steps, and measured where that is too large.
 
-The bound costs four operations a step. Its factors are calibrated against runs of four times the steps, over
+The estimate costs four operations a step. Its factors are calibrated against runs of four times the steps, over
 plants, laws, gains and horizons, so that it is seldom below the true error.
 """
 
@@ -28,6 +28,9 @@ _AT_CORNERS = 0.5
 
 _WHERE_SMOOTH = 0.2
 """The same without it, times the steps in a period: such errors are of one order higher, and mostly cancel."""
+
+_OF_THE_RIPPLE = 0.06
+"""The share of that which holds for the steady ripple behind a washout, where no constant in y drives it."""
 
 _OF_A_KINK = 3.0
 """The error in amplitudes, times the square of the steps in a period, of the kink that a string's start sends off."""
@@ -58,7 +61,7 @@ class Resolved(NamedTuple):
 def resolved(simulator: Simulator, run: Run, keep: bool) -> Iterator[Resolved]:
     """The members of a run in groups. Those whose error may be too large have been checked against finer runs."""
     course = _course(run)
-    errors = _bounded(run, course)
+    errors = _estimated(run, course)
     # No resolution pins down a loop that has run away, or that swings widely to and fro.
     values = run.scheme.wiring.values
     widely = np.where(values["noise"] > 0, _WIDE_UNDER_NOISE * values["band"], 2 * values["band"])
@@ -114,7 +117,7 @@ def _compared(coarse: Run, fine: Run) -> Errors:
     return _assessed(coarse, _course(coarse), 4 / 3 * last, 4 / 3 * transient)
 
 
-def _bounded(run: Run, course: Course) -> Errors:
+def _estimated(run: Run, course: Course) -> Errors:
     """The error that the defect implies, and the modes that were left out."""
     wiring, shape, steps, _, truncation = run.scheme
     values = wiring.values
@@ -136,5 +139,6 @@ def _bounded(run: Run, course: Course) -> Errors:
     left = np.minimum(_OF_THE_REST * course.last_span / (course.span + 1e-12 * a), 2.0)
     # `truncation` is for the largest U′ that the law can give, and the defect shows how much of that remains.
     remaining = np.minimum(last_defect * steps / (5 * a * omega), 1.0)
-    last = transient * left + per_defect * last_defect + a * truncation * remaining
+    ripple = per_defect * last_defect * (_OF_THE_RIPPLE if shape.law.washout and not shape.law.clip else 1)
+    last = transient * left + ripple + a * truncation * remaining
     return _assessed(run, course, last, transient)
