@@ -1,9 +1,11 @@
 """A user's plant that records each batch it sees, and holds or breaks batches when a test says so."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import pandas as pd
 import psutil
@@ -72,6 +74,16 @@ def running(processes):
             return False
 
     return list(filter(alive, processes))
+
+
+@contextmanager
+def inherited(number, handler):
+    """Processes started inside ignore this signal only if `handler` does. A `preexec_fn` would fork JAX's threads."""
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
 
 
 class Probe:

@@ -12,7 +12,7 @@ import pytest
 
 import bench
 from solvers import InputError
-from tests.sweeps.probe import BATCH, CELLS, running, summary_of, wait_for
+from tests.sweeps.probe import BATCH, CELLS, inherited, running, summary_of, wait_for
 
 
 def finishes(probe, scheduler, stored):
@@ -25,8 +25,8 @@ def finishes(probe, scheduler, stored):
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "killed"])
 def test_a_stopped_client_leaves_no_worker_and_loses_no_row(probe, scheduler, stop, status):
-    interruptible = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    client = probe.start_held("--workers", "1", workers=1, preexec_fn=interruptible)
+    with inherited(signal.SIGINT, signal.default_int_handler):
+        client = probe.start_held("--workers", "1", workers=1)
     workers = psutil.Process(client.pid).children(recursive=True)
     client.send_signal(stop)
     _, errors = client.communicate(timeout=30)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.sweeps.probe import CELLS, SPEC, summary_of, wait_for
+from tests.sweeps.probe import CELLS, SPEC, inherited, summary_of, wait_for
 from tests.sweeps.stand_in_slurm import Site
 
 LIMIT = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
@@ -23,7 +23,8 @@ def site(probe):
 
 
 def start(probe, site, hangup=signal.SIG_DFL, **variables):
-    return probe.start(env=site.environment | variables, preexec_fn=lambda: signal.signal(signal.SIGHUP, hangup))
+    with inherited(signal.SIGHUP, hangup):
+        return probe.start(env=site.environment | variables)
 
 
 def stop(client, number=signal.SIGTERM):

@@ -15,7 +15,11 @@ from bench.sweeps import running
 SPEC = 'task = "seek"\nplant = "diffusion"\nobjective = "map.py"\n[grid]\nK = [0.2, 0.3]\n'
 MAP = "{top}\n\ndef objective(Theta):\n    return 6 - (Theta - {peak})**2\n"
 BESIDE = 'from pathlib import Path\nPEAK = float((Path(__file__).parent / "peak.txt").read_text())'
-WHEN_CALLED = "import functools\n@functools.cache\ndef peak(name='peak'):\n    return float(open(name + '.txt').read())"
+WHEN_CALLED = """import functools
+@functools.cache
+def peak(name="peak"):
+    with open(name + ".txt") as file:
+        return float(file.read())"""
 
 
 @pytest.fixture
@@ -61,7 +65,7 @@ def after_loading(monkeypatch, action):
 
 
 def test_a_map_finds_its_data_file_wherever_the_command_starts(study):
-    write_map(study, 'import json\nPEAK = json.load(open(__file__.replace("map.py", "peak.json")))')
+    write_map(study, 'import json\nwith open(__file__.replace("map.py", "peak.json")) as file: PEAK = json.load(file)')
     (study / "peak.json").write_text("1.5")
     spec = SPEC.replace('"map.py"', '["quadratic", "map.py"]').replace("[0.2, 0.3]", '"0.1:0.3:5"')
     (study / "spec.toml").write_text(spec)
@@ -71,7 +75,7 @@ def test_a_map_finds_its_data_file_wherever_the_command_starts(study):
 
 READERS = {
     "data beside it": BESIDE,
-    "data above it": "PEAK = float(open('../peak.txt').read())",
+    "data above it": "with open('../peak.txt') as file: PEAK = float(file.read())",
     "a module": "from constants import PEAK",
     "a module's data": "from tools import reader\nPEAK = reader.PEAK",
     "a compiled reader": "import pyarrow.parquet as pq\nPEAK = pq.read_table('peak.parquet')['peak'][0].as_py()",
@@ -101,7 +105,7 @@ def test_an_edit_during_a_sweep_does_not_reach_its_rows(study, scheduler, monkey
 
 
 def test_no_row_is_stored_from_an_edited_file_that_no_copy_can_replace(study, scheduler, monkeypatch):
-    write_map(study, f"PEAK = float(open({str(study / 'peak.txt')!r}).read())")
+    write_map(study, f"with open({str(study / 'peak.txt')!r}) as file: PEAK = float(file.read())")
     set_peak(study, 1.0)
     after_loading(monkeypatch, lambda: set_peak(study, 3.0))
     summary = bench.sweep(study / "spec.toml", "out", scheduler=scheduler)
