@@ -108,7 +108,14 @@ def scattered(plant: Plant, law: str, count: int, random: np.random.Generator) -
     return {name: np.broadcast_to(column, count) for name, column in given.items()}
 
 
-def is_good(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) -> Array:
+class Reference(NamedTuple):
+    """Whether each loop's longer and finer run stays at the optimum, and whether one from a nudged start joins it."""
+
+    stays: Array
+    attracts: Array
+
+
+def reference(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) -> Reference:
     """The plain criterion, which shares no code with the verdicts. `present` puts it in words."""
     a, optimum, period = given["a"], given["Theta_star"], 2 * np.pi / given["omega"]
     periods = np.ceil(given["horizon"] / period)
@@ -138,11 +145,12 @@ def is_good(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) ->
             good[i] &= abs(means[int(periods[i]) - 1] + optimum[i] - loops.figures["mean_Theta"][i]) <= a[i] / 1000
 
     nudge = np.where(given["Theta_0"] > optimum, -_NUDGE, _NUDGE) * a
+    attracts = np.zeros(len(a), bool)
     for i, means, _ in runs(np.flatnonzero(good), noise=no_noise, Theta_0=given["Theta_0"] + nudge):
-        good[i] = np.abs(means[-len(endings[i]) :] - endings[i]).max() <= abs(nudge[i]) / 10
+        attracts[i] = np.abs(means[-len(endings[i]) :] - endings[i]).max() <= abs(nudge[i]) / 10
     for i, means, _ in runs(np.flatnonzero(good & (given["noise"] > 0))):
         good[i] = np.sqrt(np.mean(means[late[i] :] ** 2)) <= a[i] / 2
-    return good
+    return Reference(good, attracts)
 
 
 def judged_twice(count: int, seed: int, groups: tuple[Group, ...] = GROUPS) -> pd.DataFrame:
@@ -154,8 +162,9 @@ def judged_twice(count: int, seed: int, groups: tuple[Group, ...] = GROUPS) -> p
         given = scattered(plant, group.law, members, np.random.default_rng([seed, number]))
         loops = es.seek(plant, given, law=group.law)
         with np.errstate(all="ignore"):
-            good = is_good(plant, group.law, given, loops)
-        verdict = {"status": loops.verdicts.status, "reason": loops.verdicts.reason, "good": good}
+            stays, attracts = reference(plant, group.law, given, loops)
+        verdict = {"status": loops.verdicts.status, "reason": loops.verdicts.reason, "stays": stays}
+        verdict["good"] = stays & attracts
         frames.append(pd.DataFrame({"plant": group.plant, "law": group.law, **given, **verdict}))
     return pd.concat(frames, ignore_index=True)
 
@@ -164,6 +173,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     loops = judged_twice(scale.pick(64, 10_000, 100_000), SEED, scale.pick(GROUPS[:1], GROUPS, GROUPS))
     ok, good = loops["status"] == "ok", loops["good"]
     counts = {"loops": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "failed": good & ~ok}
+    counts["by_nudge"] = ok & ~good & loops["stays"]
     return loops.assign(**counts).groupby(["plant", "law"], sort=False, as_index=False)[list(counts)].sum()
 
 
@@ -182,10 +192,11 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
             columns={"contradicted": "ok, but not good", "failed": "good, but not ok"}
         ),
     )
-    total = rows[["loops", "ok", "contradicted", "good", "failed"]].sum()
+    total = rows[["loops", "ok", "contradicted", "good", "failed", "by_nudge"]].sum()
     yield Headline(
         f"Verdicts `ok` that a longer and finer run contradicts, among {total['loops']:,} loops",
-        f"{total['contradicted']} of {total['ok']:,}",
+        f"{total['contradicted']} of {total['ok']:,}"
+        + f"; {total['by_nudge']} only by the run from the moved start" * bool(total["contradicted"]),
         "none",
         bool(total["contradicted"] == 0),
         method,

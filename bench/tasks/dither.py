@@ -22,6 +22,7 @@ from solvers.planning.problem import periodic_problem
 from solvers.planning.sources import find_method
 from solvers.runtime.clock import Stopwatch
 
+_LATEST = 1e100
 MOST_EXPORTED = 256
 """Larger batches are saved as dither.npz alone, without the CSV table and the networks."""
 
@@ -71,6 +72,8 @@ def make(plant: Plant, method: Method | str = "marching", at: str | Sequence[flo
     times = () if at is None else tuple(parse_values("at", at, most=100_000).tolist())
     if np.isnan(times).any():
         raise InputError("at cannot be auto; give the times, as in 0,0.5,1")
+    if not all(abs(time) <= _LATEST for time in times):
+        raise InputError(f"at takes times up to {_LATEST:g}; give a number in that range")
     if plant.system.moving and min(times, default=0) < 0:
         raise InputError(f"at={min(times):g} is before the boundary starts to move; give times from 0 on")
     return DitherTask(plant, method, times)
