@@ -50,6 +50,13 @@ class Errors(NamedTuple):
         return Errors(self.last[members], self.transient[members], self.resolved[members])
 
 
+class Estimate(NamedTuple):
+    """The estimated errors of a run, and the members for which they must be measured."""
+
+    errors: Errors
+    doubtful: Array
+
+
 class Resolved(NamedTuple):
     """Members of a scheme, by their index or all of them, with their final run and its errors."""
 
@@ -58,15 +65,19 @@ class Resolved(NamedTuple):
     errors: Errors
 
 
-def resolved(simulator: Simulator, run: Run, keep: bool) -> Iterator[Resolved]:
-    """The members of a run in groups. Those whose error may be too large have been checked against finer runs."""
+def estimate(run: Run) -> Estimate:
     course = _course(run)
     errors = _estimated(run, course)
     # No resolution pins down a loop that has run away, or that swings widely to and fro.
     values = run.scheme.wiring.values
     widely = np.where(values["noise"] > 0, _WIDE_UNDER_NOISE * values["band"], 2 * values["band"])
     is_wild = (course.escaped > 0) | (course.restless & (course.fourth_span > widely))
-    doubtful = ~errors.resolved & ~is_wild
+    return Estimate(errors, ~errors.resolved & ~is_wild)
+
+
+def resolved(simulator: Simulator, run: Run, estimated: Estimate, keep: bool) -> Iterator[Resolved]:
+    """The members of a run in groups. Those whose error may be too large have been checked against finer runs."""
+    errors, doubtful = estimated
     if not doubtful.any():
         yield Resolved(slice(None), run, errors)
         return

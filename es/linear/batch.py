@@ -12,7 +12,7 @@ import numpy as np
 
 from es.judging.verdict import Actuator, judge
 from es.law import Law
-from es.linear.accuracy import Errors, resolved
+from es.linear.accuracy import Errors, estimate, resolved
 from es.linear.cpu import numba_engine
 from es.linear.job import Engine
 from es.linear.resolution import Reduced, Stepping, choose_steps, distinct_plants, reduced
@@ -24,7 +24,7 @@ from es.metrics import Record
 from es.objective import Objective
 from es.settings import NOISE_HOLDS, period_count
 from solvers.linear.response import Route
-from solvers.parameters import Array, Values, chunks, groups, size
+from solvers.parameters import Array, Values, chunks, groups, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
@@ -36,6 +36,9 @@ from solvers.status import InputError, Status, Verdicts
 MOST_STEPS_IN_ALL = 2e12
 _WORST_ROUND_OFF = 0.01
 """What the round-off of the input may do to the output, as a share of a."""
+
+_FEW_IN_DOUBT = 1 / 8
+"""The share of a chunk up to which it pays to run its doubtful members again, among those of other chunks."""
 
 
 class _Chunk(NamedTuple):
@@ -96,17 +99,25 @@ def run(
     engine = engine or _choose_engine(options.device, objective, samples)
     # A user's map is compiled here, before the threads could race to do it.
     loops.device, done, _ = engine.device, 0, objective.address
+    waiting = usable(wired.verdicts)
 
-    def work(chunk: _Chunk) -> list[_Judged]:
-        with np.errstate(all="ignore"):
-            return _run_chunk(wiring, Simulator(engine, objective), options.keep, chunk)
+    def close(simulator: Simulator, may_put_off: bool) -> None:
+        nonlocal done
+        threads = simulator.engine.threads
+        for slab in _slabs(wiring, stepping, np.flatnonzero(waiting), law, objective, simulator.engine):
+            work = partial(_run_chunk, wiring, simulator, options.keep, may_put_off and len(slab) > threads)
+            with ThreadPoolExecutor(threads) as pool:
+                for found in chain.from_iterable((pool.map if threads > 1 < len(slab) else map)(work, slab)):
+                    loops.enter(*found)
+                    waiting[found.members] = False
+                    done += len(found.members)
+                    report("closing loops", done, len(members))
 
-    for slab in _slabs(wiring, stepping, members, law, objective, engine):
-        with ThreadPoolExecutor(engine.threads) as pool:
-            for found in chain.from_iterable((pool.map if engine.threads > 1 < len(slab) else map)(work, slab)):
-                loops.enter(*found)
-                done += len(found.members)
-                report("closing loops", done, len(members))
+    # A check against a finer run has a fixed cost, so the few members of each chunk that need one share it at the end.
+    simulator = Simulator(engine, objective)
+    close(simulator, may_put_off=not options.keep)
+    if waiting.any():
+        close(simulator.for_few(int(waiting.sum())), may_put_off=False)
     return loops.finish(options.keep)
 
 
@@ -169,12 +180,19 @@ def _slabs(
         yield found
 
 
-def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, chunk: _Chunk) -> list[_Judged]:
+@np.errstate(all="ignore")
+def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, may_put_off: bool, chunk: _Chunk) -> list[_Judged]:
+    """The members in groups, less the doubtful ones if those are few and may be put off."""
     members = chunk.reduced.members
     first = simulator.run(chunk.scheme(wiring), keep)
+    estimated = estimate(first)
+    if may_put_off and 0 < estimated.doubtful.mean() <= _FEW_IN_DOUBT:
+        verdicts, figures = _judge(simulator, first, estimated.errors)
+        sure = ~estimated.doubtful
+        return [_Judged(members[sure], verdicts[sure], take(figures, sure), None)]
     return [
         _Judged(members[group], *_judge(simulator, found, errors), found.trajectory if keep else None)
-        for group, found, errors in resolved(simulator, first, keep)
+        for group, found, errors in resolved(simulator, first, estimated, keep)
     ]
 
 
