@@ -50,7 +50,10 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
         count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.system.linear else 16, 1024)
         cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.keys, "omega", "a")}
         yield row | {"mode": _MODES[2], "seconds": timed(call, budget=0.05)[1].seconds}
-        rows = call(cases=cases, keep=False).rows
+        # A small batch takes milliseconds, which one timing cannot resolve.
+        repeats = 1 if costly else scale.pick(1, 5, 1)
+        batches = (call(cases=cases, keep=False).rows for _ in range(repeats))
+        rows = min(batches, key=lambda rows: rows["seconds"].mean())
         failed = (rows["status"] != "ok").sum()
         yield row | {"mode": _MODES[3], "seconds": rows["seconds"].mean(), "members": count, "failed": failed}
         if command == "run":
@@ -79,7 +82,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "commands",
         "Seconds for each command at the plant's defaults: as a process with an empty cache; as a process with "
         "compiled code on disk, files and figure included; and as a warm Python call. The batch has every plant "
-        "parameter, ω and a scattered from 0.7 to 1.1 times their defaults, and its time leaves out scoring.",
+        "parameter, ω and a scattered from 0.7 to 1.1 times their defaults, and its time leaves out scoring. "
+        "Below paper scale it is the best of five, except for loops on a nonlinear plant.",
         table.join(batches).reset_index(),
     )
     runs = rows[(rows["command"] == "run") & (rows["mode"] == _MODES[1])].set_index("plant")
