@@ -45,3 +45,17 @@ def dither_error(name, method, **settings):
     expected = np.array(case["S"])
     expected = expected @ [1, 1j] if expected.ndim > 1 else expected
     return np.abs(found.dither(case["t"]) - expected).max(axis=1) / np.abs(expected).max()
+
+
+def heated_reactor(d, k, **more):
+    """Two coupled fields and a lumped wall, with the input inside and an integral as the output."""
+    return Plant(
+        ["u_t = d*u_xx - u_x - k*u*exp(w)", "w_t = w_xx + sin(pi*x/L)*theta"],
+        left=["d*u_x = u - 1", "w = 0"],
+        right=["u_x = 0", "w_x = h*(z - w)"],
+        odes="mass*z_t = -h*(z - w(L))",
+        output="integral(w)/L",
+        length="L",
+        parameters={"d": d, "k": k, "h": 2, "mass": 0.5, "L": 1},
+        **more,
+    )

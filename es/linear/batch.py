@@ -78,7 +78,8 @@ def run(
     wired = wire(plant, values, law, dither, options)
     wiring = wired.wiring
     stepping = choose_steps(wiring, law, objective, wired.verdicts)
-    members = np.flatnonzero(usable(wired.verdicts))
+    waiting = usable(wired.verdicts)
+    members = np.flatnonzero(waiting)
     loops = Loops.blank(wired.verdicts)
     loops.plan, loops.dither_of = wired.plan, wired.dither_of
     chosen = {
@@ -97,17 +98,20 @@ def run(
     if options.keep and len(members):
         check_kept(size(values), samples.max())
     engine = engine or _choose_engine(options.device, objective, samples)
+    loops.device = engine.device
     # A user's map is compiled here, before the threads could race to do it.
-    loops.device, done, _ = engine.device, 0, objective.address
-    waiting = usable(wired.verdicts)
+    _ = objective.address
+    done = 0
 
     def close(simulator: Simulator, may_put_off: bool) -> None:
         nonlocal done
         threads = simulator.engine.threads
         for slab in _slabs(wiring, stepping, np.flatnonzero(waiting), law, objective, simulator.engine):
-            work = partial(_run_chunk, wiring, simulator, options.keep, may_put_off and len(slab) > threads)
+            has_many_chunks = len(slab) > threads
+            work = partial(_run_chunk, wiring, simulator, options.keep, may_put_off and has_many_chunks)
             with ThreadPoolExecutor(threads) as pool:
-                for found in chain.from_iterable((pool.map if threads > 1 < len(slab) else map)(work, slab)):
+                mapped = pool.map if threads > 1 and len(slab) > 1 else map
+                for found in chain.from_iterable(mapped(work, slab)):
                     loops.enter(*found)
                     waiting[found.members] = False
                     done += len(found.members)

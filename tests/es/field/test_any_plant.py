@@ -8,7 +8,7 @@ import pytest
 import es
 from es.field.smoothness import can_steepen, carries_jumps
 from solvers import PAPER_SETTINGS, FreeBoundary, InputError, Options, Plant, PrescribedBoundary, load_plant
-from tests.reference import GENERAL, plant_file
+from tests.reference import GENERAL, heated_reactor, plant_file
 
 KEEP = Options(keep=True)
 
@@ -46,16 +46,7 @@ def test_abs_changes_nothing_where_the_field_is_positive():
 
 
 def reactor():
-    return Plant(
-        ["u_t = d*u_xx - u_x - k*u*exp(w)", "w_t = w_xx + sin(pi*x/L)*theta"],
-        left=["d*u_x = u - 1", "w = 0"],
-        right=["u_x = 0", "w_x = h*(z - w)"],
-        odes="mass*z_t = -h*(z - w(L))",
-        output="integral(w)/L",
-        length="L",
-        parameters={"d": 0.2, "k": 1, "h": 2, "mass": 0.5, "L": 1},
-        settings={"Theta_0": 0.1, "Theta_star": 0.5},
-    )
+    return heated_reactor(d=0.2, k=1, settings={"Theta_0": 0.1, "Theta_star": 0.5})
 
 
 def string(damping="u_t"):

@@ -9,19 +9,11 @@ import pytest
 import pinn
 from solvers import InputError, Options, Plant, plan
 from solvers.planning.problem import error_floor
-from tests.reference import GENERAL, REAL, plant_file
+from tests.reference import GENERAL, REAL, heated_reactor, plant_file
 
 GAUSS_NEWTON, ADAM = pinn.load_method("gauss-newton"), pinn.load_method("adam")
 SMALL = {"width": 8, "depth": 2, "points": 100, "edge_points": 30, "steps": 20}
-HEATED = Plant(
-    ["u_t = d*u_xx - u_x - k*u*exp(w)", "w_t = w_xx + sin(pi*x/L)*theta"],
-    left=["d*u_x = u - 1", "w = 0"],
-    right=["u_x = 0", "w_x = h*(z - w)"],
-    odes="mass*z_t = -h*(z - w(L))",
-    output="integral(w)/L",
-    length="L",
-    parameters={"d": 0.5, "k": 0.5, "h": 2, "mass": 0.5, "L": 1},
-)
+HEATED = heated_reactor(d=0.5, k=0.5)
 
 
 def on_reference(name, method, keep=False, **settings):
