@@ -80,17 +80,28 @@ class Headline:
     method: str
 
 
+Verdict = Literal["holds", "holds with room", "holds in part", "does not hold", "not tested at this scale"]
+
+
 @dataclass(frozen=True)
 class Claim:
-    """One line of the paper's scorecard; `where` is the paper's equation, figure or section."""
+    """One line of the paper's scorecard, judged by its own methods; `where` is its equation, figure or section."""
 
     where: str
     claimed: str
     measured: str
-    verdict: Literal["holds", "holds with room", "holds in part", "does not hold", "not tested at this scale"]
+    verdict: Verdict
 
 
-Exhibit = Table | Plot | Chart | Headline | Claim
+@dataclass(frozen=True)
+class Counterpart:
+    """What espinn's default methods reach on the task of the `Claim` with the same `where`. It stands beside it."""
+
+    where: str
+    measured: str
+
+
+Exhibit = Table | Plot | Chart | Headline | Claim | Counterpart
 
 
 class UnavailableError(Exception):

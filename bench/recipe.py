@@ -1,38 +1,48 @@
-"""What the experiments on the paper's training recipe share: its size at each scale, and the scores of a grid."""
+"""What the experiments on the paper's training recipe share: its settings at each scale, and the scores of a grid."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from bench.experiment import Scale
+from bench.experiment import Scale, UnavailableError, Verdict
 from bench.scoring import score
 from bench.settings import grid
-from solvers import Array, Method, Options, load_plant, plan
+from bench.tasks.dither import signal
+from solvers import Array, Dither, Method, Values, load_plant, plan
+from solvers.parameters import take
+from solvers.planning.method import RAW_PHASES
 
 _SIZE = ("depth", "width", "steps", "batch_size", "points")
-PHASES = np.arange(64) / 64
+
+PHASES = np.arange(RAW_PHASES) / RAW_PHASES
 """The fractions of a period at which a network's own S is scored."""
 
+OF_ORDER_1E_3 = 1e-2
+"""An error below this counts as the paper's "of the order of 1e-3"."""
 
-def recipe_size(scale: Scale) -> dict[str, int]:
-    """Settings for `adam`. Only the `paper` scale has the paper's size; all train in float32, as TensorFlow does."""
-    sizes = scale.pick((2, 8, 20, 128, 1000), (3, 32, 4000, 128, 10_000), (5, 100, 40_000, 10_000, 10_000))
+
+def recipe_size(scale: Scale) -> dict[str, float]:
+    """Settings for `adam`. Only the `paper` scale has the paper's size; all train in float32, as TensorFlow does.
+
+    Table 2 gives no batch size, and 128 is the one that the paper recommends.
+    """
+    sizes = scale.pick((2, 8, 20, 128, 1000), (3, 32, 4000, 128, 10_000), (5, 100, 40_000, 128, 10_000))
     return {**dict(zip(_SIZE, sizes, strict=True)), "precision": 32}
 
 
-def aids(scale: Scale, **settings: float) -> dict[str, float]:
-    """The `settings` at the reduced scales, where the plain recipe learns next to nothing; none at the paper's."""
-    return {} if scale == Scale.PAPER else settings
+def paper_recipe(scale: Scale) -> dict[str, float]:
+    """The paper's recipe at its best reading: Table 2 gives an *initial* rate, so the rate decays.
 
-
-def describe_aids(rows: pd.DataFrame, **settings: float) -> str:
-    """A sentence on the aids that these rows had, if any."""
-    used = ", ".join(f"{name} = {value:g}" for name, value in aids(rows["scale"].iloc[0], **settings).items())
-    return used and f" So that it learns in so few steps, this reduced run departs from the recipe with {used}."
+    A smaller network says nothing about the paper, so there is no standard scale, and the stored rows are kept.
+    """
+    if scale == Scale.STANDARD:
+        raise UnavailableError("each of the paper's networks trains for minutes; use --scale paper")
+    return {**recipe_size(scale), "rate_decay": 0.01}
 
 
 def describe_size(row: pd.Series, batch: bool = True) -> str:
@@ -42,26 +52,62 @@ def describe_size(row: pd.Series, batch: bool = True) -> str:
     return f"{depth} × {width} network, {steps:,} steps, {taken}{points:,} points"
 
 
-def train_on_diffusion(method: Method, settings: Mapping[str, Any]) -> tuple[pd.DataFrame, Array, Array]:
-    """Train the grid of `settings` as one batch: (rows, each network's own S at `PHASES`, the true S there).
+def describe_recipe(row: pd.Series, batch: bool = True) -> str:
+    """The size of a row's training and the decay of its rate, in words."""
+    return f"{describe_size(row, batch)}, a rate that decays to {row['rate_decay']:.0%} of the first"
 
-    `mse` and `raw_error` score the network's own S, as the paper does; `projected_mse` and `abs_error` score the
-    dither, which is its projection onto the harmonics that can occur.
+
+def verdict_on(rows: pd.DataFrame, parts_hold: Sequence[bool]) -> Verdict:
+    """The verdict on a claim of several parts, which only the paper's own size can decide."""
+    if rows["scale"].iloc[0] != Scale.PAPER:
+        return "not tested at this scale"
+    if all(parts_hold):
+        return "holds"
+    return "holds in part" if any(parts_hold) else "does not hold"
+
+
+def true_diffusion_field(values: Values, x: Array, t: Array) -> Array:
+    """The field behind the dither on diffusion, for recipes that are given the solution. All are (members, points)."""
+    s = 1j * values["omega"][:, None]
+    return np.asarray(values["a"][:, None] * (np.cosh(np.sqrt(s) * x) * np.exp(s * t)).imag)
+
+
+class Training(NamedTuple):
+    """A grid of networks after training.
+
+    Attributes:
+        rows: `mse` and `raw_error` score a network's own S, as the paper does. `projected_mse` and `abs_error` score
+            its dither, which is that S projected onto the harmonics that can occur.
+        learned: each network's own S at `PHASES`, of shape (members, phases).
+        true: the closed form there, of shape (phases,).
     """
-    plant = load_plant("diffusion")
+
+    rows: pd.DataFrame
+    learned: Array
+    true: Array
+    dither: Dither
+
+
+def train_grid(name: str, method: Method, settings: Mapping[str, ArrayLike]) -> Training:
+    """Train a grid of the method's settings as one batch, on one case of a plant."""
+    plant = load_plant(name)
     values = plant.values(grid(settings, None), method.parameters)
-    found = plan(plant, values, method, Options(keep=True))
-    times = PHASES * 2 * np.pi / values["omega"][0]
-    assert found.networks is not None
-    end = plant.system.evaluate(plant.system.length, values)[0]
-    learned = np.array([network(end, times) for network in found.networks])
-    true = plan(plant).dither(times)[0]
+    found = plan(plant, values, method)
+    assert found.raw is not None
+
+    case = take({p.key: values[p.key] for p in plant.dither_parameters if p.key in values}, [0])
+    times = PHASES * 2 * np.pi / case["omega"][0]
+    true = signal(plant, case, plan(plant, case).dither, times)[0]
+    learned = signal(plant, values, found.raw, times)
+    projected = signal(plant, values, found.dither, times)
     errors = score(plant, values, found, method.name)
     scores = {
         "abs_error": errors.abs_error,
         "raw_error": errors.raw_abs_error,
         "mse": ((learned - true) ** 2).mean(axis=1),
-        "projected_mse": ((found.dither(times) - true) ** 2).mean(axis=1),
+        "projected_mse": ((projected - true) ** 2).mean(axis=1),
     }
-    chosen = {name: found.figures.get(name, values.get(name)) for name in (*_SIZE, "seed", "learning_rate", "loss")}
-    return pd.DataFrame({**chosen, **scores, "status": found.verdicts.status, "device": found.device}), learned, true
+    recorded = (*_SIZE, "seed", "learning_rate", "rate_decay", "loss")
+    chosen = {name: found.figures.get(name, values.get(name)) for name in recorded}
+    rows = pd.DataFrame({**chosen, **scores, "status": found.verdicts.status, "device": found.device})
+    return Training(rows, learned, true, found.dither)

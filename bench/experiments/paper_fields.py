@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 import solvers
 from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
-from bench.recipe import aids, describe_aids, describe_size, recipe_size
+from bench.recipe import OF_ORDER_1E_3, describe_recipe, paper_recipe, verdict_on
 from bench.repeats import over_seeds
 from bench.report.style import COLOUR_MAP, new_figure
 from solvers import Array
@@ -25,7 +26,6 @@ _PLANTS: dict[str, dict[str, float]] = {
 }
 _FIGURES = {3: list(_PLANTS)[:4], 4: list(_PLANTS)[4:]}
 _INPUT = {"a": 1.0, "omega": 5.0, "horizon": 2.0}
-_AIDS = {"scaled": 1, "sine": 1, "learning_rate": 1e-2, "rate_decay": 0.03}
 _TIMES = np.linspace(0, _INPUT["horizon"], 97)
 _STORED = np.s_[::2, ::4]
 _SETTING = (
@@ -36,14 +36,16 @@ _SETTING = (
 
 
 def measure(scale: Scale) -> pd.DataFrame:
+    settings: dict[str, ArrayLike] = {**paper_recipe(scale), "seed": [0]}
     from pinn.deep.forward import fit_response
 
-    settings: dict[str, Any] = {**recipe_size(scale), **aids(scale, **_AIDS), "seed": range(scale.pick(1, 2, 4))}
-    sine, parts = f"{_INPUT['a']}*sin({_INPUT['omega']}*t)", []
+    sine = f"{_INPUT['a']}*sin({_INPUT['omega']}*t)"
+    parts = []
     for plant, given in list(_PLANTS.items())[: scale.pick(1, None, None)]:
         true = solvers.solve(plant, given, input=sine, times=_TIMES, keep_field=True)
         assert true.field is not None and true.x is not None and true.field_estimate is not None
-        field, x = true.field[0], true.x[0]
+        field = true.field[0]
+        x = true.x[0]
         learned = fit_response(plant, {**given, **_INPUT, **settings})
         errors = np.array([network(x, _TIMES[:, None]) - field for network in learned.networks])
         scores = {"error": np.abs(errors).max(axis=(1, 2)), "mean_error": np.abs(errors).mean(axis=(1, 2))}
@@ -62,9 +64,9 @@ def _slices(field: Array, **labels: Any) -> pd.DataFrame:
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     seeds = rows[rows["kind"] == "seed"]
-    size, departure = describe_size(seeds.iloc[0]), describe_aids(rows, **_AIDS)
+    recipe = describe_recipe(seeds.iloc[0])
     for number, plants in _FIGURES.items():
-        caption = f"The paper's figure {number}, by its recipe ({size}; seed 0).{departure} {_SETTING}"
+        caption = f"The paper's figure {number}, by its recipe ({recipe}; seed 0). {_SETTING}"
         if measured := [plant for plant in plants if (seeds["plant"] == plant).any()]:
             yield Plot(f"paper_figure_{number}", caption, _draw(rows, measured))
     summary = over_seeds(seeds, ["plant"], "error", "largest error")
@@ -77,15 +79,15 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "a kink along the wave and the transport line, which a smooth network cannot follow.",
         summary,
     )
-    medians = seeds.groupby("plant")["error"].median()
-    near = medians < 5e-3
-    verdict: Any = "holds" if near.all() else "holds in part" if near.any() else "does not hold"
+    lines = summary.set_index("plant")
+    largest = lines["median largest error"]
+    mean = lines["median mean error"]
     yield Claim(
         "Fig. 3–4",
         "The network solves the five forward problems with errors of order 1e-3.",
-        f"Largest errors from {medians.min():.0e} ({medians.idxmin()}) to {medians.max():.0e} ({medians.idxmax()}) "
-        f"({size}).{departure}",
-        verdict if rows["scale"].iloc[0] == Scale.PAPER else "not tested at this scale",
+        "Mean and largest error: "
+        + ", ".join(f"{plant} {mean[plant]:.1e} and {largest[plant]:.1e}" for plant in mean.index),
+        verdict_on(rows, [*(mean < OF_ORDER_1E_3), *(largest < OF_ORDER_1E_3)]),
     )
 
 
@@ -115,4 +117,4 @@ def _draw(rows: pd.DataFrame, plants: list[str]) -> Figure:
     return figure
 
 
-EXPERIMENT = Experiment("Forward problems, the paper's figures 3 and 4", 13, measure, present)
+EXPERIMENT = Experiment("Forward problems, the paper's figures 3 and 4", 13, measure, present, edition=2)

@@ -10,11 +10,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import pinn
-from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
-from bench.recipe import describe_size, recipe_size, train_on_diffusion
+from bench.experiment import Exhibit, Experiment, Plot, Scale, Table
+from bench.recipe import describe_size, recipe_size, train_grid, true_diffusion_field
 from bench.repeats import over_seeds
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
-from solvers import Array, Values
 
 _CLAIMED = 1e-3
 _BARE, _RECIPE, _SECOND_ORDER = "PDE and boundary losses", "+ initial loss u(x, 0) = u(x, T)", "gauss-newton"
@@ -29,13 +28,6 @@ _LADDER: dict[str, dict[str, float]] = {
 """Each rung keeps the settings of those before it."""
 
 _LEAKS = {"plain, given the true initial state": "initial", "plain, given 200 true values": "data"}
-_FULL = "plain, 5 × 100 and 40,000 steps"
-"""The paper's own network and step count within reach of a CPU: in batches of 128, which its figure 11 finds enough."""
-
-
-def _true_field(values: Values, x: Array, t: Array) -> Array:
-    s = 1j * values["omega"][:, None]
-    return np.asarray(values["a"][:, None] * (np.cosh(np.sqrt(s) * x) * np.exp(s * t)).imag)
 
 
 def measure(scale: Scale) -> pd.DataFrame:
@@ -48,11 +40,9 @@ def measure(scale: Scale) -> pd.DataFrame:
         runs[label] = informed(), settings
     runs[_SECOND_ORDER] = pinn.load_method(_SECOND_ORDER), {"seed": range(scale.pick(2, 8, 64))}
     for label, term in list(_LEAKS.items())[: scale.pick(1, None, None)]:
-        runs[label] = informed(**{term: _true_field}), plain
-    if scale == Scale.STANDARD:
-        runs[_FULL] = informed(), {**recipe_size(Scale.PAPER), "batch_size": 128, "seed": range(2)}
+        runs[label] = informed(**{term: true_diffusion_field}), plain
     return pd.concat(
-        [train_on_diffusion(*run)[0].assign(recipe=label) for label, run in runs.items()], ignore_index=True
+        [train_grid("diffusion", *run).rows.assign(recipe=label) for label, run in runs.items()], ignore_index=True
     )
 
 
@@ -60,7 +50,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     size = describe_size(rows.iloc[0])
     summary = over_seeds(rows, ["recipe"], "raw_error", "error").set_index("recipe")
     error = summary["median error"]
-    before = error.shift().where(~error.index.isin([*_LEAKS, _FULL]), error[_BARE])
+    before = error.shift().where(~error.index.str.startswith("plain"), error[_BARE])
     summary.insert(2, "share of gap (%)", (100 * np.log(before / error) / np.log(error[_BARE] / _CLAIMED)).round() + 0)
     summary.insert(3, "projected", rows.groupby("recipe")["abs_error"].median())
     method = (
@@ -76,21 +66,6 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "part of the way from the first line to 1e-3. “Projected” is the median error once S is cut to its mean and "
         "first harmonic, which is the dither that espinn returns; a seed fails if that misses the method's tolerance.",
         summary.reset_index(),
-    )
-    plain, best = error[[_BARE, _RECIPE]].min(), error[error.index.isin(list(_LADDER))].min()
-    measured = f"Median error {plain:.1e} by the plain recipe, and {best:.1e} with our ingredients ({size})."
-    decisive = rows["scale"].iloc[0] == Scale.PAPER
-    if _FULL in error:
-        full = rows[rows["recipe"] == _FULL]
-        errors = " and ".join(f"{e:.2g}" for e in full["raw_error"])
-        measured = f"Errors of {errors} for two seeds of the plain recipe ({describe_size(full.iloc[0])})."
-        plain, decisive = full["raw_error"].min(), True
-    verdict: Any = "holds" if plain < 5 * _CLAIMED else "does not hold"
-    yield Claim(
-        "Sec. 5.1–5.2",
-        "The network of Table 2, whose errors are about 1e-3, also finds the dither accurately.",
-        measured,
-        verdict if decisive else "not tested at this scale",
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench import rows as schema
-from bench.experiment import Claim, Exhibit, Headline, Scale, Table, experiment_names, load_experiment
+from bench.experiment import Claim, Counterpart, Exhibit, Headline, Scale, Table, experiment_names, load_experiment
 from bench.report.page import Section, write_page
 from bench.report.tables import markdown, markdown_text
 from bench.report.writing import remove_stale, slug, write_exhibits, write_text
@@ -118,7 +118,10 @@ def _provenance(measured: dict[str, pd.DataFrame], folder: Path, page: Path) -> 
 def _summaries(exhibits: list[Exhibit]) -> list[Table]:
     """The headlines and the paper's scorecard, where there are any."""
     headlines = _headlines([exhibit for exhibit in exhibits if isinstance(exhibit, Headline)])
-    scorecard = _scorecard([exhibit for exhibit in exhibits if isinstance(exhibit, Claim)])
+    scorecard = _scorecard(
+        [exhibit for exhibit in exhibits if isinstance(exhibit, Claim)],
+        {exhibit.where: exhibit.measured for exhibit in exhibits if isinstance(exhibit, Counterpart)},
+    )
     return [table for table in (headlines, scorecard) if len(table.frame)]
 
 
@@ -129,10 +132,10 @@ def _headlines(headlines: list[Headline]) -> Table:
     return Table("headlines", "Headlines", frame)
 
 
-def _scorecard(claims: list[Claim]) -> Table:
+def _scorecard(claims: list[Claim], ours: dict[str, str]) -> Table:
     def natural(claim: Claim) -> list[str]:
         return [piece.zfill(3) for piece in re.split(r"(\d+)", claim.where)]
 
-    lines = [(c.where, c.claimed, c.measured, c.verdict) for c in sorted(claims, key=natural)]
-    frame = pd.DataFrame(lines, columns=["Where", "Claimed", "Measured", "Verdict"])
+    lines = [(c.where, c.claimed, c.measured, c.verdict, ours.get(c.where, "")) for c in sorted(claims, key=natural)]
+    frame = pd.DataFrame(lines, columns=["Where", "Claimed", "By the paper's methods", "Verdict", "By espinn's"])
     return Table("scorecard", "The paper, claim by claim", frame)
