@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Scale(StrEnum):
-    """The size of a benchmark run: `smoke` only proves that it runs, and `paper` needs a GPU."""
+    """The size of a benchmark run: `smoke` only proves that it runs, and most of `paper` needs a GPU."""
 
     SMOKE = "smoke"
     STANDARD = "standard"

@@ -1,4 +1,4 @@
-"""The paper's figures 5–9: learned dithers beside their closed forms, and the Stefan series beside the network."""
+"""The paper's figures 5–9 by our network, beside the closed forms and the Stefan series."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import bench
-from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
+from bench.experiment import Claim, Counterpart, Exhibit, Experiment, Plot, Scale, Table
+from bench.paper_cases import CASES
 from bench.repeats import over_seeds
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
 from bench.tasks.dither import signal
 from solvers import load_plant, plan
 from solvers.planning import stefan
 
-_FIGURES = {5: "uniform-delay", 6: "rad", 7: "wave", 8: "transport", 9: "stefan-prescribed"}
-_LENGTHS: dict[str, dict[str, Any]] = {"wave": {"D": 10.0}}
+_FIGURES = {case.dither_figure: name for name, case in CASES.items() if case.dither_figure}
 _SERIES = {
     "stefan-prescribed": lambda values, terms: stefan.boundary_series(values["plant.k_t"], values, terms),
     "stefan-free": stefan.front_series,
@@ -29,15 +29,16 @@ def measure(scale: Scale) -> pd.DataFrame:
     parts = []
     seeds = range(scale.pick(2, 8, 32))
     for name in (*_FIGURES.values(), "stefan-free"):
-        plant, given = load_plant(name), _LENGTHS.get(name, {})
+        plant = load_plant(name)
+        given: dict[str, Any] = CASES[name].parameters if name in CASES else {}
         values = plant.values(given)
         exact = plan(plant, given).dither
         times = np.linspace(0, 8, 481) if exact.schedule else np.linspace(0, 4 * np.pi / values["omega"][0], 121)
         true = signal(plant, values, exact, times)[0]
-        for method in scale.pick(("marching",), ("marching",), ("marching", "gauss-newton", "adam")):
+        for method in scale.pick(("marching",), ("marching",), ("marching", "gauss-newton")):
             result = bench.dither(plant, method=method, seed=seeds, at=times.tolist(), keep=False, **given)
-            rows, learned = result.rows, np.array(result.rows["S"].tolist())
-            scores = rows[["plant", "method", "seed", "status", "abs_error", "error", "raw_error", "device"]]
+            learned = np.array(result.rows["S"].tolist())
+            scores = result.rows[["plant", "method", "seed", "status", "abs_error", "error", "raw_error", "device"]]
             parts.append(scores.assign(kind="seed", mse=((learned - true) ** 2).mean(axis=1)))
             curve = {"t": times, "S": learned[0], "true": true}
             parts.append(pd.DataFrame({"kind": "curve", "plant": name, "method": method, **curve}))
@@ -52,8 +53,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     curves, seeds, series = (rows[rows["kind"] == kind] for kind in ("curve", "seed", "series"))
     yield Plot(
         "paper_dithers",
-        "The paper's figures 5–9 at ω = 10 and a = 0.2: the learned dither of seed 0, the closed form, and their "
-        "difference. The uniform kernel stands for the paper's distributed delay; the wave has D = 10.",
+        "The paper's figures 5–9 at ω = 10 and a = 0.2, by our network: the dither of seed 0, the closed form, and "
+        "their difference. The uniform kernel stands for the paper's distributed delay; the wave has D = 10.",
         _draw_curves(curves),
     )
     yield Plot(
@@ -68,24 +69,13 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     caption = "The same dithers over seeds: the mean squared error of S, and its largest error relative to its peak."
     yield Table("paper_dithers", caption, summary)
 
-    marching = seeds[seeds["method"] == "marching"]
-    worst = marching.loc[marching["plant"].isin(list(_FIGURES.values())[:4]), "abs_error"].max()
-    yield Claim(
-        "Fig. 5–8",
-        "A PINN's dither agrees closely with the closed form.",
-        f"Worst error {worst:.0e}, with the marching network in place of the paper's.",
-        "holds with room" if worst < 1e-3 else "does not hold",
-    )
-    learned = marching.loc[marching["plant"] == _FIGURES[9], "abs_error"].max()
-    yield Claim(
-        "Fig. 9",
-        "A PINN finds the Stefan dither to 1e-4.",
-        f"Worst error {learned:.0e}, with the marching network in place of the paper's.",
-        "holds with room" if learned < 1e-4 else "does not hold",
-    )
+    worst = seeds[seeds["method"] == "marching"].groupby("plant")["abs_error"].max()
+    fixed = [name for name in _FIGURES.values() if name not in _SERIES]
+    yield Counterpart("Fig. 5–8", f"`marching`: at most {worst[fixed].max():.0e}")
+    yield Counterpart("Fig. 9", f"`marching`: at most {worst[_FIGURES[9]]:.0e}")
     errors = series[series["plant"] == _FIGURES[9]].set_index("terms")["abs_error"]
     yield Claim(
-        "Fig. 9",
+        "Fig. 9, series",
         "The truncated series gets no closer than 1e-2.",
         f"{errors[5]:.0e} with 5 terms, {errors[8]:.0e} with 8 and {errors[12]:.0e} with 12.",
         "does not hold" if errors.min() < 1e-3 else "holds",
@@ -121,4 +111,4 @@ def _draw_series(series: pd.DataFrame, seeds: pd.DataFrame) -> Figure:
     return figure
 
 
-EXPERIMENT = Experiment("The paper's dithers, figures 5–9", 12, measure, present)
+EXPERIMENT = Experiment("Our network on the paper's figures 5–9", 12, measure, present)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 import pinn
 from bench.experiment import Exhibit, Experiment, Plot, Scale, Table
@@ -25,7 +25,7 @@ _LADDER: dict[str, dict[str, float]] = {
     "+ scaling": {"scaled": 1},
     "+ rate from 1e-2 down to 1e-5": {"learning_rate": 1e-2, "rate_decay": 1e-3},
 }
-"""Each rung keeps the settings of those before it."""
+"""Each line keeps the settings of those before it."""
 
 _LEAKS = {"plain, given the true initial state": "initial", "plain, given 200 true values": "data"}
 
@@ -33,8 +33,9 @@ _LEAKS = {"plain, given the true initial state": "initial", "plain, given 200 tr
 def measure(scale: Scale) -> pd.DataFrame:
     from pinn.methods.adam import informed
 
-    plain: dict[str, Any] = {**recipe_size(scale), "seed": range(scale.pick(2, 4, 4))}
-    runs, settings = {}, plain
+    plain: dict[str, ArrayLike] = {**recipe_size(scale), "seed": range(scale.pick(2, 4, 4))}
+    runs = {}
+    settings = plain
     for label, change in list(_LADDER.items())[: scale.pick(2, None, None)]:
         settings = settings | change
         runs[label] = informed(), settings
@@ -71,7 +72,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
 
 def _draw(rows: pd.DataFrame) -> Figure:
     figure, axes = new_figure(1, 1, height=3.2)
-    panel, labels = axes[0, 0], list(rows["recipe"].unique())
+    panel = axes[0, 0]
+    labels = list(rows["recipe"].unique())
     figure.set_figwidth(7.5)
     line = rows["recipe"].map(labels.index)
     for i, (column, words) in enumerate((("raw_error", "the network's own S"), ("abs_error", "projected"))):

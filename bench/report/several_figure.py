@@ -22,7 +22,8 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
     """One member's figure. `member` holds its parameters and figures, and `index` is its place in `trajectory`."""
     figure, axes = new_figure(4, 2, height=2.0)
     figure.suptitle(title, parse_math=False, fontsize=11)
-    count, omega = plant.input_count, member["omega"][0]
+    count = plant.input_count
+    omega = member["omega"][0]
     a, f, first, drift = (per_input(member, name, count)[0] for name in ("a", "f", "Theta_star", "drift"))
     _draw_dither(axes[0], plant, member, learned)
 
@@ -69,7 +70,8 @@ def _draw_each(panel: Axes, t: Array, signals: Array, label: str, width: float =
 def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither) -> None:
     times = np.linspace(0, 2 * np.pi / member["omega"][0], 32 * learned.harmonics.shape[2] + 201)
     at_zero = dict.fromkeys(for_each_input(["r"], plant.input_count), np.zeros(1))
-    ours, true = learned(times)[0], plan(plant, planning_values(plant, {**member, **at_zero}, EXACT)).dither(times)[0]
+    ours = learned(times)[0]
+    true = plan(plant, planning_values(plant, {**member, **at_zero}, EXACT)).dither(times)[0]
     units = _draw_each(panels[0], times, ours, "dithers S", width=2.2)
     panels[0].plot(times, true / units, **REFERENCE)[0].set_label("true")
     panels[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), frameon=False)

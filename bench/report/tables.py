@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import numbers
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as it stands in a table: three significant digits for what is measured, and a dash for nothing."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if value is None or (np.ndim(value) == 0 and pd.isna(value)):
+    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
         return "–"
     if not isinstance(value, numbers.Real):
         return str(value)

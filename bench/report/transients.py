@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.integrate import cumulative_trapezoid
 
@@ -34,7 +35,8 @@ def draw_transients(results: Sequence[Result], objective: Objective) -> Figure:
     figure.suptitle(firsts["plant"].iloc[0], parse_math=False, fontsize=11)
     drawn = []
     for number, result in enumerate(results):
-        row, style = result.rows.iloc[0], line_style(number)
+        row = result.rows.iloc[0]
+        style = line_style(number)
         name = row["law"] if len(row["law"]) <= 28 else f"…{row['law'][-27:]}"
         label = name.replace("$", r"\$") + (f" ({row['status']})" if row["status"] != "ok" else "")
         has_run = (
@@ -83,7 +85,7 @@ def _setting(row: pd.Series, scope: str, name: str) -> float:
     return float(row.get(f"{scope}.{name}", row.get(name, np.nan)))
 
 
-def _frame(course: Any, distance: Any, drawn: Sequence[Transient], firsts: pd.DataFrame) -> None:
+def _frame(course: Axes, distance: Axes, drawn: Sequence[Transient], firsts: pd.DataFrame) -> None:
     """Draw Θ*, and set the limits by the way from the start to there, so that a runaway does not flatten the rest."""
     longest = max(drawn, key=lambda transient: len(transient.times))
     course.plot(longest.times, longest.optimum, **REFERENCE, zorder=1)

@@ -36,7 +36,8 @@ def write_exhibits(exhibits: Iterable[Exhibit], folder: Path, page: Path, note: 
 
     `note` is added to every caption.
     """
-    parts, written = [], []
+    parts = []
+    written = []
 
     def link(path: Path) -> str:
         written.append(path)
@@ -45,14 +46,16 @@ def write_exhibits(exhibits: Iterable[Exhibit], folder: Path, page: Path, note: 
     for exhibit in exhibits:
         if not isinstance(exhibit, Table | Plot):
             continue
-        name, caption = slug(exhibit.name), f"{exhibit.caption} {note}".strip()
+        name = slug(exhibit.name)
+        caption = f"{exhibit.caption} {note}".strip()
         if isinstance(exhibit, Plot):
             path = figure_path(exhibit, folder)
             save_figure(exhibit.figure, path, path.with_suffix(".pdf"))
             written.append(path.with_suffix(".pdf"))
             parts.append(f"![{name}]({link(path)})\n\n{markdown_text(caption)}\n")
         else:
-            path, table = folder / "tables" / f"{name}.md", markdown(exhibit.frame)
+            path = folder / "tables" / f"{name}.md"
+            table = markdown(exhibit.frame)
             write_text(path, f"{markdown_text(caption)}\n\n{table}")
             write_text(path.with_suffix(".tex"), latex(exhibit.frame, caption, name))
             links = f"[Markdown]({link(path)}), [LaTeX]({link(path.with_suffix('.tex'))})"

@@ -9,7 +9,8 @@ from bench.report import results
 
 @pytest.mark.parametrize("name", experiment_names())
 def test_measure(name, benchmark, staged, pytestconfig):
-    experiment, scale = load_experiment(name), Scale(pytestconfig.option.scale)
+    experiment = load_experiment(name)
+    scale = Scale(pytestconfig.option.scale)
     arguments = (scale, pytestconfig.option.method) if experiment.takes_methods else (scale,)
     try:
         measured = benchmark.pedantic(experiment.measure, arguments, rounds=1)
