@@ -71,7 +71,8 @@ def compare(
     batches = [_batch(task, named, settings, cases) for task in tasks]
     check_device(device)
     with new_folder(out, f"{tasks[0].name}-{Path(tasks[0].plant.name).stem}") as folder:
-        results, members = {}, []
+        results = {}
+        members = []
         count = 0
         for number, (task, values) in enumerate(zip(tasks, batches, strict=True), 1):
             result, outcome = found_by(task, values, folder, device, keep)

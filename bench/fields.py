@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 _ROUGHEST = 1e-9
 """The largest error estimate at which a solution still counts as the truth."""
 
-_PLACES, _TIMES = 97, 129
+_PLACES = 97
+_TIMES = 129
 
 
 def _origin(network: TrainedNetwork) -> Origin:

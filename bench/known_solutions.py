@@ -87,20 +87,26 @@ def _from_inverse(inverse: Callable[[Member, complex], complex]) -> Callable[[Me
 
 
 def _rod(p: Member, s: complex) -> complex:
+    """U(1) for the solution of sU = U″ − bU′ − kU with U(0) = 1 and U′(0) = 0."""
     drift = p["b"] / 2
     root = np.sqrt(drift**2 + s + p["k"])
     return complex(np.exp(drift) * (np.cosh(root) - drift * np.sinh(root) / root))
 
 
 def _layers(p: Member, s: complex) -> complex:
-    near, far = np.sqrt(s + p["k"]), np.sqrt((s + p["k"]) / p["beta"])
-    value, flux = np.cosh(near * p["m"]), near * np.sinh(near * p["m"])
+    """The same for two layers, with the value and the flux carried across the joint at x = m."""
+    near = np.sqrt(s + p["k"])
+    far = np.sqrt((s + p["k"]) / p["beta"])
+    value = np.cosh(near * p["m"])
+    flux = near * np.sinh(near * p["m"])
     return complex(value * np.cosh(far * (1 - p["m"])) + flux / (p["beta"] * far) * np.sinh(far * (1 - p["m"])))
 
 
 def _sink(p: Member, s: complex) -> complex:
     """Closed forms on either side of the sink, and SciPy's DOP853 across it, in units of its width."""
-    m, w, root = p["m"], p["w"], np.sqrt(s)
+    m = p["m"]
+    w = p["w"]
+    root = np.sqrt(s)
 
     def free(state: Array, length: float) -> Array:
         spread = np.sinh(root * length) / root if s else length
@@ -117,7 +123,9 @@ def _sink(p: Member, s: complex) -> complex:
 
 def _burgers(p: Member, times: Array) -> Array:
     """By Cole and Hopf, u = −2φ_x/φ with φ_t = φ_xx. At x = 0, φ = exp ∫Θ²/4 dt, a product of two Bessel series."""
-    omega, a, r = p["omega"], p["a"], p["r"]
+    omega = p["omega"]
+    a = p["a"]
+    r = p["r"]
     orders = np.arange(-12, 13)
     second = np.zeros(49, complex)
     second[::2] = iv(np.abs(orders), a**2 / (16 * omega)) * 1j**orders
@@ -143,12 +151,14 @@ def _under_pulse(kernel: Callable[[Member, Array], Array]) -> Callable[[Member, 
 
 
 def _images_of_the_end(p: Member, age: Array) -> Array:
+    """The terms of Θ at this time after an impulse at the driven end, by the method of images."""
     images = np.arange(8)
     distance = 2 * images + 1
     return np.asarray(p["h"] * (-1) ** images * distance * np.exp(-(distance**2) / (4 * age)) / np.sqrt(np.pi * age**3))
 
 
 def _images_of_the_source(p: Member, age: Array) -> Array:
+    """The same after a flash with a Gaussian profile about x = m."""
     images = np.arange(-8, 9)
     spread = 4 * age + p["w"] ** 2
     signed = 2 * (-1.0) ** images * np.exp(-((p["m"] + 2 * images) ** 2) / spread)
@@ -159,7 +169,8 @@ _ENDS = {"left": "u_x = 0", "right": "u = g*theta"}
 _DECAY = Range(0.01, 10, -TIME)
 _PLACE = Range(0.4, 0.8, LENGTH)
 _PULSE = {"t0": Range(0.2, 1, TIME), "s": Range(1e-7, 0.02, TIME)}
-_IN_X, _IN_T = "exp(-((x - m)/w)**2)/(w*sqrt(pi))", "exp(-((t - t0)/s)**2)/(s*sqrt(pi))"
+_IN_X = "exp(-((x - m)/w)**2)/(w*sqrt(pi))"
+_IN_T = "exp(-((t - t0)/s)**2)/(s*sqrt(pi))"
 
 FAMILIES = {
     "rod": Family(

@@ -30,7 +30,9 @@ def settling_times(plant: Plant, given: Values, rate: Array) -> Array:
 
     A loop must settle and swing as one of ours must. It is spared the trial of attraction.
     """
-    omega, a, length = given["omega"], given["a"], given["D"]
+    omega = given["omega"]
+    a = given["a"]
+    length = given["D"]
     model = survey(plant, plant.values({"D": length * (1 + given["D_error"])}))[1]
     passed = model.transfer(omega)[:, 0]
     gain = model.gain * (1 + given["gain_error"])
@@ -56,7 +58,8 @@ def _outputs(seeker: ExtremumSeeker, member: dict[str, float], pulse: Array, fir
     """Θ − Θ* at each sample, in the shape (periods, `SAMPLES`); infinite once the loop is lost."""
     periods = int(np.ceil(member["horizon"] * member["omega"] / (2 * np.pi)))
     errors = np.full(periods * SAMPLES, np.inf)
-    optimum, memory = member["Theta_star"], len(pulse)
+    optimum = member["Theta_star"]
+    memory = len(pulse)
     bound = abs(member["Theta_0"] - optimum) + _LOST * member["a"]
     inputs = np.full(memory + len(errors), member["Theta_0"] / pulse.sum())
     weights = pulse[::-1].copy()

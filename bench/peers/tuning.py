@@ -42,7 +42,8 @@ def tune(
                 error = np.abs(run(tolerances[0]) - exact).max()
             if not error <= target:
                 continue
-            good, bad = 0, len(tolerances)
+            good = 0
+            bad = len(tolerances)
             while bad - good > 1:
                 middle = (good + bad) // 2
                 good, bad = (middle, bad) if np.abs(run(tolerances[middle]) - exact).max() <= target else (good, middle)
