@@ -23,6 +23,8 @@ _ROUNDING = 1.5 * 2**52 + 1023
 
 _LARGEST = 708.0
 
+where = choose
+
 
 def exp(x: Operand) -> Operand:
     """2ⁿ times the Taylor series of what is left, to round-off. Past exp(±708) it is infinite or zero."""

@@ -20,10 +20,13 @@ from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.tracing import Operand, choose, maximum, minimum, traced
 from solvers.runtime.vectors import WIDTH, Lanes, call, load, read, spread, write
 
-_QUADRATURE = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
+QUADRATURE = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
-_HEADROOM = 1.1
+HEADROOM = 1.1
 """A step is stable only if the modes decay about as fast as the plant's, or faster."""
+
+CARRIED_OVER = 1 + 1e-3
+"""A period starts from so many times the greatest stiffness of the one before, so that round-off does not pass it."""
 
 _lesser = traced(minimum)
 _greater = traced(maximum)
@@ -32,7 +35,7 @@ _step_weights = traced(step_weights)
 
 @traced
 def _raised(frozen: Operand, stiffness: Operand) -> Operand:
-    return choose(stiffness > frozen, _HEADROOM * stiffness, frozen)
+    return choose(stiffness > frozen, HEADROOM * stiffness, frozen)
 
 
 @inner
@@ -114,7 +117,7 @@ def _first_period(job: Job, work: Work, duration: Lanes) -> Lanes:
             _call_stage(job, work, instant, phase * duration, table, stage)
             if stage == 0:  # What later periods have no step for goes to the last sample, which is still to come.
                 _observe(work, mark // 2 if mark % 2 == 0 else len(work.samples) - 1)
-            mean += share * _QUADRATURE[stage] * read(rows, THETA)
+            mean += share * QUADRATURE[stage] * read(rows, THETA)
     return mean
 
 
@@ -193,17 +196,17 @@ def _run(job: Job, members: Members, work: Work, results: Results, first: int) -
         mean = stiffest = spread(0.0)
         for step in range(steps):
             _weigh(job, work, duration / steps, step == 0)
-            mean += _QUADRATURE[0] * _stage(job, work, period, step, np.intp(0), duration)
+            mean += QUADRATURE[0] * _stage(job, work, period, step, np.intp(0), duration)
             if step == 0:  # This is also the last sample of the period before.
                 _observe(work, steps)
                 _report(members, work, results, first, period)
                 if period == periods:
                     return
             _observe(work, step)
-            mean += _QUADRATURE[1] * _stage(job, work, period, step, np.intp(1), duration)
-            mean += _QUADRATURE[2] * _stage(job, work, period, step, np.intp(2), duration)
-            mean += _QUADRATURE[3] * _stage(job, work, period, step, np.intp(3), duration)
-            stiffest = _greater(stiffest, (1 + 1e-3) * read(work.rows, STIFFNESS))
+            mean += QUADRATURE[1] * _stage(job, work, period, step, np.intp(1), duration)
+            mean += QUADRATURE[2] * _stage(job, work, period, step, np.intp(2), duration)
+            mean += QUADRATURE[3] * _stage(job, work, period, step, np.intp(3), duration)
+            stiffest = _greater(stiffest, CARRIED_OVER * read(work.rows, STIFFNESS))
         write(work.mean, 0, mean / steps)
 
 

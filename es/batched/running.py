@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from es import devices
 from es.batched.chunked import in_chunks
 from es.batched.deferred import Postponed, reaching
 from es.batched.form import explicit_form
@@ -38,6 +39,9 @@ from solvers.status import Verdicts
 _MOST_MEMBERS, _MOST_MEANS = 2**15, 2**23
 """That are run together. Each such part of a batch is planned anew."""
 
+_SECONDS_A_PERIOD = 2.5e-6
+"""What one thread takes to step a period of one loop at the first two resolutions, which are two programs for a GPU."""
+
 
 def group_of(plant: Plant, values: Values, model: Model, law: Law, objective: Objective) -> Group:
     """Members that `es.batched.choice` has taken."""
@@ -45,6 +49,15 @@ def group_of(plant: Plant, values: Values, model: Model, law: Law, objective: Ob
     assert form is not None
     known = law_constants(structure, values, model) | {"sense": objective.sense(values)}
     return Group(plant, form, structure, objective, known, model.true.points)
+
+
+def placed(group: Group, device: str | None) -> Group:
+    """The group with the GPU that it is to run on, if any. A map that is a Python function keeps it on the CPU."""
+    if group.objective.expression is None:
+        return group
+    seconds = period_count(group.values).sum() * _SECONDS_A_PERIOD
+    gpu = devices.gpu_for(device, devices.repays_a_gpu(len(group), seconds, programs=2))
+    return replace(group, offload=devices.Offload.of(gpu, len(group))) if gpu else group
 
 
 @one_blas_thread()
@@ -90,6 +103,8 @@ def run(
         dithers, kinds = _dithers(own_group, law, target[members], runs.reach)
         loops.dither_of[indices[members]] = sum(part.count for part in postponed) + kinds
         postponed.append(dithers)
+    if group.offload and group.offload.is_used:
+        loops.device = "gpu"
     return postponed
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from es.batched.modes import modes_of
 from es.batched.records import Job, Members, Results, Work
 from es.batched.reference import Reference, at_phases, reference
 from es.batched.stage import Shape
+from es.devices import Offload
 from es.field.starting import at_rest
 from es.laws.structure import Structure
 from es.objective import Objective
@@ -60,6 +61,7 @@ class Group:
     Attributes:
         values: their settings, and the constants of the law by the names of their symbols.
         rest_points: the points that resolve each one's state of rest.
+        offload: the GPU that takes their large runs, if any.
     """
 
     plant: Plant
@@ -68,11 +70,10 @@ class Group:
     objective: Objective
     values: Values
     rest_points: Array
+    offload: Offload | None = None
 
     def __getitem__(self, members: Array | slice) -> Group:
-        return Group(
-            self.plant, self.form, self.law, self.objective, take(self.values, members), self.rest_points[members]
-        )
+        return replace(self, values=take(self.values, members), rest_points=self.rest_points[members])
 
     def __len__(self) -> int:
         return len(self.rest_points)
@@ -123,8 +124,9 @@ def _run(group: Group, lattice: Lattice, motion: Reference, span: Span, level: L
         group.objective.expression is None,
     )
     leading = [group.objective.address, sum(span) / 2, 2 / (span[1] - span[0])]
+    gpu = group.offload.take(len(group)) if group.offload and not results.course.size else None
     job = Job(
-        stage=stage_address(formulas, shape),
+        stage=0 if gpu else stage_address(formulas, shape),
         numbers=np.concatenate([leading, places, modes.reading.ravel(), modes.gathering.ravel()]),
         layout=shape.layout,
         integrals=formulas.counts.pasts,
@@ -148,6 +150,11 @@ def _run(group: Group, lattice: Lattice, motion: Reference, span: Span, level: L
         periods=period_count(values).astype(np.intp),
         targets=lattice.members,
     )
+    if gpu:
+        from es.batched import xla
+
+        xla.march(gpu, formulas, shape, job, members, results)
+        return
     kernel = _march()
     across_threads(lambda i, j: kernel(job, members, Work.of(job), results, i, j), len(group), WIDTH)
 

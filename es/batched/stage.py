@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import types
 
-from es.batched.functions import exp
-from solvers.runtime.tracing import Operand, Traced, call_each, choose, maximum, minimum
+from es.batched import functions
+from solvers.runtime.tracing import Operand, Traced, call_each, maximum, minimum
 from solvers.runtime.vectors import INDEX, VECTOR, WIDTH, intrinsic, read_at, widen, write_at
 
 TIME, SINE, COSINE, THETA, COMMAND, H_HAT, INPUT, STIFFNESS, ROOM, STATES = range(10)
@@ -96,11 +97,19 @@ class Weights(NamedTuple):
     last: Operand
 
 
+class Sums(NamedTuple):
+    """What the stages of a step hand on, for one state: its first forcing, and two partial sums of the step."""
+
+    forcing: Operand
+    euler: Operand
+    total: Operand
+
+
 class Layout(NamedTuple):
     """Where the later rows start.
 
     Attributes:
-        forcing, euler, total: for each state, its first forcing, and two partial sums of the step.
+        forcing, euler, total: the `Sums` of each state.
         weights: the `Weights` of each mode, and then those of all other states.
     """
 
@@ -135,23 +144,23 @@ class Shape(NamedTuple):
         return Layout(*accumulate([STATES + states, counts.pasts, counts.constants, states, states, states, weights]))
 
 
-def _phi(z: Operand) -> tuple[Operand, ...]:
+def _phi(z: Operand, library: ModuleType) -> tuple[Operand, ...]:
     """φ₀ = exp z to φ₃, where φₖ₊₁ = (φₖ − 1/k!)/z and z ≤ 0. Near zero that cancels, and so it is run backwards."""
     series: Operand = 1.0
     for k in range(12, 3, -1):
         series = 1.0 + series * z * (1 / k)
     near = [series * (1 / 6)]
-    far = [exp(z)]
+    far = [library.exp(z)]
     for going_down, going_up in ((0.5, 1.0), (1.0, 1.0), (1.0, 0.5)):
         near.insert(0, going_down + z * near[0])
         far.append((far[-1] - going_up) / z)
-    return tuple(choose(z > -0.25, *pair) for pair in zip(near, far, strict=True))
+    return tuple(library.where(z > -0.25, *pair) for pair in zip(near, far, strict=True))
 
 
-def step_weights(decay: Operand, h: Operand) -> tuple[Operand, ...]:
-    """The `Weights` of a step of length h."""
-    half, half_1, half_2, _ = _phi(decay * h * -0.5)
-    full, phi_1, phi_2, phi_3 = _phi(decay * h * -1.0)
+def step_weights(decay: Operand, h: Operand, library: ModuleType = functions) -> tuple[Operand, ...]:
+    """The `Weights` of a step of length h, on lanes or on the arrays of a `library`."""
+    half, half_1, half_2, _ = _phi(decay * h * -0.5, library)
+    full, phi_1, phi_2, phi_3 = _phi(decay * h * -1.0, library)
     return tuple(
         Weights(
             decay=decay,
@@ -278,6 +287,19 @@ def _rates(steps: Steps, shape: Shape, table: _Memory, rows: _Memory, numbers: _
     return [Theta, Z, H_hat, deviation, stiffness, room], [*mode_rates, *lumped_rates]
 
 
+def next_stage(stage: int, weights: Weights, state: Operand, forcing: Operand, sums: Sums) -> tuple[Operand, Sums]:
+    """The state at which the next stage is taken, or after the last stage the step's result."""
+    if stage == 0:
+        euler = weights.full * state + weights.euler * forcing
+        return weights.half * state + weights.half_euler * forcing, Sums(forcing, euler, sums.total)
+    change = forcing - sums.forcing
+    if stage == 1:
+        return state + weights.second * change, sums._replace(total=sums.euler + weights.middle * change)
+    if stage == 2:
+        return sums.euler + weights.third * change, sums._replace(total=sums.total + weights.middle * change)
+    return sums.total + weights.last * change, sums
+
+
 def _advance(shape: Shape, rows: _Memory, rates: Sequence[Operand], stage: int) -> None:
     """Replace the states by those of the next stage."""
     layout, count = shape.layout, len(Weights._fields)
@@ -286,21 +308,13 @@ def _advance(shape: Shape, rows: _Memory, rates: Sequence[Operand], stage: int) 
         weights = Weights(*rows.rows(layout.weights + i * count, count)) if i < shape.modes else undamped
         state = rows.row(STATES + i)
         forcing = rate + weights.decay * state if i < shape.modes else rate
-        if stage == 0:
-            rows.write(layout.forcing + i, forcing)
-            rows.write(layout.euler + i, weights.full * state + weights.euler * forcing)
-            rows.write(STATES + i, weights.half * state + weights.half_euler * forcing)
-            continue
-        change = forcing - rows.row(layout.forcing + i)
-        euler, total = rows.row(layout.euler + i), rows.row(layout.total + i)
-        if stage == 1:
-            rows.write(STATES + i, state + weights.second * change)
-            rows.write(layout.total + i, euler + weights.middle * change)
-        elif stage == 2:
-            rows.write(STATES + i, euler + weights.third * change)
-            rows.write(layout.total + i, total + weights.middle * change)
-        else:
-            rows.write(STATES + i, total + weights.last * change)
+        places = (layout.forcing + i, layout.euler + i, layout.total + i)
+        before = Sums(*map(rows.row, places))
+        following, after = next_stage(stage, weights, state, forcing, before)
+        rows.write(STATES + i, following)
+        for place, old, new in zip(places, before, after, strict=True):
+            if new is not old:
+                rows.write(place, new)
 
 
 def body(steps: Steps, shape: Shape) -> Any:

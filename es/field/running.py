@@ -120,6 +120,7 @@ def _run_batched(
         return _unjudged(plant, {**take(values, own), **changes}, model[own], target[own], law, objective, truth(plant))
 
     group = running.group_of(plant, take(values, taken), model[taken], law, objective)
+    group = running.placed(group, options.device)
     return running.run(group, law, model[taken], target[taken], rerun, loops, indices[taken])
 
 

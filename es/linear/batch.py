@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from es import devices
 from es.judging.verdict import Actuator, judge
 from es.laws import Law
 from es.laws.algebra import evaluate
@@ -32,7 +33,7 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
 from solvers.plant.notation import a
-from solvers.runtime.hardware import gpu_plugin_installed, one_blas_thread
+from solvers.runtime.hardware import one_blas_thread
 from solvers.runtime.progress import report
 from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Status, Verdicts
@@ -136,13 +137,12 @@ def _choose_engine(device: str | None, objective: Objective, samples: Array) -> 
     """Unasked, a GPU gets only the batches that repay it."""
     if objective.expression is None and device == "gpu":
         raise InputError(f"the objective {objective.name} is a Python function, which runs on the cpu only")
-    suits_a_gpu = objective.expression is not None and repays_a_gpu(samples)
-    if device == "cpu" or (device is None and not (suits_a_gpu and gpu_plugin_installed())):
+    gpu = devices.gpu_for(device, objective.expression is not None and repays_a_gpu(samples))
+    if gpu is None:
         return numba_engine()
     from es.linear.xla import jax_engine
 
-    engine = jax_engine(device)
-    return engine if engine.device == "gpu" else numba_engine()
+    return jax_engine(gpu.platform)
 
 
 def _slabs(

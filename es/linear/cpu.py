@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from es import devices
 from es.linear import march
 from es.linear.job import Engine, Job
 from es.linear.shape import LAST_KEPT, OBSERVED, Line, Shape
@@ -21,14 +22,10 @@ from solvers.runtime.vectors import WIDTH, zero_rows
 _SECONDS_A_STEP = 8e-9
 """What one thread takes for a step of one loop under the default law."""
 
-_SECONDS_TO_COMPILE = 15.0
-"""What XLA takes to compile a loop for a GPU, which it does anew for each size of a batch."""
-
 
 def repays_a_gpu(steps: Array) -> bool:
-    """Whether loops of so many steps each are enough to fill a GPU, and keep the CPU for longer than that compiles."""
-    threads = thread_count()
-    return len(steps) >= 2048 * threads and steps.sum() * _SECONDS_A_STEP / threads > _SECONDS_TO_COMPILE
+    """Whether loops of so many steps each do."""
+    return devices.repays_a_gpu(len(steps), steps.sum() * _SECONDS_A_STEP)
 
 
 def numba_engine() -> Engine:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from es.devices import power_of_two
 from es.linear.job import Engine, Job
 from es.linear.march import cubic_weights
 from es.linear.shape import LAST_KEPT, OBSERVED, WINDOW, Line, Shape
@@ -45,7 +46,7 @@ class Layout(NamedTuple):
         block = _LONGEST_BLOCK[platform]
         while steps % block or block > max(_steps_known_ahead(shape, job), 1):
             block //= 2
-        periods = _power_of_two(int(job.periods.max()))
+        periods = power_of_two(int(job.periods.max()))
         return cls(job.ring_length(shape.line), job.law_ring_length(), periods, block, keep)
 
 
@@ -87,11 +88,7 @@ def jax_engine(kind: str | None = None) -> Engine:
     """
     device = devices(kind)[0]
     threads = min(thread_count(), 4)
-    return Engine(device.platform, partial(_simulate, device), _power_of_two, 2**16, 2e8, threads)
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+    return Engine(device.platform, partial(_simulate, device), power_of_two, 2**16, 2e8, threads)
 
 
 def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:

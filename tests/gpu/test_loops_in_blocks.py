@@ -37,7 +37,7 @@ def test_blocks_read_no_sample_before_it_is_written(plant, law, given, block, mo
 
 
 def test_only_long_and_wide_batches_go_to_a_gpu(monkeypatch):
-    monkeypatch.setattr("es.linear.cpu.thread_count", lambda: 2)
+    monkeypatch.setattr("es.devices.thread_count", lambda: 2)
     assert repays_a_gpu(np.full(10**6, 6400))
     assert not repays_a_gpu(np.full(10**4, 6400))
     assert not repays_a_gpu(np.full(100, 10**9))
