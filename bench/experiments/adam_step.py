@@ -38,7 +38,7 @@ def _our_step(tool: str, method: solvers.Method, shape: dict[str, Any], stride: 
     """The difference of two run lengths, which leaves out what is done once."""
     given = {**shape, "initial_weight": 0}
     (found, short), (_, long) = (
-        timed(partial(solvers.plan, "diffusion", {**given, "steps": steps}, method), budget=3, most=3)
+        timed(partial(solvers.plan, "diffusion", {**given, "steps": steps}, method), budget=3, most=2)
         for steps in (stride, 4 * stride)
     )
     row = {"tool": tool, "status": "ok", "reason": "", "device": found.device}
@@ -63,10 +63,12 @@ def measure(scale: Scale) -> pd.DataFrame:
     rows = []
     for shape in shapes + scale.pick([], [_SMALL], [_SMALL]):
         is_small = shape is _SMALL
-        stride = 200 if is_small or device_kind(None) == "gpu" else 5
-        rows += [shape | _our_step(tool, method, shape, stride) for tool, method in methods.items()]
+        is_quick = is_small or device_kind(None) == "gpu"
+        our_stride = 200 if is_quick else scale.pick(2, 2, 5)
+        stride = 200 if is_quick else 5
+        rows += [shape | _our_step(tool, method, shape, our_stride) for tool, method in methods.items()]
         for library in ("jinns",) if is_small or scale == Scale.SMOKE else ("jinns", "deepxde"):
-            limit = 2 if is_small else scale.pick(0.2, 6, 20)
+            limit = 1 if is_small else scale.pick(0.2, 1.6, 20)
             setup = Setup(library, "adam", **shape, stride=stride, tuned=False, sine=False, limit=limit)  # type: ignore[arg-type]
             rows.append(shape | _peer_step(setup))
     return pd.DataFrame(rows)

@@ -19,7 +19,7 @@ _GOAL, _LIMIT = 1e-4, 60.0
 def measure(scale: Scale) -> pd.DataFrame:
     """One seed at a time, so that each row's time is that of a whole call."""
     settings: dict[str, Any] = {**SETTINGS, "steps": scale.pick(20, 20_000, 20_000)}
-    runs = [bench.dither("diffusion", method=METHOD, seed=seed, **settings) for seed in range(scale.pick(1, 5, 16))]
+    runs = [bench.dither("diffusion", method=METHOD, seed=seed, **settings) for seed in range(scale.pick(1, 3, 16))]
     rows = pd.concat([run.rows for run in runs], ignore_index=True)
     return rows[["seed", "steps", "status", "raw_error", "error", "seconds", "compile_seconds", "device"]]
 

@@ -55,7 +55,7 @@ _ONE_PART_CHANGED = (
     *(Entry(name, _SOFT) for name in ("mlp+adam+grad-norm", "mlp+adam+ntk")),
 )
 
-_PLANTS = ("diffusion", "wave", "burgers", "rad", "transport", "stefan-free")
+_PLANTS = ("diffusion", "burgers", "wave", "rad", "transport", "stefan-free")
 _FAILURE = 1e-2
 """A seed fails if its dither is further off than this, whatever the method's own tolerance."""
 _TRUTH = "ground truth"
@@ -67,10 +67,10 @@ _LEEWAY = 0.15
 
 def measure(scale: Scale, methods: Sequence[Method | Path | str] = ()) -> pd.DataFrame:
     """A row for each plant, method and seed. `methods` are the user's."""
-    plants = [load_plant(name) for name in _PLANTS[: scale.pick(1, 3, 6)]]
+    plants = [load_plant(name) for name in _PLANTS[: scale.pick(1, 2, 6)]]
     ours = scale.pick(_STANDARD[:3], _STANDARD, _STANDARD + _ONE_PART_CHANGED)
     seeds = tuple(range(scale.pick(2, 6, 16)))
-    budget = scale.pick(0.05, 1.0, 30.0)
+    budget = scale.pick(0.05, 0.75, 30.0)
     # The user's come first, so that a fault in one shows at once.
     entries = [*map(Entry, methods), *(entry for entry in ours if entry.method not in methods)]
     parts = [_trained(plant, entry, seeds, budget) for entry in entries for plant in plants]

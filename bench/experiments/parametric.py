@@ -59,7 +59,7 @@ def _row(plant: str, seed: int, count: int, sizes: dict[str, int]) -> dict[str, 
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    seeds = scale.pick({"diffusion": 1}, {"diffusion": 5, "rad": 1, "burgers": 1}, dict.fromkeys(_RANGES, 9))
+    seeds = scale.pick({"diffusion": 1}, {"diffusion": 4, "rad": 1}, dict.fromkeys(_RANGES, 9))
     count = scale.pick(4, 100, 1000)
     sizes = _SMOKE if scale == Scale.SMOKE else {}
     return pd.DataFrame(_row(plant, seed, count, sizes) for plant, repeats in seeds.items() for seed in range(repeats))

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,15 +112,16 @@ def _plants(scale: Scale) -> list[str]:
 
 
 def _seeds(scale: Scale, plant: str) -> tuple[int, ...]:
-    """jinns's time varies threefold between its quartiles, so there are many seeds where they are cheap."""
-    return tuple(range(scale.pick(1, 21 if solvers.load_plant(plant).system.linear else 7, 31)))
+    """jinns's time varies threefold between its quartiles, so there are more seeds where they are cheap."""
+    is_cheap = solvers.load_plant(plant).system.linear
+    return tuple(range(scale.pick(1, 11 if is_cheap else 7, 31)))
 
 
 def _our_rows(scale: Scale, batch: tuple[int, ...]) -> Iterator[dict[str, Any]]:
     yield from (_ours(tool, _ONE) for tool in ("exact", "numerical"))
     yield _without_twin()
     for plant in _plants(scale):
-        many = scale.pick(64, 8192, 65536) // (1 if solvers.load_plant(plant).system.linear else 64)
+        many = scale.pick(64, 4096, 65536) if solvers.load_plant(plant).system.linear else scale.pick(1, 128, 1024)
         yield _ours("marching", _ONE, plant=plant)
         yield _ours("marching", _BATCH, plant=plant, seed=np.arange(many))
         sized = _TO_GOAL | _SIZES[plant]
@@ -127,18 +129,18 @@ def _our_rows(scale: Scale, batch: tuple[int, ...]) -> Iterator[dict[str, Any]]:
         yield _ours("gauss-newton", _BATCH, plant=plant, seed=batch, **sized)
     for steps in scale.pick((4,), (2, 4, 8, 16, 32, 64, 128), (2, 4, 8, 16, 32, 64, 128, 256)):
         yield _ours("gauss-newton", "curve", 0.05, steps=steps, margin=0, tolerance=1e-7)
-    for steps in scale.pick((100,), (300, 1000, 3000, 10000), (300, 1000, 3000, 10000, 30000, 100000)):
+    for steps in scale.pick((100,), (300, 1000, 3000), (300, 1000, 3000, 10000, 30000, 100000)):
         yield _ours("adam", "curve", 0.05, steps=steps, **_ADAM)
 
 
-def _process_rows(scale: Scale, plant: str) -> Iterator[pd.DataFrame]:
+def _process_rows(scale: Scale, plant: str, peers_cache: str) -> Iterator[pd.DataFrame]:
     """Each tool from an empty disk cache, and again with the cache that this leaves."""
-    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+    with tempfile.TemporaryDirectory() as our_cache:
         for case in scale.pick((_COLD,), (_COLD, _CACHED), (_COLD, _CACHED)):
-            error, seconds = timed_process("-c", _SCRIPT, plant, environment={"ESPINN_CACHE": ours})
+            error, seconds = timed_process("-c", _SCRIPT, plant, environment={"ESPINN_CACHE": our_cache})
             row = {"tool": "marching", "plant": plant, "case": case, "seed": 0, "members": 1}
             yield pd.DataFrame([row | {"error": float(error), "raw_error": float(error), "seconds": seconds}])
-            yield from _peer_rows(run_peer(NATURAL_GRADIENT[plant], theirs), case)
+            yield from _peer_rows(run_peer(NATURAL_GRADIENT[plant], peers_cache), case)
 
 
 def _peer_rows(trace: pd.DataFrame, case: str) -> Iterator[pd.DataFrame]:
@@ -148,34 +150,41 @@ def _peer_rows(trace: pd.DataFrame, case: str) -> Iterator[pd.DataFrame]:
         yield trace.tail(1).assign(case=case, seconds=trace["process_seconds"])
 
 
-def _peer_batches(plant: str, batch: tuple[int, ...]) -> Iterator[pd.DataFrame]:
-    """jinns's two ways through many seeds: a loop on each of the cores that our batches use, and vmap."""
+def _peer_batches(scale: Scale, plant: str, batch: tuple[int, ...], cache: str) -> Iterator[pd.DataFrame]:
+    """jinns's two ways through many seeds: a loop on each of the cores that our batches use, and vmap.
+
+    On a CPU vmap is the slower way on every plant, so there it is measured only at paper scale.
+    """
     setup = NATURAL_GRADIENT[plant]
-    cores = min(thread_count(), len(batch)) if device_kind(None) == "cpu" else 1
+    on_cpu = device_kind(None) == "cpu"
+    cores = min(thread_count(), len(batch)) if on_cpu else 1
     shares = [replace(setup, seeds=batch[core::cores]) for core in range(cores)]
     with ThreadPoolExecutor(cores) as pool:
-        loops = pd.concat(pool.map(run_peer, shares)).assign(case=_LOOPS, members=cores)
+        loops = pd.concat(pool.map(partial(run_peer, cache=cache), shares)).assign(case=_LOOPS, members=cores)
     yield loops
-    if "seconds" in loops:
+    if "seconds" in loops and (scale == Scale.PAPER or not on_cpu):
         # Once vmap has taken as long as the loops, it cannot be the faster way.
         limit = loops.groupby("seed")["seconds"].max().median() * len(batch) / cores
         yield run_peer(replace(setup, seeds=batch, vmapped=True, limit=limit)).assign(case=_BATCH)
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    batch = tuple(range(scale.pick(2, 12, 64)))
-    repeats = scale.pick(1, 2, 3)
+    batch = tuple(range(scale.pick(2, 8, 64)))
+    repeats = scale.pick(1, 1, 3)
     frames = [pd.DataFrame(_our_rows(scale, batch))]
     for plant in _plants(scale):
         seeds = _seeds(scale, plant)
-        frames += _process_rows(scale, plant)
         frames.append(_at_defaults(plant, seeds))
         frames += [_our_steps(plant, seed, repeats) for seed in seeds]
-        if scale != Scale.SMOKE:
-            frames.append(run_peer(replace(NATURAL_GRADIENT[plant], seeds=repeats * seeds)).assign(case=_ONE))
-            frames += _peer_batches(plant, batch)
-    frames.append(run_peer(replace(LBFGS, limit=scale.pick(0.5, 5, 120))).assign(case=_ONE))
-    if scale != Scale.SMOKE:
+        # jinns's warm runs reuse the code that its first process compiles.
+        with tempfile.TemporaryDirectory() as peers_cache:
+            frames += _process_rows(scale, plant, peers_cache)
+            if scale != Scale.SMOKE:
+                each_seed = replace(NATURAL_GRADIENT[plant], seeds=repeats * seeds)
+                frames.append(run_peer(each_seed, peers_cache).assign(case=_ONE))
+                frames += _peer_batches(scale, plant, batch, peers_cache)
+    frames.append(run_peer(replace(LBFGS, limit=scale.pick(0.5, 2, 120))).assign(case=_ONE))
+    if scale == Scale.PAPER:
         frames.extend(_peer_rows(run_peer(SSBROYDEN), _COLD))
     rows = pd.concat(frames, ignore_index=True).drop(columns="S", errors="ignore")
     return rows.fillna({"status": "ok", "plant": "diffusion"}).assign(peer=rows["peer"].notna())
@@ -282,10 +291,17 @@ def _plot(rows: pd.DataFrame) -> Plot:
     return Plot("error_against_time", caption, figure)
 
 
+def _peers_batching(rows: pd.DataFrame) -> str:
+    """How jinns went through a batch in these rows."""
+    if ((rows["tool"] == _BEST) & (rows["case"] == _BATCH)).any():
+        return "jinns takes the faster of vmap and a loop on each core."
+    return "jinns runs a loop on each core, which on a CPU is faster than its vmap."
+
+
 def _headlines(rows: pd.DataFrame, times: pd.DataFrame) -> Iterator[Headline]:
     theirs = "to a raw 1e-6, against jinns's tuned natural gradient"
     warm = f"Our whole call, error estimate included, {theirs}, of which only the training steps count."
-    batched = f"{warm} jinns takes the faster of vmap and a loop on each core."
+    batched = f"{warm} {_peers_batching(rows)}"
     process = f"Imports, compilation, training and scoring of one dither {theirs}."
     for tool, what, case, target, method in (
         ("marching", "one dither, warm", _ONE, 1000, warm),
@@ -325,9 +341,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "time_to_error",
         "Seconds for a dither with a raw error of at most 1e-6 (median seed). Our methods stop by their "
         "own error estimate, and are timed as whole calls. The peers are stopped by their true error, under vmap that "
-        "of the median member, and their warm times count training steps only. In a batch, jinns takes the faster of "
-        "vmap and a loop on each core. Their set-ups are in bench/peers/training/runs.py. As a process, jinns gets "
-        "JAX's disk cache as we do.",
+        f"of the median member, and their warm times count training steps only. In a batch, {_peers_batching(rows)} "
+        "The peers' set-ups are in bench/peers/training/runs.py. As a process, jinns gets JAX's disk cache as we do.",
         table.sort_index().rename_axis(None, axis=1),
     )
     yield _plot(measured[measured["plant"] == "diffusion"])

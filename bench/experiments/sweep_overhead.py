@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def as_a_sweep(spec: str, out: str) -> dict[str, int]:
     return sweep(spec, out, device="cpu").counts()
 
 
-def _process(call: Any, spec: str, folder: Path) -> dict[str, Any]:
+def _process(call: Callable[[str, str], dict[str, int]], spec: str, folder: Path) -> dict[str, Any]:
     """The counts, wall time and peak memory of a new process that makes this call."""
     (folder / "spec.toml").write_text(spec)
     command = [sys.executable, "-m", __name__, call.__name__, str(folder / "spec.toml"), str(folder / "out")]
@@ -98,21 +98,21 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     overhead = sweep["seconds"] / alone["seconds"] - 1
     yield Headline(
         "A sweep's time beyond the same batches in one process",
-        f"{overhead:+.0%}",
+        f"{overhead:+.0%} at {sweep['cells']:,} cells",
         "at most +15% at a million cells",
         bool(overhead <= 0.15 and sweep["cells"] >= 10**6),
         f"{loops}, as whole processes on {sweep['cores']} cores; only the sweep starts a cluster and stores rows.",
     )
     yield Headline(
         "Running a finished sweep again",
-        f"{resume['seconds']:.1f} s",
+        f"{resume['seconds']:.1f} s at {resume['cells']:,} cells",
         "under 10 s at a million cells",
         bool(resume["seconds"] < 10 and resume["cells"] >= 10**6),
         f"The whole process for the same {loops}, which verifies every stored file.",
     )
     yield Headline(
         "A sweep's client memory",
-        f"{large['peak_MB']:.0f} MB",
+        f"{large['peak_MB']:.0f} MB at {large['cells']:,} cells",
         "under 1 GB at ten million cells",
         bool(large["peak_MB"] < 1000 and large["cells"] >= 10**7),
         f"Peak resident memory, scheduler included, while {large['cells']:,} exact dithers are computed and stored.",

@@ -20,6 +20,8 @@ from bench.theorem.plot import plot_checks
 
 _KEPT = ["plant", "check", "where", "law", "quantity", "against", "status", "reason", *FIELDS, "seconds"]
 _PLANTS = ("diffusion", "rad", "transport", "uniform-delay", "exponential-delay", "wave")
+_SLOWEST = "channel"
+"""A second plant on a rectangle, which takes a third of the time of all. It is checked only at paper scale."""
 _WRONG: dict[str, dict[str, Any]] = {
     "amplitude +5 %": {"amplitude_error": 0.05},
     "phase +0.1 rad": {"phase_error": 0.1},
@@ -36,7 +38,8 @@ def _checks(name: str) -> pd.DataFrame:
 
 def measure(scale: Scale) -> pd.DataFrame:
     linear = tuple(name for name in case_names() if load_case(name).system.linear)
-    parts = [_checks(name) for name in scale.pick(("diffusion",), linear, linear)]
+    quick = tuple(name for name in linear if name != _SLOWEST)
+    parts = [_checks(name) for name in scale.pick(("diffusion",), quick, linear)]
     for fault, settings in _WRONG.items():
         parts.append(bounds("diffusion", **settings).rows[_KEPT].assign(kind="wrong dither", fault=fault))
     omega = np.geomspace(10, 800, scale.pick(12, 64, 400))
@@ -118,7 +121,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         f"{seconds:.2g} s",
         "under 30 s",
         bool(seconds < 30 and passed == len(checks)),
-        f"Warm work of all its checks, without start-up or the plot. On all plants {passed} of {len(checks)} pass.",
+        f"Warm work of all its checks, without start-up or the plot. On {checks['plant'].nunique()} linear plants, "
+        f"{passed} of {len(checks)} checks pass.",
     )
 
 

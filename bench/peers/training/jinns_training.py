@@ -147,8 +147,11 @@ def main(setup: Setup) -> None:
     jax.config.update("jax_enable_x64", setup.precision == 64)
     jax.config.update("jax_default_matmul_precision", "highest")
     jinns = _import_jinns()
-    networks, members = zip(*(_network(jinns, setup, seed) for seed in setup.seeds), strict=True)
-    data, loss = _problem(jinns, setup, networks[0], members[0])
+    drawn = {seed: _network(jinns, setup, seed) for seed in {0, *setup.seeds}}
+    # The problem is stated with seed 0's network in every run, so that all runs find the same code in JAX's cache.
+    u, first_params = drawn[0]
+    data, loss = _problem(jinns, setup, u, first_params)
+    members = [drawn[seed][1] for seed in setup.seeds]
     optimiser, passed = _optimiser(jinns, setup)
 
     def advance(params: Any, state: Any) -> tuple[Any, Any]:
@@ -159,7 +162,7 @@ def main(setup: Setup) -> None:
         return found[0], found[5]
 
     def dither(params: Any) -> Any:
-        return jax.vmap(lambda t: networks[0](jnp.array([t, 1.0]), params)[0])(PROBE)
+        return jax.vmap(lambda t: u(jnp.array([t, 1.0]), params)[0])(PROBE)
 
     starts = [(params, optimiser.init(params)) for params in members]
     if setup.vmapped:

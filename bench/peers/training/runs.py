@@ -29,7 +29,7 @@ NATURAL_GRADIENT = {
     "diffusion": _SMALL,
     "rad": replace(_SMALL, plant="rad", width=9, time_gain=0.6, ridge=2e-13),
     "burgers": replace(
-        _SMALL, plant="burgers", width=12, depth=3, points=336, rows=12, gain=3.5, time_gain=2, growth=2.2, limit=2.5
+        _SMALL, plant="burgers", width=12, depth=3, points=336, rows=12, gain=3.5, time_gain=2, growth=2.2, limit=1.5
     ),
 }
 """The fastest ways found for jinns to reach a raw 1e-6, in a search over the network's size and neurons, the grid, the
