@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 import es
 from bench.cases import sobol
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
-from bench.theorem.box import BOX, PLANTS, box
+from bench.theorem.box import BOX, HELD_OUT_BOX, HELD_OUT_PLANTS, PLANTS, box, held_out_box
 
 _OWN = {
     "a Smith predictor with a smooth rate limit": """
@@ -36,9 +37,23 @@ _WRONG_DELAYS = (
 Row = dict[str, Any]
 
 
-def _untuned(plant: str, count: int) -> Row:
+def _on_the_design_box(plant: str, count: int) -> Row:
     converged = es.seek(plant, box(count)).verdicts.ok.sum()
-    return {"part": "untuned", "plant": plant, "law": "default", "loops": count, "converged": converged}
+    return {"part": "design", "plant": plant, "law": "default", "loops": count, "converged": converged}
+
+
+def _on_the_held_out_box(plant: str, count: int) -> Row:
+    """Every loop that is not `ok` counts against the law, also one that is refused or not resolved."""
+    statuses = es.seek(plant, held_out_box(es.seek(plant).values, count)).verdicts.status
+    failures = Counter(statuses[statuses != "ok"])
+    return {
+        "part": "held out",
+        "plant": plant,
+        "law": "default",
+        "loops": count,
+        "converged": count - failures.total(),
+        "failures": ", ".join(f"{number} {status}" for status, number in failures.most_common()),
+    }
 
 
 def _at_any_curvature(plant: str) -> Row:
@@ -76,7 +91,9 @@ def _speed(plant: str, law: es.Law, count: int) -> Row:
 
 def measure(scale: Scale) -> pd.DataFrame:
     plants = scale.pick(("transport",), ("diffusion", "transport"), ("diffusion", "transport"))
-    rows = [_untuned(plant, scale.pick(16, 128, 1024)) for plant in scale.pick(plants, PLANTS, PLANTS)]
+    rows = [_on_the_design_box(plant, scale.pick(16, 128, 1024)) for plant in scale.pick(plants, PLANTS, PLANTS)]
+    held_out = scale.pick(("delay-diffusion",), HELD_OUT_PLANTS, HELD_OUT_PLANTS)
+    rows += [_on_the_held_out_box(plant, scale.pick(4, 64, 1024)) for plant in held_out]
     rows += map(_at_any_curvature, plants)
     rows += [_with_wrong_delays(law, scale.pick(16, 1024, 2**14)) for law in ("default", "phase")]
     rows += [_fading(plant, lam) for plant in plants for lam in (0.02, 0.05, 0.08)]
@@ -87,17 +104,10 @@ def measure(scale: Scale) -> pd.DataFrame:
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
-    untuned, curvature, delays, fading, speed = (
-        rows[rows["part"] == part] for part in ("untuned", "curvature", "delays", "fading", "speed")
+    design, held_out, curvature, delays, fading, speed = (
+        rows[rows["part"] == part] for part in ("design", "held out", "curvature", "delays", "fading", "speed")
     )
-    converged, loops = untuned["converged"].sum(), untuned["loops"].sum()
-    yield Headline(
-        "Untuned loops that converge under the default law",
-        f"{converged:.0f} of {loops:.0f}",
-        "all",
-        bool(converged == loops),
-        f"{', '.join(untuned['plant'])}: {untuned['loops'].iloc[0]:.0f} Sobol points of {BOX}.",
-    )
+    yield from _present_boxes(design, held_out)
     spread = (curvature["most"] / curvature["least"]).max() - 1
     yield Headline(
         "Change of `newton`'s settling time for |H| from 1e-4 to 1e4",
@@ -128,6 +138,36 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield from _present_speed(speed)
 
 
+def _present_boxes(design: pd.DataFrame, held_out: pd.DataFrame) -> Iterator[Exhibit]:
+    def count(rows: pd.DataFrame) -> str:
+        return f"{rows['converged'].sum():.0f} of {rows['loops'].sum():.0f}"
+
+    def method(rows: pd.DataFrame, ranges: str) -> str:
+        return f"On each of {', '.join(rows['plant'])}: {rows['loops'].iloc[0]:.0f} Sobol points of {ranges}."
+
+    def all_converge(rows: pd.DataFrame) -> bool:
+        return bool(rows["converged"].sum() == rows["loops"].sum())
+
+    yield Headline(
+        "Loops that converge under the default law, on the box on which it was chosen",
+        count(design),
+        "all",
+        all_converge(design),
+        method(design, BOX),
+    )
+    worst = held_out.nsmallest(1, "converged")
+    held_out_method = f"{method(held_out, HELD_OUT_BOX)} The box was fixed before any of its loops was run."
+    yield Headline(
+        "Loops that converge under the default law, on a held-out box",
+        f"{count(held_out)}; at worst {count(worst)}, on {worst['plant'].iloc[0]}",
+        "all",
+        all_converge(held_out),
+        held_out_method,
+    )
+    table = held_out[["plant", "loops", "converged", "failures"]].astype({"loops": int, "converged": int})
+    yield Table("held_out", f"The default law on plants that it was not chosen on. {held_out_method}", table)
+
+
 def _present_speed(rows: pd.DataFrame) -> Iterator[Exhibit]:
     method = (
         f"A warm `es.seek` of {rows['loops'].iloc[0]:,.0f} loops for 120 s at the default tolerance, with ω from 7 to "
@@ -153,4 +193,4 @@ def _present_speed(rows: pd.DataFrame) -> Iterator[Exhibit]:
     )
 
 
-EXPERIMENT = Experiment("What the laws promise", 42, measure, present)
+EXPERIMENT = Experiment("What the laws promise", 42, measure, present, edition=2)

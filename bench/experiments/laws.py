@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 import es
 from bench.cases import sobol
 from bench.experiment import Exhibit, Experiment, Plot, Scale, Table
+from bench.processes import across_processes
 from bench.report.series import pack, unpack
 from bench.report.style import COLOURS, new_figure
 from bench.theorem.box import PLANTS
@@ -128,18 +129,30 @@ def _at_its_best(contender: Contender, plant: Plant, model: str, scale: Scale) -
     return found | {"omega": winner.omega[0], "rate": winner.rate[0]}
 
 
-def measure(scale: Scale) -> pd.DataFrame:
-    contenders: dict[str, Contender] = {law: partial(_ours, law) for law in scale.pick(_LAWS[:1], _LAWS, _LAWS)}
-    if find_spec("cernml") and find_spec("cernml.extremum_seeking"):
-        from bench.peers.cernml_loop import settling_times
+def _contender(law: str) -> Contender:
+    if law != PEER:
+        return partial(_ours, law)
+    from bench.peers.cernml_loop import settling_times
 
-        contenders[PEER] = settling_times
-    plants = scale.pick(("transport",), ("diffusion", "transport", "exponential-delay"), PLANTS)
-    rows = [
-        {"plant": plant, "model": model, "law": law, **_at_its_best(contenders[law], load_plant(plant), model, scale)}
-        for plant, model, law in product(plants, _MODELS, contenders)
+    return settling_times
+
+
+def _rows_of(scale: Scale, law: str) -> list[dict[str, Any]]:
+    plants = scale.pick(("transport",), ("diffusion", "transport"), PLANTS)
+    return [
+        {"plant": plant, "model": model, "law": law, **_at_its_best(_contender(law), load_plant(plant), model, scale)}
+        for plant, model in product(plants, _MODELS)
     ]
-    return pd.DataFrame(rows)
+
+
+def measure(scale: Scale) -> pd.DataFrame:
+    has_peer = find_spec("cernml") and find_spec("cernml.extremum_seeking")
+    laws = [*scale.pick(_LAWS[:1], _LAWS, _LAWS), *([PEER] if has_peer else [])]
+    work = partial(_rows_of, scale)
+    # The peer takes the longest, so it starts first. A smoke run would not repay starting processes.
+    by_law = map(work, laws) if scale is Scale.SMOKE else reversed(across_processes(work, laws[::-1]))
+    rows = pd.DataFrame([row for own in by_law for row in own])
+    return rows.sort_values(["plant", "model"], kind="stable", ignore_index=True)
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 import es
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table
+from bench.processes import across_processes
 from es.seeking import unjudged
 from solvers import Array, Plant, load_plant
 
@@ -38,7 +40,7 @@ _IN_SI_UNITS = {
 
 
 class Group(NamedTuple):
-    """So many loops at the standard scale have this plant and law, and meet this of the real conditions."""
+    """Loops of one plant and law that meet one of the real conditions. Their number goes with their `share`."""
 
     plant: str
     law: str
@@ -187,24 +189,36 @@ def reference(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) 
     return Reference(good, attracts)
 
 
-def judged_twice(count: int, seed: int, groups: tuple[Group, ...] = GROUPS) -> pd.DataFrame:
-    """One row for each of about `count` loops: its settings, its verdict and whether it is good."""
-    frames = []
-    for number, group in enumerate(groups):
-        plant = _IN_SI_UNITS.get(group.plant) or load_plant(group.plant)
-        members = round(count * group.share / sum(each.share for each in groups))
-        given = scattered(plant, group.law, group.meets, members, np.random.default_rng([seed, number]))
-        loops = es.seek(plant, given, law=group.law)
-        with np.errstate(all="ignore"):
-            stays, attracts = reference(plant, group.law, given, loops)
-        verdict = {"status": loops.verdicts.status, "reason": loops.verdicts.reason, "stays": stays}
-        verdict["good"] = stays & attracts
-        frames.append(pd.DataFrame({"plant": group.plant, "law": group.law, "meets": group.meets, **given, **verdict}))
-    return pd.concat(frames, ignore_index=True)
+class Draw(NamedTuple):
+    """So many random `members` of a group, with the seed of their generator."""
+
+    group: Group
+    members: int
+    seed: tuple[int, int]
+
+
+def draws(count: int, seed: int, groups: tuple[Group, ...] = GROUPS) -> list[Draw]:
+    """At least `count` loops, shared out among the groups."""
+    total = sum(group.share for group in groups)
+    return [Draw(group, math.ceil(count * group.share / total), (seed, number)) for number, group in enumerate(groups)]
+
+
+def judged_twice(draw: Draw) -> pd.DataFrame:
+    """One row for each loop: its settings, its verdict and whether it is good."""
+    group = draw.group
+    plant = _IN_SI_UNITS.get(group.plant) or load_plant(group.plant)
+    given = scattered(plant, group.law, group.meets, draw.members, np.random.default_rng(draw.seed))
+    loops = es.seek(plant, given, law=group.law)
+    with np.errstate(all="ignore"):
+        stays, attracts = reference(plant, group.law, given, loops)
+    verdict = {"status": loops.verdicts.status, "reason": loops.verdicts.reason}
+    truth = {"stays": stays, "good": stays & attracts}
+    return pd.DataFrame({"plant": group.plant, "law": group.law, "meets": group.meets, **given, **verdict, **truth})
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    loops = judged_twice(scale.pick(64, 13_000, 130_000), SEED, scale.pick(GROUPS[:1], GROUPS, GROUPS))
+    drawn = draws(scale.pick(64, 10_000, 130_000), SEED, scale.pick(GROUPS[:1], GROUPS, GROUPS))
+    loops = pd.concat(across_processes(judged_twice, drawn), ignore_index=True)
     ok, good = loops["status"] == "ok", loops["good"]
     counts = {"loops": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "failed": good & ~ok}
     counts["by_nudge"] = ok & ~good & loops["stays"]

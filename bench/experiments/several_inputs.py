@@ -151,9 +151,9 @@ def _diffrax(name: str, inputs: int, sample: Values, exact: Array, timed_on: Val
 
 def measure(scale: Scale) -> pd.DataFrame:
     rows = list(_behind_long_delays())
-    for inputs in scale.pick([2], range(2, 9), range(2, 9)):
+    for inputs in scale.pick([2], [2, 4, 8], list(range(2, 9))):
         rows += _on_random_maps(inputs, 8 * max(scale.pick(1, 512, 4096) // inputs**3, 1) * scale.pick(1, 2, 2))
-    for inputs in scale.pick([2], [2, 4], [2, 4]):
+    for inputs in scale.pick([2], [2], [2, 4]):
         rows += [{"part": "race", "inputs": inputs, **row} for row in _race(inputs, scale)]
     return pd.DataFrame(rows)
 

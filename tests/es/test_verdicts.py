@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import es
@@ -153,7 +154,8 @@ def test_a_linear_loop_is_refined_to_its_tolerance():
 
 
 def test_no_ok_is_contradicted_by_a_longer_and_finer_run():
-    loops = loop_verdicts.judged_twice(300, seed=5, groups=loop_verdicts.GROUPS[:2])
+    draws = loop_verdicts.draws(300, seed=5, groups=loop_verdicts.GROUPS[:2])
+    loops = pd.concat(map(loop_verdicts.judged_twice, draws), ignore_index=True)
     ok = loops["status"] == "ok"
     assert 100 < ok.sum() < 280
     assert loops["good"][ok].all()
