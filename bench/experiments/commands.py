@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,10 +22,22 @@ import bench
 from bench.cases import argument, case_names, dither_defaults, has_slow_loops, load_case
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
 
+Row = dict[str, object]
+
 _COMMANDS = ("dither", "solve", "seek", "run")
 _ONE_OF_EACH_KIND = ("diffusion", "transport", "burgers", "kdv", "plate", "plate-with-hole")
-"""Below paper scale, only these run every command as a process. All plants run the main job so."""
-_MODES = ("empty cache", "new process", "warm call", "warm batch, each")
+"""At standard scale these run every command in Python."""
+_SLOWEST = ("ginzburg-landau", "channel", "cavity")
+"""The main job took longest on these when all plants were timed, so standard scale runs it on them too."""
+
+_COLD = "empty cache"
+_PROCESS = "new process"
+_CALL = "warm call"
+_BATCH = "warm batch, each"
+_MODES = (_COLD, _PROCESS, _CALL, _BATCH)
+_OURS = "beside the release"
+_RELEASED = "the release"
+
 _SHOWN = {
     "seconds": "seconds",
     "settling_time": "settling time",
@@ -31,91 +45,178 @@ _SHOWN = {
     "H_error": "relative error of Ĥ",
 }
 
+_ROOT = Path(bench.__file__).parents[1]
+_RELEASE = "f9d3c57755dd679ff451d9c0e7736014c25d3353"
+_SHARE_OF_RELEASE = 0.75
+_LAUNCHER = "import sys; from bench.cli import main; sys.exit(main())"
+"""What the installed `espinn` runs. Written out, it can start either version of the source."""
 
-def _process(*arguments: str, cache: str | None = None) -> tuple[float, str]:
-    """The wall time and output of the installed command."""
-    environment = os.environ | ({"ESPINN_CACHE": cache} if cache else {})
+
+class _Finished(NamedTuple):
+    seconds: float
+    output: str
+
+
+def _process(*arguments: str, cache: Path | None = None, source: Path = _ROOT) -> _Finished:
+    """The wall time and output of a command, run from the packages in the folder `source`."""
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+    if cache:
+        environment["ESPINN_CACHE"] = str(cache)
+    command = [sys.executable, "-c", _LAUNCHER, *arguments]
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        command = [str(Path(sys.executable).with_name("espinn")), *arguments]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
-        return time.perf_counter() - start, done.stdout
+        return _Finished(time.perf_counter() - start, done.stdout)
 
 
-def _main_job(name: str, cache: str | None = None) -> dict[str, Any]:
-    seconds, output = _process("run", argument(name), "--json", cache=cache)
-    row = json.loads(output)[0]
-    figures = {name: row[name] for name in ("settling_time", "sup_vartheta")}
-    return {"seconds": seconds, **figures, "H_error": abs(row["H_hat"] / row["H"] - 1)}
+def _main_job(name: str, mode: str, cache: Path | None = None) -> Row:
+    finished = _process("run", argument(name), "--json", cache=cache)
+    (loop,) = json.loads(finished.output)
+    return {
+        "plant": name,
+        "command": "run",
+        "mode": mode,
+        "seconds": finished.seconds,
+        "settling_time": loop["settling_time"],
+        "sup_vartheta": loop["sup_vartheta"],
+        "H_error": abs(loop["H_hat"] / loop["H"] - 1),
+    }
 
 
-def _plant_rows(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
-    plant, random = load_case(name), np.random.default_rng(15972)
-    defaults, paper = dither_defaults(plant), scale == Scale.PAPER
-    for command in _COMMANDS:
-        call, row = partial(getattr(bench, command), plant), {"plant": name, "command": command}
-        if command in ("seek", "run") and has_slow_loops(name) and not paper:
-            continue
-        # On a nonlinear plant, each ω in a loop needs its own table of dithers.
-        costly = command in ("seek", "run") and not plant.system.linear
-        costly |= not plant.system.fields  # Each member has its own matrices.
-        count = scale.pick(2, 2, 16) if costly else scale.pick(4, 64 if plant.system.linear else 16, 1024)
-        cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.keys, "omega", "a")}
-        yield row | {"mode": _MODES[2], "seconds": timed(call, budget=0.05)[1].seconds}
-        # A small batch takes milliseconds, which one timing cannot resolve.
-        repeats = 1 if costly else scale.pick(1, 5, 1)
-        batches = (call(cases=cases, keep=False).rows for _ in range(repeats))
-        rows = min(batches, key=lambda rows: rows["seconds"].mean())
-        failed = (rows["status"] != "ok").sum()
-        yield row | {"mode": _MODES[3], "seconds": rows["seconds"].mean(), "members": count, "failed": failed}
-        if command != "run" and (paper or (scale == Scale.STANDARD and name in _ONE_OF_EACH_KIND)):
-            yield row | {"mode": _MODES[1], "seconds": _process(command, argument(name))[0]}
-    yield {"plant": name, "command": "run", "mode": _MODES[1], **_main_job(name)}
-    if paper or name in scale.pick((), ("diffusion", "nonlinear-diffusivity"), ()):
+def _python_rows(name: str, command: str, scale: Scale) -> Iterator[Row]:
+    """A command as a warm call, alone and in a scattered batch."""
+    plant = load_case(name)
+    call = partial(getattr(bench, command), plant)
+    labels = {"plant": name, "command": command}
+    _, timing = timed(call, budget=0.05)
+    yield {**labels, "mode": _CALL, "seconds": timing.seconds}
+
+    # On a nonlinear plant each loop needs its own table of dithers, and without fields each member its own matrices.
+    is_costly = (command in ("seek", "run") and not plant.system.linear) or not plant.system.fields
+    count = scale.pick(2, 2, 16) if is_costly else scale.pick(4, 64 if plant.system.linear else 16, 1024)
+    defaults = dither_defaults(plant)
+    random = np.random.default_rng(15972)
+    cases = {key: defaults[key] * random.uniform(0.7, 1.1, count) for key in (*plant.keys, "omega", "a")}
+    # A small batch takes milliseconds, which one timing cannot resolve.
+    repeats = 1 if is_costly else scale.pick(1, 5, 1)
+    batches = [call(cases=cases, keep=False).rows for _ in range(repeats)]
+    seconds = min(rows["seconds"].mean() for rows in batches)
+    failed = (batches[0]["status"] != "ok").sum()
+    yield {**labels, "mode": _BATCH, "seconds": seconds, "members": count, "failed": failed}
+
+
+def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
+    is_paper = scale == Scale.PAPER
+    if is_paper or name in _ONE_OF_EACH_KIND:
+        for command in _COMMANDS:
+            yield from _python_rows(name, command, scale)
+    else:
+        # This only puts the compiled code on disk. A slow loop has little, and would take as long again.
+        (bench.dither if has_slow_loops(name) else bench.run)(load_case(name))
+    yield _main_job(name, _PROCESS)
+
+    if is_paper or (scale == Scale.STANDARD and name == "diffusion"):
+        for command in ("dither", "solve", "seek"):
+            seconds = _process(command, argument(name)).seconds
+            yield {"plant": name, "command": command, "mode": _PROCESS, "seconds": seconds}
         with tempfile.TemporaryDirectory() as cache:
-            yield {"plant": name, "command": "run", "mode": _MODES[0], **_main_job(name, cache)}
+            yield _main_job(name, _COLD, Path(cache))
+
+
+def _check_out_release(folder: Path) -> bool:
+    """Put the source of the release into `folder`, if the git history here has it."""
+    command = ["git", "archive", "--format=zip", _RELEASE, "bench", "es", "pinn", "solvers"]
+    try:
+        archive = subprocess.run(command, cwd=_ROOT, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return False
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder)
+    return True
+
+
+def _release_rows(repeats: int) -> Iterator[Row]:
+    """Two warm commands of this source and of the release. They take turns, so that both meet the same load."""
+    with tempfile.TemporaryDirectory() as folder:
+        released = Path(folder)
+        if not _check_out_release(released):
+            return
+        launchers = {_OURS: _process, _RELEASED: partial(_process, source=released, cache=released / "cache")}
+        for command in ("run", "seek"):
+            launchers[_RELEASED](command, "diffusion")  # It fills the cache.
+            for _ in range(repeats):
+                for mode, launch in launchers.items():
+                    seconds = launch(command, "diffusion").seconds
+                    yield {"plant": "diffusion", "command": command, "mode": mode, "seconds": seconds}
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    rows = [row for name in scale.pick(("diffusion",), case_names(), case_names()) for row in _plant_rows(name, scale)]
+    usual = [name for name in case_names() if name in (*_ONE_OF_EACH_KIND, *_SLOWEST)]
+    rows = [row for name in scale.pick(["diffusion"], usual, list(case_names())) for row in _plant_rows(name, scale)]
     for command in ("--help", "plants"):
-        seconds = min(_process(command)[0] for _ in range(2))
-        rows.append({"plant": "none", "command": command, "mode": _MODES[1], "seconds": seconds})
+        seconds = min(_process(command).seconds for _ in range(2))
+        rows.append({"plant": "none", "command": command, "mode": _PROCESS, "seconds": seconds})
+    if scale != Scale.SMOKE:
+        rows += _release_rows(repeats=3 if scale == Scale.STANDARD else 10)
     return pd.DataFrame(rows)
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
-    table = rows.pivot_table("seconds", ["command", "plant"], "mode").reindex(columns=_MODES)
-    batches = rows[rows["mode"] == _MODES[3]].set_index(["command", "plant"])[["members", "failed"]]
+    own = rows[rows["mode"].isin(_MODES)]
+    table = own.pivot_table("seconds", ["command", "plant"], "mode").reindex(columns=_MODES)
+    batches = own[own["mode"] == _BATCH].set_index(["command", "plant"])[["members", "failed"]]
     yield Table(
         "commands",
         "Seconds for each command at the plant's defaults: as a process with an empty cache; as a process with "
         "compiled code on disk, files and figure included; and as a warm Python call. The batch has every plant "
         "parameter, ω and a scattered from 0.7 to 1.1 times their defaults, and its time leaves out scoring. "
         "Below paper scale it is the best of five, except for loops on a nonlinear plant and for plants with "
-        "more than one dimension; and a nonlinear plant on a rectangle closes its loop only once, as a process.",
+        "more than one dimension. Paper scale has every plant; standard scale has one of each kind, and the main "
+        "job on the three where it takes longest.",
         table.join(batches).reset_index(),
     )
-    runs = rows[(rows["command"] == "run") & (rows["mode"] == _MODES[1])].set_index("plant")
+    runs = own[(own["command"] == "run") & (own["mode"] == _PROCESS)].set_index("plant")
     yield Table(
         "main_job",
         "`espinn run PLANT` at its defaults, as a new process: where the loop on the learned dither ends.",
         runs[list(_SHOWN)].rename(columns=_SHOWN),
     )
-    slow = list(filter(has_slow_loops, runs.index))
-    slowest = runs["seconds"].drop(slow).idxmax()
-    targets = {
-        "`espinn run diffusion`, first time": (("run", "diffusion", _MODES[0]), 60),
-        "`espinn run diffusion`, after that": (("run", "diffusion", _MODES[1]), 10),
-        **{f"`espinn run {name}`": (("run", name, _MODES[1]), 60) for name in slow},
-        f"`espinn run`, slowest other plant ({slowest})": (("run", slowest, _MODES[1]), 10),
-        "`espinn --help`": (("--help", "none", _MODES[1]), 0.5),
-    }
-    seconds = rows.set_index(["command", "plant", "mode"])["seconds"]
-    for what, (key, limit) in targets.items():
-        if key in seconds:
-            method = "Wall time of the whole process" + (", with an empty cache." if key[2] == _MODES[0] else ".")
-            yield Headline(what, f"{seconds[key]:.2g} s", f"under {limit} s", bool(seconds[key] < limit), method)
+    yield from _time_limits(own, runs["seconds"])
+    yield from _against_the_release(rows)
+
+
+def _time_limits(rows: pd.DataFrame, main_jobs: pd.Series) -> Iterator[Headline]:
+    slow = list(filter(has_slow_loops, main_jobs.index))
+    others = main_jobs.drop(slow)
+    slowest = others.idxmax()
+    limits = [
+        ("`espinn run diffusion`, first time", "run", "diffusion", _COLD, 60),
+        ("`espinn run diffusion`, after that", "run", "diffusion", _PROCESS, 10),
+        *((f"`espinn run {name}`", "run", name, _PROCESS, 60) for name in slow),
+        (f"`espinn run`, slowest of {len(others)} other plants ({slowest})", "run", slowest, _PROCESS, 10),
+        ("`espinn --help`", "--help", "none", _PROCESS, 0.5),
+    ]
+    measured = rows.set_index(["command", "plant", "mode"])["seconds"]
+    for what, command, plant, mode, limit in limits:
+        seconds = measured.get((command, plant, mode))
+        if seconds is not None:
+            method = "Wall time of the whole process" + (", with an empty cache." if mode == _COLD else ".")
+            yield Headline(what, f"{seconds:.2g} s", f"under {limit} s", bool(seconds < limit), method)
+
+
+def _against_the_release(rows: pd.DataFrame) -> Iterator[Headline]:
+    for command, turns in rows[rows["mode"].isin([_OURS, _RELEASED])].groupby("command"):
+        best = turns.groupby("mode")["seconds"].min()
+        share = best[_OURS] / best[_RELEASED]
+        yield Headline(
+            f"Warm `espinn {command} diffusion` against the release",
+            f"{share:.0%} of its time ({best[_OURS]:.2f} s against {best[_RELEASED]:.2f} s)",
+            f"at most {_SHARE_OF_RELEASE:.0%}",
+            bool(share <= _SHARE_OF_RELEASE),
+            f"Wall time of the whole process with compiled code on disk, best of {len(turns) // 2}. This source and "
+            f"commit {_RELEASE[:7]} take turns, on the same libraries.",
+        )
 
 
 EXPERIMENT = Experiment("Commands, cold and warm", 5, measure, present, later_columns=("settling_time",))
