@@ -16,17 +16,15 @@ from es.batched.stage import (
     step_weights,
 )
 from solvers.parameters import Array
+from solvers.runtime import tracing
 from solvers.runtime.codegen import inner, kernel
-from solvers.runtime.tracing import Operand, choose, maximum, minimum, traced
+from solvers.runtime.tracing import Operand, maximum, minimum, traced
 from solvers.runtime.vectors import WIDTH, Lanes, call, load, read, spread, write
 
 QUADRATURE = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
 HEADROOM = 1.1
 """A step is stable only if the modes decay about as fast as the plant's, or faster."""
-
-CARRIED_OVER = 1 + 1e-3
-"""A period starts from so many times the greatest stiffness of the one before, so that round-off does not pass it."""
 
 _lesser = traced(minimum)
 _greater = traced(maximum)
@@ -35,7 +33,8 @@ _step_weights = traced(step_weights)
 
 @traced
 def _raised(frozen: Operand, stiffness: Operand) -> Operand:
-    return choose(stiffness > frozen, HEADROOM * stiffness, frozen)
+    # Not a bare `choose`, which `specialise` binds to its own for scalars.
+    return tracing.choose(stiffness > frozen, HEADROOM * stiffness, frozen)
 
 
 @inner
@@ -190,10 +189,9 @@ def _run(job: Job, members: Members, work: Work, results: Results, first: int) -
     steps = len(job.regular) // 2
     write(work.mean, 0, _first_period(job, work, duration))
     _hand_over(job, work)
-    stiffest = read(work.frozen, 0)
     for period in range(1, periods + 1):
-        write(work.frozen, 0, stiffest)
-        mean = stiffest = spread(0.0)
+        write(work.frozen, 0, 0.0)
+        mean = spread(0.0)
         for step in range(steps):
             _weigh(job, work, duration / steps, step == 0)
             mean += QUADRATURE[0] * _stage(job, work, period, step, np.intp(0), duration)
@@ -206,7 +204,6 @@ def _run(job: Job, members: Members, work: Work, results: Results, first: int) -
             mean += QUADRATURE[1] * _stage(job, work, period, step, np.intp(1), duration)
             mean += QUADRATURE[2] * _stage(job, work, period, step, np.intp(2), duration)
             mean += QUADRATURE[3] * _stage(job, work, period, step, np.intp(3), duration)
-            stiffest = _greater(stiffest, CARRIED_OVER * read(work.rows, STIFFNESS))
         write(work.mean, 0, mean / steps)
 
 

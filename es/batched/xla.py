@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from es.batched.formulas import Formulas
-from es.batched.march import CARRIED_OVER, HEADROOM, QUADRATURE
+from es.batched.march import HEADROOM, QUADRATURE
 from es.batched.records import SIGNALS, Job, Members, Results
 from es.batched.stage import (
     STAGES,
@@ -104,13 +104,13 @@ class _Progress(NamedTuple):
     """What one period hands to the next.
 
     Attributes:
-        stiffest: the stiffness from which the next period starts.
+        stiffness: at the end of the last step.
         history: the law's integrals at each stage, of shape (steps, stages, integrals, members).
         means, last, extremes: as in `Results`, with the members last.
     """
 
     states: jax.Array
-    stiffest: jax.Array
+    stiffness: jax.Array
     history: jax.Array
     means: jax.Array
     last: jax.Array
@@ -118,14 +118,10 @@ class _Progress(NamedTuple):
 
 
 class _Period(NamedTuple):
-    """The end of a period, and on the way the mean of Θ, what each step saw at its start, and each stage's integrals.
-
-    `frozen` is the stiffness for the next weights, and `stiffest` the greatest that a step has met.
-    """
+    """The end of a period; and the mean of Θ, what each step saw at its start, and each stage's integrals."""
 
     states: jax.Array
-    frozen: jax.Array
-    stiffest: jax.Array
+    stiffness: jax.Array
     mean: jax.Array
     at_starts: _Seen
     history: jax.Array
@@ -210,25 +206,24 @@ class _Run(NamedTuple):
         (states, _), seen = lax.scan(one_stage, (states, unset), (jnp.arange(STAGES), pasts, instants))
         return states, seen
 
-    def period(self, states: Any, frozen: Any, pasts: Any, period: Any, instants: Any) -> _Period:
+    def period(self, states: Any, stiffness: Any, pasts: Any, period: Any, instants: Any) -> _Period:
         """The steps whose stages are at `instants`, where the law reads `pasts` as its integrals of a period ago."""
         phases = self.shared.clock[instants, TIME]
         shares = phases[:, -1] - phases[:, 0]
 
         def one_step(carry: Any, given: Any) -> tuple[Any, Any]:
-            states, frozen, stiffest, mean = carry
+            states, frozen, stiffness, mean = carry
             share, own_pasts, own_instants = given
+            frozen = jnp.where(stiffness > frozen, HEADROOM * stiffness, frozen)
             weights = Weights(*step_weights(frozen * self.shared.decay, share * self.members.period, jnp))
             states, seen = self.step(states, weights, own_pasts, period, own_instants)
             mean += share * sum(weight * seen.signals[stage, 0] for stage, weight in enumerate(QUADRATURE))
-            stiffness = seen.stiffness[-1]
-            frozen = jnp.where(stiffness > frozen, HEADROOM * stiffness, frozen)
-            return (states, frozen, jnp.maximum(stiffest, stiffness), mean), (seen.at(0), seen.integrals)
+            return (states, frozen, seen.stiffness[-1], mean), (seen.at(0), seen.integrals)
 
-        zero = jnp.zeros_like(frozen)
-        carry, recorded = lax.scan(one_step, (states, frozen, zero, zero), (shares, pasts, instants))
-        states, frozen, stiffest, mean = carry
-        return _Period(states, frozen, stiffest, mean, *recorded)
+        zero = jnp.zeros_like(stiffness)
+        carry, recorded = lax.scan(one_step, (states, zero, stiffness, zero), (shares, pasts, instants))
+        states, _, stiffness, mean = carry
+        return _Period(states, stiffness, mean, *recorded)
 
     def reported(self, before: _Progress, period: Any, run: _Period, samples: Any) -> _Progress:
         """Enter a period that has just ended, with the `samples` of its signals. Its last one is still to be taken."""
@@ -243,6 +238,7 @@ class _Run(NamedTuple):
         is_running = period < self.members.periods
         return before._replace(
             states=run.states,
+            stiffness=run.stiffness,
             means=before.means.at[period].set(run.mean),
             last=jnp.where(is_running, jnp.concatenate([samples, closing.signals[None]]), before.last),
             extremes=jnp.where(is_running, jnp.stack(extremes), before.extremes),
@@ -257,14 +253,14 @@ class _Run(NamedTuple):
         # Before t = 0 the integrals grew evenly from zero.
         pasts = shared.clock[shared.opening, TIME][..., None, None] * integrals
         _, at_rest = self.rates(start, pasts[0, 0], 0, 0)
-        run = self.period(start, HEADROOM * at_rest.stiffness, pasts, 0, shared.opening)
+        run = self.period(start, at_rest.stiffness, pasts, 0, shared.opening)
 
         marked = run.at_starts.at(shared.marks)
         at_half_steps = jnp.concatenate([marked.integrals, run.states[None, len(start) - len(integrals) :]])
         steps = len(shared.regular)
         blank = _Progress(
             states=start,
-            stiffest=run.frozen,
+            stiffness=at_rest.stiffness,
             history=at_half_steps[2 * np.arange(steps)[:, None] + _HALF_STEPS],
             means=jnp.zeros((most_periods, count)),
             last=jnp.zeros((steps + 1, SIGNALS, count)),
@@ -274,8 +270,8 @@ class _Run(NamedTuple):
 
     def later_period(self, period: Any, before: _Progress) -> _Progress:
         """The law reads its integrals at the same stage of the period before."""
-        run = self.period(before.states, before.stiffest, before.history, period, self.shared.regular)
-        handed_on = before._replace(stiffest=CARRIED_OVER * run.stiffest, history=run.history)
+        run = self.period(before.states, before.stiffness, before.history, period, self.shared.regular)
+        handed_on = before._replace(history=run.history)
         return self.reported(handed_on, period, run, run.at_starts.signals)
 
 
