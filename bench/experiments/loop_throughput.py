@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -26,26 +25,36 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 """A child's peak memory starts from its parent's, so the command is launched from this small process."""
 
-Row = dict[str, Any]
+Row = dict[str, object]
+
+
+def _counts(name: str, scale: Scale) -> tuple[int, ...]:
+    """The sizes of the batches on a plant."""
+    plant = load_plant(name)
+    if has_slow_loops(name):
+        return scale.pick((), (), (1,))
+    if not plant.system.fields:  # On a rectangle each ω needs a factorisation of its own.
+        return (1, scale.pick(2, 16, 100))
+    if not plant.system.time_invariant:
+        return (1, scale.pick(2, 32, 1000))
+    if plant.exact is None:
+        return (1, scale.pick(64, 1000, 1000))
+    return scale.pick((1, 64), (1, 1000, 2**14), (1, 1000, 100_000))
 
 
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
     plant = load_plant(name)
-    fast = plant.system.time_invariant
-    counts = scale.pick((1, 64), (1, 1000, 100_000), (1, 1000, 100_000)) if fast else (1, scale.pick(2, 100, 1000))
-    if has_slow_loops(name) and scale != Scale.PAPER:
-        return
-    if not plant.system.fields:  # On a rectangle each ω needs a factorisation of its own.
-        counts = (1,) if has_slow_loops(name) else (1, 100)
-    elif fast and plant.exact is None:
-        counts = counts[:2]
-    for count in counts:
+    for count in _counts(name, scale):
         u = sobol(count, 4)
-        given = {"horizon": _HORIZON, "K": 0.15 + 0.1 * u[1], **({"omega": 7 + 5 * u[0]} if fast else {})}
+        given = {"horizon": _HORIZON, "K": 0.15 + 0.1 * u[1]}
+        if plant.system.time_invariant:
+            given["omega"] = 7 + 5 * u[0]
         call = partial(es.seek, plant, given)
-        if count <= 1000 and (fast or count == 1):
-            loops, seconds = (found := timed(call, budget=0.1))[0], found[1].seconds
+        if count == 1 or (plant.system.time_invariant and count <= 1000):
+            loops, timing = timed(call, budget=0.1)
+            seconds = timing.seconds
         else:
+            # The smaller batches have warmed it up, and the stopwatch leaves out any further compiling.
             with Stopwatch() as watch:
                 loops = call()
             seconds = watch.seconds
@@ -73,10 +82,8 @@ def measure(scale: Scale) -> pd.DataFrame:
     rows: list[Row] = []
     for name in scale.pick(("diffusion",), plant_names(), plant_names()):
         rows += _plant_rows(name, scale)
-    rows += [
-        _command(*size)
-        for size in scale.pick([(2, 2), (20, 10), (200, 10)], *[[(2, 2), (100, 1000), (1000, 1000)]] * 2)
-    ]
+    grids = [(2, 2), (20, 10), (200, 10)] if scale == Scale.SMOKE else [(2, 2), (100, 1000), (1000, 1000)]
+    rows += [_command(*grid) for grid in grids]
     return pd.DataFrame(rows).fillna({"device": device})
 
 

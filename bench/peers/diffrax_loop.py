@@ -1,7 +1,7 @@
 """Diffrax on the ES loop: a linear plant under the washout law, which needs no period mean, vmapped over members.
 
-It gets our split of the dither, so it too simulates only the response to Z, and a diagonalised plant. Tsit5 takes
-little more than half the time of Dopri8 here.
+This is the usual way to use Diffrax; `diffrax_steps` has a faster one. It gets our split of the dither, so it too
+simulates only the response to Z, and a diagonalised plant. Tsit5 takes little more than half the time of Dopri8 here.
 """
 
 from __future__ import annotations
@@ -22,7 +22,38 @@ from solvers.linear.reduction import Balanced, Modes
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.hardware import thread_count
 
-_NAMES = ("omega", "a", "K", "c", "omega_h", "H", "Theta_star", "y_star", "Theta_0", "horizon")
+
+class Washout(NamedTuple):
+    """One member's law and map. Its state is z = Z − Θ₀, U and the washout's η, and then the plant's modes."""
+
+    omega: jax.Array
+    a: jax.Array
+    K: jax.Array
+    c: jax.Array
+    omega_h: jax.Array
+    H: jax.Array
+    Theta_star: jax.Array
+    y_star: jax.Array
+    Theta_0: jax.Array
+    horizon: jax.Array
+
+    @classmethod
+    def table(cls, values: Values) -> Array:
+        """Of shape (members, fields)."""
+        return np.stack([values[name] for name in cls._fields], axis=1)
+
+    def y(self, Theta: jax.Array) -> jax.Array:
+        return self.y_star + self.H / 2 * (Theta - self.Theta_star) ** 2
+
+    def start(self, modes: int) -> jax.Array:
+        return jnp.zeros(3 + modes).at[2].set(self.y(self.Theta_0))
+
+    def rates(self, sine: jax.Array, state: jax.Array, response: jax.Array) -> jax.Array:
+        """Those of the law's states, where sin ωt is `sine` and the plant's response to z is `response`."""
+        z, U, eta = state[:3]
+        washed = self.y(self.Theta_0 + response + self.a * sine) - eta
+        command = self.K * washed * (2 / self.a * sine - 8 / self.a**2 * (1 - 2 * sine**2) * (z - response))
+        return jnp.stack([U, self.c * (command - U), self.omega_h * washed])
 
 
 def even_chebyshev(count: int) -> Modes:
@@ -57,26 +88,6 @@ def balanced(count: int, name: str = "diffusion") -> Modes:
 def _pencil(name: str, points: int) -> Pencil:
     plant = load_plant(name)
     return linearised(plant.system, plant.values({}), points)
-
-
-class LegendreDelay(NamedTuple):
-    """`transport`, with its line held as Legendre coefficients. Their modes are too skewed to be diagonalised."""
-
-    matrix: Array
-    drive: Array
-
-    @classmethod
-    def of(cls, count: int) -> LegendreDelay:
-        i, j = np.ogrid[:count, :count]
-        signs = np.where(i < j, -1.0, (-1.0) ** (i - j + 1))
-        rates = (2 * i + 1) / load_plant("transport").values({})["plant.D"]
-        return cls(rates * signs, (rates * (-1.0) ** i).ravel())
-
-    def output(self, z: Any, U: Any, x: Any) -> Any:
-        return x.sum(axis=-1)
-
-    def rate(self, z: Any, x: Any) -> Any:
-        return self.matrix @ x + self.drive * z
 
 
 Model = Callable[[int], Modes]
@@ -124,37 +135,38 @@ def integrated(rate: Callable[..., Any], start: Any, horizon: Any, step: Any, sa
 
 
 @cache
-def _program(model: Model | None, count: int, samples: int) -> Callable[..., Any]:
-    rod = RealModes.of(model(count)) if model else LegendreDelay.of(count)
+def _program(model: Model, count: int, samples: int) -> Callable[..., jax.Array]:
+    plant = RealModes.of(model(count))
 
-    def one(p: Any, tolerance: Any) -> Any:
-        omega, a, K, c, omega_h, H, Theta_star, y_star, Theta_0, horizon = p
+    def one(row: jax.Array, tolerance: jax.Array) -> jax.Array:
+        loop = Washout(*row)
 
-        def rate(t: Any, state: Any, _: None) -> Any:
-            (z, U, eta), x = state[:3], state[3:]
-            sine, level = jnp.sin(omega * t), Theta_0 + rod.output(z, U, x)
-            washed = y_star + H / 2 * (level + a * sine - Theta_star) ** 2 - eta
-            command = K * washed * (2 / a * sine - 8 / a**2 * (1 - 2 * sine**2) * (Theta_0 + z - level))
-            law = jnp.stack([U, c * (command - U), omega_h * washed])
-            return jnp.concatenate([law, rod.rate(z, x)])
+        def rate(t: jax.Array, state: jax.Array, _: None) -> jax.Array:
+            law = loop.rates(jnp.sin(loop.omega * t), state, plant.output(state[0], state[1], state[3:]))
+            return jnp.concatenate([law, plant.rate(state[0], state[3:])])
 
-        start = jnp.zeros(3 + count).at[2].set(y_star + H / 2 * (Theta_0 - Theta_star) ** 2)
-        found = integrated(rate, start, horizon, 0.1 / omega, samples, tolerance)
-        return Theta_0 + rod.output(found.ys[:, 0], found.ys[:, 1], found.ys[:, 3:]) + a * jnp.sin(omega * found.ts)
+        found = integrated(rate, loop.start(count), loop.horizon, 0.1 / loop.omega, samples, tolerance)
+        response = plant.output(found.ys[:, 0], found.ys[:, 1], found.ys[:, 3:])
+        return loop.Theta_0 + response + loop.a * jnp.sin(loop.omega * found.ts)
 
     return jax.vmap(one, (0, None))
 
 
 def washout_loops(
-    values: Values, model: Model | None, modes: int, tolerance: float, samples: int = 0, chunk: int = 2**30
+    values: Values, model: Model, modes: int, tolerance: float, samples: int = 0, chunk: int = 2**30
 ) -> Array:
-    """Θ at `samples` equal steps over each horizon, or only at its end. With no `model`, the plant is `transport`."""
-    table = np.stack([values[name] for name in _NAMES], axis=1)
-    return in_chunks(_program(model, modes, samples), table, values["horizon"], tolerance, chunk)
+    """Θ at `samples` equal steps over each horizon, or only at its end."""
+    return in_chunks(_program(model, modes, samples), Washout.table(values), values["horizon"], tolerance, chunk)
 
 
-def in_chunks(program: Callable[..., Any], table: Array, horizon: Array, tolerance: float, chunk: int) -> Array:
-    """Run a vmapped program on the lines of `table`.
+def in_chunks(
+    program: Callable[..., Any],
+    table: Array,
+    horizon: Array,
+    setting: float | Callable[[Array], np.generic],
+    chunk: int,
+) -> Array:
+    """Run a vmapped program on the lines of `table`. Its second argument is a `setting`, or is chosen for each chunk.
 
     A vmapped batch waits for its slowest member, so members are sorted by horizon and cut into chunks, which share
     the processor's threads.
@@ -163,7 +175,8 @@ def in_chunks(program: Callable[..., Any], table: Array, horizon: Array, toleran
     table = table[order]
 
     def solve(piece: Array) -> Array:
-        return np.asarray(call_compiled(program, *jax.device_put((piece, np.float64(tolerance)), device)))
+        shared = setting(piece) if callable(setting) else np.float64(setting)
+        return np.asarray(call_compiled(program, *jax.device_put((piece, shared), device)))
 
     with ThreadPoolExecutor(thread_count() if device.platform == "cpu" else 1) as pool:
         found = np.concatenate(list(pool.map(solve, np.split(table, range(chunk, len(table), chunk)))))
