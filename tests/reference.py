@@ -1,13 +1,11 @@
-"""Reference values, computed independently of this code and each checked by a second method.
+"""Reference values, computed independently of this code. Each file in data/ says how, under its key "method".
 
-LINEAR: dithers of the linear plants to 25 digits, and the transients, orbits and Floquet multipliers of named
-laws on primed plants. Its law "default" has no offset estimate, and "printed" is the paper's.
-CONTROLLER: transients of the default law. In a "mismatch" case the controller believes g0 = 0.8 and the input
-has an offset of 0.3.
-NONLINEAR: wave, Stefan and nonlinear plants, from rest. Its dithers are two-sided Fourier coefficients, and its
-law has only a washout at 2 rad/s and a Hessian low-pass at 0.5 rad/s.
-REAL, GENERAL: by the name of a file, the problems in their own units of data/plants, and the built-in systems,
-complex fields and high orders. PLANE: plants on a rectangle. Each JSON file states its method.
+LINEAR: dithers of the linear plants, and the transients, orbits and Floquet multipliers of some laws on them.
+CONTROLLER: transients of the default law.
+NONLINEAR: dithers and loops of the wave, the Stefan plants and the nonlinear plants.
+REAL: dithers of the plants in data/plants, which are stated in their own units.
+GENERAL: dithers and loops of the built-in systems, complex fields and high orders.
+PLANE: plants on a rectangle.
 """
 
 import json
@@ -19,21 +17,25 @@ import es
 import solvers
 from solvers import PAPER_SETTINGS, Plant
 
-LINEAR, CONTROLLER, NONLINEAR = (
-    json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
-    for name in ("linear", "controller", "wave_stefan_nonlinear")
-)
-REAL, GENERAL = (
-    json.loads((Path(__file__).parent / "data" / f"{name}_plants.json").read_text())["plants"]
-    for name in ("real", "general")
-)
-PLANE = json.loads((Path(__file__).parent / "data" / "plane.json").read_text())
+DATA = Path(__file__).parent / "data"
+
+
+def _read(name):
+    return json.loads((DATA / f"{name}.json").read_text())
+
+
+LINEAR = _read("linear")
+CONTROLLER = _read("controller")
+NONLINEAR = _read("wave_stefan_nonlinear")
+REAL = _read("real_plants")["plants"]
+GENERAL = _read("general_plants")["plants"]
+PLANE = _read("plane")
 
 SCALAR = (
     *("diffusion", "rad", "transport", "uniform-delay", "exponential-delay", "wave"),
     *("stefan-prescribed", "stefan-free", "burgers", "cubic-reaction", "nonlinear-diffusivity"),
 )
-"""The built-in plants of one scalar equation, of at most second order."""
+"""Built-in plants of one scalar equation, of at most second order. A new plant need not be listed."""
 
 HESSIAN_FILTER = "Hhat' = omega_l*(-8/a^2*cos(2*omega*t)*w - Hhat)"
 FILTERED_LAW = es.Law(f"use washout; {HESSIAN_FILTER}")
@@ -53,10 +55,8 @@ def plant_file(name):
     """How a user names a plant of REAL, GENERAL or PLANE: by its file or, if it is built in, by its name."""
     if name == "channel":
         return str(Path(__file__).parents[1] / "examples" / "channel.py")
-    built_in = name.replace("_", "-")
-    return (
-        built_in if built_in in solvers.plant_names() else str(Path(__file__).parent / "data" / "plants" / f"{name}.py")
-    )
+    own = DATA / "plants" / f"{name}.py"
+    return str(own) if own.exists() else name.replace("_", "-")
 
 
 def paper_plant(*arguments, settings=(), **others):
