@@ -23,26 +23,39 @@ _TOLERANCES = {
 }
 """Relative to the peak of S for a dither, and to the amplitude of Θ for a solve."""
 
+_SOLVERS = ("mol", "fd")
 _PHASES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 _MOST_FAILED = 0.02
 
+_METHOD = (
+    "Members are scattered over parameters, tolerances, features down to 1e-7 of the domain or the horizon, and "
+    "units from 1e-12 to 1e12. A result is good if its error against an independent solution is within tolerance. "
+    "Plants with a feature in x get fewer solves than the others."
+)
+
 
 def measure(scale: Scale, seed: int = SEED) -> pd.DataFrame:
-    count = scale.pick(2, 40, 400)
     frames = []
     for number, (name, family) in enumerate(FAMILIES.items()):
-        # A solve that cannot resolve a feature in x takes seconds to find that out.
-        solves = count // 4 if "w" in family.ranges else count
-        methods = {"mol": solves, "fd": solves // 2}
-        if family.dither:
-            methods |= {"numerical": 2 * count, "marching": count, "gauss-newton": count // 10 * (name == "rod")}
-        if scale is Scale.SMOKE:
-            methods = {"numerical": count, "mol": count} if name == "rod" else {}
-        for method, members in methods.items():
-            if members:
-                random = np.random.default_rng([seed, number, list(_TOLERANCES).index(method)])
-                frames.append(judged(family, method, members, random).assign(plant=name, method=method))
+        for method, members in _members(name, family, scale).items():
+            random = np.random.default_rng([seed, number, list(_TOLERANCES).index(method)])
+            frames.append(judged(family, method, members, random).assign(plant=name, method=method))
     return pd.concat(frames, ignore_index=True)
+
+
+def _members(name: str, family: Family, scale: Scale) -> dict[str, int]:
+    """How many members of a family each method gets."""
+    if scale is Scale.SMOKE:
+        return {"numerical": 2, "mol": 2} if name == "rod" else {}
+    count = scale.pick(0, 30, 400)
+    # A solve that cannot resolve a feature in x takes seconds to find that out.
+    solves = count // 5 if "w" in family.ranges else count
+    members = {"mol": solves, "fd": solves // 2}
+    if family.dither:
+        members |= {"numerical": 2 * count, "marching": count}
+    if name == "rod":
+        members["gauss-newton"] = count // 10
+    return members
 
 
 def judged(family: Family, method: str, count: int, random: np.random.Generator) -> pd.DataFrame:
@@ -50,7 +63,7 @@ def judged(family: Family, method: str, count: int, random: np.random.Generator)
     natural = family.draw(random, count)
     exponents = random.uniform(-12, 12, (count, 4))
     tolerance = Range(*_TOLERANCES[method], OUTPUT).draw(random, count)
-    judge = _solves if method in ("mol", "fd") else _dithers
+    judge = _solves if method in _SOLVERS else _dithers
     verdicts, error = judge(family, method, natural, exponents, tolerance)
     return pd.DataFrame({"status": verdicts.status, "reason": verdicts.reason, "tolerance": tolerance, "error": error})
 
@@ -74,7 +87,8 @@ def _solves(
     family: Family, method: str, natural: dict[str, Array], exponents: Array, tolerance: Array
 ) -> tuple[Verdicts, Array]:
     """Two periods under the dither, whose output must be r + a sin ωt, or the response to a pulse."""
-    second, degree = 10 ** (exponents @ TIME), 10 ** (exponents @ OUTPUT)
+    second = 10 ** (exponents @ TIME)
+    degree = 10 ** (exponents @ OUTPUT)
     horizon = 4 * np.pi / natural["omega"] if family.dither else 2.0
     amplitude = natural["a" if family.dither else "h"]
     given = family.in_units(natural, exponents)
@@ -90,26 +104,40 @@ def _solves(
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
-    ok, good = rows["status"] == "ok", rows["error"] <= rows["tolerance"]
+    ok = rows["status"] == "ok"
+    good = rows["error"] <= rows["tolerance"]
     counts = {"members": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "good but failed": good & ~ok}
-    tally = rows[["method", "plant"]].assign(**counts)
-    method = (
-        "Members are scattered over parameters, tolerances, features down to 1e-7 of the domain or the horizon, and "
-        "units from 1e-12 to 1e12. A result is good if its error against an independent solution is within tolerance. "
-        "Plants with a feature in x get a quarter as many solves as the others."
+    tally = rows[["method", "plant"]].assign(**counts).groupby(["method", "plant"]).sum()
+    yield Table("solver_verdicts", _METHOD, tally.reset_index())
+    is_solve = tally.index.get_level_values("method").isin(_SOLVERS)
+    yield _headline("Dithers", tally[~is_solve])
+    yield _headline("Solves", tally[is_solve])
+
+
+def _headline(kind: str, tally: pd.DataFrame) -> Headline:
+    """From the counts of each method and plant. A method that refused everything would never be contradicted, so the
+    members that it did not solve are given too."""
+    total = tally.sum()
+    failed = total["good but failed"] / total["good"]
+    measured = f"{total['contradicted']} of {total['ok']}; {failed:.1%} of {total['good']}"
+    if failed:
+        measured += f" ({_worst(tally['good but failed'], tally['good'])})"
+    unsolved = tally["members"] - tally["good"]
+    if unsolved.any():
+        measured += f". Not within tolerance: {unsolved.sum()} ({_worst(unsolved, tally['members'])})"
+    return Headline(
+        f"{kind} marked ok that are wrong, and good ones that are failed",
+        measured,
+        f"none; under {_MOST_FAILED:.0%} of all",
+        bool(total["contradicted"] == 0 and failed < _MOST_FAILED),
+        _METHOD,
     )
-    yield Table("solver_verdicts", method, tally.groupby(["method", "plant"], as_index=False).sum())
-    is_solve = rows["method"].isin(["mol", "fd"])
-    for kind, members in (("Dithers", ~is_solve), ("Solves", is_solve)):
-        total = tally.loc[members, list(counts)].sum()
-        failed = total["good but failed"] / total["good"]
-        yield Headline(
-            f"{kind} marked ok that are wrong, and good ones that are failed",
-            f"{total['contradicted']} of {total['ok']}; {failed:.1%} of {total['good']}",
-            f"none; under {_MOST_FAILED:.0%}",
-            bool(total["contradicted"] == 0 and failed < _MOST_FAILED),
-            method,
-        )
+
+
+def _worst(part: pd.Series, whole: pd.Series) -> str:
+    """The method and plant with the largest share."""
+    method, plant = (part / whole).idxmax()
+    return f"at worst {part[method, plant]} of {whole[method, plant]}, `{method}` on {plant}"
 
 
 EXPERIMENT = Experiment("The verdicts on dithers and solves", 47, measure, present)
