@@ -20,6 +20,9 @@ from solvers.status import InputError
 MOST_FORCED_WORK = 1e9
 """Steps times resolution that a user may force."""
 
+_SHARED_UNDER_ERROR_CONTROL = 0.02
+"""Of the tolerance."""
+
 
 @dataclass
 class Attempt:
@@ -65,13 +68,20 @@ def _attempt(scheme: Scheme, problem: Problem, first: float, level: Level) -> At
 
 
 @dataclass
-class _Ladder:
-    """What the levels so far have shown. `floor` is the error that all of them share."""
+class _Progress:
+    """What the levels so far have shown.
+
+    Attributes:
+        floor: the error that all of them share.
+        changes: the largest change of Θ from each level to the next, after two stand-ins for what is unknown.
+        best, chosen: the level with the least estimate, and the same once refinement has stopped for it.
+        blow_ups: where the last levels ended, if they all blew up.
+    """
 
     scheme: Scheme
     problem: Problem
     floor: float
-    last_change: float = math.inf
+    changes: list[float] = field(default_factory=lambda: [math.inf, math.inf])
     best: Attempt | None = None
     chosen: Attempt | None = None
     blow_ups: list[int] = field(default_factory=list)
@@ -80,27 +90,39 @@ class _Ladder:
         """Give the finer level its estimate, and say whether to stop."""
         if self._blows_up(coarser, finer):
             return True
-        problem = self.problem
-        before = self.last_change
         change, finer.probe_changes = finer.distance(coarser)
-        self.last_change = change
-        smooth = _is_smooth(problem)
-        # Two levels are trusted only for a spectral scheme on a smooth solution.
-        if math.isinf(change) or (math.isinf(before) and not (smooth and math.isinf(self.scheme.order))):
+        self.changes.append(change)
+        has_own_steps = math.isnan(finer.level.step)
+        remaining = self._remaining(has_own_steps)
+        if math.isinf(remaining):
             return False
-        remaining = (
-            remaining_error(change, before, self.scheme.order, smooth) if max(change, before) > self.floor else change
-        )
+        tolerance = self.problem.tolerance
         # Under error control, two levels may share their steps (at breaks) and Newton's stopping error.
-        finer.unseen = self.floor + 0.02 * problem.tolerance * math.isnan(finer.level.step)
+        finer.unseen = self.floor + (_SHARED_UNDER_ERROR_CONTROL * tolerance if has_own_steps else 0.0)
         finer.estimate = remaining + finer.unseen
         if self.best is None or finer.estimate < self.best.estimate:
             self.best = finer
-        if finer.estimate <= problem.tolerance or remaining <= self.floor or self._at_round_off(self.best, finer.level):
+        if finer.estimate <= tolerance or remaining <= self.floor or self._at_round_off(self.best, finer.level):
             self.chosen = self.best
         return self.chosen is not None
 
+    def _remaining(self, has_own_steps: bool) -> float:
+        """The error that the changes imply for the last level; infinite while they are too few to tell."""
+        earlier, before, change = self.changes[-3:]
+        smooth = _is_smooth(self.problem)
+        is_spectral = smooth and math.isinf(self.scheme.order)
+        # Two levels are trusted only for a spectral scheme on a smooth solution.
+        if math.isinf(change) or (math.isinf(before) and not is_spectral):
+            return math.inf
+        if max(change, before) <= self.floor:
+            return change
+        remaining = remaining_error(change, before, self.scheme.order, smooth)
+        # Spectral convergence speeds up. If it stalls, round-off has taken over, and two levels may agree by chance.
+        has_stalled = 100 * before < earlier < math.inf and 10 * change > before
+        return max(remaining, before) if is_spectral and has_stalled and not has_own_steps else remaining
+
     def _at_round_off(self, best: Attempt, level: Level) -> bool:
+        """Whether two more levels have not improved on an estimate that round-off could explain."""
         if level.number < best.level.number + 2:
             return False
         return bool(best.estimate < round_off_level(self.problem.system) * np.abs(best.Theta[1:]).max())
@@ -136,10 +158,9 @@ def _levels(scheme: Scheme, problem: Problem) -> Iterable[Level]:
 
 def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
     """The first level whose estimate is within tolerance, else the last, or one that shows a blow-up."""
-    ladder = _Ladder(scheme, problem, floor)
-    last = refine_one(
-        _levels(scheme, problem), partial(_attempt, scheme, problem, first_output(problem)), ladder.settled
-    )
+    progress = _Progress(scheme, problem, floor)
+    attempt = partial(_attempt, scheme, problem, first_output(problem))
+    last = refine_one(_levels(scheme, problem), attempt, progress.settled)
     if last is None:
         raise InputError(
             f"this solve is past the limit on work for {scheme.name}; shorten the horizon or the domain, or lower omega"
@@ -147,7 +168,7 @@ def refine(scheme: Scheme, problem: Problem, floor: float) -> Attempt:
     if scheme.exact:
         last.estimate = last.unseen = floor
         last.probe_changes = 0.0
-    return ladder.chosen or last
+    return progress.chosen or last
 
 
 def remaining_error(change: float, before: float, order: float, smooth: bool) -> float:
@@ -178,10 +199,11 @@ def force(scheme: Scheme, problem: Problem, floor: float, resolution: float, ste
     cells = reference.level.resolution if math.isnan(resolution) else int(resolution)
     limit = scheme.largest_step(problem, cells) if scheme.largest_step else math.inf
     if step > limit * (1 + 1e-12):
-        digits = 10.0 ** (math.floor(math.log10(limit)) - 3)
+        # Rounded down to four digits, so that the step in the message is itself safe.
+        last_digit = 10.0 ** (math.floor(math.log10(limit)) - 3)
         raise InputError(
             f"step={step:g} is past the stability limit of {scheme.name} at resolution={cells}; the largest safe "
-            f"step is {math.floor(limit / digits + 1e-9) * digits:.4g}"
+            f"step is {math.floor(limit / last_digit + 1e-9) * last_digit:.4g}"
         )
     step = min(reference.level.step, limit / 2) if math.isnan(step) else step
     if problem.times[-1] / step * cells > MOST_FORCED_WORK:
