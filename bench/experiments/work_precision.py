@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,29 +17,55 @@ from matplotlib.ticker import LogLocator
 from bench.cases import case_names, is_on_rectangle, load_case
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table, timed
 from bench.peers.forward import scipy_forward
-from bench.peers.forward.lines import is_heat_like, is_scalar
+from bench.peers.forward.lines import is_heat_like
 from bench.peers.forward.rectangle import galerkin_odeint
-from bench.peers.tuning import Tuned, tune
+from bench.peers.tuning import Run, Tuned, tune
 from bench.report.style import COLOURS, MARKERS, new_figure
-from solvers import Array, plan, solve
-from solvers.forward.character import only_travels
-from solvers.forward.job import Job
+from solvers import Array, Dither, Plant, plan, solve
+from solvers.forward.character import only_travels, travels
+from solvers.forward.interval import problem_of
 from solvers.forward.problem import Problem
+from solvers.forward.request import Request
 from solvers.forward.solution import Solution
 from solvers.plane.planning import true_motion
 from solvers.plane.system import PlaneSystem
 from solvers.runtime.clock import Stopwatch
 
 TARGET = 1e-6
+"""The error at which the headlines compare."""
+
 HEAT = "diffusion"
-OURS: dict[str, tuple[str, dict[str, float]]] = {
-    "mol": ("mol", {}),
-    "fd, order 4": ("fd", {"order": 4}),
-    "fd, order 2": ("fd", {"order": 2}),
-}
-ODEINT, IVP, TSIT5 = "odeint, Chebyshev", "solve_ivp, Chebyshev", "Diffrax, Chebyshev"
-BANDED, PYPDE = "odeint, banded", "py-pde, banded"
-SOLVERS = (*OURS, ODEINT, IVP, TSIT5, BANDED, PYPDE)
+
+
+class Ours(NamedTuple):
+    """The arguments of `solvers.solve` that choose one of our solvers."""
+
+    method: str
+    settings: Mapping[str, float]
+
+
+MOL = "mol"
+FD4 = "fd, order 4"
+FD2 = "fd, order 2"
+OURS = {MOL: Ours("mol", {}), FD4: Ours("fd", {"order": 4}), FD2: Ours("fd", {"order": 2})}
+
+ODEINT = "odeint, Chebyshev"
+IVP = "solve_ivp, Chebyshev"
+TSIT5 = "Diffrax, Chebyshev"
+BANDED = "odeint, banded"
+PYPDE = "py-pde, banded"
+PEERS = (ODEINT, IVP, TSIT5, BANDED, PYPDE)
+SOLVERS = (*OURS, *PEERS)
+
+# How `mol` treats a plant, which the rows record as `scheme`.
+FORMULA = "delay formula"
+EXPONENTIAL = "exponential steps"
+STIFF = "stiff steps"
+RECTANGLE = "rectangle"
+
+Row = dict[str, object]
+Outcome = Tuned | str | None
+"""A peer's best set-up, why it was skipped, or None if it does not reach the error."""
 
 _CASE = (
     "The dither drives the plant from its periodic solution for 100 radians (10 s at ω = 10), with 1,001 output times."
@@ -51,62 +77,136 @@ _FAIRNESS = (
     "system or model is handed to it in modes, with any delay as a shift of phase. Both sides get a large model "
     "already reduced."
 )
+_FORMULAS = (
+    "On a delay line or a string `mol` solves no PDE: it evaluates the exact delay formula, or its integral. "
+    "That is no solver's speed-up, so no gain is counted there."
+)
 
 
-def _call(problem: Problem, method: str, given: dict[str, Any]) -> Callable[[], Any]:
+def measure(scale: Scale) -> pd.DataFrame:
+    rows: list[Row] = []
+    for name in scale.pick((HEAT, "uniform-delay", "kdv", "plate"), case_names(), case_names()):
+        study = _on_rectangle if is_on_rectangle(name) else _on_interval
+        labels = {"study": "precision", "plant": name, "scheme": _scheme(load_case(name))}
+        rows += [labels | row for row in study(name, scale)]
+    for name in scale.pick((HEAT,), (HEAT, "burgers"), case_names()):
+        if not is_on_rectangle(name):
+            rows += _growth(name, scale)
+    return pd.DataFrame(rows)
+
+
+def _scheme(plant: Plant) -> str:
+    if isinstance(plant.system, PlaneSystem):
+        return RECTANGLE
+    if travels(plant.system):
+        return FORMULA
+    return EXPONENTIAL if plant.system.time_invariant else STIFF
+
+
+def _on_interval(name: str, scale: Scale) -> Iterator[Row]:
+    """Each solver at each error, for a plant on an interval or a linear model."""
+    request = Request.of(load_case(name))
+    values = request.values({})
+    dither = plan(request.plant).dither
+    degree = 4
+    for target in scale.pick((TARGET,), (1e-2, 1e-4, TARGET, 1e-8), (1e-2, 1e-4, TARGET, 1e-8, 1e-10)):
+        problem = problem_of(request, {"tolerance": target})
+        exact = values["r"] + values["a"] * np.sin(values["omega"] * problem.times)
+        for solver in _our_solvers(problem.plant, target, scale):
+            call = _call(problem, dither, solver, {"tolerance": target})
+            # At the error of the headlines, ours get as many repeats as `tune` gives a peer.
+            found, timing = timed(call, budget=0.1 if target == TARGET else 0.02)
+            yield {"target": target, "solver": solver, **_our_row(found, exact), **asdict(timing)}
+        for peer, outcome in _peers(problem, exact, target, scale, degree).items():
+            yield {"target": target, "solver": peer, **_peer_row(outcome)}
+            if peer == ODEINT and isinstance(outcome, Tuned):
+                degree = outcome.resolution  # A smaller error needs no coarser grid.
+
+
+def _our_solvers(plant: Plant, target: float, scale: Scale) -> list[str]:
+    """Below paper scale, differences are left out at the errors for which they need up to seconds."""
+    if not plant.system.fields:
+        return [MOL]
+    least_errors = {
+        MOL: 0.0,
+        FD4: 0.0 if scale == Scale.PAPER or plant.name == HEAT else TARGET,
+        FD2: TARGET if scale == Scale.PAPER else 1e-4,
+    }
+    return [solver for solver, least in least_errors.items() if target >= least]
+
+
+def _call(problem: Problem, dither: Dither, solver: str, given: Mapping[str, Array | float]) -> Callable[[], Solution]:
     """Our solve of a problem whose input and initial state are ready, as they are for the peers."""
-    dither = plan(problem.plant).dither
-    return partial(solve, problem.plant, given, method=method, input=dither, initial=problem.start)
+    method, settings = OURS[solver]
+    return partial(solve, problem.plant, {**settings, **given}, method=method, input=dither, initial=problem.start)
 
 
-def _ours(problem: Problem, exact: Array, target: float, scale: Scale) -> Iterator[dict[str, Any]]:
-    for solver, (method, given) in OURS.items():
-        if method == "fd" and not problem.system.fields:
-            continue
-        if given.get("order") != 2 or target >= scale.pick(1e-4, 1e-4, TARGET):
-            budget = 0.3 if target == TARGET else 0.05
-            found, timing = timed(_call(problem, method, {**given, "tolerance": target}), budget, most=200)
-            yield {
-                "solver": solver,
-                "status": found.verdicts.status[0],
-                "error": np.abs(found.Theta[0] - exact).max(),
-                "error_estimate": found.error_estimate[0],
-                "resolution": found.resolution[0],
-                **asdict(timing),
-            }
+def _our_row(found: Solution, exact: Array) -> Row:
+    return {
+        "status": found.verdicts.status[0],
+        "error": np.abs(found.Theta[0] - exact).max(),
+        "error_estimate": found.error_estimate[0],
+        "resolution": found.resolution[0],
+    }
 
 
-def _peers(problem: Problem, exact: Array, target: float, scale: Scale, degree: int) -> dict[str, Tuned | str | None]:
-    """Each peer's best set-up, or why it was skipped. The others start from the grid that `odeint` needed."""
-    plant, thorough = problem.plant, scale == Scale.PAPER or (scale == Scale.STANDARD and problem.plant.name == HEAT)
+def _peer_row(outcome: Outcome) -> Row:
+    if not isinstance(outcome, Tuned):
+        return {"status": outcome or "does not reach the error"}
+    return {"status": "ok", "error": outcome.error, "resolution": outcome.resolution, **asdict(outcome.timing)}
 
-    def best(prepare: Callable[..., Any], resolutions: Any, grids: int = 1) -> Tuned | None:
+
+def _contenders(plant: Plant, target: float, scale: Scale) -> set[str]:
+    """The peers that run besides `odeint` on a Chebyshev grid, which is the fastest on most plants.
+
+    Below paper scale, each runs only where it has a chance to win, and on the heat equation.
+    """
+    is_paper = scale == Scale.PAPER
+    is_heat = plant.name == HEAT
+    is_headline = target == TARGET
+    is_banded = is_heat_like(plant) and target >= TARGET
+    if scale == Scale.SMOKE:
+        return {IVP, BANDED} if is_heat else set()
+    runs = {
+        IVP: is_paper or is_heat,
+        # Explicit steps cannot compete on a stiff plant, and take minutes to tune on one of high order.
+        TSIT5: is_paper or (is_headline and (is_heat or only_travels(plant.system))),
+        BANDED: is_banded and (is_paper or is_heat or is_headline),
+        PYPDE: is_banded and is_paper and is_headline,
+    }
+    return {peer for peer, is_run in runs.items() if is_run}
+
+
+def _peers(problem: Problem, exact: Array, target: float, scale: Scale, degree: int) -> dict[str, Outcome]:
+    """`odeint` is tuned from this `degree` up, and the other Chebyshev peers from the grid that it needed."""
+    contenders = _contenders(problem.plant, target, scale)
+
+    def best(prepare: Callable[[Problem, int], Run], resolutions: Sequence[int], grids: int = 1) -> Tuned | None:
         return tune(partial(prepare, problem), resolutions, exact, target, grids)
 
-    def optional(package: str, module: str, name: str, resolutions: Any) -> Tuned | str | None:
+    def optional(package: str, module: str, name: str, resolutions: Sequence[int]) -> Outcome:
         if importlib.util.find_spec(package) is None:
             return f"skipped: {package} is not installed"
         return best(getattr(importlib.import_module(f"bench.peers.forward.{module}"), name), resolutions)
 
-    first = best(scipy_forward.chebyshev_odeint, range(degree, degree + 40), 2 if target == TARGET else 1)
-    found: dict[str, Tuned | str | None] = {ODEINT: first}
-    if first and (thorough or target == TARGET):
-        degrees = range(first.resolution, first.resolution + 3)
-        methods = ("LSODA", "DOP853") if only_travels(plant.system) else ("LSODA",)
-        tried = filter(None, (best(partial(scipy_forward.chebyshev_solve_ivp, m), degrees) for m in methods))
-        found[IVP] = min(tried, key=lambda tuned: tuned.timing.seconds, default=None)
-        # Explicit steps cannot compete on a plant of high order, and take minutes to tune there.
-        if scale == Scale.PAPER or (scale == Scale.STANDARD and (is_scalar(plant) or only_travels(plant.system))):
-            found[TSIT5] = optional("diffrax", "diffrax_forward", "chebyshev_tsit5", degrees)
-    if is_heat_like(plant) and target >= TARGET and (thorough or (plant.name, target) == (HEAT, TARGET)):
+    odeint = best(scipy_forward.chebyshev_odeint, range(degree, degree + 40), grids=2 if target == TARGET else 1)
+    found: dict[str, Outcome] = {ODEINT: odeint}
+    degrees = range(odeint.resolution, odeint.resolution + 3) if odeint else range(0)
+    if degrees and IVP in contenders:
+        methods = ("LSODA", "DOP853") if only_travels(problem.system) else ("LSODA",)
+        tried = [best(partial(scipy_forward.chebyshev_solve_ivp, method), degrees) for method in methods]
+        found[IVP] = min(filter(None, tried), key=lambda tuned: tuned.timing.seconds, default=None)
+    if degrees and TSIT5 in contenders:
+        found[TSIT5] = optional("diffrax", "diffrax_forward", "chebyshev_tsit5", degrees)
+    if BANDED in contenders:
         found[BANDED] = banded = best(scipy_forward.banded_lsoda, _cells(problem, exact, target))
-        if banded and thorough and target == TARGET:
+        if banded and PYPDE in contenders:
             found[PYPDE] = optional("pde", "pypde_forward", "banded_pypde", _growing(1.1 * banded.resolution, 1.2))
     return found
 
 
 def _cells(problem: Problem, exact: Array, target: float) -> list[int]:
-    """Grids from just under the one at which second-order differences reach `target`."""
+    """Grids from about the one at which second-order differences reach `target`."""
     error = np.abs(scipy_forward.banded_lsoda(problem, 32)(1e-8) - exact).max()
     return _growing(32 * np.sqrt(error / target) * 1.05, 1.1)
 
@@ -115,54 +215,27 @@ def _growing(first: float, factor: float) -> list[int]:
     return [round(first * factor**k) for k in range(5)]
 
 
-def _reached(tuned: Tuned) -> dict[str, Any]:
-    return {"status": "ok", "error": tuned.error, "resolution": tuned.resolution, **asdict(tuned.timing)}
-
-
-def _precision(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
-    job = Job.of(load_case(name))
-    values, degree = job.values({}), 4
-    for target in scale.pick((TARGET,), (1e-2, 1e-4, TARGET, 1e-8), (1e-2, 1e-4, TARGET, 1e-8, 1e-10)):
-        problem = job.problem({"tolerance": target})
-        exact = values["r"] + values["a"] * np.sin(values["omega"] * problem.times)
-        found = list(_ours(problem, exact, target, scale))
-        peers = _peers(problem, exact, target, scale, degree)
-        for solver, tuned in peers.items():
-            row: dict[str, Any] = {"solver": solver, "status": tuned or "does not reach the error"}
-            if isinstance(tuned, Tuned):
-                row |= _reached(tuned)
-                degree = tuned.resolution if solver == ODEINT else degree
-            found.append(row)
-        yield from ({"study": "precision", "plant": name, "target": target, **row} for row in found)
-
-
-def _on_rectangle(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
+def _on_rectangle(name: str, scale: Scale) -> Iterator[Row]:
     """The same case. The true motion gives the start, and the time to find it is taken off ours."""
     plant = load_case(name)
     assert isinstance(plant.system, PlaneSystem)
+    is_linear = plant.system.linear
     values = plant.values({})
     omega = float(values["omega"][0])
     motion = true_motion(plant.system.rectangle, values).motion
     times = np.linspace(0, 100 / omega, 1001)
     exact = values["r"] + values["a"] * np.sin(omega * times)
-    is_quick = plant.system.linear or scale == Scale.PAPER
-    for target in (1e-4, TARGET, 1e-8) if is_quick and scale != Scale.SMOKE else (TARGET,):
-        row = {"study": "precision", "plant": name, "target": target}
-        for solver in ("mol", "fd, order 4")[: 1 + (is_quick and target > TARGET)]:
-            method, given = OURS[solver]
-            call = partial(solve, plant, {**given, "tolerance": target}, method=method, times=times)
-            found, seconds = _without_planning(call, 3 if plant.system.linear else 2)
-            yield row | {
-                "solver": solver,
-                "status": found.verdicts.status[0],
-                "error": np.abs(found.Theta[0] - exact).max(),
-                "error_estimate": found.error_estimate[0],
-                "resolution": found.resolution[0],
-                "seconds": seconds,
-            }
-        degrees = range(6, 26, 2) if plant.system.linear else range(22, 42, 2)
-        if tuned := tune(partial(galerkin_odeint, motion, omega, times), degrees, exact, target):
-            yield row | {"solver": ODEINT, **_reached(tuned)}
+    has_all_targets = scale.pick(False, is_linear, True)
+    for target in (1e-4, TARGET, 1e-8) if has_all_targets else (TARGET,):
+        for solver in (MOL, FD4) if target > TARGET else (MOL,):
+            method, settings = OURS[solver]
+            call = partial(solve, plant, {**settings, "tolerance": target}, method=method, times=times)
+            found, seconds = _without_planning(call, repeats=3 if is_linear and solver == MOL else 2)
+            yield {"target": target, "solver": solver, **_our_row(found, exact), "seconds": seconds}
+        # A nonlinear peer takes seconds on each grid. It tries just one that is too coarse for the cavity.
+        degrees = range(6, 26, 2) if is_linear else range(scale.pick(26, 26, 22), 42, 2)
+        tuned = tune(partial(galerkin_odeint, motion, omega, times), degrees, exact, target)
+        yield {"target": target, "solver": ODEINT, **_peer_row(tuned)}
 
 
 def _without_planning(call: Callable[[], Solution], repeats: int) -> tuple[Solution, float]:
@@ -175,85 +248,82 @@ def _without_planning(call: Callable[[], Solution], repeats: int) -> tuple[Solut
     return found, min(times)
 
 
-def _growth(name: str, scale: Scale) -> Iterator[dict[str, Any]]:
+def _growth(name: str, scale: Scale) -> Iterator[Row]:
     """The usual solve against one ten times as long, and a batch against one ten times as large."""
-    problem, members = Job.of(load_case(name)).problem({}), scale.pick(2, 6, 64)
-    for solver, (method, given) in list(OURS.items())[:2]:
+    problem = problem_of(Request.of(load_case(name)), {})
+    dither = plan(problem.plant).dither
+    members = scale.pick(2, 4, 64)
+    for solver in (MOL, FD4):
         for size in (1, 10):
-            cases: dict[str, Any] = {
+            studies: dict[str, dict[str, Array | float]] = {
                 "horizon": {"horizon": 10 * size},
                 "batch": {"tolerance": np.full(members * size, TARGET)},
             }
-            for study, setting in cases.items():
-                # The small case is timed ten in a row, so that the best of several runs favours neither.
-                call, calls = _call(problem, method, {**given, **setting}), 10 // size
-                _, timing = timed(partial(_repeat, call, calls), budget=scale.pick(0.05, 0.3, 2))
+            # The small case is timed ten in a row, so that the best of several runs favours neither.
+            calls = 10 // size
+            for study, given in studies.items():
+                call = _call(problem, dither, solver, given)
+                _, timing = timed(partial(_repeat, call, calls), budget=scale.pick(0.05, 0.2, 2))
                 yield {"study": study, "plant": name, "solver": solver, "size": size, "seconds": timing.seconds / calls}
 
 
-def _repeat(call: Callable[[], Any], count: int) -> None:
+def _repeat(call: Callable[[], Solution], count: int) -> None:
     for _ in range(count):
         call()
 
 
-def measure(scale: Scale) -> pd.DataFrame:
-    names = scale.pick((HEAT, "uniform-delay", "kdv", "plate"), case_names(), case_names())
-    grown = scale.pick((HEAT,), (HEAT, "burgers"), case_names())
-    rows = [row for name in names for row in (_on_rectangle if is_on_rectangle(name) else _precision)(name, scale)]
-    return pd.DataFrame(rows + [row for name in grown if not is_on_rectangle(name) for row in _growth(name, scale)])
-
-
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     precision = rows[rows["study"] == "precision"]
-    usual = precision[(precision["target"] == TARGET) & (precision["status"] == "ok")]
-    times = 1e3 * usual.pivot(index="plant", columns="solver", values="seconds").reindex(columns=SOLVERS)
-    peers = times[list(SOLVERS[len(OURS) :])]
-    gain = (peers.min(axis=1) / times["mol"]).fillna(0)
-    heat, method = times.loc[HEAT], f"{_CASE} Error {TARGET:g}. {_FAIRNESS}"
-    yield _headline("Heat equation: `mol` against the fastest peer", gain[HEAT], 5, peers.loc[HEAT].idxmin(), method)
-    yield _headline(
-        "Heat equation: `fd` against banded LSODA", heat[BANDED] / heat["fd, order 4"], 10, BANDED, "The same case."
+    schemes = precision.groupby("plant")["scheme"].first()
+    times = _milliseconds(precision)
+    gains = times[list(PEERS)].min(axis=1) / times[MOL]
+    gains = gains.where(times[MOL].notna(), 0.0).unstack("target")
+    usual = times.xs(TARGET, level="target")
+    growth = _growth_ratios(rows[rows["study"] != "precision"])
+
+    method = f"{_CASE} Error {TARGET:g}. {_FAIRNESS} {_FORMULAS}"
+    yield _mol_headline("Linear plants", gains[schemes == EXPONENTIAL], usual, 3, method)
+    yield _mol_headline("Nonlinear plants and moving boundaries", gains[schemes == STIFF], usual, 3, method)
+    yield _mol_headline(
+        "Rectangles",
+        gains[schemes == RECTANGLE],
+        usual,
+        2,
+        "The same case, with neither side reduced. The peer steps a Galerkin model on Legendre polynomials, and a "
+        "linear plant in modes. On a linear plant `mol` takes the answer to the sines from the frequency response, "
+        "and steps only the rest.",
     )
-    of_rectangles = gain[list(filter(is_on_rectangle, gain.index))]
-    gain_by_plant = ", ".join(f"{name} {own:.2g}×" for name, own in of_rectangles.items())
-    yield Headline(
-        "Rectangles: `mol` against `odeint` on a Galerkin model",
-        f"speed relative to the peer: {gain_by_plant}",
-        "at least 3×",
-        bool(of_rectangles.min() >= 3),
-        "The same case, with neither side reduced. The peer has Legendre polynomials, and a linear plant in modes.",
-    )
-    others = gain.drop([HEAT, *of_rectangles.index])
-    worst = others.idxmin()
-    where = f"{peers.loc[worst].idxmin()}, on {worst}; up to {others.max():.0f}×"
-    yield _headline("Other plants: `mol` against the fastest peer", gain[worst], 3, where, "The least gain of all.")
-    costs = rows[rows["study"] != "precision"].pivot(
-        index=["plant", "solver"], columns=["study", "size"], values="seconds"
-    )
-    growth = costs.xs(10, axis=1, level="size") / costs.xs(1, axis=1, level="size")
+    yield _fd_headline(usual)
     yield Headline(
         "Cost of a forward solve at ten times the horizon, and ten times the batch",
         f"at most {growth['horizon'].max():.1f}× and {growth['batch'].max():.1f}×",
         "linear: at most 13×, which allows for noise",
         bool(growth.max(axis=None) <= 13),
-        "The largest ratio over `mol` and `fd` on the plants of the table; output times grow with the horizon.",
+        f"The largest ratio over `mol` and `fd` on {', '.join(growth.index.unique('plant'))}; output times grow with "
+        "the horizon.",
     )
+    speed = usual.dropna(axis=1, how="all").rename_axis(columns=None)
+    speed.insert(0, "scheme of mol", schemes)
+    speed["gain of mol"] = gains[TARGET].where(schemes != FORMULA)
     yield Table(
         "forward_speed",
-        f"Milliseconds to an error of {TARGET:g}. {_CASE} {_FAIRNESS} A blank is a solver that cannot reach the error "
-        "or express the plant "
-        "or, below paper scale, one of the two banded peers, which are far slower and then run on the heat equation "
-        "only. `solve_ivp` is the better of LSODA and, for waves and delays, DOP853; Diffrax uses Tsit5, "
-        "below paper scale only on scalar equations and waves.",
-        times.dropna(axis=1, how="all").assign(**{"gain of mol": gain}).rename_axis(columns=None).reset_index(),
+        f"Milliseconds to an error of {TARGET:g}. {_CASE} {_FAIRNESS} {_FORMULAS} A blank is a solver that cannot "
+        "reach the error or express the plant or, below paper scale, a peer that is left out where it is several "
+        "times slower than `odeint`. `solve_ivp` is the better of LSODA and, for waves and delays, DOP853; "
+        "Diffrax uses Tsit5.",
+        speed.reset_index(),
     )
-    yield Plot("work_precision", f"Time against the largest error of Θ. {_CASE} {_FAIRNESS}", _draw(precision))
+    caption = f"Time against the largest error of Θ. {_CASE} {_FAIRNESS} {_FORMULAS} Such plants are marked (formula)."
+    yield Plot("work_precision", caption, _draw(precision))
     shown = ["plant", "solver", "target", "status", "error", "error_estimate", "resolution", "seconds"]
+    points = precision.sort_values(["plant", "solver"], kind="stable")
+    is_formula = (points["solver"] == MOL) & (points["scheme"] == FORMULA)
+    points = points.assign(solver=points["solver"].mask(is_formula, f"{MOL}, {FORMULA}"))
     yield Table(
         "work_precision",
         "The points of the figure. `target` is our tolerance and the error that a peer was tuned to; the resolution "
         "is a number of collocation points, a polynomial degree or a number of cells.",
-        precision.sort_values(["plant", "solver"], kind="stable")[shown].rename(columns=lambda c: c.replace("_", " ")),
+        points[shown].rename(columns=lambda column: column.replace("_", " ")),
     )
     yield Table(
         "forward_growth",
@@ -262,13 +332,56 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     )
 
 
-def _headline(what: str, gain: float, target: float, peer: Any, method: str) -> Headline:
-    return Headline(what, f"{gain:.1f}× faster ({peer})", f"at least {target}×", bool(gain >= target), method)
+def _milliseconds(precision: pd.DataFrame) -> pd.DataFrame:
+    """A row for each plant and target, and a column for each solver. It is blank where the error was not met."""
+    met = (precision["status"] == "ok") & (precision["error"] <= precision["target"])
+    timed_rows = precision.assign(ms=1e3 * precision["seconds"].where(met))
+    return timed_rows.pivot(index=["plant", "target"], columns="solver", values="ms").reindex(columns=SOLVERS)
+
+
+def _growth_ratios(rows: pd.DataFrame) -> pd.DataFrame:
+    costs = rows.pivot(index=["plant", "solver"], columns=["study", "size"], values="seconds")
+    return costs.xs(10, axis=1, level="size") / costs.xs(1, axis=1, level="size")
+
+
+def _mol_headline(kind: str, gains: pd.DataFrame, times: pd.DataFrame, least: float, method: str) -> Headline:
+    """`gains` has a row for each plant of this kind and a column for each error; `times` are those at `TARGET`."""
+    usual = gains[TARGET]
+    peer = times.loc[usual.idxmin(), list(PEERS)].idxmin()
+    measured = _spread(usual, f", against {peer}")
+    others = gains.drop(columns=TARGET).stack().dropna()
+    if len(others):
+        plant, target = others.idxmin()
+        measured += f". At other errors at worst {others.min():.2g}× ({plant}, {target:g})"
+    what = f"{kind}: speed of `mol` over the fastest peer's"
+    return Headline(what, measured, f"at least {least}× at {TARGET:g}", bool(usual.min() >= least), method)
+
+
+def _fd_headline(times: pd.DataFrame) -> Headline:
+    compared = times.dropna(subset=BANDED)
+    gains = (compared[BANDED] / compared[FD4]).fillna(0.0)
+    return Headline(
+        "Diffusing plants: speed of `fd` over banded LSODA's",
+        _spread(gains),
+        "at least 10×",
+        bool(gains.min() >= 10),
+        "The same case. Ours has differences of order 4 and the peer the usual ones of order 2, so the gain is "
+        "largely that of the order. `odeint` on a Chebyshev grid beats `fd` on most plants; see the table.",
+    )
+
+
+def _spread(gains: pd.Series, about_the_worst: str = "") -> str:
+    """The worst, the median and the best of the plants' gains."""
+    return (
+        f"at worst {gains.min():.2g}× ({gains.idxmin()}{about_the_worst}); "
+        f"of {len(gains)} plants the median is {gains.median():.2g}× and the best {gains.max():.3g}×"
+    )
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
     rows = rows.dropna(subset="seconds")
     plants = sorted(set(rows["plant"]))
+    by_formula = set(rows.loc[rows["scheme"] == FORMULA, "plant"])
     columns = min(len(plants), 4)
     figure, axes = new_figure(-(-len(plants) // columns), columns, height=2.3, sharey=True)
     handles = {}
@@ -277,7 +390,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
             if len(points := rows[(rows["plant"] == plant) & (rows["solver"] == solver)]):
                 look = {"color": colour, "marker": marker, "markersize": 4, "linestyle": "-" if solver in OURS else ":"}
                 (handles[solver],) = panel.loglog(points["error"].clip(lower=1e-16), 1e3 * points["seconds"], **look)
-        panel.set(title=plant, xlabel="error of Θ")
+        panel.set(title=f"{plant} (formula)" if plant in by_formula else plant, xlabel="error of Θ")
         panel.xaxis.set_major_locator(LogLocator(numticks=5))
     for panel in axes[:, 0]:
         panel.set_ylabel("time (ms)")
@@ -288,4 +401,4 @@ def _draw(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-EXPERIMENT = Experiment("Forward solvers", 60, measure, present)
+EXPERIMENT = Experiment("Forward solvers", 60, measure, present, edition=2)

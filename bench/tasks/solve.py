@@ -17,7 +17,8 @@ from bench.tasks.stored import StoredDither
 from bench.tasks.task import Outcome, Task, fingerprint
 from solvers import Array, Dither, InputError, Options, Parameter, Plant, Status, Values, Verdicts
 from solvers.forward import families
-from solvers.forward.job import Job
+from solvers.forward.driver import solve_batch
+from solvers.forward.request import Request
 from solvers.forward.samples import Samples
 from solvers.forward.several import rotated_values
 from solvers.forward.solution import Solution
@@ -50,54 +51,54 @@ class SolveTask(Task):
     name = "solve"
     fields = ("error", "error_estimate", "Theta_end")
 
-    job: Job
+    request: Request
 
     def parameters(self) -> tuple[Parameter, ...]:
-        return families.parameters(self.plant, self.job.method)
+        return families.parameters(self.plant, self.request.method)
 
     @property
     def shown(self) -> tuple[str, ...]:
         return for_each_input(self.fields, self.plant.input_count)
 
     def values(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self._job_for(given).values(given)
+        return self._request_for(given).values(given)
 
-    def _job_for(self, given: Mapping[str, ArrayLike]) -> Job:
-        if not isinstance(self.job.input, Dither):
-            return self.job
-        return self._with_own_dithers(complete(self.parameters(), given, self.job.defaults))
+    def _request_for(self, given: Mapping[str, ArrayLike]) -> Request:
+        if not isinstance(self.request.input, Dither):
+            return self.request
+        return self._with_own_dithers(complete(self.parameters(), given, self.request.defaults))
 
-    def _with_own_dithers(self, values: Values) -> Job:
-        """The job with each member on the given dither that was planned for it. Failing that, they go by position."""
-        given = self.job.input
+    def _with_own_dithers(self, values: Values) -> Request:
+        """With each member on the given dither that was planned for it. Failing that, they go by position."""
+        given = self.request.input
         if isinstance(given, Dither) and len(given) > 1:
             matches = StoredDither.of(given, self.plant).own_matches(values)
             if matches is not None:
-                return replace(self.job, input=given[matches])
-        return self.job
+                return replace(self.request, input=given[matches])
+        return self.request
 
     def labels(self) -> dict[str, str]:
-        job = self.job
-        initial: object = job.initial
+        request = self.request
+        initial: object = request.initial
         if isinstance(initial, Mapping) and len(named_unknowns(self.plant.system)) <= 1:
             initial = next(iter(initial.values()), None)
-        start = "periodic" if job.periodic else _label(initial, "rest")
-        return {"method": job.method, "input": _label(job.input, "dither"), "initial": start}
+        start = "periodic" if request.periodic else _label(initial, "rest")
+        return {"method": request.method, "input": _label(request.input, "dither"), "initial": start}
 
     def sources(self) -> tuple[str | bytes, ...]:
-        job = self.job
-        return (*super().sources(), *map(_content, (job.input, job.initial, job.velocity, job.times)))
+        request = self.request
+        return (*super().sources(), *map(_content, (request.input, request.initial, request.velocity, request.times)))
 
     def compute(self, values: Values, options: Options) -> Outcome:
-        job, count = self._with_own_dithers(values), size(values)
-        if options.keep or job.keep_field:
-            return _scored(job, values)
-        job.check_batch(count)
+        request, count = self._with_own_dithers(values), size(values)
+        if options.keep or request.keep_field:
+            return _scored(request, values)
+        request.check_batch(count)
         whole = Outcome(Verdicts.passing(count))
-        for members in chunks(count, max(int(_UNKEPT_NUMBERS / job.counts(values).max()), 1)):
-            own = job
-            if isinstance(job.input, Dither) and len(job.input) > 1:
-                own = replace(job, input=job.input[members])
+        for members in chunks(count, max(int(_UNKEPT_NUMBERS / request.counts(values).max()), 1)):
+            own = request
+            if isinstance(request.input, Dither) and len(request.input) > 1:
+                own = replace(request, input=request.input[members])
             part = _scored(own, take(values, members))
             whole.verdicts[members] = part.verdicts
             whole.unbilled += part.unbilled
@@ -128,20 +129,20 @@ def _content(given: object) -> bytes:
     return repr(given).encode() if given is None or np.isscalar(given) else fingerprint(given)
 
 
-def _scored(job: Job, values: Values) -> Outcome:
+def _scored(request: Request, values: Values) -> Outcome:
     """Solve, and compare with r + a sin ωt where that is what must arrive."""
-    solution = job.solve(values, Verdicts.passing(size(values)))
+    solution = solve_batch(request, values, Verdicts.passing(size(values)))
     with Stopwatch() as judging:
         figures: dict[str, Array] = {}
         for suffix, own, own_values in _each_output(solution, values):
-            figures |= {name + suffix: column for name, column in _output_figures(job, own, own_values).items()}
+            figures |= {name + suffix: column for name, column in _output_figures(request, own, own_values).items()}
         figures |= {
-            "outputs": job.counts(values).astype(float),
+            "outputs": request.counts(values).astype(float),
             "resolution": np.where(np.isnan(solution.resolution), values["resolution"], solution.resolution),
             "step": np.where(np.isnan(solution.step), values["step"], solution.step),
         }
     unbilled = solution.planning_seconds + judging.seconds
-    save = partial(_save, solution, values, job.periodic)
+    save = partial(_save, solution, values, request.periodic)
     return Outcome(solution.verdicts, figures, unbilled=unbilled, trajectory=solution, save=save)
 
 
@@ -157,15 +158,15 @@ def _each_output(solution: Solution, values: Values) -> Iterator[tuple[str, Solu
         yield indexed("", i), own, rotated | {"omega": values["omega"] * rotated["f_1"]}
 
 
-def _output_figures(job: Job, solution: Solution, values: Values) -> dict[str, Array]:
+def _output_figures(request: Request, solution: Solution, values: Values) -> dict[str, Array]:
     count = size(values)
     error = np.full(count, np.nan)
     outputs = np.maximum(np.isfinite(solution.t).sum(axis=1), 1)
-    if job.periodic:
+    if request.periodic:
         misses = np.abs(solution.Theta - _target(values, solution.t))
         error = np.where(np.arange(misses.shape[1]) < outputs[:, None], misses, 0).max(axis=1)
     solution.verdicts.fail(
-        (error > values["tolerance"]) & (job.input is None),
+        (error > values["tolerance"]) & (request.input is None),
         Status.INACCURATE,
         lambda i: (
             f"Theta is {error[i]:.1e} from r + a sin(omega t), which is above tolerance although the solver's "
@@ -269,7 +270,7 @@ def make(
     """The task, with the user's files read."""
     if not isinstance(field, bool):
         raise InputError(f"field={field!r} must be true or false")
-    return SolveTask(plant, Job.of(plant, method, input, initial, velocity, times, field))
+    return SolveTask(plant, Request.of(plant, method, input, initial, velocity, times, field))
 
 
 def solve(

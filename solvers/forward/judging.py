@@ -49,6 +49,10 @@ class Floor(NamedTuple):
         jump = 0.0 if scheme.exact else _jump(problem)
         return cls(10 * aim(problem.tolerance) + round_off + planning_error, jump)
 
+    @property
+    def total(self) -> float:
+        return self.data + self.jump
+
 
 class _Path(NamedTuple):
     """What can pass a jump on to the output: some unknowns, and by their rows the conditions on their values."""
@@ -97,48 +101,62 @@ def _jump(problem: Problem) -> float:
     return float(np.nanmax([0.0, *jumps])) * max(system.time_orders)
 
 
-def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> tuple[Status, str] | None:
-    """The member's failure, if any."""
-    times, system = problem.times, problem.system
-    if system.front and not found.finite:
-        last, before = found.Theta[found.reached - 1], found.Theta[max(found.reached - 2, 0)]
-        if last < max(0.05 * problem.length, 3 * (before - last)):
-            when = times[found.reached]
-            return Status.INVALID, f"the front reaches zero by t={when:.4g}; draw less heat, or shorten the horizon"
-    if not found.finite and not system.linear:
-        # Only now is a nonlinear plant's operating point known, which may decide where its conditions belong.
-        values = {**dict(zip(system.keys, problem.p[:, None], strict=True)), "r": found.Theta[:1]}
-        posed = ill_posed(system, values) if np.isfinite(found.Theta[0]) else None
-        if posed is not None and posed.refused[0]:
-            return Status.INVALID, posed.reason[0]
+class Failure(NamedTuple):
+    status: Status
+    reason: str
+
+
+def judge(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> Failure | None:
+    """The member's failure, if any. `forced` says that the user chose its resolution or step."""
     if not found.finite:
-        culprits = "step, resolution" if forced else ", ".join(problem.plant.names) or "the initial state"
-        event = "forms a shock or blows up" if hyperbolic_fields(system) and not system.linear else "blows up"
-        return Status.DIVERGED, (
-            f"the solution {event} between t={times[found.reached - 1]:.4g} and t={times[found.reached]:.4g}; "
-            f"shorten the horizon, or change {culprits} or the input"
-        )
+        return _cause_of_an_early_end(problem, found, forced)
     if found.estimate <= problem.tolerance:
         return None
+    above = f"the error estimate {found.estimate:.1e} is above tolerance={problem.tolerance:g}"
+    return Failure(Status.INACCURATE, f"{above}: {_remedy(problem, found, floor, forced)}")
+
+
+def _cause_of_an_early_end(problem: Problem, found: Attempt, forced: bool) -> Failure:
+    system = problem.system
+    last_reached = problem.times[found.reached - 1]
+    first_missed = problem.times[found.reached]
+    if system.front:
+        last = found.Theta[found.reached - 1]
+        retreat = found.Theta[max(found.reached - 2, 0)] - last
+        if last < max(0.05 * problem.length, 3 * retreat):
+            reason = f"the front reaches zero by t={first_missed:.4g}; draw less heat, or shorten the horizon"
+            return Failure(Status.INVALID, reason)
+    if not system.linear and np.isfinite(found.Theta[0]):
+        # Only now is a nonlinear plant's operating point known, which may decide where its conditions belong.
+        posed = ill_posed(system, problem.as_batch(r=found.Theta[0]))
+        if posed.refused[0]:
+            return Failure(Status.INVALID, posed.reason[0])
+    culprits = "step, resolution" if forced else ", ".join(problem.plant.names) or "the initial state"
+    event = "forms a shock or blows up" if hyperbolic_fields(system) and not system.linear else "blows up"
+    return Failure(
+        Status.DIVERGED,
+        f"the solution {event} between t={last_reached:.4g} and t={first_missed:.4g}; "
+        f"shorten the horizon, or change {culprits} or the input",
+    )
+
+
+def _remedy(problem: Problem, found: Attempt, floor: Floor, forced: bool) -> str:
+    """The likeliest cause of an estimate above the tolerance, and what to do about it."""
+    system = problem.system
     peak = np.abs(found.Theta).max()
+    round_off = round_off_level(system) * peak
     if floor.jump > problem.tolerance / 2:
         way = "use method 'mol'" if travels(system) else "smooth the input"
-        remedy = f"a jump travels to the output, which no grid can follow; {way}, or make the start fit the input"
-    elif can_steepen(system) and found.estimate > round_off_level(system) * peak and not forced:
-        remedy = "the field steepens into a shock, which no grid resolves; make the input smaller or slower"
-    elif forced:
-        remedy = "raise resolution or lower step, or leave them to the solver"
-    elif problem.narrow.cells > _NARROW:
-        remedy = (
-            f"a feature of the equations is only {1 / problem.narrow.cells:.1e} of the domain wide; {GIVE_IT_A_LAYER}"
-        )
-    elif growth(problem, found) > 1e3:
-        remedy = f"the solution grows to {peak:.1e}, and every error with it; shorten the horizon or raise tolerance"
-    elif floor.data > problem.tolerance / 2 or found.estimate < round_off_level(system) * peak:
-        remedy = f"round-off on values up to {max(peak, problem.size):.1e} allows no better, so raise tolerance"
-    else:
-        remedy = "refining further is too much work; raise tolerance, smooth the input or start, or change method"
-    return (
-        Status.INACCURATE,
-        f"the error estimate {found.estimate:.1e} is above tolerance={problem.tolerance:g}: {remedy}",
-    )
+        return f"a jump travels to the output, which no grid can follow; {way}, or make the start fit the input"
+    if forced:
+        return "raise resolution or lower step, or leave them to the solver"
+    if can_steepen(system) and found.estimate > round_off:
+        return "the field steepens into a shock, which no grid resolves; make the input smaller or slower"
+    if problem.narrow.cells > _NARROW:
+        width = 1 / problem.narrow.cells
+        return f"a feature of the equations is only {width:.1e} of the domain wide; {GIVE_IT_A_LAYER}"
+    if growth(problem, found) > 1e3:
+        return f"the solution grows to {peak:.1e}, and every error with it; shorten the horizon or raise tolerance"
+    if floor.data > problem.tolerance / 2 or found.estimate < round_off:
+        return f"round-off on values up to {max(peak, problem.size):.1e} allows no better, so raise tolerance"
+    return "refining further is too much work; raise tolerance, smooth the input or start, or change method"

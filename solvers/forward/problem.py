@@ -136,6 +136,10 @@ class Problem:
         """How many numbers a scheme returns for each time: Θ, then the probes."""
         return 1 + sum(len(probe.places) for probe in self.probes)
 
+    def as_batch(self, r: float = 0.0) -> dict[str, Array]:
+        """The plant's parameters and an operating point, as a batch of one."""
+        return dict(zip(self.system.keys, self.p[:, None], strict=True), r=np.array([r]))
+
     def evaluate(self, expressions: tuple[sp.Expr, ...], x: ArrayLike = 0.0, t: ArrayLike = 0.0) -> tuple[Array, ...]:
         """Expressions in x (or ξ, or σ), t and the plant's parameters. One that is constant stays a scalar."""
         return evaluator(self.system, expressions)(x, t, *self.p)

@@ -11,11 +11,23 @@ from solvers.forward.problem import Probe, Problem
 from solvers.forward.refinement import Attempt
 from solvers.forward.starts import layer_spans, named_unknowns, parts_of
 from solvers.parameters import Array
-from solvers.status import Verdicts
+from solvers.status import InputError, Verdicts
 from solvers.system.normal_form import System
 
 STATIONS = 101
 """A kept field is given at this many equally spaced points of the domain."""
+
+_MOST_NUMBERS = 2.5e8
+"""The largest solution that one call returns: 2 GB."""
+
+
+def check_size(members: int, times: int, numbers_per_time: int) -> None:
+    """Refuse a solution that would take too much memory."""
+    if members * times * numbers_per_time > _MOST_NUMBERS:
+        raise InputError(
+            f"{members:,} members with {times:,} output times are past the limit of {_MOST_NUMBERS:.1e} numbers; "
+            "lower outputs, solve fewer members at once, or leave the field out"
+        )
 
 
 def _stations(system: System, p: Array, length: float) -> list[Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -39,8 +40,16 @@ _ITERATION_SHARE = 0.02
 _FIELD_SLACK = 300.0
 """An error of the field inside a step does not outlive the step, so it may be this much larger than the output's."""
 
-Start = Callable[[Grid], tuple[Array, Array]]
-"""The field and its rate at t = 0, on any grid."""
+
+class Fields(NamedTuple):
+    """The coefficients of the field and of its rate, each of shape `grid.shape`."""
+
+    field: Array
+    rate: Array
+
+
+Start = Callable[[Grid], Fields]
+"""The state at t = 0, on any grid."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +176,7 @@ def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
     responses, gains = Preconditioner(jacobian, shifts).responses(1e-14)
     fields = np.einsum("ki,kixy->kxy", harmonics[orders], responses)
     field, rate = drive.start(grid)
-    remainder = field - fields.sum(axis=0).real, rate - np.tensordot(shifts, fields, 1).real
+    remainder = Fields(field - fields.sum(axis=0).real, rate - np.tensordot(shifts, fields, 1).real)
     means = [Curve.periodic(0.0, [mean], drive.times[-1]) for mean in harmonics[0]]
 
     rest = replace(drive, inputs=means, start=lambda _: remainder, background=float(np.linalg.norm(fields)))

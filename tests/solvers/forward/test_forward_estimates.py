@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from solvers import DelayLine, InputError, Plant, load_plant, plan, solve
+from solvers.forward.interval import problem_of
+from solvers.forward.refinement import refine
+from solvers.forward.request import Request
+from solvers.forward.scheme import Level, Scheme
 from tests.reference import SCALAR
 
 SHORT = {"horizon": 2, "outputs": 201}
@@ -44,6 +48,15 @@ def test_a_wrong_dither_does_not_arrive(name):
 def test_a_fast_dither_arrives_through_its_great_amplitude():
     found = solve("diffusion", {"omega": 400, "horizon": 1})
     assert_honest(found, 0.2 * np.sin(400 * found.t), 1e-6)
+
+
+def test_two_levels_that_agree_by_chance_at_round_off_are_not_trusted():
+    """These errors are those of a sink 6e-7 of the domain wide. The last two differ by less than the tolerance."""
+    errors = [1.35e-2, 9.0e-5, -5.0e-10, -1.78e-7, -1.34e-7]
+    levels = [Level(number, 15 + number, 0.1) for number in range(len(errors))]
+    scheme = Scheme("stalling", np.inf, lambda _: levels, lambda _, level: np.full((201, 1), errors[level.number]))
+    problem = problem_of(Request.of(load_plant("diffusion")), {**SHORT, "tolerance": 9e-8})
+    assert refine(scheme, problem, 0.0).estimate > abs(errors[-1])
 
 
 def heat_from(amplitudes):

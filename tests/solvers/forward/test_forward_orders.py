@@ -12,7 +12,8 @@ from solvers.forward.families import scheme_for
 from solvers.forward.fd import assembly, implicit
 from solvers.forward.fd.grid import Sparse
 from solvers.forward.fd.stencils import Mesh
-from solvers.forward.job import Job
+from solvers.forward.interval import problem_of
+from solvers.forward.request import Request
 from solvers.forward.scheme import Level
 from solvers.plant.notation import parse, t, theta, u, u_x, u_xx, x
 from tests.reference import SCALAR, paper_plant, plant_file
@@ -22,8 +23,8 @@ TIMES = np.linspace(0, 1.5, 31)
 
 def assert_orders(plant, exact, given=None, cells=24, tolerance=1e-9, **inputs):
     """fd at two resolutions, with the step in proportion; and mol, whose error falls faster than any power."""
-    job = Job.of(plant, times=TIMES, **inputs)
-    problem = job.problem({"tolerance": tolerance, **(given or {})})
+    request = Request.of(plant, times=TIMES, **inputs)
+    problem = problem_of(request, {"tolerance": tolerance, **(given or {})})
 
     def error(scheme, resolution, step):
         return np.abs(scheme.run(problem, Level(0, resolution, step))[:, 0] - exact)[1:].max()
@@ -153,15 +154,15 @@ def on_points(problem, mesh, step, *terms):
 def test_an_undamped_string_keeps_its_energy(per_cell):
     """Long, coarse steps leave a standing wave's phase wrong, but not its amplitude."""
     plant = paper_plant("u_tt = u_xx", left="u_x = 0", right="u = theta", part=BoundaryDamper())
-    job = Job.of(plant, input=0, initial="cos(5*pi*x/2)", times=np.linspace(0, 500, 50_001))
-    Theta = on_points(job.problem({"c0": 0, "omega": 1, "a": 1}), Mesh(40, per_cell), 0.1, (0, 0))[:, 0]
+    request = Request.of(plant, input=0, initial="cos(5*pi*x/2)", times=np.linspace(0, 500, 50_001))
+    Theta = on_points(problem_of(request, {"c0": 0, "omega": 1, "a": 1}), Mesh(40, per_cell), 0.1, (0, 0))[:, 0]
     assert np.abs(Theta[-5000:]).max() == pytest.approx(np.abs(Theta[:5000]).max(), rel=2e-4)
 
 
 @pytest.mark.parametrize("per_cell", [1, 2])
 def test_the_front_and_the_heat_add_up_to_the_input(per_cell):
-    job = Job.of(load_plant("stefan-free"), input="0.3 + t/10", initial="0.8 - x")
-    problem = job.problem({"horizon": 20, "tolerance": 1e-10})
+    request = Request.of(load_plant("stefan-free"), input="0.3 + t/10", initial="0.8 - x")
+    problem = problem_of(request, {"horizon": 20, "tolerance": 1e-10})
     mesh = Mesh(12, per_cell)
     y = on_points(problem, mesh, 0.1, (0, 0), (1, 0))
     energy = y[:, -1] + y[:, :-1].mean(axis=1)

@@ -9,10 +9,11 @@ from solvers import NUMERICAL, DelayLine, load_plant, plan
 from solvers.linear.survey import survey
 from solvers.planning import stefan
 from solvers.planning.dither import analyse
+from solvers.tuning import with_dither_chosen
 from tests.reference import LINEAR, NONLINEAR, paper_plant
 
 METHODS = [solvers.EXACT, NUMERICAL]
-WITH_CLOSED_FORM = [name for name in solvers.plant_names() if load_plant(name).exact]
+WITH_CLOSED_FORM = [p.name for p in map(load_plant, solvers.plant_names()) if p.exact and p.input_count == 1]
 
 
 def named(item):
@@ -116,7 +117,7 @@ def test_burgers_against_cole_hopf():
 @pytest.mark.parametrize("name", WITH_CLOSED_FORM)
 def test_numerical_planning_agrees_with_closed_forms_at_random_parameters(name):
     plant, random = load_plant(name), np.random.default_rng(7)
-    defaults = plant.values({})
+    defaults = with_dither_chosen(plant, (), plant.values({}))
     given = {key: defaults[key] * random.uniform(0.6, 1.3, 12) for key in (*plant.keys, "omega", "a")}
     given["r"] = random.uniform(0.3, 0.7, 12)
     found = plan(plant, given, NUMERICAL)

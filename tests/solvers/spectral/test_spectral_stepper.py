@@ -11,9 +11,10 @@ from scipy.special import erf
 from solvers import Plant, PrescribedBoundary, collocation, load_plant
 from solvers.forward.curve import Curve
 from solvers.forward.driver import solve
-from solvers.forward.job import Job
+from solvers.forward.interval import problem_of
 from solvers.forward.mol import stiff
 from solvers.forward.problem import Probe
+from solvers.forward.request import Request
 from solvers.plant.notation import t, x
 from solvers.spectral import tableau, tables
 
@@ -111,15 +112,15 @@ def test_exact_solutions_are_met_and_the_estimate_is_honest(name, tolerance):
     assert error(found, exact) <= min(tolerance, 3 * found.error_estimate[0])
 
 
-def problem_of(case):
+def posed(case):
     plant = load_plant(case["plant"])
-    return Job.of(plant, "mol", case["input"], case["initial"]).problem(case["given"] | {"tolerance": 1e-12})
+    return problem_of(Request.of(plant, "mol", case["input"], case["initial"]), case["given"] | {"tolerance": 1e-12})
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_convergence_in_space_outruns_any_power(name):
     case, exact = CASES[name]()
-    problem, counts = problem_of(case), (2, 4, 8)
+    problem, counts = posed(case), (2, 4, 8)
     errors = [np.abs(stiff.solve(problem, n, 1e-12)[:, 0] - exact(problem.times))[1:].max() for n in counts]
     early, late = (np.log2(coarse / fine) for coarse, fine in pairwise(errors))
     assert late > max(1.5 * early, 8), errors
@@ -131,8 +132,8 @@ def test_a_driven_boundary_does_not_lower_the_order_in_time(plant, monkeypatch):
     usual = tables.accuracy
     monkeypatch.setattr(tables, "accuracy", lambda *given: usual(*given)._replace(emphasis=0 * usual(*given).unit))
     stated = load_plant(plant)
-    problem = Job.of(stated).problem(
-        {"horizon": 2, "tolerance": 1e-13, "a": 0.2 if stated.system.linear else 1e-5, "r": 0}
+    problem = problem_of(
+        Request.of(stated), {"horizon": 2, "tolerance": 1e-13, "a": 0.2 if stated.system.linear else 1e-5, "r": 0}
     )
     exact = (0.2 if stated.system.linear else 1e-5) * np.sin(10 * problem.times)
     errors, counts = [], (10, 20)
@@ -148,7 +149,7 @@ def test_a_driven_boundary_does_not_lower_the_order_in_time(plant, monkeypatch):
 def test_the_front_conserves_energy_even_on_a_coarse_grid():
     """Whatever the error of the field, s + ∫u must grow by the heat let in, to the accuracy of the steps."""
     case = {"plant": "stefan-free", "given": {"front": 0.6, "horizon": 20}, "initial": 0.0}
-    problem = problem_of(case | {"input": lambda time: 0.1 + np.sin(5 * time)})
+    problem = posed(case | {"input": lambda time: 0.1 + np.sin(5 * time)})
     mesh = collocation.gauss(4)
     front, *heat = stiff.solve(replace(problem, probes=(Probe(0, mesh.points),)), 4, 1e-10)[-1]
     supplied = 0.1 * problem.times + (1 - np.cos(5 * problem.times)) / 5
