@@ -5,20 +5,23 @@ Failures are counted and never dropped: a repeat without a figure ranks behind a
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from solvers import Array
 
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
 
 class Quartiles(NamedTuple):
     """One entry for each group. A quartile that falls on a repeat without a figure is infinite."""
 
-    lower: Array
-    median: Array
-    upper: Array
+    lower: Float[Array, " *groups"]
+    median: Float[Array, " *groups"]
+    upper: Float[Array, " *groups"]
 
     def reshaped(self, shape: tuple[int, ...]) -> Quartiles:
         return Quartiles(*(part.reshape(shape) for part in self))
@@ -28,7 +31,7 @@ class Quartiles(NamedTuple):
         return Quartiles(*(np.where(np.isfinite(part), part, np.nan) for part in self))
 
 
-def quartiles(figure: Array, groups: Array, count: int) -> Quartiles:
+def quartiles(figure: Float[Array, " entries"], groups: Int[Array, " entries"], count: int) -> Quartiles:
     """The quartiles of a figure within each of `count` groups, interpolated as by `numpy.quantile`.
 
     `groups` numbers each entry's group from 0. An empty group gets NaN.

@@ -3,6 +3,13 @@ import json
 import pytest
 
 from bench.cli import main
+from tests.shapes import check_the_source
+
+
+def pytest_configure(config):
+    # The checks cost time, which the benchmarks would count.
+    if not config.option.benchmark:
+        check_the_source()
 
 
 @pytest.fixture
