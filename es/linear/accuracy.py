@@ -8,25 +8,21 @@ miss is run with half the steps as well.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from es.judging.course import Course
-from es.judging.tolerance import allowance, course_from_start, is_wild
-from es.laws.algebra import evaluate, harmonic_of
-from es.linear.resolution import MOST_STEPS, MOST_WORK
+from es.judging.tolerance import Shaking, allowance, course_from_start, is_wild
+from es.laws.algebra import evaluate
+from es.linear.resolution import BASE_STEPS, MOST_STEPS, MOST_WORK, has_telling_defect
 from es.linear.shape import Line, Shape
-from es.linear.simulation import Run, Simulator
+from es.linear.simulation import Run, Scheme, Simulator
 from es.linear.step import step_of
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.parameters import Array
 
 _MOST_DOUBLINGS = 5
-
-_UNDER_A_RANDOM_DITHER = 1 / 2000
-"""In amplitudes a, the most error in the last period that the motion of a random dither can hide."""
 
 _AFTER_A_JUMP = 10
 """A map that takes t may jump, where a step is of first order. Its transient is allowed so many times the error."""
@@ -42,6 +38,9 @@ _OF_THE_RIPPLE = 0.06
 
 _OF_A_KINK = 3.0
 """The error in amplitudes, times the square of the steps in a period, of the kink that a string's start sends off."""
+
+_CALM_STRIDE = 0.4
+"""In amplitudes a, how far the mean of Θ may move in one period before the loop amplifies the errors of its steps."""
 
 _OF_THE_REST = 4.0
 """The margin on the share of the transient's error that is left at the end."""
@@ -74,37 +73,31 @@ class Resolved(NamedTuple):
 
 
 def estimate(simulator: Simulator, run: Run) -> Estimate:
+    """The errors of a run, by the cheapest way that its law allows."""
     course = _course(run)
-    shape, values = run.scheme.shape, run.scheme.wiring.values
+    shape = run.scheme.shape
+    values = run.scheme.wiring.values
     if shape.sampled:
-        # The controller is exact as it is, and only the plant's weights have an error.
-        wiring = run.scheme.wiring
-        swing = np.abs(wiring.waves.sent[:, 0, 1:]).sum(axis=1) * np.abs(wiring.response.gain)
-        last = run.scheme.truncation * (swing + np.nan_to_num(course.last_span))
-        errors = _assessed(run, course, last, last + run.scheme.truncation * np.nan_to_num(course.span))
-        return Estimate(errors, np.zeros(len(last), bool))
-    errors = _estimated(run, course) if _shows_its_errors(shape) else _halved(simulator, run, course)
+        return Estimate(_of_the_weights(run, course), np.zeros(len(run.means), bool))
+    errors = _from_the_defect(run, course) if _shows_its_errors(shape) else _halved(simulator, run, course)
     # A loop that is thrown to and fro on its way may amplify the error of each step, which no defect shows.
-    is_shaken = _is_shaken(run)
-    is_thrown = (course.path > 2 * course.span + MOTION * values["a"]) & ~is_shaken
-    return Estimate(errors, (~errors.resolved | is_thrown) & ~is_wild(values, course, is_shaken))
+    shaking = _shaking(run)
+    is_thrown = (course.path > 2 * course.span + MOTION * values["a"]) & ~shaking.at_all
+    return Estimate(errors, (~errors.resolved | is_thrown) & ~is_wild(values, course, shaking))
 
 
-@cache
+def _of_the_weights(run: Run, course: Course) -> Errors:
+    """A sampled controller is exact as it is, and only the plant's weights have an error."""
+    wiring = run.scheme.wiring
+    truncation = run.scheme.truncation
+    swing = np.abs(wiring.waves.sent[:, 0, 1:]).sum(axis=1) * np.abs(wiring.response.gain)
+    last = truncation * (swing + np.nan_to_num(course.last_span))
+    transient = last + truncation * np.nan_to_num(course.span)
+    return _assessed(run, course, last, transient)
+
+
 def _shows_its_errors(shape: Shape) -> bool:
-    """Whether all that can be wrong in a step passes through the rate of U, where the defect sees it.
-
-    That needs a twice integrated command, filters for all other states, delays of nothing but states, no jumps, and no
-    wave faster than the Hessian's.
-    """
-    law = shape.structure
-    if law.chain is None or law.has_jumps or shape.conditions.delay_swing or shape.timed:
-        return False
-    equations = law.equations
-    has_filters_only = all(name in law.corners or name == law.chain[0] for name in equations.states)
-    delays_states = all(delay.source in equations.states for delay in equations.delays.values())
-    is_slow = all(harmonic_of(wave) for wave in law.waves) and law.highest_harmonic <= 2
-    return has_filters_only and delays_states and is_slow
+    return has_telling_defect(shape.structure) and not (shape.conditions.delay_swing or shape.timed)
 
 
 def _halved(simulator: Simulator, run: Run, course: Course) -> Errors:
@@ -119,8 +112,8 @@ def _halved(simulator: Simulator, run: Run, course: Course) -> Errors:
     return _assessed(run, course, share * last + truncation, share * transient + truncation)
 
 
-def _is_shaken(run: Run) -> Array:
-    return np.asarray(is_noisy(run.scheme.wiring.values) | run.scheme.shape.structure.is_random)
+def _shaking(run: Run) -> Shaking:
+    return Shaking(is_noisy(run.scheme.wiring.values), run.scheme.shape.structure.is_random)
 
 
 def resolved(simulator: Simulator, run: Run, estimated: Estimate, keep: bool) -> Iterator[Resolved]:
@@ -129,11 +122,17 @@ def resolved(simulator: Simulator, run: Run, estimated: Estimate, keep: bool) ->
     if not doubtful.any():
         yield Resolved(slice(None), run, errors)
         return
-    if len(sure := np.flatnonzero(~doubtful)):
+    sure = np.flatnonzero(~doubtful)
+    if len(sure):
         yield Resolved(sure, run.of(sure), errors.of(sure))
     members = np.flatnonzero(doubtful)
-    steps = 2 * run.scheme.steps * period_count(run.scheme.wiring.values)[members]
-    doublings = _MOST_DOUBLINGS + 2 * run.scheme.shape.timed
+    scheme = run.scheme
+    doublings = _MOST_DOUBLINGS
+    if scheme.shape.timed:
+        doublings += 2  # At a jump in the map, a step is of first order.
+    if scheme.steps < BASE_STEPS:
+        doublings += 1  # A lean start must not lower the steps that can be reached.
+    steps = 2 * scheme.steps * period_count(scheme.wiring.values)[members]
     yield from _measured(simulator.for_some(steps), members, run.of(members), keep, doublings)
 
 
@@ -141,17 +140,28 @@ def _measured(simulator: Simulator, members: Array, run: Run, keep: bool, doubli
     """Compare with twice the steps. A run that passes stands, as does one whose steps were asked for."""
     for group, scheme in run.scheme.finer(modes_too=True):
         coarse = run.of(group)
-        values = scheme.wiring.values
-        errors = _compared(coarse, simulator.run(scheme))
-        affordable = (2 * scheme.steps <= MOST_STEPS) & (2 * scheme.steps * period_count(values) <= MOST_WORK)
-        going = ~errors.resolved & np.isnan(values["steps_per_period"]) & affordable & (doublings > 0)
-        if len(done := np.flatnonzero(~going)):
+        fine = simulator.run(scheme)
+        errors = _compared(coarse, fine)
+        goes_on = ~errors.resolved & _may_be_doubled(scheme) & (doublings > 0)
+        done = np.flatnonzero(~goes_on)
+        if len(done):
             yield Resolved(members[group[done]], coarse.of(done), errors.of(done))
-        if len(rest := np.flatnonzero(going)):
-            # A number of modes that was asked for stays as it is.
-            for subgroup, finer in coarse.scheme.of(rest).finer(modes_too=False):
-                own = members[group[rest[subgroup]]]
-                yield from _measured(simulator, own, simulator.run(finer, keep), keep, doublings - 1)
+        rest = np.flatnonzero(goes_on)
+        if not len(rest):
+            continue
+        # A number of modes that was asked for stays as it is, so the run to go on with may not be `fine`.
+        for subgroup, finer in coarse.scheme.of(rest).finer(modes_too=False):
+            chosen = rest[subgroup]
+            is_at_hand = finer.shape == scheme.shape and not keep
+            refined = fine.of(chosen) if is_at_hand else simulator.run(finer, keep)
+            yield from _measured(simulator, members[group[chosen]], refined, keep, doublings - 1)
+
+
+def _may_be_doubled(scheme: Scheme) -> Array:
+    values = scheme.wiring.values
+    steps = 2 * scheme.steps
+    is_affordable = (steps <= MOST_STEPS) & (steps * period_count(values) <= MOST_WORK)
+    return np.asarray(is_affordable & np.isnan(values["steps_per_period"]))
 
 
 def _course(run: Run) -> Course:
@@ -161,11 +171,7 @@ def _course(run: Run) -> Course:
 def _assessed(run: Run, course: Course, last: Array, transient: Array) -> Errors:
     slack = _AFTER_A_JUMP if run.scheme.shape.timed else 1
     values = run.scheme.wiring.values
-    allowed_last, allowed_transient = allowance(values, course, _is_shaken(run), slack)
-    if run.scheme.shape.structure.is_random:
-        # A random dither moves a loop very little, so wide late motion is what is left of the journey, and no excuse.
-        without_dither, _ = allowance(values, course, is_noisy(values))
-        allowed_last = np.minimum(allowed_last, np.maximum(without_dither, values["a"] * _UNDER_A_RANDOM_DITHER))
+    allowed_last, allowed_transient = allowance(values, course, _shaking(run), slack)
     return Errors(last, transient, (last <= allowed_last) & (transient <= allowed_transient))
 
 
@@ -179,17 +185,31 @@ def _differences(coarse: Run, fine: Run) -> tuple[Array, Array]:
     """Between a run and that with twice its steps: the largest of Θ in the last period, and of any period's mean."""
     periods = period_count(coarse.scheme.wiring.values)
     width = int(periods.max())
-    changes = np.abs(coarse.means[:, :width] - fine.means[:, :width])
-    transient = changes.max(axis=1, where=np.arange(width) < periods[:, None], initial=0.0)
+    transient = _largest(coarse.means[:, :width] - fine.means[:, :width], periods)
     last = np.abs(coarse.signal("Theta") - fine.signal("Theta")[:, ::2]).max(axis=1)
     return last, transient
 
 
-def _estimated(run: Run, course: Course) -> Errors:
+def _amplification(run: Run) -> Array | float:
+    """Without a rate limit, a loop that rushes has a large, swinging gain through Ĥ, which lets errors grow."""
+    if run.scheme.shape.structure.limits_rate:
+        return 1.0
+    values = run.scheme.wiring.values
+    stride = _largest(np.diff(run.means), period_count(values) - 1) / values["a"]
+    return np.asarray(np.maximum(stride / _CALM_STRIDE, 1) ** 2)
+
+
+def _largest(table: Array, lengths: Array) -> Array:
+    """The largest magnitude among the first entries of each row. The others lie past a member's horizon."""
+    is_read = np.arange(table.shape[1]) < lengths[:, None]
+    return np.asarray(np.abs(table).max(axis=1, where=is_read, initial=0.0))
+
+
+def _from_the_defect(run: Run, course: Course) -> Errors:
     """The error that the defect implies, and the modes that were left out."""
     wiring, shape, steps, _, truncation = run.scheme
-    values = wiring.values
-    a, omega = values["a"], values["omega"]
+    a = wiring.values["a"]
+    omega = wiring.values["omega"]
     h = 2 * np.pi / omega / steps
     law = shape.structure
     defect = run.signal("defect")
@@ -197,7 +217,7 @@ def _estimated(run: Run, course: Course) -> Errors:
 
     # The defect is in the rate of U. Two integrations over a step make it an error of Z.
     per_defect = h**2 * (_AT_CORNERS if law.has_corners else _WHERE_SMOOTH / steps)
-    transient = per_defect * defect[:, -1] + a * truncation
+    transient = per_defect * defect[:, -1] * _amplification(run) + a * truncation
     if shape.line == Line.ECHO:
         transient = transient + ~wiring.primed * _OF_A_KINK * a / steps**2
     else:
@@ -209,6 +229,17 @@ def _estimated(run: Run, course: Course) -> Errors:
     corner = np.abs(evaluate(law.corner, wiring.constants(law, sense=np.ones(len(a)))))
     # `truncation` is for the largest U′ that the law can give, and the defect shows how much of that remains.
     remaining = np.minimum(last_defect * steps / (5 * a * omega * corner), 1.0)
-    ripple = per_defect * last_defect * (_OF_THE_RIPPLE if law.ignores_level and not law.has_corners else 1)
+    ripple = per_defect * last_defect * _ripple_share(shape, corner / omega)
     last = transient * left + ripple + a * truncation * remaining
     return _assessed(run, course, last, transient)
+
+
+def _ripple_share(shape: Shape, relative_corner: Array) -> Array | float:
+    """The share of the last period's defect that shows in Θ, where the command's low-pass is at so many times ω."""
+    law = shape.structure
+    if law.has_corners or not law.ignores_level:
+        return 1.0
+    if shape.pairs:
+        return _OF_THE_RIPPLE
+    # A bare delay damps none of the harmonics that the low-pass lets through.
+    return np.asarray(np.minimum(_OF_THE_RIPPLE * np.maximum(relative_corner, 1) ** 1.5, 1))

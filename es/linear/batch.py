@@ -159,7 +159,7 @@ def _slabs(
 
     for part in chunks(len(members), length):
         slab, found = members[part], []
-        for piece in reduced(wiring[slab], stepping.line[slab], law):
+        for piece in reduced(wiring[slab], stepping.line[slab], law, stepping.steps[slab]):
             own = slab[piece.members]
             kinds = {"steps": stepping.steps[own], "line": stepping.line[own], "conditions": conditions[own]}
             for group in groups(kinds, kinds):

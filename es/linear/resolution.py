@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from es.laws import Law
-from es.laws.algebra import evaluate
-from es.laws.structure import structure_of
+from es.laws.algebra import evaluate, harmonic_of
+from es.laws.conditions import Conditions
+from es.laws.structure import Structure, structure_of
 from es.linear.holding import MOST_WEIGHTS
 from es.linear.shape import Line
 from es.linear.wiring import Wiring
 from es.objective import Objective
 from es.screening import screen_delays
-from es.settings import NOISE_HOLDS, is_noisy, period_count
+from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.linear.delays import kernel_decay
 from solvers.linear.lines import with_plain_delays
 from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.response import Response, Route, alike, of_unit_length
-from solvers.parameters import Array, distinct, groups
+from solvers.parameters import Array, Values, distinct, groups, size
 from solvers.status import Verdicts
 
 BASE_STEPS = 64
+"""Steps in a period, with a margin for errors that are costly to find."""
+
+LEAN_STEPS = 32
+"""Steps in a period, for a smooth loop whose error is estimated for free. Few such loops turn out to need more."""
+
+_TO_COME_TO_REST = 8
+"""In response times, the horizon after which little is left of the errors that a long journey has made."""
+
 MOST_STEPS = 2**17
 MOST_WORK = 1e9
 """Steps of one loop, where 50 taps of a kernel count as one."""
@@ -36,7 +46,7 @@ _MODE_COUNTS = (4, 6, 8, 12, 16, 20, 32, 48)
 """Each count is a kernel to compile."""
 
 _MODE_ERROR = 1.5e-6
-"""What the modes that are left out may add to Θ, as a share of a. That lies below the error of the steps."""
+"""What the modes that are left out may add to Θ, as a share of a, beside `BASE_STEPS`. That lies below their error."""
 
 
 class Stepping(NamedTuple):
@@ -55,62 +65,150 @@ class Reduced(NamedTuple):
     error: Array
 
 
-def choose_steps(wiring: Wiring, stated: Law, objective: Objective, verdicts: Verdicts) -> Stepping:
-    """The steps of each member. Those that would be unstable or take too long are refused.
+class _Pace(NamedTuple):
+    """How fast each member's controller is, and how far it has to go.
 
-    The dither needs `BASE_STEPS`. A faster part of the controller needs more, though less than in proportion,
-    because the faster it is, the less of it is left in Z.
+    Attributes:
+        fastest: the largest rate among its filters and the loop that the gain closes around the command's low-pass.
+        closing: the rate at which the averaged loop closes in, such as K|H|.
+        journey: the distance from the start to the optimum, or 0 where that is not known.
     """
-    values, response = wiring.values, wiring.response
-    omega, a, asked = values["omega"], values["a"], values["steps_per_period"]
-    period = 2 * np.pi / omega
-    optimum = objective.optimum(values, values["Theta_0"])
-    hessian = np.abs(np.nan_to_num(optimum["H"]))
+
+    fastest: Array
+    closing: Array
+    journey: Array
+
+
+@cache
+def has_telling_defect(law: Structure) -> bool:
+    """Whether all that can be wrong in a step passes through the rate of U, where the defect sees it.
+
+    That needs a twice integrated command, filters for all other states, delays of nothing but states, no jumps, and no
+    wave faster than the Hessian's.
+    """
+    if law.chain is None or law.has_jumps:
+        return False
+    equations = law.equations
+    has_filters_only = all(name in law.corners or name == law.chain[0] for name in equations.states)
+    delays_states = all(delay.source in equations.states for delay in equations.delays.values())
+    is_slow = all(harmonic_of(wave) for wave in law.waves) and law.highest_harmonic <= 2
+    return has_filters_only and delays_states and is_slow
+
+
+@np.errstate(divide="ignore")
+def choose_steps(wiring: Wiring, stated: Law, objective: Objective, verdicts: Verdicts) -> Stepping:
+    """The steps with which each member starts. Those that would be unstable or take too long are refused."""
+    values = wiring.values
     law = structure_of(stated)
     known = wiring.constants(law, sense=objective.sense(values))
+    pace = _pace(values, law, objective, known)
+    fewest = _fewest_steps(wiring, pace, verdicts)
+    needed = np.maximum(_accurate_steps(wiring, law, objective, pace), 2 * fewest)
+    needed = np.maximum(needed, 8 * _highest_harmonic(wiring, law))
+
+    # Half-octaves, so that scattered members still share batches.
+    octave = 2 ** np.floor(np.log2(needed))
+    asked = values["steps_per_period"]
+    steps = np.where(np.isnan(asked), octave * np.ceil(2 * needed / octave - 0.2) / 2, asked)
+    steps = np.where(is_noisy(values) | law.is_random, NOISE_HOLDS * np.ceil(steps / NOISE_HOLDS), steps)
+    steps = np.where(_is_sampled(values), values.get("samples_per_period", 0.0), steps)
+    verdicts.refuse(
+        (asked < fewest) & ~_is_sampled(values),
+        lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {np.ceil(fewest[i]):g}",
+    )
+    lags = [evaluate(delay.lag, known) for delay in law.equations.delays.values()]
+    return _within_limits(wiring, law, steps, lags, verdicts)
+
+
+def _is_sampled(values: Values) -> Array:
+    return np.asarray(values.get("samples_per_period", np.zeros(size(values))) > 0)
+
+
+def _pace(values: Values, law: Structure, objective: Objective, known: Values) -> _Pace:
+    optimum = objective.optimum(values, values["Theta_0"])
+    hessian = np.abs(np.nan_to_num(optimum["H"]))
     if not law.ignores_level:
-        hessian = hessian + 8 * np.abs(np.nan_to_num(optimum["y_star"])) / a**2
-    corner, rate = np.abs(evaluate(law.corner, known)), np.nan_to_num(law.closing_rate(values, hessian))
-    fastest = np.sqrt(corner * rate)
-    for of_a_filter in set(law.corners.values()):
-        fastest = np.maximum(fastest, np.abs(evaluate(of_a_filter, known)))
-    fewest = period * fastest / 2
+        # Without a washout, the level of y enters the Hessian's estimate.
+        hessian = hessian + 8 * np.abs(np.nan_to_num(optimum["y_star"])) / values["a"] ** 2
+    closing = np.nan_to_num(law.closing_rate(values, hessian))
+    fastest = np.sqrt(np.abs(evaluate(law.corner, known)) * closing)
+    for corner in set(law.corners.values()):
+        fastest = np.maximum(fastest, np.abs(evaluate(corner, known)))
+    journey = np.abs(np.nan_to_num(optimum["Theta_star"] - values["Theta_0"]))
+    return _Pace(fastest, closing, journey)
+
+
+def _fewest_steps(wiring: Wiring, pace: _Pace, verdicts: Verdicts) -> Array:
+    """With fewer steps in a period, a step would be unstable, or would read samples that it has yet to write."""
+    response = wiring.response
+    period = 2 * np.pi / wiring.values["omega"]
+    fewest = period * pace.fastest / 2
     if response.route is Route.STRING:
         fewest = np.maximum(fewest, period / response.delay)
-    swing = np.abs(values.get("delay_swing", 0.0))
+    swing = np.abs(wiring.values.get("delay_swing", 0.0))
     if swing.any():
         verdicts.refuse(swing >= response.delay, "the delay would vanish; keep delay_swing below the mean delay")
         fewest = np.where(swing > 0, np.maximum(fewest, 2 * period / (response.delay - swing)), fewest)
-    carried = np.abs(wiring.arrival) > 1e-4 * a[:, None]
-    harmonic = (carried * np.arange(carried.shape[1])).max(axis=1)
-    for frequency in wiring.tones.rates.imag.T:
-        harmonic = np.maximum(harmonic, 4 * np.abs(frequency) / omega)
-    harmonic = np.maximum(harmonic, 2 * law.highest_harmonic)
+    return np.asarray(fewest)
+
+
+def _accurate_steps(wiring: Wiring, law: Structure, objective: Objective, pace: _Pace) -> Array:
+    """The steps in a period that the controller needs.
+
+    A part that is faster than the dither needs more, though less than in proportion, because the faster it is, the
+    less of it is left in Z.
+    """
+    omega = wiring.values["omega"]
+    fastest = pace.fastest
     if law.limits_rate:
         # A high gain sharpens the corners that the clip puts into the command.
-        fastest = np.maximum(fastest, np.minimum(10 * rate, 200 * omega))
-    needed = np.maximum(BASE_STEPS * np.maximum(fastest / omega, 1) ** 0.5, np.maximum(2 * fewest, 8 * harmonic))
-    # Half-octaves, so that scattered members still share batches.
-    octave = 2 ** np.floor(np.log2(needed))
-    steps = np.where(np.isnan(asked), octave * np.ceil(2 * needed / octave - 0.2) / 2, asked)
-    steps = np.where(is_noisy(values) | law.is_random, NOISE_HOLDS * np.ceil(steps / NOISE_HOLDS), steps)
-    sampling = values.get("samples_per_period", np.broadcast_to(0.0, len(a)))
-    steps = np.where(sampling > 0, sampling, steps)
-    verdicts.refuse(
-        (asked < fewest) & (sampling == 0),
-        lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {np.ceil(fewest[i]):g}",
-    )
+        fastest = np.maximum(fastest, np.minimum(10 * pace.closing, 200 * omega))
+    ratio = fastest / omega
+    with_margin = BASE_STEPS * np.sqrt(np.maximum(ratio, 1))
+    lean = LEAN_STEPS * np.maximum(ratio / 2, 1)
+    may_be_lean = _is_smooth(wiring, law, objective) & ~_ends_on_its_way(wiring, pace)
+    return np.where(may_be_lean, np.minimum(lean, with_margin), with_margin)
 
+
+def _ends_on_its_way(wiring: Wiring, pace: _Pace) -> Array:
+    """Whether a loop comes from afar and is cut off early, so that its last period has the transient's error."""
+    values = wiring.values
+    response_time = np.abs(wiring.response.lag) + np.pi / values["omega"] + 1 / pace.closing
+    is_short = values["horizon"] < _TO_COME_TO_REST * response_time
+    return np.asarray(is_short & (pace.journey > MOTION * values["a"]))
+
+
+def _is_smooth(wiring: Wiring, law: Structure, objective: Objective) -> Array:
+    """Whether a loop is free of the kinks and the quadratures whose errors the defect does not show."""
+    response = wiring.response
+    is_plain = response.route is Route.DELAY or (response.route is Route.MODES and not response.is_spread)
+    is_told = is_plain and has_telling_defect(law) and not objective.timed
+    return np.asarray(is_told & wiring.primed & (Conditions.codes(wiring.values) == 0))
+
+
+def _highest_harmonic(wiring: Wiring, law: Structure) -> Array:
+    """In multiples of ω, the fastest wave that the steps must follow. Demodulating doubles those of the law."""
+    values = wiring.values
+    carried = np.abs(wiring.arrival) > 1e-4 * values["a"][:, None]
+    harmonic = (carried * np.arange(carried.shape[1])).max(axis=1)
+    for frequency in wiring.tones.rates.imag.T:
+        harmonic = np.maximum(harmonic, 4 * np.abs(frequency) / values["omega"])
+    return np.asarray(np.maximum(harmonic, 2 * law.highest_harmonic))
+
+
+def _within_limits(wiring: Wiring, law: Structure, steps: Array, lags: list[Array], verdicts: Verdicts) -> Stepping:
+    """What follows from the steps and the `lags` of the law's delays. Members that need too much are refused."""
+    values = wiring.values
+    response = wiring.response
+    period = 2 * np.pi / values["omega"]
+    is_sampled = _is_sampled(values)
     delay_steps = response.delay / period * steps
     line = _lines(response, delay_steps)
-    if sampling.any():
-        line = np.where(sampling > 0, Line.KERNEL, line)
-        delay_steps = np.where(sampling > 0, [len(hold.weights) if hold else 0 for hold in wiring.holds], delay_steps)
+    if is_sampled.any():
+        line = np.where(is_sampled, Line.KERNEL, line)
+        delay_steps = np.where(is_sampled, [len(hold.weights) if hold else 0 for hold in wiring.holds], delay_steps)
         remedy = "lower samples_per_period or omega, or damp the plant"
-        refuse_past(
-            verdicts, delay_steps * (sampling > 0), MOST_WEIGHTS - 1024, "samples for the plant to settle", remedy
-        )
-    lags = [evaluate(delay.lag, known) for delay in law.equations.delays.values()]
+        refuse_past(verdicts, delay_steps * is_sampled, MOST_WEIGHTS - 1024, "samples for the plant to settle", remedy)
     screen_delays(lags, verdicts)
     law_steps = sum(lags, values["sensor_delay"] + values["y_delay"]) / period * steps
     periods = period_count(values)
@@ -145,16 +243,17 @@ def _lines(response: Response, delay_steps: Array) -> Array:
     )
 
 
-def reduced(wiring: Wiring, line: Array, law: Law) -> list[Reduced]:
-    """The batch in pieces of equally many modes."""
+def reduced(wiring: Wiring, line: Array, law: Law, steps: Array) -> list[Reduced]:
+    """The batch in pieces of equally many modes, which are as accurate as so many `steps` in a period."""
     response = wiring.response
     if response.route is Route.MODES:
-        is_held = wiring.values.get("samples_per_period", np.zeros(len(line))) > 0
+        is_held = _is_sampled(wiring.values)
         held = np.flatnonzero(is_held)
         if not len(held):
-            return _truncated(wiring, law)
+            return _truncated(wiring, law, steps)
         others = np.flatnonzero(~is_held)
-        pieces = [p._replace(members=others[p.members]) for p in _truncated(wiring[others], law)] if len(others) else []
+        among_others = _truncated(wiring[others], law, steps[others]) if len(others) else []
+        pieces = [piece._replace(members=others[piece.members]) for piece in among_others]
         errors = np.array([hold.error for hold in wiring.holds[held]])
         return [*pieces, Reduced(held, Modes.static(response.gain[held]), errors)]
     if (decay := kernel_decay(response.system)) is None:
@@ -177,7 +276,7 @@ def distinct_plants(response: Response) -> tuple[Response, Array, Array]:
     return replace(response, values=values)[first], kinds, slowness
 
 
-def _truncated(wiring: Wiring, law: Law) -> list[Reduced]:
+def _truncated(wiring: Wiring, law: Law, steps: Array) -> list[Reduced]:
     """Keep the fewest modes whose error in Θ, which is that of W times U′, is small enough."""
     values = wiring.values
     plants, kinds, slowness = distinct_plants(wiring.response)
@@ -186,7 +285,8 @@ def _truncated(wiring: Wiring, law: Law) -> list[Reduced]:
     known = wiring.constants(structure, sense=np.ones(len(omega)))
     speed = 5 * omega if structure.top_speed is None else evaluate(structure.top_speed, known) / values["a"]
     jerk = np.abs(np.minimum(evaluate(structure.corner, known), 10 * omega) * speed) * slowness**2
-    refinement = np.nan_to_num(values["steps_per_period"] / BASE_STEPS, nan=1)
+    # Steps that were added to follow a fast controller make a run no more accurate, so they need no more modes.
+    refinement = np.where(np.isnan(values["steps_per_period"]), np.minimum(steps, BASE_STEPS), steps) / BASE_STEPS
     allowed = _MODE_ERROR * np.maximum(refinement**-4, 1e-3) / jerk
 
     pieces = []

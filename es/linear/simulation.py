@@ -38,11 +38,12 @@ class Scheme(NamedTuple):
         """The members in groups, each with its scheme of twice the steps and of the modes that go with those."""
         values = self.wiring.values
         count = size(values)
-        changes = {"steps_per_period": np.full(count, 2.0 * self.steps)}
+        steps = np.full(count, 2.0 * self.steps)
+        changes = {"steps_per_period": steps}
         if modes_too:
             changes["plant_modes"] = np.full(count, np.nan)
         doubled = replace(self.wiring, values={**values, **changes})
-        for members, modes, truncation in reduced(doubled, np.full(count, self.shape.line), self.shape.law):
+        for members, modes, truncation in reduced(doubled, np.full(count, self.shape.line), self.shape.law, steps):
             shape = replace(self.shape, pairs=modes.poles.shape[1] // 2)
             yield members, Scheme(self.wiring[members], shape, 2 * self.steps, modes, truncation)
 

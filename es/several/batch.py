@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.judging.course import Course
-from es.judging.tolerance import allowance, course_from_start, is_wild
+from es.judging.tolerance import Shaking, allowance, course_from_start, is_wild
 from es.laws.algebra import evaluate
 from es.laws.conditions import Conditions
 from es.linear.holding import MOST_WEIGHTS
@@ -232,7 +232,9 @@ def _course(values: Values, found: Run) -> Course:
 def _assessed(values: Values, found: Run, last: Array, transient: Array) -> tuple[_Errors, Array]:
     """A run's errors beside those allowed, and whether each member is too wild for any run to pin it down."""
     count = last.shape[1]
-    each, course, noisy = by_output(values, count), _course(values, found), is_noisy(values, count).repeat(count)
+    each = by_output(values, count)
+    course = _course(values, found)
+    noisy = Shaking(is_noisy(values, count).repeat(count))
     allowed_last, allowed_transient = (own.reshape(-1, count) for own in allowance(each, course, noisy))
     excess = np.nan_to_num(np.maximum(last / allowed_last, transient / allowed_transient), nan=np.inf, posinf=np.inf)
     return _Errors(last, transient, excess), np.asarray(is_wild(each, course, noisy).reshape(-1, count).any(axis=1))

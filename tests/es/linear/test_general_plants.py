@@ -13,6 +13,10 @@ KEEP = Options(keep=True)
 LINEAR = [name for name in GENERAL if load_plant(plant_file(name)).system.linear]
 
 
+def period_means(loop):
+    return loop.trajectory.Theta[0, :-1].reshape(-1, int(loop.figures["steps_per_period"][0])).mean(axis=1)
+
+
 @pytest.mark.parametrize("name", LINEAR)
 def test_reference_transients(name):
     given = {"primed": [1, 0, 1, 1], "gain_error": [0, 0, -0.2, 0.2], "input_offset": [0, 0, 0.3, -0.3]}
@@ -28,7 +32,7 @@ def test_reference_transients(name):
 
 def test_a_large_dither_kicks_a_rod_at_rest():
     loops = es.seek("diffusion", {"omega": 200, "primed": [0, 1], "horizon": 60}, options=KEEP)
-    assert np.abs(loops.trajectory.Theta).max(axis=1) == pytest.approx([17.24, 2.2], abs=0.01)
+    assert np.nanmax(np.abs(loops.trajectory.Theta), axis=1) == pytest.approx([17.24, 2.2], abs=0.01)
     assert loops.figures["primed"].tolist() == [0, 1]
 
 
@@ -56,13 +60,12 @@ def test_an_affine_plant_has_orbits_and_takes_a_dither_tabulated_over_r():
     orbit = es.orbits(plant).figures
     assert orbit["floquet"] < 1
     assert orbit["sup_theta"] == pytest.approx(direct.figures["sup_theta"], rel=1e-7)
-    assert es.seek(plant, law="classical", options=KEEP).trajectory.Theta[0, :64].mean() == pytest.approx(550, abs=3)
+    assert period_means(es.seek(plant, law="classical", options=KEEP))[0] == pytest.approx(550, abs=3)
 
 
 @pytest.mark.parametrize("name", ["beam", "schrodinger"])
 def test_runs_approach_their_orbit_at_its_decay_rate(name):
     given = {"K": 0.02, "Theta_0": 1.99}
-    loops = es.seek(plant_file(name), given, options=KEEP)
-    means = loops.trajectory.Theta[0, :-1].reshape(-1, 64).mean(axis=1)
+    means = period_means(es.seek(plant_file(name), given, options=KEEP))
     per_period = ((means[-1] - 2) / (means[-21] - 2)) ** (1 / 20)
     assert es.orbits(plant_file(name), given).figures["floquet"] == pytest.approx(per_period, abs=2e-5)

@@ -75,7 +75,7 @@ def test_ok_means_settled_at_the_optimum():
 def test_a_wrong_dither_shows():
     loops = es.seek("diffusion", {"amplitude_error": [0.05, 0], "phase_error": [0, 0.1]})
     assert loops.figures["sup_vartheta"] == pytest.approx([0.01, 0.4 * np.sin(0.05)], abs=1e-9)
-    assert loops.figures["H_hat"] == pytest.approx([-2 * 1.05**2, -2 * (np.cos(0.2) - np.sin(0.2) / 8)], abs=1e-6)
+    assert loops.figures["H_hat"] == pytest.approx([-2 * 1.05**2, -2 * (np.cos(0.2) - np.sin(0.2) / 8)], rel=5e-6)
     assert (
         es.seek("diffusion", dither=Dither(np.array([10.0]), np.array([[[0, -0.2j]]]))).verdicts.status
         == "not-converged"

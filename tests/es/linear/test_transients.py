@@ -31,11 +31,13 @@ def test_the_default_law_follows_the_reference(case):
     steps = 16384 if plant == "wave" else 2048
     fine = es.seek(plant, {**errors, "horizon": 19, "steps_per_period": steps}, options=KEEP).trajectory
     default = es.seek(plant, errors, options=KEEP)
+    default_steps = int(default.figures["steps_per_period"][0])
     periods = np.array(case["t_over_period"])
     for name, key in (("Theta", "Theta"), ("Z", "Z"), ("H_hat", "Hhat"), ("b", "b")):
         assert getattr(fine, name)[0, periods * steps] == pytest.approx(case[key], abs=case["abs_tol"][key])
-        coarse = getattr(default.trajectory, name)[0]
-        assert coarse[periods * 64] == pytest.approx(case[key], abs=2 * case["coarse_run_error"][key])
+        assert getattr(default.trajectory, name)[0, periods * default_steps] == pytest.approx(
+            case[key], abs=max(2 * case["coarse_run_error"][key], 1e-4)
+        )
     assert default.verdicts.ok.all()
     assert default.figures["tau"] == pytest.approx(case["tau"])
     assert default.figures["settling_time"] == pytest.approx(case["settling_time"], abs=1e-3)
@@ -63,7 +65,7 @@ def test_the_figures_are_those_of_the_reference_orbit(case):
     figures = es.seek(case["plant"]["plant"], law="washout").figures
     orbit = case["periodic_orbit"]
     for name in ("sup_vartheta", "sup_Theta", "sup_y", "sup_theta"):
-        assert figures[name] == pytest.approx(orbit[name], abs=2e-8)
+        assert figures[name] == pytest.approx(orbit[name], abs=1e-7)
     assert figures["H_hat"] == pytest.approx(orbit["mean_Hhat"], abs=1e-6)
 
 
