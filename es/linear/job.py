@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import factorial
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.linear.delays import lagrange
 from solvers.linear.reduction import Modes
 from solvers.linear.response import Route
-from solvers.parameters import Array, size
+from solvers.parameters import Array, Values, size
 
 
 class Job(NamedTuple):
@@ -61,6 +63,14 @@ class Job(NamedTuple):
         return 1 << int(self.law_lags.max(initial=0) + 7).bit_length()
 
 
+Apply = Callable[..., Array]
+"""Gives `function(*arguments, library)` for `(function, *arguments)`, in the arrays of an engine and on its device."""
+
+
+def in_numpy(function: Callable[..., Array], *arguments: Any) -> Array:
+    return function(*arguments, np)
+
+
 @dataclass(frozen=True)
 class Engine:
     """Where jobs run.
@@ -68,6 +78,7 @@ class Engine:
     Attributes:
         padded: the size to which a chunk of so many members is filled up.
         most_members, most_numbers: the bounds on one chunk, in members and in the float64s that it holds.
+        apply: computes the constants and the tables of a job, which are most of its numbers.
     """
 
     device: str
@@ -76,9 +87,10 @@ class Engine:
     most_members: int
     most_numbers: float
     threads: int
+    apply: Apply = in_numpy
 
 
-def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array) -> Job:
+def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array, apply: Apply) -> Job:
     """Tabulate the loops, each of which takes `steps` in a period."""
     values, response = wiring.values, wiring.response
     count, feedback = size(values), response.feedback
@@ -87,7 +99,7 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
     direct = response.direction[:, 0] * scale
     law = shape.structure
     known = wiring.constants(law, sense=sense, Z_0=wiring.start, h=h, missing=np.broadcast_to(np.nan, count))
-    known |= _stepping(modes, scale, h)
+    mode_scale = scale
 
     # The step simulates the response to Z − Z(0), so the rest of Z joins the periodic parts.
     arrival, applied = wiring.arrival.copy(), wiring.applied.copy()
@@ -120,7 +132,7 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
         waves = np.hstack([arrival, wiring.tones.arrival])
         earlier = (waves * np.exp(-wiring.waves.rates * response.delay[:, None])).real.sum(axis=1)
         passing = 1 + response.reflection
-        known |= _stepping(modes, scale * passing, h)
+        mode_scale = scale * passing
         known |= {
             "first": np.where(resting, rest - wiring.tones.arrival.real.sum(axis=1), known["first"]),
             "Q_0": history[0],
@@ -130,12 +142,12 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
             "input_0": np.full(count, 0.5),
         }
     arrival[:, 1] += 1j * values["a"]
-    ripple = tables.tabulated(arrival, 2 * steps)
+    ripple = apply(tables.tabulator(2 * steps), arrival)
     if shape.line != Line.ECHO:
         known |= {"input_0": direct, "input_1": -feedback}
         applied += feedback[:, None] * arrival
         if not wiring.primed.all():
-            ripple = tables.with_transients(ripple, wiring)
+            ripple = tables.with_transients(np.asarray(ripple), wiring)
             known["first"] = ripple[0]
 
     tones = wiring.tones
@@ -149,15 +161,15 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
     known |= {f"newest{i}": row for i, row in enumerate(delays.newest)}
 
     step, periods = step_of(shape), period_count(values).astype(np.int64)
-    constants = np.empty((step.length, count))
-    for row, constant in zip(constants, step.constants(*(known[name] for name in step.inputs)), strict=True):
-        row[:] = constant
+    read = {name: known[name] for name in step.inputs if name in known}
+    constants = apply(_constants_of(shape), read, vars(modes), mode_scale, h)
     noise, stream = np.zeros((1, 1, 1, 1)), np.zeros(count, np.int64)
     if step.draws:
         seeds, stream = np.unique(values["seed"], return_inverse=True)
         draws = [[unit_noise(seed, periods.max(), draw) for draw in step.draws] for seed in seeds]
         noise = np.reshape(draws, (len(seeds), len(step.draws), -1, NOISE_HOLDS))
-    phases, feed = tables.phases(step.harmonics, 2 * steps), tables.tabulated(applied, steps)
+    phases = tables.phases(step.harmonics, 2 * steps)
+    feed = apply(tables.tabulator(steps), applied)
     return Job(
         constants,
         phases,
@@ -175,6 +187,21 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
     )
 
 
+@cache
+def _constants_of(shape: Shape) -> Callable[..., Array]:
+    """The function that gives `Job.constants`, for `Apply`."""
+    step = step_of(shape)
+    formula_in = cache(lambda library: step.functions(library)["constants"])
+
+    def constants(known: Values, modes: Values, scale: Array, h: Array, library: ModuleType) -> Array:
+        known = {**_stepping(Modes(**modes), scale, h, library), **known}
+        rows = formula_in(library)(*(known[name] for name in step.inputs))
+        columns = [row if np.shape(row) == h.shape else library.full_like(h, row) for row in rows]
+        return library.array(columns, float)  # type: ignore[no-any-return]
+
+    return constants
+
+
 def _taps(delay: Array) -> tuple[Array, Array]:
     """A delay in half-steps as (lag, six weights): on the two newest samples, and on four from that lag on."""
     newest, shares = lagrange(delay, 4)
@@ -183,35 +210,40 @@ def _taps(delay: Array) -> tuple[Array, Array]:
     return np.maximum(newest, 2), taps
 
 
-def exponential_moments(x: Array) -> list[Array]:
+def exponential_moments(x: Array, library: ModuleType = np) -> list[Array]:
     """eˣ, and ∫₀¹ e^{x(1 − σ)} σʲ dσ for j = 0 to 3."""
-    near = np.abs(x) < 1
-    small = np.where(near, x, 0)
-    series = np.full_like(small, 1 / factorial(19))
+    near = abs(x) < 1
+    small = library.where(near, x, 0)
+    series = library.full_like(small, 1 / factorial(19))
     for term in range(18, 3, -1):
         series *= small
         series += 1 / factorial(term)
     phi = [series]
     for order in (3, 2, 1, 0):
         phi.insert(0, 1 / factorial(order) + small * phi[0])
-    far = x[~near]
-    phi[0][~near] = value = np.exp(far)
-    for order in range(4):
-        phi[order + 1][~near] = value = (value - 1 / factorial(order)) / far
+    # The series runs the recurrence of φ downwards. Away from zero it runs upwards, from the exponential.
+    large = library.where(near, 1, x)
+    reciprocal = 1 / large
+    upwards = library.exp(large)
+    for order in range(5):
+        if order:
+            upwards = (upwards - 1 / factorial(order - 1)) * reciprocal
+        phi[order] = library.where(near, phi[order], upwards)
     return [phi[0], *(factorial(j) * phi[j + 1] for j in range(4))]
 
 
-def _stepping(modes: Modes, scale: Array, h: Array) -> dict[str, Array]:
+def _stepping(modes: Modes, scale: Array, h: Array, library: ModuleType) -> dict[str, Array]:
     """The step's coefficients for X = `scale`·P z, where z = z₀ + Uhσ + U′h²σ²/2 + qσ³ on 0 < σ < 1.
 
     Each mode is stored less its share of the newest z, so that advancing it does not wait for q. A pair of modes is
     stored as its sum and its difference, the latter over i if they are conjugate. `jump` is what they
     store at rest, per unit of a z that has just jumped.
     """
-    poles, residues = np.ascontiguousarray(modes.poles.T), np.ascontiguousarray(modes.residues.T) * (scale * h)
+    poles = modes.poles.T.copy()
+    residues = modes.residues.T.copy() * (scale * h)
     direct, lead = modes.direct * scale, modes.lead * scale
-    decay, *whole = exponential_moments(poles * h)
-    half_decay, *half = exponential_moments(poles * (h / 2))
+    decay, *whole = exponential_moments(poles * h, library)
+    half_decay, *half = exponential_moments(poles * (h / 2), library)
     share = residues * whole[3]
     drives = (
         residues * whole[0] + share * (decay - 1),
@@ -235,7 +267,7 @@ def _stepping(modes: Modes, scale: Array, h: Array) -> dict[str, Array]:
         "end": [direct + share.real.sum(axis=0), lead],
     }
     for i in range(0, len(poles), 2):
-        unit = np.where(poles[i].imag == 0, 1, 1j)
+        unit = library.where(poles[i].imag == 0, 1, 1j)
         mean, gap = (decay[i] + decay[i + 1]).real / 2, (decay[i] - decay[i + 1]) / 2
         rows[f"mode{i}"] = [*((d[i] + d[i + 1]).real for d in drives), mean, (gap * unit).real]
         rows[f"mode{i + 1}"] = [*(((d[i] - d[i + 1]) / unit).real for d in drives), (gap / unit).real, mean]

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from es.laws import Law
@@ -90,7 +87,3 @@ class Step:
         namespace: dict[str, Any] = {"numpy": library, "choose": library.where, "traced": lambda function: function}
         exec(self.source + self.setup, namespace)
         return namespace
-
-    @cached_property
-    def constants(self) -> Callable[..., Any]:
-        return self.functions(np)["constants"]  # type: ignore[no-any-return]

@@ -100,7 +100,8 @@ class Simulator:
         if self.engine.padded(count) > count:
             filled = np.minimum(np.arange(self.engine.padded(count)), count - 1)
             wiring, modes = wiring[filled], modes[filled]
-        job = make_job(scheme.shape, wiring, modes, scheme.steps, self.objective.sense(wiring.values))
+        sense = self.objective.sense(wiring.values)
+        job = make_job(scheme.shape, wiring, modes, scheme.steps, sense, self.engine.apply)
         means, last, kept = self.engine.simulate(scheme.shape, job, self.objective.address, keep)
         return Run(scheme, means[:count], last[:, :count], kept[:, :count])
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +29,16 @@ def _turns(harmonics: Array, points: int) -> Array:
     return np.asarray(_circle(points)[np.outer(np.arange(points + 1), harmonics) % points])
 
 
-def tabulated(harmonics: Array, points: int) -> Array:
-    """Re Σₖ cₖ e^{ikφ} at `points` + 1 phases, of shape (phases, members)."""
-    turns = _turns(np.arange(harmonics.shape[1]), points)
-    return np.einsum("pk,km->pm", turns.conj().view(float), np.ascontiguousarray(harmonics.view(float).T))
+@cache
+def tabulator(points: int) -> Callable[..., Array]:
+    """The function from the harmonics c to Re Σₖ cₖ e^{ikφ} at `points` + 1 phases, of shape (phases, members)."""
+
+    def tabulated(harmonics: Array, library: ModuleType = np) -> Array:
+        turns = _turns(np.arange(harmonics.shape[1]), points)
+        parts = library.stack([harmonics.real.T, harmonics.imag.T], axis=1).copy().reshape(-1, len(harmonics))
+        return library.einsum("pk,km->pm", turns.conj().view(float), parts)  # type: ignore[no-any-return]
+
+    return tabulated
 
 
 def phases(harmonics: Sequence[int], points: int) -> Array:
@@ -44,7 +51,7 @@ def before_the_start(wiring: Wiring, arrival: Array, steps: int, reach: int) -> 
     """On a string, the steady Θ at t + D for the half-steps of t ≤ 0, as a table that repeats after `reach` or more."""
     values, delay, tones = wiring.values, wiring.response.delay, wiring.tones
     turn = np.exp(1j * np.outer(values["omega"] * delay, np.arange(arrival.shape[1])))
-    table = tabulated(arrival * turn, 2 * steps)[:-1]
+    table = tabulator(2 * steps)(arrival * turn)[:-1]
     if not tones.rates.shape[1]:
         return table
     table = np.tile(table, ((reach + 8) // len(table) + 1, 1))

@@ -88,7 +88,19 @@ def jax_engine(kind: str | None = None) -> Engine:
     """
     device = devices(kind)[0]
     threads = min(thread_count(), 4)
-    return Engine(device.platform, partial(_simulate, device), power_of_two, 2**16, 2e8, threads)
+    return Engine(
+        device.platform, partial(_simulate, device), power_of_two, 2**16, 2e8, threads, partial(_apply, device)
+    )
+
+
+def _apply(device: jax.Device, function: Callable[..., Array], *arguments: Any) -> Array:
+    """As `job.Apply`. The result stays on the device."""
+    return call_compiled(_in_jax(function), *jax.device_put(arguments, device))  # type: ignore[no-any-return]
+
+
+@cache
+def _in_jax(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *arguments: function(*arguments, jnp)
 
 
 def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:

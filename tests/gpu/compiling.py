@@ -19,6 +19,8 @@ from jax.experimental.topologies import get_topology_desc
 
 import es
 import pinn
+from es import devices
+from es.batched import xla as batched_xla
 from es.linear import xla
 from es.linear.batch import run
 from es.seeking import checked
@@ -71,7 +73,7 @@ def program_of(call):
 
 
 def loop(name):
-    """The kernels in each loop over blocks of steps, and the most numbers that one of them copies at once."""
+    """A batch on a linear plant, whose innermost loops are over blocks of steps."""
     plant, law, objective = load_plant(name), es.LAWS["default"], es.load_objective(None)
     values, _ = checked(plant, {"K": np.linspace(0.1, 0.2, 1024)}, EXACT, law, objective)
 
@@ -80,13 +82,31 @@ def loop(name):
         raise LaunchError(compiled(program, job, placement=jax.sharding.SingleDeviceSharding(h100())))
 
     engine = replace(xla.jax_engine("cpu"), simulate=launch, threads=1)
-    text = program_of(lambda: run(plant, values, law, objective, EXACT, Options(), engine)).as_text()
+    return innermost_loops(program_of(lambda: run(plant, values, law, objective, EXACT, Options(), engine)))
+
+
+def nonlinear(name):
+    """The coarsest run of a full part of a nonlinear batch, whose innermost loops are over stages."""
+    devices.gpu_for = lambda *_: jax.devices()[0]
+
+    def launch(program, *arguments):
+        on_host = jax.tree.map(np.asarray, arguments)
+        raise LaunchError(compiled(program, *on_host, placement=jax.sharding.SingleDeviceSharding(h100())))
+
+    batched_xla.call_compiled = launch
+    return innermost_loops(program_of(lambda: es.seek(name, {"omega": np.linspace(9, 10, 2**15)})))
+
+
+def innermost_loops(program):
+    """The kernels in each, the arrays that they copy by shape, and the program's share of the card's memory."""
+    text = program.as_text()
     bodies = [
         re.search(rf"^{re.escape(name)} .*?^}}", text, re.S | re.M)[0] for name in re.findall(r"body=(%[\w.]+)", text)
     ]
     innermost = [body for body in bodies if " while(" not in body]
     copied = Counter(shape for body in innermost for shape in re.findall(r"copy[\w.]* = f64\[([\d,]+)\]", body))
-    return {"kernels": [body.count(" fusion(") for body in innermost], "copied": copied}
+    kernels = [body.count(" fusion(") + body.count(" custom-call(") for body in innermost]
+    return {"kernels": kernels, "copied": copied, "share": bytes_needed(program) / MEMORY}
 
 
 def adam(members):
@@ -109,4 +129,4 @@ def adam(members):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"loop": loop, "adam": adam}[sys.argv[1]](sys.argv[2])))
+    print(json.dumps({"loop": loop, "nonlinear": nonlinear, "adam": adam}[sys.argv[1]](sys.argv[2])))
