@@ -13,7 +13,6 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
@@ -133,6 +132,7 @@ class OwnObjective(Objective):
 
         What Numba cannot compile, such as a call into SciPy, stays a Python call, which is far slower.
         """
+        import numba
 
         def guarded(at: float) -> float:
             try:
@@ -279,6 +279,8 @@ def value_or_nan(function: Callable[[Any], Any], at: object) -> float:
 
 def jitted(function: Any) -> Any:
     """A function under Numba, together with the functions of its own file that it calls."""
+    import numba
+
     scope = dict(function.__globals__)
     for name in function.__code__.co_names:
         if getattr(scope.get(name), "__globals__", None) is function.__globals__:

@@ -1,7 +1,8 @@
 """Numba kernels, and generated source in files named by their content, compiled once and kept on disk.
 
-Numba's cache watches only the file that holds a function. So a static kernel calls only kernels of its own
+A kernel's code is kept under a hash of the file that holds it. So a static kernel calls only kernels of its own
 file, and generated source names the modules whose kernels it calls (`uses`), which enter its hash.
+Nothing here imports Numba before there is something to compile.
 """
 
 from __future__ import annotations
@@ -9,24 +10,24 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import inspect
+import linecache
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, partial
-from types import ModuleType
-from typing import Any
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any
 
-import numba
-from numba.core import event
-from numba.core.ccallback import CFunc
-from numba.core.sigutils import normalize_signature
-from numba.extending import register_jitable
+from solvers.runtime.clock import compiling
+from solvers.runtime.deferred import Deferred, compiler
+from solvers.runtime.kernels import Kernel, Source, source_of_generators
+from solvers.runtime.storage import cache_folder, discard, replacing
 
-from solvers.runtime import printing
-from solvers.runtime.clock import COMPILATION, compiling
-from solvers.runtime.inlining import InnerKernel
-from solvers.runtime.kernel_cache import code_in_file, disk_cache
-from solvers.runtime.storage import cache_folder
+if TYPE_CHECKING:
+    from numba.core.ccallback import CFunc
 
 HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, inner, kernel\n\n"
 
@@ -37,10 +38,7 @@ def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **
     """`numba.njit` with the disk cache, no GIL, and infinities and NaNs in place of exceptions."""
     if function is None:
         return partial(kernel, cache=cache, **options)
-    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
-    if cache:
-        dispatcher._cache = disk_cache(function)
-    return dispatcher
+    return Kernel(function, {"nogil": True, "error_model": "numpy", **options}, cache)
 
 
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -51,44 +49,26 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return partial(inner, **options)
-    return InnerKernel(function, **{"error_model": "numpy", "_nrt": False, "forceinline": True, **options})
+    options = {"error_model": "numpy", "_nrt": False, "forceinline": True, **options}
+    return Deferred(lambda: compiler.InnerKernel(function, **options))
 
 
-def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
+def callback(signature: str) -> Callable[[Callable[..., Any]], CFunc]:
     """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
-
-    def compiled(function: Callable[..., Any]) -> CFunc:
-        importlib.import_module("numba.experimental.function_type")  # Without it, no kernel takes this as an argument.
-        made: Any = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
-        made._cache = disk_cache(function)
-        made.compile()
-        return made
-
-    return compiled
+    return lambda function: compiler.c_function(function, signature, Source(function).fingerprint)
 
 
-@register_jitable
-def choose(condition: bool, first: float, second: float) -> float:
-    """`numpy.where` for the scalars of generated kernels."""
+def _choose(condition: bool, first: float, second: float) -> float:
     return first if condition else second
 
 
-class _BookCompilation(event.Listener):
-    """Numba holds its compiler's lock whenever it compiles a kernel or loads one from disk."""
-
-    def on_start(self, _: Any) -> None:
-        COMPILATION.advance(+1)
-
-    def on_end(self, _: Any) -> None:
-        COMPILATION.advance(-1)
-
-
-event.register("numba:compiler_lock", _BookCompilation())
+choose = Deferred(lambda: compiler.extending.register_jitable(_choose))
+"""`numpy.where` for the scalars of generated kernels."""
 
 
 def source_digest(text: str, modules: Iterable[ModuleType]) -> str:
     """A name for what is generated from `text`. It changes with the source of `modules`, and of the generators."""
-    material = "".join([text, *map(inspect.getsource, (*modules, printing, sys.modules[__name__]))])
+    material = "".join([text, *map(_source_of, modules), source_of_generators()])
     return hashlib.sha256(material.encode()).hexdigest()[:24]
 
 
@@ -122,3 +102,25 @@ def specialise(template: ModuleType, definitions: str, uses: tuple[ModuleType, .
 
 
 _source_of = cache(inspect.getsource)
+
+
+def code_in_file(path: Path, text: str) -> CodeType:
+    """The bytecode of `text`, which is kept at `path` if possible, because the cache keeps only what is in a file."""
+    if _holds(path, text):
+        with suppress(EOFError, ValueError, TypeError, ImportError, OSError):  # Python's own .pyc may be damaged.
+            if code := SourceFileLoader(path.stem, str(path)).get_code(path.stem):
+                return code
+    discard(Path(importlib.util.cache_from_source(str(path))))
+    try:
+        with replacing(path) as draft:
+            draft.write_bytes(text.encode())
+    except OSError:
+        linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
+    return compile(text, str(path), "exec", dont_inherit=True)
+
+
+def _holds(path: Path, text: str) -> bool:
+    try:
+        return path.read_bytes() == text.encode()
+    except OSError:
+        return False

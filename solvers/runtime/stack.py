@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
 
+from solvers.runtime.deferred import compiler
 from solvers.runtime.vectors import intrinsic
 
 _CACHE_LINE = 64
@@ -22,9 +22,9 @@ def align_stack(typing: Any) -> Any:
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         byte = ir.IntType(8)
-        variable = cgutils.alloca_once(builder, byte)
+        variable = compiler.cgutils.alloca_once(builder, byte)
         variable.align = _CACHE_LINE
         # An empty instruction that takes the address keeps the variable from being optimised away.
         builder.asm(ir.FunctionType(ir.VoidType(), [variable.type]), "", "r", [variable], side_effect=True)
 
-    return types.void(), build
+    return compiler.types.void(), build

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import hashlib
 import json
 import os
 import shutil
@@ -48,12 +49,30 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
+def write_checked(path: Path, content: bytes) -> None:
+    """Keep bytes in the cache behind their checksum. A disk that is full or read-only is no error."""
+    with suppress(OSError), replacing(path) as draft:
+        draft.write_bytes(_checksum(content) + b"\n" + content)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` has kept, or None if the file is lost or damaged."""
+    try:
+        checksum, _, content = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return content if checksum == _checksum(content) else None
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
 def remembered(name: str, make: Callable[[], list[Any]]) -> list[Any]:
     """What `make` returns, kept as JSON under this name in the cache. A lost or damaged file is made anew."""
     path = cache_folder() / name
-    with suppress(OSError, ValueError):
-        return list(json.loads(path.read_bytes()))
+    if content := read_checked(path):
+        return list(json.loads(content))
     made = make()
-    with suppress(OSError), replacing(path) as draft:
-        draft.write_text(json.dumps(made))
+    write_checked(path, json.dumps(made).encode())
     return made

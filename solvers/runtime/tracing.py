@@ -11,16 +11,14 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, partialmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.registry import cpu_target
 
+from solvers.runtime.deferred import compiler, deferred_import
 from solvers.runtime.vectors import (
     INDEX,
-    LANES,
     VECTOR,
     WIDTH,
     arithmetic,
@@ -30,6 +28,11 @@ from solvers.runtime.vectors import (
     widen,
     write_at,
 )
+
+if TYPE_CHECKING:
+    from numba.core import types
+else:
+    types = deferred_import("numba.core.types")
 
 pi = math.pi
 e = math.e
@@ -100,7 +103,7 @@ def _vector(x: Operand) -> ir.Value:
 def _on_vector(name: str, x: Traced) -> Traced:
     """A function for which processors have a vector instruction."""
     kind = ir.FunctionType(VECTOR, [VECTOR])
-    function = cgutils.get_or_insert_function(x.builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+    function = compiler.cgutils.get_or_insert_function(x.builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
     return Traced(x.builder, x.builder.call(function, [x.value]))
 
 
@@ -110,7 +113,7 @@ def _from_libm(name: str, on_numbers: Callable[..., float], *operands: Operand) 
     if builder is None:
         return float(on_numbers(*operands))
     kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * len(operands))
-    function = cgutils.insert_pure_function(builder.module, kind, name)
+    function = compiler.cgutils.insert_pure_function(builder.module, kind, name)
     return Traced(builder, call_by_lane(builder, function, *map(_vector, operands)))
 
 
@@ -166,7 +169,7 @@ def _unpacked(builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> Any:
 
 
 def _type_of(result: Any) -> types.Type:
-    return types.Tuple([*map(_type_of, result)]) if isinstance(result, tuple) else LANES
+    return types.Tuple([*map(_type_of, result)]) if isinstance(result, tuple) else compiler.LANES
 
 
 def _packed(context: Any, builder: ir.IRBuilder, result: Any) -> ir.Value:
@@ -185,7 +188,7 @@ def traced(function: Callable[..., Any]) -> Any:
     def call(typing: Any, *kinds: types.Type) -> Any:
         together = types.StarArgTuple.from_types(kinds)
         # Only a trace shows the shape of the result, so a first one goes into a function that is thrown away.
-        shape = ir.FunctionType(ir.VoidType(), [cpu_target.target_context.get_value_type(together)])
+        shape = ir.FunctionType(ir.VoidType(), [compiler.cpu_target.target_context.get_value_type(together)])
         draft = ir.Function(ir.Module(), shape, "draft")
         result = _type_of(trace(ir.IRBuilder(draft.append_basic_block()), together, draft.args[0]))
 
@@ -214,7 +217,7 @@ def pointwise(function: Callable[..., tuple[Operand, ...]], shared: int, varying
         before = [read_at(builder, inputs, INDEX(row * WIDTH)) for row in range(shared)]
         loaded = [builder.load(builder.gep(numbers, [INDEX(i)])) for i in range(constants)]
         after = [widen(builder, types.float64, number) for number in loaded]
-        with cgutils.for_range(builder, count) as loop:
+        with compiler.cgutils.for_range(builder, count) as loop:
             here = [read_at(builder, inputs, offset(shared, block, loop.index)) for block in range(varying)]
             results = function(*(Traced(builder, vector) for vector in (*before, *here, *after)))
             for block, result in enumerate(results):

@@ -8,22 +8,23 @@ Arrays are C-contiguous, and are read and written without bounds checks. `solver
 formulas on lanes. Generated source that calls either module names it in `uses`.
 """
 
+from __future__ import annotations
+
 import ctypes
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending
-from numba.core import types
-from numba.core.registry import cpu_target
 
 from solvers.parameters import Array
+from solvers.runtime.deferred import Deferred, compiler, deferred_import
 
-intrinsic: Any = extending.intrinsic
-"""Kernels call an intrinsic without its first argument, the typing context."""
+if TYPE_CHECKING:
+    from numba.core import types
+else:
+    types = deferred_import("numba.core.types")
 
 Lanes = Any
 """The annotation of such a value, which exists only inside kernels."""
@@ -35,17 +36,11 @@ _REAL_LANES = list(range(WIDTH // 2))
 _IMAGINARY_LANES = list(range(WIDTH // 2, WIDTH))
 
 
-class LanesType(types.Type):
-    pass
-
-
-LANES = LanesType("Lanes")
-
-
-@extending.register_model(LanesType)
-class _Model(extending.models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: types.Type) -> None:
-        super().__init__(manager, kind, VECTOR)
+def intrinsic(definition: Callable[..., Any] | None = None, *, prefer_literal: bool = False) -> Any:
+    """Numba's decorator. Kernels call an intrinsic without its first argument, the typing context."""
+    if definition is None:
+        return partial(intrinsic, prefer_literal=prefer_literal)
+    return Deferred(lambda: compiler.extending.intrinsic(prefer_literal=prefer_literal)(definition))
 
 
 def zero_rows(count: int) -> Array:
@@ -89,9 +84,9 @@ def _pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, indices: lis
 
 def widen(builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> ir.Value:
     """Lanes as they are, or a number in every lane. `kind` is the value's Numba type."""
-    if kind == LANES:
+    if kind == compiler.LANES:
         return value
-    number = cpu_target.target_context.cast(builder, value, kind, types.float64)
+    number = compiler.cpu_target.target_context.cast(builder, value, kind, types.float64)
     one = builder.insert_element(VECTOR(ir.Undefined), number, INDEX(0))
     return _pick(builder, one, one, [0] * WIDTH)
 
@@ -122,60 +117,48 @@ def call_by_lane(builder: ir.IRBuilder, function: ir.Value, *vectors: ir.Value) 
 
 
 def _data(builder: ir.IRBuilder, kind: types.Type, array: ir.Value) -> ir.Value:
-    context = cpu_target.target_context
+    context = compiler.cpu_target.target_context
     return context.make_array(kind)(context, builder, array).data
 
 
 def _cell(builder: ir.IRBuilder, kind: types.Type, array: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
     """The offset of `array[row, column]`."""
-    context = cpu_target.target_context
+    context = compiler.cpu_target.target_context
     width = builder.extract_value(context.make_array(kind)(context, builder, array).shape, 1)
     return builder.add(builder.mul(row, width), column)
 
 
-# Arithmetic in kernels, between lanes or with a number.
-
-
-def _define(function: Callable[..., Any], instruction: str) -> None:
-    @extending.type_callable(function)
-    def _(context: Any) -> Any:
-        return lambda left, right: LANES if LANES in (left, right) else None
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return arithmetic(builder, instruction, *map(partial(widen, builder), signature.args, arguments))
-
-    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
-        extending.lower_builtin(function, *kinds)(build)
-
-
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define(getattr(operator, _name), _instruction)
-    _define(getattr(operator, f"i{_name}"), _instruction)
+# Lanes from a number, and complex lanes. `solvers.runtime.compiler` defines +, −, × and ÷.
 
 
 @intrinsic
 def spread(typing: Any, number: types.Type) -> Any:
     """A number in every lane."""
-    return LANES(number), lambda _, builder, __, arguments: widen(builder, number, *arguments)
+    return compiler.LANES(number), lambda _, builder, __, arguments: widen(builder, number, *arguments)
 
 
 @intrinsic
 def real_parts(typing: Any, value: types.Type) -> Any:
     """The real parts of complex lanes, in both halves. So a·b = a·real_parts(b) + times_i(a)·imaginary_parts(b)."""
-    return LANES(LANES), lambda _, builder, __, given: _pick(builder, given[0], given[0], 2 * _REAL_LANES)
+    return _from_lanes(lambda builder, lanes: _pick(builder, lanes, lanes, 2 * _REAL_LANES))
 
 
 @intrinsic
 def imaginary_parts(typing: Any, value: types.Type) -> Any:
     """Their imaginary parts likewise."""
-    return LANES(LANES), lambda _, builder, __, given: _pick(builder, given[0], given[0], 2 * _IMAGINARY_LANES)
+    return _from_lanes(lambda builder, lanes: _pick(builder, lanes, lanes, 2 * _IMAGINARY_LANES))
 
 
 @intrinsic
 def times_i(typing: Any, value: types.Type) -> Any:
     """Complex lanes times i."""
     order = _IMAGINARY_LANES + [WIDTH + lane for lane in _REAL_LANES]
-    return LANES(LANES), lambda _, builder, __, given: _pick(builder, builder.fneg(given[0]), given[0], order)
+    return _from_lanes(lambda builder, lanes: _pick(builder, builder.fneg(lanes), lanes, order))
+
+
+def _from_lanes(instructions: Callable[[ir.IRBuilder, ir.Value], ir.Value]) -> Any:
+    """The signature and the body of an intrinsic that takes lanes and gives lanes."""
+    return compiler.LANES(compiler.LANES), lambda _, builder, __, arguments: instructions(builder, *arguments)
 
 
 # Arrays that are `WIDTH` wide. A row is an index into all their other axes, flattened.
@@ -188,7 +171,7 @@ def read(typing: Any, array: types.Type, row: types.Type) -> Any:
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return read_at(builder, _data(builder, array, arguments[0]), builder.mul(arguments[1], INDEX(WIDTH)))
 
-    return LANES(array, types.intp), build
+    return compiler.LANES(array, types.intp), build
 
 
 @intrinsic
@@ -223,13 +206,13 @@ def load(typing: Any, array: types.Type, row: types.Type, column: types.Type) ->
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return read_at(builder, _data(builder, array, arguments[0]), _cell(builder, array, *arguments))
 
-    return LANES(array, types.intp, types.intp), build
+    return compiler.LANES(array, types.intp, types.intp), build
 
 
 @intrinsic(prefer_literal=True)
 def load_rows(typing: Any, array: types.Type, row: types.Type, column: types.Type, count: Any) -> Any:
     """A tuple of `load` from `count` rows, where `count` is a constant."""
-    result = types.Tuple([LANES] * count.literal_value)
+    result = types.Tuple([compiler.LANES] * count.literal_value)
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         source, first, start, _ = arguments
@@ -260,7 +243,7 @@ def gather(typing: Any, ring: Any, now: Any, lags: Any, row: Any, column: Any, c
 
     The ring's length is a power of two, and `count` is a constant.
     """
-    result = types.UniTuple(LANES, count.literal_value)
+    result = types.UniTuple(compiler.LANES, count.literal_value)
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         first_lag = builder.gep(_data(builder, lags, arguments[2]), [_cell(builder, lags, *arguments[2:5])])

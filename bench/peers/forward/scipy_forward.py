@@ -19,6 +19,7 @@ from solvers.runtime.printing import function_source
 from solvers.system.normal_form import System
 
 # The integrator's time goes on calls, so they are lean: the numbers travel in one array, and `out` is reused.
+# For the same reason it gets Numba's own dispatcher, a kernel's `made`, with no Python call before it.
 _SOURCE = """
 @kernel(inline="always")
 {point}
@@ -144,11 +145,12 @@ def _spectral(lines: Lines | Ordinary) -> tuple[Callable[..., Array], Array, Cal
         header = [*lines.harmonics.shape, problem.signal.omega, len(lines.points), *(() if is_linear else problem.p)]
         data = np.concatenate([header, lines.harmonics.view(float).ravel(), lines.points, lines.matrix.ravel()])
         by_state = lines.matrix[:, : len(lines.start)].copy()
-        return _compiled_system(problem.system).rate, data, (lambda *_: by_state) if is_linear else None
+        return _compiled_system(problem.system).rate.made, data, (lambda *_: by_state) if is_linear else None
+    rate = _compiled(problem.plant).spectral.made
     if not problem.system.time_invariant:
-        return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.points, lines.matrix), None
+        return rate, _packed(problem, lines.harmonics, lines.points, lines.matrix), None
     jacobian = lines.matrix[:, :-1].copy()
-    return _compiled(problem.plant).spectral, _packed(problem, lines.harmonics, lines.matrix), lambda *_: jacobian
+    return rate, _packed(problem, lines.harmonics, lines.matrix), lambda *_: jacobian
 
 
 def chebyshev_odeint(problem: Problem, degree: int) -> Run:
@@ -182,7 +184,7 @@ def chebyshev_solve_ivp(method: str, problem: Problem, degree: int) -> Run:
 
 def banded_lsoda(problem: Problem, cells: int) -> Run:
     """`odeint` with a banded Jacobian on second-order differences, for a plant that `is_heat_like`."""
-    rate, data = _compiled(problem.plant).differences, _packed(problem, problem.signal.table[0])
+    rate, data = _compiled(problem.plant).differences.made, _packed(problem, problem.signal.table[0])
     start = problem.start.values[0].at(np.arange(cells) / cells)
 
     def run(tolerance: float) -> Array:

@@ -83,7 +83,7 @@ def test_a_full_disk_leaves_nothing_broken(tmp_path):
 
 
 def test_damaged_bytecode_is_dropped(tmp_path, monkeypatch):
-    from solvers.runtime.kernel_cache import code_in_file
+    from solvers.runtime.codegen import code_in_file
 
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "pycache_prefix", None)

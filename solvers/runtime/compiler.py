@@ -1,0 +1,106 @@
+"""Numba as this project sets it up. Others reach this module through `deferred.compiler`, and only to compile."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import extending
+from numba.core import cgutils, event, types
+from numba.core.ccallback import CFunc
+from numba.core.datamodel import DataModelManager
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.sigutils import normalize_signature
+
+from solvers.runtime.clock import COMPILATION
+from solvers.runtime.inlining import InnerKernel
+from solvers.runtime.kernel_cache import HealingCache, disk_cache
+from solvers.runtime.machine_code import MachineCode
+from solvers.runtime.vectors import VECTOR, arithmetic, widen
+
+__all__ = ["InnerKernel", "cgutils", "cpu_target", "extending", "types"]
+
+
+def dispatcher(function: Callable[..., Any], options: Mapping[str, object], fingerprint: str | None) -> CPUDispatcher:
+    """`numba.njit`. Its code is kept on disk for as long as the function has this fingerprint, if it has one."""
+    made = numba.njit(**options)(function)
+    made._cache = disk_cache(function, fingerprint)
+    return made
+
+
+def c_function(function: Callable[..., Any], signature: str, fingerprint: str | None) -> CFunc:
+    """`numba.cfunc` likewise."""
+    importlib.import_module("numba.experimental.function_type")  # Without it, no kernel takes this as an argument.
+    made = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
+    made._cache = disk_cache(function, fingerprint)
+    made.compile()
+    return made
+
+
+def type_of(function: object) -> types.Type:
+    """The type under which a kernel calls this kernel or intrinsic, which may have been made just now."""
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(function)
+
+
+def machine_code(kernel: CPUDispatcher, arguments: tuple[object, ...]) -> MachineCode | None:
+    """The code that has run for these arguments, unless it needs objects that only Numba can supply."""
+    signature = tuple(map(kernel.typeof_pyval, arguments))
+    compiled = kernel.overloads.get(signature)
+    if compiled is None or compiled.environment.consts or not isinstance(kernel._cache, HealingCache):
+        return None
+    object_file = kernel._cache.object_file(signature, kernel.targetctx)
+    if object_file is None:
+        return None
+    return MachineCode(object_file, compiled.fndesc.llvm_cpython_wrapper_name, compiled.fndesc.env_name)
+
+
+# The type of `solvers.runtime.vectors`, and arithmetic between lanes or with a number.
+
+
+class LanesType(types.Type):
+    pass
+
+
+LANES = LanesType("Lanes")
+
+
+@extending.register_model(LanesType)
+class _LanesModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: DataModelManager, kind: types.Type) -> None:
+        super().__init__(manager, kind, VECTOR)
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    @extending.type_callable(function)
+    def _(context: Any) -> Any:
+        return lambda left, right: LANES if LANES in (left, right) else None
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return arithmetic(builder, instruction, *map(partial(widen, builder), signature.args, arguments))
+
+    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
+        extending.lower_builtin(function, *kinds)(build)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
+
+
+class _BookCompilation(event.Listener):
+    """Numba holds its compiler's lock whenever it compiles a kernel or loads one from disk."""
+
+    def on_start(self, _: event.Event) -> None:
+        COMPILATION.advance(+1)
+
+    def on_end(self, _: event.Event) -> None:
+        COMPILATION.advance(-1)
+
+
+event.register("numba:compiler_lock", _BookCompilation())

@@ -1,0 +1,147 @@
+"""A compiled kernel in a file, which runs without Numba's compiler.
+
+Importing Numba takes a sixth of a short command. The code that it has compiled needs only LLVM's linker and three
+small C libraries in Numba's package, and already holds the wrapper that converts Python's arguments and results.
+Where anything is amiss, `load` finds nothing, and the caller turns to Numba.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import importlib.util
+import os
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import llvmlite
+import numpy as np
+from llvmlite import binding as llvm
+
+from solvers.runtime.storage import cache_folder, read_checked, write_checked
+
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+"""How an object file of Linux begins. Those of other systems are left to Numba."""
+_ELF_SYMBOL = struct.Struct("<IBBHQQ")
+"""The offset of the name, kind, visibility, section, value and size. Section 0 means defined elsewhere."""
+
+
+class MachineCode(NamedTuple):
+    """An object file, with the names in it of the wrapper that Python calls and of a pointer that it checks."""
+
+    object_file: bytes
+    wrapper: str
+    environment: str
+
+
+def is_stored(key: str) -> bool:
+    """Whether `load` would find a sound file."""
+    return read_checked(_path(key)) is not None
+
+
+def store(key: str, code: MachineCode) -> None:
+    """Keep the code for other processes. `key` must change with the kernel's source and with its arguments' types."""
+    if code.object_file.startswith(_ELF_64_LITTLE_ENDIAN) and code.wrapper in _symbols(code.object_file).defined:
+        write_checked(_path(key), b"\n".join([code.wrapper.encode(), code.environment.encode(), code.object_file]))
+
+
+def load(key: str) -> Callable[..., Any] | None:
+    """The kernel that was stored under this key. It does not check the types of its arguments."""
+    content = read_checked(_path(key))
+    if content is None:
+        return None
+    wrapper, environment, object_file = content.split(b"\n", 2)
+    with suppress(ImportError, AttributeError, TypeError):  # Another release of Numba may have other libraries.
+        return _linked(MachineCode(object_file, wrapper.decode(), environment.decode()))
+    return None
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / "kernels" / hashlib.sha256(f"{key} {_toolchain()}".encode()).hexdigest()[:32]
+
+
+@cache
+def _toolchain() -> str:
+    """All else on which the code depends. A cluster's nodes may share the cache, and differ in their processors."""
+    numba_version = (_numba_folder() / "_version.py").read_bytes()
+    numba_settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    features = ""
+    with suppress(RuntimeError):  # LLVM cannot read them on every system.
+        features = llvm.get_host_cpu_features().flatten()
+    processor = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return repr((sys.version, np.__version__, llvmlite.__version__, numba_version, numba_settings, processor))
+
+
+def _numba_folder() -> Path:
+    spec = importlib.util.find_spec("numba")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent
+
+
+class _Symbols(NamedTuple):
+    defined: set[str]
+    needed: set[str]
+
+
+def _symbols(object_file: bytes) -> _Symbols:
+    """The names that an ELF file defines, and those that it expects from the process."""
+    parsed = llvm.ObjectFileRef.from_data(object_file)
+    tables = {part.name(): part.data() for part in parsed.sections() if part.name() in (b".symtab", b".strtab")}
+    names = tables[b".strtab"]
+    found = _Symbols(set(), set())
+    for offset, _, _, section, _, _ in _ELF_SYMBOL.iter_unpack(tables[b".symtab"]):
+        if name := names[offset : names.index(0, offset)].decode():
+            (found.defined if section else found.needed).add(name)
+    return found
+
+
+def _linked(code: MachineCode) -> Callable[..., Any] | None:
+    functions = _start_runtime()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # LLVM would end the process over a missing symbol. The linker makes the table of offsets itself.
+    if not all(map(llvm.address_of_symbol, _symbols(code.object_file).needed - {"_GLOBAL_OFFSET_TABLE_"})):
+        return None
+    linker.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
+    linker.finalize_object()
+
+    environment = functions.Environment({})
+    ctypes.c_void_p.from_address(linker.get_global_value_address(code.environment)).value = id(environment)
+    address = linker.get_function_address(code.wrapper)
+    # The function keeps the linker, and so its code, alive.
+    return functions.make_function(sys.modules[__name__], "kernel", "", address, environment, linker)
+
+
+@cache
+def _start_runtime() -> ModuleType:
+    """Tell LLVM of the C functions that compiled code calls, by Numba's names. Return its maker of functions."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    functions = _c_library("numba._dynfunc")
+    helpers = _c_library("numba._helperlib")
+    allocator = _c_library("numba.core.runtime._nrt_python")
+    allocator.memsys_use_cpython_allocator()
+    for name, address in (helpers.c_helpers | functions.c_helpers).items():
+        llvm.add_symbol(f"numba_{name}", address)
+    for name, address in allocator.c_helpers.items():
+        llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+    return functions
+
+
+def _c_library(name: str) -> ModuleType:
+    """One of Numba's extension modules, without the packages around it. Numba may still be imported later."""
+    folder = _numba_folder().joinpath(*name.split(".")[1:-1])
+    spec = PathFinder.find_spec(name, [str(folder)])
+    if spec is None or spec.loader is None:
+        raise ImportError(name)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(name, None)
+    return module
