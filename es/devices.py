@@ -17,10 +17,14 @@ _FEWEST = 2048
 """A GPU takes as long for a few members as for thousands, so it beats one thread only on about so many."""
 
 
-def repays_a_gpu(members: int, seconds: float, programs: int = 1) -> bool:
-    """Whether loops that take one thread so many `seconds` fill a GPU, and outlast the compiling of its `programs`."""
+def repays_a_gpu(members: int, seconds: float, programs: int = 1, worth: float = 8) -> bool:
+    """Whether loops that take one thread so many `seconds` fill a GPU, and end sooner there.
+
+    The GPU first compiles its `programs`, and then runs as fast as `worth` threads would.
+    """
     threads = thread_count()
-    return members >= _FEWEST * threads and seconds / threads > programs * _SECONDS_TO_COMPILE
+    on_the_gpu = programs * _SECONDS_TO_COMPILE + seconds / worth
+    return members >= _FEWEST * threads and on_the_gpu < seconds / threads
 
 
 def gpu_for(device: str | None, is_repaid: bool) -> jax.Device | None:
@@ -47,9 +51,12 @@ class Offload:
     is_used: bool = False
 
     @classmethod
-    def of(cls, gpu: jax.Device, members: int) -> Offload:
-        """For a batch of so many members. One that is small has asked for the GPU, and its main runs get it."""
-        return cls(gpu, min(_FEWEST * thread_count(), members // 2, 2**13))
+    def of(cls, gpu: jax.Device, members: int, threads: int | None = None) -> Offload:
+        """For a batch of so many members, each of whose runs would otherwise get some `threads`, or all.
+
+        A batch that is small has asked for the GPU, and its main runs get it.
+        """
+        return cls(gpu, min(_FEWEST * min(threads or thread_count(), 4), members // 8))
 
     def take(self, members: int) -> jax.Device | None:
         """The GPU, if a run of so many members goes there."""

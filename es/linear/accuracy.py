@@ -132,8 +132,7 @@ def resolved(simulator: Simulator, run: Run, estimated: Estimate, keep: bool) ->
         doublings += 2  # At a jump in the map, a step is of first order.
     if scheme.steps < BASE_STEPS:
         doublings += 1  # A lean start must not lower the steps that can be reached.
-    steps = 2 * scheme.steps * period_count(scheme.wiring.values)[members]
-    yield from _measured(simulator.for_some(steps), members, run.of(members), keep, doublings)
+    yield from _measured(simulator, members, run.of(members), keep, doublings)
 
 
 def _measured(simulator: Simulator, members: Array, run: Run, keep: bool, doublings: int) -> Iterator[Resolved]:

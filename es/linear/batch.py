@@ -56,7 +56,7 @@ class _Chunk(NamedTuple):
     def scheme(self, batch: Wiring) -> Scheme:
         members, modes, truncation = self.reduced
         is_all = np.array_equal(members, np.arange(size(batch.values)))
-        return Scheme(batch if is_all else batch[members], self.shape, self.steps, modes, truncation)
+        return Scheme(batch if is_all else batch[members], self.shape, self.steps, modes.of_each(), truncation)
 
 
 @np.errstate(all="ignore")
@@ -90,7 +90,6 @@ def run(
     if options.keep and len(members):
         check_kept(size(values), samples.max())
     engine = engine or _choose_engine(options.device, objective, samples)
-    loops.device = engine.device
     # A user's map is compiled here, before the threads could race to do it.
     _ = objective.address
     done = 0
@@ -113,7 +112,8 @@ def run(
     simulator = Simulator(engine, objective)
     close(simulator, may_put_off=not options.keep)
     if waiting.any():
-        close(simulator.for_some(samples[waiting[members]]), may_put_off=False)
+        close(simulator, may_put_off=False)
+    loops.device = engine.device_used
     return loops.finish(options.keep)
 
 
@@ -140,9 +140,9 @@ def _choose_engine(device: str | None, objective: Objective, samples: Array) -> 
     gpu = devices.gpu_for(device, objective.expression is not None and repays_a_gpu(samples))
     if gpu is None:
         return numba_engine()
-    from es.linear.xla import jax_engine
+    from es.linear.xla import gpu_engine
 
-    return jax_engine(gpu.platform)
+    return gpu_engine(gpu, len(samples))
 
 
 def _slabs(
@@ -165,11 +165,13 @@ def _slabs(
             for group in groups(kinds, kinds):
                 # Neighbouring lanes run to the longest horizon among them.
                 group = group[np.argsort(-periods[own[group]], kind="stable")]
-                first, pairs = own[group[0]], piece.modes.poles.shape[1] // 2
+                first, pairs = own[group[0]], piece.modes.pairs
                 in_force, line = Conditions.of(conditions[first]), Line(stepping.line[first])
                 shape = Shape(law, in_force, objective.expression, objective.timed, pairs, line)
                 fitting = engine.most_numbers // numbers_held[own[group]].max()
-                most = int(min(engine.most_members, fitting, -(-len(group) // engine.threads)))
+                # Threads share out a group, but a GPU is the faster the larger its chunks are.
+                parts = 1 if engine.offload else engine.threads
+                most = int(min(engine.most_members, fitting, -(-len(group) // parts)))
                 for lanes in (group[chunk] for chunk in chunks(len(group), most + -most % WIDTH or WIDTH)):
                     chosen = Reduced(own[lanes], piece.modes[lanes], piece.error[lanes])
                     found.append(_Chunk(shape, int(stepping.steps[first]), chosen))

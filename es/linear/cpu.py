@@ -22,10 +22,13 @@ from solvers.runtime.vectors import WIDTH, zero_rows
 _SECONDS_A_STEP = 8e-9
 """What one thread takes for a step of one loop under the default law."""
 
+_GPU_WORTH = 32
+"""In threads. A GPU steps far faster than that, but the host still joins and judges each loop."""
+
 
 def repays_a_gpu(steps: Array) -> bool:
-    """Whether loops of so many steps each do."""
-    return devices.repays_a_gpu(len(steps), steps.sum() * _SECONDS_A_STEP)
+    """Whether loops of so many steps each end sooner on a GPU."""
+    return devices.repays_a_gpu(len(steps), steps.sum() * _SECONDS_A_STEP, worth=_GPU_WORTH)
 
 
 def numba_engine() -> Engine:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from es.devices import Offload
 from es.linear import tables
 from es.linear.shape import Line, Shape
 from es.linear.step import step_of
@@ -79,6 +80,7 @@ class Engine:
         padded: the size to which a chunk of so many members is filled up.
         most_members, most_numbers: the bounds on one chunk, in members and in the float64s that it holds.
         apply: computes the constants and the tables of a job, which are most of its numbers.
+        offload: on a GPU, which runs are large enough for it. Numba takes the others.
     """
 
     device: str
@@ -88,6 +90,11 @@ class Engine:
     most_numbers: float
     threads: int
     apply: Apply = in_numpy
+    offload: Offload | None = None
+
+    @property
+    def device_used(self) -> str:
+        return "cpu" if self.offload and not self.offload.is_used else self.device
 
 
 def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array, apply: Apply) -> Job:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -57,11 +57,38 @@ class Stepping(NamedTuple):
     samples: Array
 
 
+@dataclass(frozen=True)
+class SharedModes:
+    """The modes of a few distinct plants, with each member's index into them and how much slower it is.
+
+    They are spread over the members only chunk by chunk, and so in threads.
+    """
+
+    plants: Modes
+    kinds: Array
+    slowness: Array
+
+    @classmethod
+    def unshared(cls, modes: Modes) -> SharedModes:
+        count = len(modes.direct)
+        return cls(modes, np.arange(count), np.ones(count))
+
+    def __getitem__(self, members: Array) -> SharedModes:
+        return SharedModes(self.plants, self.kinds[members], self.slowness[members])
+
+    @property
+    def pairs(self) -> int:
+        return int(self.plants.poles.shape[1] // 2)
+
+    def of_each(self) -> Modes:
+        return self.plants[self.kinds].slowed(self.slowness)
+
+
 class Reduced(NamedTuple):
     """Some members, and what stands between Z and their delay line. `error` is its effect on Θ, as a share of a."""
 
     members: Array
-    modes: Modes
+    modes: SharedModes
     error: Array
 
 
@@ -255,9 +282,9 @@ def reduced(wiring: Wiring, line: Array, law: Law, steps: Array) -> list[Reduced
         among_others = _truncated(wiring[others], law, steps[others]) if len(others) else []
         pieces = [piece._replace(members=others[piece.members]) for piece in among_others]
         errors = np.array([hold.error for hold in wiring.holds[held]])
-        return [*pieces, Reduced(held, Modes.static(response.gain[held]), errors)]
+        return [*pieces, Reduced(held, SharedModes.unshared(Modes.static(response.gain[held])), errors)]
     if (decay := kernel_decay(response.system)) is None:
-        return [Reduced(np.arange(len(line)), Modes.static(response.gain), np.zeros(len(line)))]
+        return [Reduced(np.arange(len(line)), SharedModes.unshared(Modes.static(response.gain)), np.zeros(len(line)))]
     pieces = []
     for members in groups({"line": line}, ["line"]):
         modes = Modes.static(np.ones(len(members)))
@@ -265,7 +292,7 @@ def reduced(wiring: Wiring, line: Array, law: Law, steps: Array) -> list[Reduced
             mu, length = response.system.evaluate(decay, response.values)[members], response.delay[members]
             weight = np.divide(mu, -np.expm1(-mu * length), 1 / length, where=mu != 0)
             modes = Modes(np.outer(mu, [-1 + 0j, -1]), np.outer(weight, [1 + 0j, 0]), modes.lead, modes.lead)
-        pieces.append(Reduced(members, modes, np.zeros(len(members))))
+        pieces.append(Reduced(members, SharedModes.unshared(modes), np.zeros(len(members))))
     return pieces
 
 
@@ -304,6 +331,6 @@ def _truncated(wiring: Wiring, law: Law, steps: Array) -> list[Reduced]:
         for same in groups({"modes": counts}, ["modes"]):
             wanted, which = np.unique(own[same], return_inverse=True)
             count, chosen = counts[same[0]], members[same]
-            modes = balanced.truncated(wanted, count)[which].slowed(slowness[chosen])
+            modes = SharedModes(balanced.truncated(wanted, count), which, slowness[chosen])
             pieces.append(Reduced(chosen, modes, 2 * balanced.hankel[own[same], count] * jerk[chosen]))
     return pieces

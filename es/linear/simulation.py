@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from es.linear.cpu import numba_engine, repays_a_gpu
+from es.linear.cpu import numba_engine
 from es.linear.job import Engine, make_job
 from es.linear.resolution import reduced
 from es.linear.shape import LAST_KEPT, OBSERVED, Shape
@@ -44,8 +44,8 @@ class Scheme(NamedTuple):
             changes["plant_modes"] = np.full(count, np.nan)
         doubled = replace(self.wiring, values={**values, **changes})
         for members, modes, truncation in reduced(doubled, np.full(count, self.shape.line), self.shape.law, steps):
-            shape = replace(self.shape, pairs=modes.poles.shape[1] // 2)
-            yield members, Scheme(self.wiring[members], shape, 2 * self.steps, modes, truncation)
+            shape = replace(self.shape, pairs=modes.pairs)
+            yield members, Scheme(self.wiring[members], shape, 2 * self.steps, modes.of_each(), truncation)
 
 
 class Run(NamedTuple):
@@ -97,17 +97,16 @@ class Simulator:
     def run(self, scheme: Scheme, keep: bool = False) -> Run:
         wiring, modes = scheme.wiring, scheme.modes
         count = size(wiring.values)
-        if self.engine.padded(count) > count:
-            filled = np.minimum(np.arange(self.engine.padded(count)), count - 1)
+        engine = self.engine
+        if engine.offload and not engine.offload.take(count):
+            engine = numba_engine()
+        if engine.padded(count) > count:
+            filled = np.minimum(np.arange(engine.padded(count)), count - 1)
             wiring, modes = wiring[filled], modes[filled]
         sense = self.objective.sense(wiring.values)
-        job = make_job(scheme.shape, wiring, modes, scheme.steps, sense, self.engine.apply)
-        means, last, kept = self.engine.simulate(scheme.shape, job, self.objective.address, keep)
+        job = make_job(scheme.shape, wiring, modes, scheme.steps, sense, engine.apply)
+        means, last, kept = engine.simulate(scheme.shape, job, self.objective.address, keep)
         return Run(scheme, means[:count], last[:, :count], kept[:, :count])
-
-    def for_some(self, steps: Array) -> Simulator:
-        """The simulator for a part of the batch, whose members take so many steps each."""
-        return self if self.engine.device == "cpu" or repays_a_gpu(steps) else replace(self, engine=numba_engine())
 
     def rerun(self, scheme: Scheme, members: Array, changes: Values) -> Record:
         """Some members again, with other values of `Theta_0`, `horizon` or the noise."""
@@ -122,12 +121,11 @@ class Simulator:
         periods = period_count(values)
         means = np.full((len(members), int(periods.max())), np.nan)
         last = np.empty((LAST_KEPT, len(members), scheme.steps + 1))
-        simulator = self.for_some(periods * scheme.steps)
         # Neighbouring lanes run to the longest horizon among them.
         order = np.argsort(-periods, kind="stable")
         held = periods.max() * (1 if wiring.primed.all() else 2 * scheme.steps)
-        for chunk in chunks(len(order), max(int(simulator.engine.most_numbers // held), 8)):
-            found = simulator.run(chosen.of(order[chunk]))
+        for chunk in chunks(len(order), max(int(self.engine.most_numbers // held), 8)):
+            found = self.run(chosen.of(order[chunk]))
             width = min(found.means.shape[1], means.shape[1])
             means[order[chunk], :width] = found.means[:, :width]
             last[:, order[chunk]] = found.last

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter
+from threading import Semaphore
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from es.devices import power_of_two
+from es.devices import Offload, power_of_two
 from es.linear.job import Engine, Job
 from es.linear.march import cubic_weights
 from es.linear.shape import LAST_KEPT, OBSERVED, WINDOW, Line, Shape
@@ -23,6 +25,12 @@ from solvers.runtime.hardware import thread_count
 
 _LONGEST_BLOCK = {"gpu": 8, "cpu": 1}
 """The steps that are compiled as one piece. A GPU would otherwise spend its time launching kernels."""
+
+_MOST_THREADS = 8
+"""That prepare and judge chunks for one GPU. Each holds a chunk in the host's memory."""
+
+_RUNS_AT_ONCE = 2
+"""One is stepped while the other's results are fetched. More would only take the GPU's memory."""
 
 
 class Layout(NamedTuple):
@@ -82,15 +90,29 @@ def _steps_known_ahead(shape: Shape, job: Job) -> float:
 
 
 def jax_engine(kind: str | None = None) -> Engine:
-    """The engine on JAX's first device of a kind. Sizes are powers of two, so that few programs are compiled.
-
-    A few chunks are under way at once, so that the host prepares and judges some while the device steps another.
-    """
+    """The engine on JAX's first device of a kind. Sizes are powers of two, so that few programs are compiled."""
     device = devices(kind)[0]
-    threads = min(thread_count(), 4)
     return Engine(
-        device.platform, partial(_simulate, device), power_of_two, 2**16, 2e8, threads, partial(_apply, device)
+        device=device.platform,
+        simulate=partial(_simulate, device),
+        padded=power_of_two,
+        most_members=2**16,
+        most_numbers=2e8,
+        threads=min(thread_count(), _MOST_THREADS),
+        apply=partial(_apply, device),
     )
+
+
+def gpu_engine(gpu: jax.Device, members: int) -> Engine:
+    """For a batch of so many members. Each thread joins and judges its own chunk, and waits for its turn to step it."""
+    engine = jax_engine(gpu.platform)
+    turns = Semaphore(_RUNS_AT_ONCE)
+
+    def simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+        with turns:
+            return engine.simulate(shape, job, address, keep)
+
+    return replace(engine, device="gpu", simulate=simulate, offload=Offload.of(gpu, members, threads=1))
 
 
 def _apply(device: jax.Device, function: Callable[..., Array], *arguments: Any) -> Array:

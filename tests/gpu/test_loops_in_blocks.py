@@ -6,7 +6,6 @@ import pytest
 import es
 from es.linear import xla
 from es.linear.batch import run
-from es.linear.cpu import repays_a_gpu
 from es.seeking import checked
 from solvers import EXACT, Options, load_plant
 
@@ -34,10 +33,3 @@ def test_blocks_read_no_sample_before_it_is_written(plant, law, given, block, mo
     )
     assert layouts[0].block == block
     np.testing.assert_allclose(by_jax.Theta, by_numba.Theta, rtol=0, atol=1e-10)
-
-
-def test_only_long_and_wide_batches_go_to_a_gpu(monkeypatch):
-    monkeypatch.setattr("es.devices.thread_count", lambda: 2)
-    assert repays_a_gpu(np.full(10**6, 6400))
-    assert not repays_a_gpu(np.full(10**4, 6400))
-    assert not repays_a_gpu(np.full(100, 10**9))

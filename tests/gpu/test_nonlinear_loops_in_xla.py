@@ -4,21 +4,12 @@ import numpy as np
 import pytest
 
 import es
-from es import devices
 from es.batched.choice import FEWEST
 from solvers import Options
-from solvers.runtime import accelerator
-
-
-@pytest.fixture
-def cpu_as_gpu(monkeypatch):
-    """Whoever asks for the GPU gets JAX's CPU."""
-    stand_in = accelerator.devices("cpu")[0]
-    monkeypatch.setattr(devices, "gpu_for", lambda device, _: stand_in if device == "gpu" else None)
 
 
 @pytest.mark.parametrize("plant", ["burgers", "nonlinear-diffusivity", "stefan-free"])
-def test_rows_agree_with_those_of_numba(plant, cpu_as_gpu):
+def test_rows_agree_with_those_of_numba(plant, gpu_or_stand_in):
     rng = np.random.default_rng(7)
     ranges = {"omega": (8, 11), "K": (0.15, 0.25), "horizon": (25, 30)}
     given = {name: rng.uniform(*ends, FEWEST) for name, ends in ranges.items()}
