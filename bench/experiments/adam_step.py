@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ _OURS, _OUTSIDE, _JINNS = "espinn adam", "espinn, eqx.nn.MLP from outside", "jin
 _SIZE = ["depth", "width", "points", "precision"]
 _SMALL = {"width": 32, "depth": 3, "points": 512, "precision": 64}
 """The size at which our parts train unless told otherwise."""
+_ENSEMBLE = _SMALL | {"points": 128, "precision": 32}
+"""Networks that are each too small to fill a GPU."""
 
 
 def _from_outside() -> solvers.Method:
@@ -56,6 +59,15 @@ def _peer_step(setup: Setup) -> dict[str, Any]:
     return dict(row)
 
 
+def _ensemble_rows(members: int, stride: int) -> Iterator[dict[str, Any]]:
+    """One step of so many seeds at once: ours as a batch, and jinns under `vmap`."""
+    seeds = tuple(range(members))
+    shape = _ENSEMBLE | {"members": members}
+    yield shape | _our_step(_OURS, pinn.load_method("adam"), _ENSEMBLE | {"seed": seeds}, stride)
+    alone = Setup("jinns", "adam", **_ENSEMBLE, stride=stride, tuned=False, sine=False, limit=2)  # type: ignore[arg-type]
+    yield shape | _peer_step(replace(alone, seeds=seeds, vmapped=True))
+
+
 def measure(scale: Scale) -> pd.DataFrame:
     papers = {"width": 100, "depth": scale.pick(1, 5, 5), "points": 10000}
     shapes = [papers | {"precision": bits} for bits in scale.pick((32,), (32,), (32, 64))]
@@ -71,10 +83,28 @@ def measure(scale: Scale) -> pd.DataFrame:
             limit = 1 if is_small else scale.pick(0.2, 1.6, 20)
             setup = Setup(library, "adam", **shape, stride=stride, tuned=False, sine=False, limit=limit)  # type: ignore[arg-type]
             rows.append(shape | _peer_step(setup))
+    # On a CPU both libraries train an ensemble one member to a core, which the single steps have measured.
+    if device_kind(None) == "gpu":
+        rows += _ensemble_rows(scale.pick(4, 256, 1024), stride=200)
     return pd.DataFrame(rows)
 
 
+def _ensembles(rows: pd.DataFrame) -> Table:
+    rows = rows.assign(rate=rows["members"] / rows["seconds"], milliseconds=1e3 * rows["seconds"])
+    size = rows.iloc[0]
+    method = (
+        f"{size['members']:.0f} seeds of a {size['depth']} × {size['width']} network, with {size['points']} points "
+        f"in float{size['precision']}, trained at once on one GPU. jinns runs under `vmap`."
+    )
+    columns = {"tool": "tool", "milliseconds": "ms a step", "rate": "steps of one network a second"}
+    return Table("adam_ensembles", method, rows[list(columns)].rename(columns=columns))
+
+
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
+    if "members" in rows:
+        yield _ensembles(rows.dropna(subset="members"))
+        rows = rows[rows["members"].isna()]
+
     def seconds_of(tool: str) -> pd.Series:
         """That tool's time at each row's size."""
         return rows["seconds"].where(rows["tool"] == tool).groupby([rows[name] for name in _SIZE]).transform("first")

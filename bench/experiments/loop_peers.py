@@ -113,7 +113,7 @@ def _our_Theta(plant: str, law: str, given: dict[str, ArrayLike]) -> Array:
 
 def _rows(race: _Race, scale: Scale, on_gpu: bool) -> Iterator[Row]:
     """Ours first, and then each peer that can run these loops."""
-    yield _ours(race, 2**19 if on_gpu else scale.pick(1024, 2**16, 2**17))
+    yield _ours(race, 2**19 if on_gpu else scale.pick(1024, 2**16, 2**17), on_gpu)
     if (race.plant, race.law) == (_PLANTS[0], _LAWS[0]) and not on_gpu:
         yield _scanned(race, scale.pick(128, 1024, 8192), scale.pick((64,), (32, 64, 128), (32, 64, 128)))
     if find_spec("diffrax") is None:
@@ -131,12 +131,14 @@ def _rows(race: _Race, scale: Scale, on_gpu: bool) -> Iterator[Row]:
         yield {"solver": _ADAPTIVE} | _adaptive(race, count, chunk=count if on_gpu else 32)
 
 
-def _ours(race: _Race, count: int) -> Row:
+def _ours(race: _Race, count: int, on_gpu: bool) -> Row:
     box = _box(race.plant, count)
     errors = race.errors(_our_Theta(race.plant, race.law, {**take(box, race.settling)}))
-    loops, timing = timed(partial(es.seek, race.plant, box, law=race.law), budget=1)
+    # The peers run on the GPU if there is one. Left to itself, a batch of this size would not wait for its compiler.
+    options = Options("gpu" if on_gpu else "cpu")
+    loops, timing = timed(partial(es.seek, race.plant, box, law=race.law, options=options), budget=1)
     row = {"solver": _OURS, "setup": "the defaults", "loops": count, "converged": loops.verdicts.ok.mean()}
-    return row | errors | vars(timing)
+    return row | {"device": loops.device} | errors | vars(timing)
 
 
 def _scanned(race: _Race, count: int, chunks: tuple[int, ...]) -> Row:
@@ -274,6 +276,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     rate = rows["loops"] / rows["seconds"]
     our_rate = rate.where(rows["solver"] == _OURS).groupby([rows["law"], rows["plant"]]).transform("max")
     rows = rows.assign(rate=rate, lead=our_rate / rate)
+    on_gpu = (rows["device"] == "gpu").any()
+    where = "on one GPU" if on_gpu else "on all cores"
     names = {
         "setup": "set-up",
         "last_error": "error in the last period",
@@ -282,7 +286,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     }
     yield Table(
         "loop_peers",
-        f"Loops of {_PERIODS} periods, in float64 and on all cores. They are Sobol points from half to twice the "
+        f"Loops of {_PERIODS} periods, in float64 and {where}. They are Sobol points from half to twice the "
         "paper's ω, a and K (a quarter of that K on `transport`), starting within 0.5 of the optimum. Errors are those "
         "of Θ, on those of the first points that settle. espinn has its default resolution, and its time includes "
         "dithers, model reduction, error estimates, verdicts and their trials. Diffrax only integrates, with the "
@@ -291,6 +295,10 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "phase, and it reads delays from a ring of past steps.",
         rows[["law", "plant", "solver", "setup", "error", "last_error", "loops", "rate", "lead"]].rename(columns=names),
     )
+    if on_gpu:
+        least = our_rate.min()
+        method = f"Loops of {_PERIODS} periods, all included: the worst of the plants and laws."
+        yield Headline("Linear ES loops a second on the GPU", f"{least:,.0f}", "1,000,000", bool(least >= 1e6), method)
     rows = rows.dropna(subset="lead")
     if (rows["solver"] == _STEPPED).any():
         yield _against_diffrax(rows)

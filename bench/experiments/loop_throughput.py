@@ -66,25 +66,23 @@ def _command(frequencies: int, gains: int) -> Row:
     """The time and peak memory of `espinn seek` as a process of its own."""
     grid = (f"omega=7:12:{frequencies}", f"K=0.15:0.25:{gains}", f"horizon={_HORIZON}")
     command = [str(Path(sys.executable).with_name("espinn")), "seek", "diffusion", *(f"--set={item}" for item in grid)]
+    command.append("--device=cpu")
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         launch = [sys.executable, "-c", _PEAK, *command]
         peak = subprocess.run(launch, cwd=folder, capture_output=True, check=True).stdout.split()[-1]
         seconds = time.perf_counter() - start
     memory = int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return {"part": "command", "loops": frequencies * gains, "seconds": seconds, "gigabytes": memory}
+    return {"part": "command", "loops": frequencies * gains, "seconds": seconds, "gigabytes": memory, "device": "cpu"}
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    from solvers.runtime.accelerator import devices
-
-    device = devices()[0].platform
     rows: list[Row] = []
     for name in scale.pick(("diffusion",), plant_names(), plant_names()):
         rows += _plant_rows(name, scale)
     grids = [(2, 2), (20, 10), (200, 10)] if scale == Scale.SMOKE else [(2, 2), (100, 1000), (1000, 1000)]
     rows += [_command(*grid) for grid in grids]
-    return pd.DataFrame(rows).fillna({"device": device})
+    return pd.DataFrame(rows)
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:

@@ -37,7 +37,7 @@ def test_large_runs_of_a_batch_go_to_the_gpu_and_small_ones_to_numba(gpu_or_stan
 
     monkeypatch.setattr(xla, "_simulate", counted)
     given = {"K": np.linspace(0.001, 0.002, 33), "steps_per_period": [64] + 32 * [32], "Theta_0": 1.99, "horizon": 10}
-    given["loop_tolerance"] = 1
+    given["loop_tolerance"] = 0.01
     by_numba = es.seek("diffusion", given, law="washout", options=Options("cpu"))
     by_both = es.seek("diffusion", given, law="washout", options=Options("gpu"))
 
