@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 # The sidebar. A page of docs/ that is not named here is listed last.
 CONTENTS = {
     "Start here": ["tutorials/plant", "tutorials/law", "tutorials/network", "glossary"],
-    "Running": ["api", "sweeps", "formats"],
+    "Running": ["api", "gpu", "sweeps", "formats"],
     "Plants": ["plants", "own-plant", "models", "plane", "solvers"],
     "Dithers": ["methods", "deep-networks", "parametric", "own-method"],
     "Loops": ["control", "laws", "nonlinear", "several-inputs", "bounds", "rig"],
