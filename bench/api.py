@@ -98,12 +98,15 @@ def found_by(
     keep = size(values) <= task.most_kept if keep is None else keep
     checkpoints = None if folder is None else folder.parent / "checkpoints"
     frame, outcome = perform(task, values, Options(device, keep, checkpoints))
+    # A batch is all floats, but the rows show counts and seeds as whole numbers.
     for parameter in {parameter.key: parameter for parameter in task.parameters()}.values():
         name = parameter.scoped_name if parameter.scoped_name in frame else parameter.name
         if parameter.domain.whole and parameter.domain.holds(frame[name].to_numpy()).all():
             frame[name] = frame[name].astype(int)
-    arrays = (outcome.dither, outcome.trajectory, outcome.members)
-    return Result(frame, *arrays, folder, outcome.networks, outcome.history), outcome
+    result = Result(
+        frame, outcome.dither, outcome.trajectory, outcome.members, folder, outcome.networks, outcome.history
+    )
+    return result, outcome
 
 
 def call(

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import importlib.util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from solvers import Array, Plant, load_plant, plant_names
 from solvers.plane.system import PlaneSystem
 from solvers.tuning import with_dither_chosen
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -41,11 +45,13 @@ def has_slow_loops(case: str) -> bool:
     return is_on_rectangle(case) and not load_case(case).system.linear
 
 
-def sobol(count: int, dimensions: int, seed: int = 15972) -> Array:
-    """Points of the unit cube, of shape (dimensions, count). Fewer points are the first of more."""
+def sobol(count: int, dimensions: int, seed: int = 15972) -> Float[Array, "dimensions count"]:
+    """Points of the unit cube. Fewer points are the first of more."""
     from scipy.stats import qmc
 
-    return qmc.Sobol(dimensions, rng=seed).random_base2((count - 1).bit_length())[:count].T
+    # Sobol's points are balanced in powers of two, and SciPy warns of any other number.
+    power = (count - 1).bit_length()
+    return qmc.Sobol(dimensions, rng=seed).random_base2(power)[:count].T
 
 
 def dither_defaults(plant: Plant) -> dict[str, Array]:

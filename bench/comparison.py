@@ -51,8 +51,10 @@ def tasks_for(task: str, plant: str | Path | Plant, law: Sequence[LawLike], **ch
     plant = load_plant(plant)
     tasks = [make_task(task, plant, law=each, **choices) for each in law]
     names = [each.labels()["law"] for each in tasks]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"two of the laws are called {name}; give each once, and name your own with Law(text, name)")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"two of the laws are called {twice[0]}; give each once, and name your own with Law(text, name)"
+        )
     return tasks
 
 
@@ -79,9 +81,10 @@ def compare(
             members.append(count + result.members)
             count += len(result.rows)
             if folder and outcome.save:
-                result = replace(result, folder=folder / f"law-{number}")
-                (folder / f"law-{number}").mkdir()
-                outcome.save(folder / f"law-{number}", members[-1])
+                own_folder = folder / f"law-{number}"
+                own_folder.mkdir()
+                outcome.save(own_folder, members[-1])
+                result = replace(result, folder=own_folder)
             results[task.labels()["law"]] = result
         found = Comparison(
             rows.joined([result.rows for result in results.values()]),

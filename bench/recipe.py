@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from bench.tasks.dither import signal
 from solvers import Array, Dither, Method, Values, load_plant, plan
 from solvers.parameters import take
 from solvers.planning.method import RAW_PHASES
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _SIZE = ("depth", "width", "steps", "batch_size", "points")
 
@@ -66,8 +69,10 @@ def verdict_on(rows: pd.DataFrame, parts_hold: Sequence[bool]) -> Verdict:
     return "holds in part" if any(parts_hold) else "does not hold"
 
 
-def true_diffusion_field(values: Values, x: Array, t: Array) -> Array:
-    """The field behind the dither on diffusion, for recipes that are given the solution. All are (members, points)."""
+def true_diffusion_field(
+    values: Values, x: Float[Array, "#members points"], t: Float[Array, "#members points"]
+) -> Float[Array, "members points"]:
+    """The field behind the dither on diffusion, for recipes that are given the solution."""
     s = 1j * values["omega"][:, None]
     return np.asarray(values["a"][:, None] * (np.cosh(np.sqrt(s) * x) * np.exp(s * t)).imag)
 
@@ -78,13 +83,13 @@ class Training(NamedTuple):
     Attributes:
         rows: `mse` and `raw_error` score a network's own S, as the paper does. `projected_mse` and `abs_error` score
             its dither, which is that S projected onto the harmonics that can occur.
-        learned: each network's own S at `PHASES`, of shape (members, phases).
-        true: the closed form there, of shape (phases,).
+        learned: each network's own S at `PHASES`.
+        true: the closed form there.
     """
 
     rows: pd.DataFrame
-    learned: Array
-    true: Array
+    learned: Float[Array, "members phases"]
+    true: Float[Array, " phases"]
     dither: Dither
 
 

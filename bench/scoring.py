@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from solvers.planning.problem import Floor, error_floor
 from solvers.planning.schedule import as_planned, tabulate
 from solvers.planning.truth import truth
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 
 class Scores(NamedTuple):
     """Each member's relative and absolute error: of its dither, and of its network's signal before projection.
@@ -24,10 +27,10 @@ class Scores(NamedTuple):
     The two agree for a method that makes no projection, since it works in harmonics from the start.
     """
 
-    error: Array
-    abs_error: Array
-    raw_error: Array
-    raw_abs_error: Array
+    error: Float[Array, " members"]
+    abs_error: Float[Array, " members"]
+    raw_error: Float[Array, " members"]
+    raw_abs_error: Float[Array, " members"]
 
 
 def true_plan(plant: Plant, values: Values, like: Dither) -> Plan:
@@ -71,7 +74,8 @@ def score(plant: Plant, values: Values, found: Plan, method: str) -> Scores:
     """
     if method == truth(plant).name:
         scale = np.maximum(found.dither.peak(), floor_of(plant, values, found.dither).signal)
-        return Scores(*[found.error_estimate, found.error_estimate * scale] * 2)
+        absolute = found.error_estimate * scale
+        return Scores(found.error_estimate, absolute, found.error_estimate, absolute)
     count = len(found.dither)
     errors = np.full((len(Scores._fields), count), np.nan)
     true_estimate = np.full(count, np.nan)

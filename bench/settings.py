@@ -93,20 +93,32 @@ def _parse_range(name: str, text: str, most: int) -> Array:
         raise malformed("its ends must be finite")
     if not (count.is_integer() and count >= 1 + (low != high)):
         raise malformed("COUNT must be a whole number, and at least 2 to hold both ends")
-    if parts[3:] and not np.sign(low) * np.sign(high) > 0:
+    is_logarithmic = parts[3:] == ["log"]
+    if is_logarithmic and not np.sign(low) * np.sign(high) > 0:
         raise malformed("a log range may not touch or cross zero")
     _check_count(int(count), most)
     with np.errstate(all="ignore"):
-        numbers = (np.geomspace if parts[3:] else np.linspace)(low, high, int(count))
-        # 0.1:0.5:5 should give the very numbers of 0.1,0.2,0.3,0.4,0.5, and 16:256:5:log whole ones.
-        scale = 10.0 ** np.floor(12 - np.log10(np.abs(numbers) if parts[3:] else max(abs(low), abs(high))))
-        short = np.round(numbers * scale) / scale + 0.0
-        return np.where(np.abs(short - numbers) * scale < 1e-3, short, numbers)
+        if is_logarithmic:
+            numbers = np.geomspace(low, high, int(count))
+            return _without_round_off(numbers, np.abs(numbers))
+        return _without_round_off(np.linspace(low, high, int(count)), max(abs(low), abs(high)))
+
+
+def _without_round_off(numbers: Array, size: Array | float) -> Array:
+    """So that 0.1:0.5:5 gives the very numbers of 0.1,0.2,0.3,0.4,0.5, and 16:256:5:log whole ones.
+
+    A number is rounded to 12 digits of `size` only where the next three digits show it to be that short.
+    """
+    scale = 10.0 ** np.floor(12 - np.log10(size))
+    short = np.round(numbers * scale) / scale + 0.0  # Adding zero turns −0 into 0.
+    return np.where(np.abs(short - numbers) * scale < 1e-3, short, numbers)
 
 
 def _check_count(count: int, most: int) -> None:
     if count > most:
-        remedy = "use a smaller grid" + (", or `espinn sweep`, which stores rows as it goes" * (most == MOST_MEMBERS))
+        remedy = "use a smaller grid"
+        if most == MOST_MEMBERS:
+            remedy += ", or `espinn sweep`, which stores rows as it goes"
         raise InputError(f"a grid of {count:,} members is past the limit of {most:,}; {remedy}")
 
 
@@ -127,8 +139,11 @@ def grid(settings: Mapping[str, Any], cases: Any = None) -> dict[str, Array]:
         axes.insert(0, paired)
     shape = [len(next(iter(axis.values()))) for axis in axes]
     _check_count(math.prod(shape), MOST_MEMBERS)
-    return {
-        name: column if len(column) == 1 else np.tile(column.repeat(math.prod(shape[i + 1 :])), math.prod(shape[:i]))
-        for i, axis in enumerate(axes)
-        for name, column in axis.items()
-    }
+    crossed = {}
+    for i, axis in enumerate(axes):
+        slower = math.prod(shape[:i])
+        faster = math.prod(shape[i + 1 :])
+        for name, column in axis.items():
+            # A single value is left to broadcast.
+            crossed[name] = column if len(column) == 1 else np.tile(column.repeat(faster), slower)
+    return crossed

@@ -9,6 +9,8 @@ import pandas as pd
 
 from bench import rows as schema
 
+_NUMBER = r"-?(\d[\d.]*(e[-+]?\d+)?|\binf\b|\bnan\b)"
+
 
 def spread(rows: pd.DataFrame, figures: Iterable[str]) -> pd.DataFrame:
     """For each figure: its median, quartiles and extremes, the member with the largest, and how many lack it."""
@@ -31,8 +33,12 @@ def by_law(rows: pd.DataFrame) -> pd.DataFrame:
     """For each law: its members, how many are ok, and the median and the longest settling time of those."""
     ok = rows["status"] == "ok"
     laws = rows[["law"]].assign(ok=ok, settling=rows["settling_time"].where(ok)).groupby("law", sort=False)
-    columns = {"members": ("ok", "size"), "ok": ("ok", "sum")}
-    columns |= {"median settling_time": ("settling", "median"), "longest": ("settling", "max")}
+    columns = {
+        "members": ("ok", "size"),
+        "ok": ("ok", "sum"),
+        "median settling_time": ("settling", "median"),
+        "longest": ("settling", "max"),
+    }
     return laws.agg(**columns).reset_index()
 
 
@@ -45,6 +51,6 @@ def failures(rows: pd.DataFrame, remarks: bool = False) -> pd.DataFrame:
     where = rows["reason"] != "" if remarks else rows["status"] != "ok"
     failed = rows.loc[where, ["status", "reason"]].astype(str)
     failed["members"] = rows.loc[where, "members"].to_numpy() if "members" in rows else 1
-    kind = failed["reason"].str.replace(r"-?(\d[\d.]*(e[-+]?\d+)?|\binf\b|\bnan\b)", "#", regex=True).rename("kind")
+    kind = failed["reason"].str.replace(_NUMBER, "#", regex=True).rename("kind")
     counted = failed.groupby([failed["status"], kind]).agg(members=("members", "sum"), reason=("reason", "first"))
     return counted.reset_index().sort_values("members", ascending=False)[["members", "status", "reason"]]

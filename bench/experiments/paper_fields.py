@@ -28,6 +28,8 @@ _FIGURES = {3: list(_PLANTS)[:4], 4: list(_PLANTS)[4:]}
 _INPUT = {"a": 1.0, "omega": 5.0, "horizon": 2.0}
 _TIMES = np.linspace(0, _INPUT["horizon"], 97)
 _STORED = np.s_[::2, ::4]
+_ACROSS = r"^u\d+$"
+"""The columns that hold a field across the domain."""
 _SETTING = (
     "The paper gives only a sine at the boundary; the rest is our choice. The input is θ = sin 5t at the actuated end, "
     "the field starts from rest, the length is 1 and t ≤ 2. RAD has ε = b = 1 and λ = 0.2, the Stefan boundary is at "
@@ -94,10 +96,10 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
 def _draw(rows: pd.DataFrame, plants: list[str]) -> Figure:
     figure, axes = new_figure(len(plants), 3, height=1.9, sharex=True, sharey=True)
     for panels, plant in zip(axes, plants, strict=True):
-        slices, other = (
-            rows[(rows["plant"] == plant) & (rows["kind"] == kind)] for kind in ("numerical", "difference")
-        )
-        true, difference = (part.filter(regex=r"^u\d+$").to_numpy() for part in (slices, other))
+        of_plant = rows[rows["plant"] == plant]
+        slices = of_plant[of_plant["kind"] == "numerical"]
+        true = slices.filter(regex=_ACROSS).to_numpy()
+        difference = of_plant[of_plant["kind"] == "difference"].filter(regex=_ACROSS).to_numpy()
         x = np.outer(slices["length"], np.linspace(0, 1, true.shape[1]))
         t = np.broadcast_to(slices["t"].to_numpy()[:, None], x.shape)
         shared = {"cmap": COLOUR_MAP, "vmin": true.min(), "vmax": true.max()}

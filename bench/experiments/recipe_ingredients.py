@@ -16,7 +16,9 @@ from bench.repeats import over_seeds
 from bench.report.style import COLOURS, MARKERS, REFERENCE, new_figure
 
 _CLAIMED = 1e-3
-_BARE, _RECIPE, _SECOND_ORDER = "PDE and boundary losses", "+ initial loss u(x, 0) = u(x, T)", "gauss-newton"
+_BARE = "PDE and boundary losses"
+_RECIPE = "+ initial loss u(x, 0) = u(x, T)"
+_SECOND_ORDER = "gauss-newton"
 _LADDER: dict[str, dict[str, float]] = {
     _BARE: {"initial_weight": 0},
     _RECIPE: {"initial_weight": 1},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,13 +12,18 @@ from bench.report.style import COLOUR_MAP, COLOURS
 from solvers import Array, InputError, Values
 from solvers.plane.system import PlaneSystem
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _STATIONS = np.linspace(0, 1, 121)
 _LONGEST = 4.0
 """A rectangle is drawn to scale up to this ratio of its sides."""
 
 
-def draw_field(panel: Axes, x: Array, y: Array, field: Array, label: str) -> None:
-    """A field of shape (x, y). The contours of a stream function are its streamlines."""
+def draw_field(
+    panel: Axes, x: Float[Array, " x"], y: Float[Array, " y"], field: Float[Array, "x y"], label: str
+) -> None:
+    """A field as filled contours. The contours of a stream function are its streamlines."""
     filled = panel.contourf(x, y, field.T, 14, cmap=COLOUR_MAP)
     if np.ptp(field):
         panel.contour(x, y, field.T, list(filled.levels)[1:-1], colors="white", linewidths=0.3, linestyles="solid")

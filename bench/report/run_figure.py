@@ -17,7 +17,7 @@ from solvers.planning.batch import planning_values
 def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajectory: Trajectory, index: int) -> Figure:
     """One member's figure. `member` holds its parameters and figures, and `index` is its place in `trajectory`."""
     on_rectangle = isinstance(plant.system, PlaneSystem)
-    heights = [1, 1, 1, 1.5][: 3 + on_rectangle]
+    heights = [1, 1, 1, 1.5] if on_rectangle else [1, 1, 1]
     figure, axes = new_figure(len(heights), 2, height=2.1 * float(np.mean(heights)), height_ratios=heights)
     figure.suptitle(title, parse_math=False, fontsize=11)
     value = {name: column[0] for name, column in member.items()}
@@ -26,7 +26,10 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
         reached = next(member[name] for name in ("Theta_star", "Theta_0") if np.isfinite(value[name]))
         draw_motion(axes[3], plant.system, {**member, "r": reached})
 
-    t, theta, output, y = (getattr(trajectory, name)[index] for name in ("t", "theta", "Theta", "y"))
+    t = trajectory.t[index]
+    theta = trajectory.theta[index]
+    output = trajectory.Theta[index]
+    y = trajectory.y[index]
     optimum = value["Theta_star"]
     (input_axes, output_axes), (map_axes, error_axes) = axes[1:3]
     ripple = np.abs(output - value["a"] * np.sin(value["omega"] * t) - optimum)
@@ -59,7 +62,8 @@ def _draw_dither(panels: Array, plant: Plant, member: Values, learned: Dither) -
         member = {**member, "r": np.clip(member["Theta_star"], *learned.span[0])}
         where = f" at r = {member['r'][0]:.4g}"
     true = plan(plant, planning_values(plant, {"r": np.zeros(1), **member}, EXACT)).dither
-    ours, truth = (signal(plant, member, dither, times)[0] for dither in (learned, true))
+    ours = signal(plant, member, learned, times)[0]
+    truth = signal(plant, member, true, times)[0]
     for (prefix, part), colour in zip(_parts(ours).items(), (COLOURS[4], COLOURS[2]), strict=False):
         panels[0].plot(times, part, linewidth=2.4, color=colour, label=f"{prefix}learned")
     panels[0].plot(times, np.transpose(list(_parts(truth).values())), **REFERENCE)[0].set_label("true")

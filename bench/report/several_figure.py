@@ -24,11 +24,17 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
     figure.suptitle(title, parse_math=False, fontsize=11)
     count = plant.input_count
     omega = member["omega"][0]
-    a, f, first, drift = (per_input(member, name, count)[0] for name in ("a", "f", "Theta_star", "drift"))
+    a = per_input(member, "a", count)[0]
+    f = per_input(member, "f", count)[0]
+    first_optimum = per_input(member, "Theta_star", count)[0]
+    drift = per_input(member, "drift", count)[0]
     _draw_dither(axes[0], plant, member, learned)
 
-    t, theta, output, y = (getattr(trajectory, name)[index] for name in ("t", "theta", "Theta", "y"))
-    optimum = first + np.outer(t, drift)
+    t = trajectory.t[index]
+    theta = trajectory.theta[index]
+    output = trajectory.Theta[index]
+    y = trajectory.y[index]
+    optimum = first_optimum + np.outer(t, drift)
     # The signals are drawn until well after they have settled, and the error over the whole run.
     early = np.isfinite(t) & ~(t > np.maximum(3 * member["settling_time"][0], 20 * np.pi / omega))
     (input_axes, output_axes), (map_axes, hessian_axes), (error_axes, path_axes) = axes[1:]

@@ -16,16 +16,18 @@ from solvers import Array
 from solvers.several.settings import indexed
 
 if TYPE_CHECKING:
+    from jaxtyping import Float
+
     from bench.api import Result
     from es import Objective, Trajectory
 
 
 class Transient(NamedTuple):
-    """The mean of Θ over each period, and Θ* in the middle of it, as arrays of shape (periods, inputs)."""
+    """The mean of Θ over each period, and Θ* in the middle of it."""
 
-    times: Array
-    means: Array
-    optimum: Array
+    times: Float[Array, " periods"]
+    means: Float[Array, "periods inputs"]
+    optimum: Float[Array, "periods inputs"]
 
 
 def draw_transients(results: Sequence[Result], objective: Objective) -> Figure:
@@ -45,7 +47,8 @@ def draw_transients(results: Sequence[Result], objective: Objective) -> Figure:
         if not has_run:
             distance.plot([], [], label=label, **style)
             continue
-        drawn.append(transient := _transient(row, result.trajectory, objective))
+        transient = _transient(row, result.trajectory, objective)
+        drawn.append(transient)
         course.plot(transient.times, transient.means, **style)
         error = np.abs(transient.means - transient.optimum).max(axis=1)
         distance.semilogy(transient.times, np.where(error > 0, error, np.nan), label=label, **style)
