@@ -15,6 +15,7 @@ from solvers.parameters import chunks
 from solvers.runtime import progress
 from solvers.runtime.accelerator import bytes_needed, call_compiled, compiled, devices
 from solvers.runtime.hardware import thread_count
+from solvers.runtime.programs import described_like
 
 _MEMORY_SHARE = 0.5
 _MOST_MEMORY = 0.8
@@ -125,6 +126,6 @@ def _mapped(function: Callable[..., Any], mesh: Mesh) -> Callable[[Any, Any], An
         return jax.vmap(lambda member: function(*member, *shared))(chunk)
 
     if mesh.size == 1:
-        return lanes
+        return described_like(lanes, function)
     split = PartitionSpec("members")
     return jax.shard_map(lanes, mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False)

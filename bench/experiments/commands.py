@@ -142,7 +142,10 @@ def _release_rows(repeats: int) -> Iterator[Row]:
         released = Path(folder)
         if not _check_out_release(released):
             return
-        launchers = {_OURS: _process, _RELEASED: partial(_process, source=released, cache=released / "cache")}
+        launchers = {
+            _OURS: partial(_process, source=_ROOT),
+            _RELEASED: partial(_process, source=released, cache=released / "cache"),
+        }
         for command in ("run", "seek"):
             launchers[_RELEASED](command, "diffusion")  # It fills the cache.
             for _ in range(repeats):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 import es
-from bench import rows
 from bench.tasks.stored import MEMBER, StoredDither
 from bench.tasks.task import Outcome, Task, by_name_if_ours, method_label, method_sources
 from es.laws.law import LawLike
@@ -26,6 +25,8 @@ from solvers.planning.sources import DitherLike, find_dither, find_method
 from solvers.runtime.storage import replacing
 from solvers.settings import with_choices
 from solvers.several.settings import indexed
+
+_MOST_CSV_LINES = 200_000
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,20 @@ def save_trajectory(trajectory: es.Trajectory, folder: Path, members: Array) -> 
         # Of several inputs each has a column, and so has each entry in the upper half of Ĥ.
         for index in (index for index in np.ndindex(signal.shape[2:]) if index == tuple(sorted(index))):
             columns[indexed(name, *index) if index else name] = signal[(sampled, *index)]
-    table = pd.DataFrame({"member": members.repeat(sampled.sum(axis=1)), **columns})
-    if len(table) <= 200_000:
-        rows.write_csv(table, folder / "trajectory.csv")
+    columns = {"member": members.repeat(sampled.sum(axis=1)), **columns}
+    if sampled.sum() <= _MOST_CSV_LINES:
+        _write_numbers(columns, folder / "trajectory.csv")
     else:
         with replacing(folder / "trajectory.parquet") as draft:
-            table.to_parquet(draft, index=False)
+            pd.DataFrame(columns).to_parquet(draft, index=False)
+
+
+def _write_numbers(columns: Mapping[str, Array], path: Path) -> None:
+    """A CSV file with every digit, and NaN as an empty cell. pandas would take ten times as long over it."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    table = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(f"{','.join(columns)}\n".encode())  # Arrow's own header would be in quotes.
+        csv.write_csv(table, file, csv.WriteOptions(include_header=False))

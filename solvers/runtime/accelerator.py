@@ -20,6 +20,7 @@ import numpy as np
 
 from solvers.parameters import unknown_name
 from solvers.runtime.clock import compiling
+from solvers.runtime.programs import program_for
 from solvers.runtime.storage import cache_folder, discard
 from solvers.status import InputError
 
@@ -91,7 +92,7 @@ def compiled(function: Callable[..., Any], *arguments: Any, placement: Hashable 
     if key not in _executables:
         with compiling(), _one_at_a_time:
             if key not in _executables:
-                _executables[key] = jax.jit(function, in_shardings=placement).lower(*arguments).compile()
+                _executables[key] = program_for(function, arguments, placement)
     return _executables[key]
 
 

@@ -48,8 +48,8 @@ def type_of(function: object) -> types.Type:
     return cpu_target.typing_context.resolve_value_type(function)
 
 
-def machine_code(kernel: CPUDispatcher, arguments: tuple[object, ...]) -> MachineCode | None:
-    """The code that has run for these arguments, unless it needs objects that only Numba can supply."""
+def machine_code(kernel: Any, arguments: tuple[object, ...]) -> MachineCode | None:
+    """The code that a dispatcher has run for these arguments, unless it needs objects that only Numba can supply."""
     signature = tuple(map(kernel.typeof_pyval, arguments))
     compiled = kernel.overloads.get(signature)
     if compiled is None or compiled.environment.consts or not isinstance(kernel._cache, HealingCache):

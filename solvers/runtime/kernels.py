@@ -121,7 +121,7 @@ def _kind(value: object) -> Hashable:
     if isinstance(value, tuple):
         return type(value), getattr(value, "_fields", None), tuple(map(_kind, value))
     if isinstance(value, np.number | np.bool_) or type(value) in (bool, float, complex, type(None)):
-        return type(value)
+        return type(value).__name__
     if type(value) is int and abs(value) <= _LARGEST_INTEGER:
-        return int
+        return "int"
     raise TypeError

@@ -64,19 +64,24 @@ def load(key: str) -> Callable[..., Any] | None:
 
 
 def _path(key: str) -> Path:
-    return cache_folder() / "kernels" / hashlib.sha256(f"{key} {_toolchain()}".encode()).hexdigest()[:32]
+    return cache_folder() / "kernels" / hashlib.sha256(f"{key} {_numba_setup()} {platform()}".encode()).hexdigest()[:32]
 
 
 @cache
-def _toolchain() -> str:
-    """All else on which the code depends. A cluster's nodes may share the cache, and differ in their processors."""
-    numba_version = (_numba_folder() / "_version.py").read_bytes()
-    numba_settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+def platform() -> str:
+    """Python, NumPy and the processor. A cluster's nodes may share the cache, and differ in their processors."""
     features = ""
     with suppress(RuntimeError):  # LLVM cannot read them on every system.
         features = llvm.get_host_cpu_features().flatten()
-    processor = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    return repr((sys.version, np.__version__, llvmlite.__version__, numba_version, numba_settings, processor))
+    return repr((sys.version, np.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), features))
+
+
+@cache
+def _numba_setup() -> str:
+    """Its version, which is read without importing it, and its settings."""
+    version = (_numba_folder() / "_version.py").read_bytes()
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return repr((version, llvmlite.__version__, settings))
 
 
 def _numba_folder() -> Path:
