@@ -15,34 +15,42 @@ from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table
 from bench.peers.forward.lines import is_scalar
 from bench.report.style import COLOURS, MARKERS, new_figure
 from solvers import Array, Plant
+from solvers.planning.ladder import NOT_FOUND
 from solvers.planning.truth import truth
 
 _SHOWN = ["plant", "method", "status", "error", "raw_error", "error_estimate", "seconds", "compile_seconds", "device"]
+_OUTCOMES = ("ok", "invalid", "none found", "inaccurate")
 
 
 def _scattered(plant: Plant, count: int) -> dict[str, Array]:
-    """Parameters that nothing was tuned to: each default times a factor from 1/2 to 2, or to 5/4 if nonlinear."""
-    random, defaults = np.random.default_rng(2505), dither_defaults(plant)
-    widest = np.log(2 if plant.system.linear else 1.25)
-    factors = {name: np.exp(random.uniform(np.log(0.5), widest, count)) for name in defaults}
-    return {name: defaults[name] * factor for name, factor in factors.items()}
+    """Parameters that nothing was tuned to: each default times a factor from 1/2 to 2."""
+    random = np.random.default_rng(2505)
+    defaults = dither_defaults(plant)
+    return {name: value * np.exp(random.uniform(np.log(0.5), np.log(2), count)) for name, value in defaults.items()}
+
+
+def _member_count(plant: Plant, scale: Scale) -> int:
+    """Fewer where a member is dear: on a rectangle, and on a nonlinear plant, which may be driven too hard."""
+    if not plant.system.fields:
+        return scale.pick(2, 4 if plant.system.linear else 3, 64)
+    return scale.pick(4, 24, 512) if plant.system.linear else scale.pick(2, 16, 512)
 
 
 def _classical_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
     """The default method and ground truth, at the defaults and at scattered parameters."""
-    is_costly = not plant.system.fields
-    count = scale.pick(2, 8 if plant.system.linear else 6, 64) if is_costly else scale.pick(4, 48, 512)
+    count = _member_count(plant, scale)
     truth_estimate = np.zeros(count)
     for method in ("numerical",) + ("marching",) * plant.has_network + ("exact",) * (plant.exact is not None):
-        alone = partial(bench.dither, plant, method=method, keep=False)
-        calls = [alone().rows for _ in range(2 if is_costly else 4)]
+        dither = partial(bench.dither, plant, method=method, keep=False)
+        calls = [dither().rows for _ in range(4 if plant.system.fields else 2)]
         yield calls[0].assign(sample="defaults", seconds=min(rows["seconds"][0] for rows in calls))
         if method != "exact":
             seeds = {"seed": np.arange(count)} if method == "marching" else {}
-            rows = alone(cases=_scattered(plant, count) | seeds).rows
+            rows = dither(cases=_scattered(plant, count) | seeds).rows
             if method == truth(plant).name:
                 truth_estimate = rows["error_estimate"].to_numpy()
-            yield rows.assign(sample="scattered", truth_estimate=truth_estimate)
+            not_found = rows["reason"].str.startswith(NOT_FOUND)
+            yield rows.assign(sample="scattered", truth_estimate=truth_estimate, not_found=not_found.astype(int))
 
 
 def _deep_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
@@ -60,11 +68,10 @@ def measure(scale: Scale) -> pd.DataFrame:
         parts += [rows.assign(plant=name) for rows in (*_classical_rows(plant, scale), *_deep_rows(plant, scale))]
     high = bench.dither("diffusion", omega=[100, 200, 400], seed=range(scale.pick(2, 16, 128)), keep=False)
     rows = pd.concat([*parts, high.rows.assign(sample="high frequency")], ignore_index=True)
-    return rows[["sample", *_SHOWN, "truth_estimate", "omega", "a", "r", "seed"]]
+    return rows[["sample", *_SHOWN, "truth_estimate", "not_found", "omega", "a", "r", "seed"]]
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
-    rows = rows.assign(failed=rows["status"] != "ok")
     defaults = (
         rows[rows["sample"] == "defaults"]
         .groupby(["plant", "method"], as_index=False)
@@ -79,37 +86,60 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "the method's error estimate; compile seconds include loading code that was already compiled.",
         defaults.rename(columns=lambda name: name.replace("_", " ")),
     )
-    scattered = rows[rows["sample"] != "defaults"]
-    table = scattered.groupby(["plant", "method", "sample"], as_index=False).agg(
-        members=("error", "size"),
-        failed=("failed", "sum"),
-        **{"median error": ("error", "median"), "worst error": ("error", "max"), "seconds each": ("seconds", "median")},
-    )
-    yield Table(
+    scattered = _with_outcomes(rows[rows["sample"] != "defaults"])
+    yield _scattered_table(scattered)
+    yield from _headlines(scattered[scattered["method"] == "marching"])
+
+
+def _with_outcomes(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with a mask for each of `_OUTCOMES`, and with errors only for the members that are ok."""
+    is_ok = rows["status"] == "ok"
+    is_invalid = rows["status"] == "invalid"
+    not_found = rows["not_found"] == 1
+    masks = (is_ok, is_invalid, not_found, ~(is_ok | is_invalid | not_found))
+    return rows.assign(**dict(zip(_OUTCOMES, masks, strict=True)), error=rows["error"].where(is_ok))
+
+
+def _scattered_table(rows: pd.DataFrame) -> Table:
+    columns = {
+        "members": ("error", "size"),
+        **{outcome: (outcome, "sum") for outcome in _OUTCOMES},
+        "median error": ("error", "median"),
+        "worst error": ("error", "max"),
+        "seconds each": ("seconds", "median"),
+    }
+    return Table(
         "dither_scattered",
         "Batches at parameters that nothing was tuned to, each member with its own seed. Scattered: every default "
-        "times a random factor from 1/2 to 2 (to 5/4 on nonlinear plants). High frequency: ω = 100, 200 and 400. "
-        "The errors include the failed members.",
-        table,
+        "times a random factor from 1/2 to 2. High frequency: ω = 100, 200 and 400. Invalid: the plant has no steady "
+        "state there, its wave would break, or its liquid would be supercooled. None found: the harmonics do not "
+        "converge, because no dither exists or because it is too steep. The errors are those of the members that are "
+        "ok. The seconds are a batch's over its members, failed ones and their search for a lower amplitude included.",
+        rows.groupby(["plant", "method", "sample"], as_index=False).agg(**columns),
     )
-    marching = scattered[scattered["method"] == "marching"]
+
+
+def _headlines(marching: pd.DataFrame) -> Iterator[Headline]:
     for (target, kind), members in marching.groupby(marching["plant"].map(_target)):
-        worst, failed = members["error"].max(), members["failed"].sum()
+        worst = members["error"].max()
+        ok, invalid, not_found, inaccurate = members[list(_OUTCOMES)].sum()
         yield Headline(
             f"Error of the default dither, {kind}",
-            f"worst {worst:.1e}",
+            f"worst {worst:.1e}, with {ok} of {len(members)} ok",
             f"at most {target:.0e}",
             bool(worst <= target),
-            f"{len(members)} seeds and scattered parameter sets, of which {failed} are not ok.",
+            f"Seeds, and parameters from half to twice their defaults. The error is that of the members that are ok. "
+            f"Of the others, {not_found} have no dither found, {invalid} are invalid and {inaccurate} are otherwise "
+            "inaccurate.",
         )
-    marching = marching.reindex(columns=["error", "error_estimate", "truth_estimate"])
-    missed = int((marching["error"] > marching["error_estimate"] + marching["truth_estimate"].fillna(0)).sum())
+    ok = marching[marching["ok"]]
+    missed = int((ok["error"] > ok["error_estimate"] + ok["truth_estimate"].fillna(0)).sum())
     yield Headline(
         "Default dithers whose error is above their own estimate",
-        f"{missed} of {len(marching)}",
+        f"{missed} of {len(ok)}",
         "none",
         missed == 0,
-        "The same members. Where ground truth is numerical, its own estimate is allowed for.",
+        "The members that are ok. Where ground truth is numerical, its own estimate is allowed for.",
     )
 
 
@@ -119,7 +149,9 @@ def _target(name: str) -> tuple[float, str]:
     if not plant.system.fields:
         kind = "linear" if plant.system.linear else "nonlinear"
         return plant.settings["method.tolerance"], f"{kind} plants on a rectangle"
-    return 1e-11, f"plants {'with' if plant.exact else 'without'} a closed form"
+    if not plant.system.linear:
+        return 1e-11, "nonlinear plants on an interval"
+    return 1e-11, f"linear plants {'with' if plant.exact else 'without'} a closed form"
 
 
 def _draw(defaults: pd.DataFrame) -> Figure:
@@ -136,4 +168,4 @@ def _draw(defaults: pd.DataFrame) -> Figure:
     return figure
 
 
-EXPERIMENT = Experiment("Dithers: accuracy and time", 10, measure, present, later_columns=("raw_error",))
+EXPERIMENT = Experiment("Dithers: accuracy and time", 10, measure, present, edition=2)

@@ -12,11 +12,12 @@ from solvers import collocation
 from solvers.linear.realisation import faults
 from solvers.parameters import Array, Values, check_domains, distinct, size, take
 from solvers.plane.system import PlaneSystem
+from solvers.planning.amplitude import name_lower_amplitudes
 from solvers.planning.kernels import kernel_rule
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.problem import BOUNDARY_NODES, periodic_problem
 from solvers.planning.sources import find_method
-from solvers.planning.truth import EXACT
+from solvers.planning.truth import EXACT, truth
 from solvers.planning.validity import obstacles, unphysical
 from solvers.plant.description import Plant
 from solvers.plant.loading import load_plant
@@ -36,17 +37,37 @@ def plan(
     `given` holds numbers or equally long lists for the plant's parameters, `omega`, `a`, `r` and the method's
     settings. A member without a dither has a failed verdict and NaN coefficients.
     """
-    plant = load_plant(plant)
+    return _plan(load_plant(plant), given or {}, method, options or Options(), advise=True)
+
+
+def plan_without_advice(plant: Plant, given: Mapping[str, ArrayLike], method: Method, options: Options | None) -> Plan:
+    """`plan` for a search over many points: those that are driven too hard do not look for a lower amplitude."""
+    return _plan(plant, given, method, options or Options(), advise=False)
+
+
+def _plan(
+    plant: Plant, given: Mapping[str, ArrayLike], method: Method | str | None, options: Options, advise: bool
+) -> Plan:
     method = find_method(method, plant)
     periodic_problem(plant)
-    values = with_dither_chosen(plant, method.parameters, plant.values(given or {}, method.parameters))
+    values = with_dither_chosen(plant, method.parameters, plant.values(given, method.parameters))
     first, kinds = distinct(values, values)
-    if len(first) == len(kinds):
-        found = _plan_distinct(plant, values, method, options or Options())
-    else:
-        found = _plan_distinct(plant, take(values, first), method, options or Options())[kinds]
+    has_repeats = len(first) < len(kinds)
+    batch = take(values, first) if has_repeats else values
+    found = _plan_distinct(plant, batch, method, options)
+    if advise:
+        add_advice(plant, batch, found.verdicts)
+    if has_repeats:
+        found = found[kinds]
     found.dither = found.dither.labelled(named_parameters(plant, values))
     return found
+
+
+def add_advice(plant: Plant, values: Values, verdicts: Verdicts) -> None:
+    """Tell the members that are driven too hard at what amplitude ground truth finds a dither."""
+    if not plant.channels and not verdicts.ok.all():
+        true_plan = partial(plan_without_advice, plant, method=truth(plant), options=None)
+        name_lower_amplitudes(periodic_problem(plant), values, verdicts, true_plan)
 
 
 def named_parameters(plant: Plant, values: Values) -> dict[str, Array]:

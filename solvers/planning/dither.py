@@ -184,6 +184,12 @@ class Dither:
         """The largest size of each real input, of shape (members, inputs)."""
         return np.stack([_largest(table[None]) for table in self.inputs], axis=1)
 
+    def tail(self) -> Array:
+        """Each member's largest of the last four harmonics, over its largest of all but the mean."""
+        sizes = np.abs(self._sides()[..., 1:]).max(axis=(0, 2))
+        with np.errstate(all="ignore"):
+            return np.asarray(sizes[:, -4:].max(axis=1) / sizes.max(axis=1))
+
     def distance(
         self, other: Dither, floor: ArrayLike, slope_floor: ArrayLike | None = None, phases: int | None = None
     ) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 from solvers.parameters import Array, Values, groups, size, take
+from solvers.planning.dither import Dither
 from solvers.planning.ladder import Safety
 from solvers.planning.method import Plan
 from solvers.planning.problem import Sideways
@@ -25,11 +26,19 @@ from solvers.status import Verdicts
 _LINEAR_RUNGS = np.array([(n, 2) for n in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000)])
 _NONLINEAR_RUNGS = np.array([(6, 14), (9, 20), (14, 30), (21, 44), (32, 60), (48, 80), (72, 112), (108, 160)])
 """(steps, harmonics) at each resolution."""
+_STEEP_RUNGS = 2
+_TELLING_RUNG = 3
+"""From this rung on, the last harmonics of a nonlinear dither show how many it needs."""
+_RESOLVED = 1e-13
 _ROUND_OFF = 10 * np.finfo(float).eps
 
 
 class Extrapolated:
-    """The `Scheme` of `numerical` on the fast path. Each member starts where a step spans about a radian."""
+    """The `Scheme` of `numerical` on the fast path.
+
+    A level is a step on the table of rungs. Each member starts at the rung where a step spans about a radian. Above
+    the table stand two rungs of `steep_field`, and a member whose harmonics fall too slowly goes straight to those.
+    """
 
     safety = Safety(3.0, 1.0)
     """At order 12, the finer of two levels is far closer than they are to each other, until both meet round-off."""
@@ -42,39 +51,68 @@ class Extrapolated:
         steps = self._rungs[:, 0]
         self.most_windows = int(steps[-1])
         radians = solved(problem).radians(values)
-        self._first = np.maximum(np.searchsorted(steps[:-1], radians) - 1, 0)
-        self.last_level = len(steps) - 1 - self._first
         self.too_fast = radians > 4 * self.most_windows
+        self._first = np.maximum(np.searchsorted(steps[:-1], radians) - 1, 0)
+        self._goes_steep = solved(problem).analytic
+        top = len(steps) - 1 + _STEEP_RUNGS * self._goes_steep
+        self.last_level = np.where(self.too_fast, 1, np.maximum(top - self._first, 1))
+        self._first_steep_level = len(steps) - self._first
+
+    def _rung(self, levels: Array | int, members: Array) -> Array:
+        into_steep = levels - self._first_steep_level[members]
+        return np.where(into_steep < 0, self._first[members] + levels, len(self._rungs) + into_steep)
+
+    def _field(self, rung: int, values: Values, stations: Array, fewest: int = 0) -> Array:
+        if rung < len(self._rungs):
+            steps, harmonics = self._rungs[rung].tolist()
+            return field_at(self.problem, values, rung, steps, harmonics, stations, fewest)
+        with compiling():
+            from solvers.planning.steep import steep_field  # Easy members do without SciPy's integrators.
+
+        return steep_field(self.problem, values, rung - len(self._rungs), stations)
 
     def attempt(self, level: int, members: Array) -> Plan:
-        rungs = self._first[members] + level
+        rungs = self._rung(level, members)
         if (rungs == rungs[0]).all():
-            return self._solve(level, members)
-        alike = groups({"rung": rungs}, ["rung"])
-        return Plan.gather(len(members), [(own, self._solve(level, members[own])) for own in alike])
+            return self._solve(level, int(rungs[0]), members)
+        alike = list(groups({"rung": rungs}, ["rung"]))
+        return Plan.gather(len(members), [(own, self._solve(level, int(rungs[own[0]]), members[own])) for own in alike])
 
-    def _solve(self, level: int, members: Array) -> Plan:
-        """Members that share their first rung. Level 0 is never the result, and needs no round-off."""
+    def _solve(self, level: int, rung: int, members: Array) -> Plan:
+        """Members that share their rung."""
         values = self.values if len(members) == size(self.values) else take(self.values, members)
-        rung = int(self._first[members[0]]) + level
-        field = partial(field_at, self.problem, values, rung, *self._rungs[rung].tolist())
-        if level == 0:
-            dither, condition = self.problem.read(values, field), np.zeros(len(members))
+        field = partial(self._field, rung, values)
+        if level == 0:  # It is never the result, so its round-off is not needed.
+            dither = self.problem.read(values, field)
+            condition = np.zeros(len(members))
         else:
             dither, condition = solved(self.problem).read(values, field)
+        if self._goes_steep:
+            self._look_ahead(level, rung, members, dither)
         return Plan(dither, _ROUND_OFF * condition, Verdicts.passing(len(members)))
+
+    def _look_ahead(self, level: int, rung: int, members: Array, dither: Dither) -> None:
+        """Let members skip the rungs that cannot resolve them, which are the dearest."""
+        if rung >= len(self._rungs):
+            self.last_level[members[~dither.finite()]] = level
+        elif rung >= _TELLING_RUNG:
+            # Harmonics fall geometrically, so the tail at the top of the table is a power of the present one.
+            tail_at_the_top = dither.tail() ** (self._rungs[-1, 1] / self._rungs[rung, 1])
+            steep = members[~(tail_at_the_top < _RESOLVED) & ~self.too_fast[members]]
+            self._first_steep_level[steep] = level + 1
+            self.last_level[steep] = level + _STEEP_RUNGS
 
     def field(self, levels: Array, stations: Array) -> Array:
         """The `Field` of the whole batch, each member at its own level."""
-        rungs = self._first + levels
-        whole = np.zeros((len(rungs), len(stations), 2, self._rungs[rungs.max(), 1]), complex)
+        rungs = self._rung(levels, np.arange(len(levels)))
         # Along a prescribed boundary, the levels were judged on steps that its many stations had shortened.
         fewest = 3 if self.problem.plant.system.moving else 1
-        for rung in set(rungs.tolist()):
-            own = rungs == rung
-            steps, harmonics = self._rungs[rung].tolist()
-            found = field_at(self.problem, take(self.values, own), rung, steps, harmonics, stations, fewest)
-            whole[own, ..., :harmonics] = found
+        alike = list(groups({"rung": rungs}, ["rung"]))
+        fields = [self._field(int(rungs[own[0]]), take(self.values, own), stations, fewest) for own in alike]
+        harmonics = max(field.shape[-1] for field in fields)
+        whole = np.zeros((len(rungs), len(stations), 2, harmonics), complex)
+        for own, field in zip(alike, fields, strict=True):
+            whole[own, ..., : field.shape[-1]] = field
         return whole
 
 

@@ -10,6 +10,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, size
 from solvers.planning.method import Plan
 from solvers.planning.problem import PeriodicProblem
+from solvers.planning.resolution import has_kinks
 from solvers.refinement import Comparison, refine
 from solvers.status import Status
 from solvers.system.features import GIVE_IT_A_LAYER, narrowest
@@ -21,7 +22,11 @@ ROUND_OFF = 1e-9
 _NARROW = 1e-3
 """A feature below this share of the domain is the likeliest cause of a failure."""
 _CROWDED = 143
-"""A dither that uses this harmonic is taken to need more than any level has."""
+_CROWDED_ESTIMATE = 1e-12
+"""A dither that uses this harmonic, and has an estimate above this, is taken to need more than any level has."""
+_NO_DIGIT = 0.3
+NOT_FOUND = "no dither was found"
+"""How the reason begins if a nonlinear plant is driven too hard."""
 
 
 class Safety(NamedTuple):
@@ -94,11 +99,11 @@ def converge(problem: PeriodicProblem, values: Values, scheme: Scheme, aim: floa
 
 def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) -> None:
     """Fail the members whose estimate is above the tolerance, each with its likeliest cause."""
-    plant, estimate = problem.plant, plan.error_estimate
+    estimate = plan.error_estimate
     finite = plan.dither.finite()
-    others = f", or change {' or '.join(plant.names)}" if plant.names else ""
-    kinks = sp.Tuple(*problem.system.rows).atoms(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.Piecewise)
-    has_kinks = any(kink.has(xi, *problem.system.terms) for kink in kinks)
+    names = problem.plant.names
+    others = f", or change {' or '.join(names)}" if names else ""
+    is_kinked = has_kinks(sp.Tuple(*problem.system.rows), (xi, *problem.system.terms))
     widths = narrowest(problem.system, values)
 
     def reason(i: int) -> str:
@@ -109,15 +114,12 @@ def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) 
             return f"the field varies too fast in x for {scheme.most_windows:,} windows; lower omega{others}"
         if not finite[i] and problem.linear:
             return f"the field is not finite somewhere in the domain; lower omega{others}"
-        if has_kinks:
+        if is_kinked:
             return f"two resolutions disagree ({above}); smooth the plant's abs, min, max or where, or raise tolerance"
-        crowded = plan.dither.harmonics[i, :, _CROWDED:].any()
-        if can_steepen(problem.system) and (crowded or not estimate[i] < ROUND_OFF):
-            return (
-                f"the dither's harmonics do not converge ({above}), as its wave is close to a shock; lower a or omega"
-            )
-        if not problem.linear and (crowded or not estimate[i] < ROUND_OFF):
-            return f"the dither's harmonics do not converge ({above}); lower a or omega"
+        is_crowded = plan.dither.harmonics[i, :, _CROWDED:].any() and estimate[i] > _CROWDED_ESTIMATE
+        if not problem.linear and (is_crowded or not estimate[i] < ROUND_OFF):
+            cause = ", as the wave is close to a shock" if can_steepen(problem.system) else ""
+            return f"{NOT_FOUND}: the harmonics do not converge ({above}){cause}; lower a or omega"
         if problem.has_kernel:
             return f"the kernel passes too little of this frequency to hide round-off ({above}); change omega or D"
         lower = "omega" if problem.linear else "a or omega"
@@ -126,4 +128,9 @@ def _fail(problem: PeriodicProblem, values: Values, scheme: Scheme, plan: Plan) 
 
     # With constant coefficients, a dither that is not finite has overflowed: `plan` calls that invalid.
     overflowed = ~finite & ~scheme.too_fast & problem.uniform
-    plan.verdicts.fail(~(estimate <= values["tolerance"]) & ~overflowed, Status.INACCURATE, reason)
+    failed = ~(estimate <= values["tolerance"]) & ~overflowed
+    plan.verdicts.fail(failed, Status.INACCURATE, reason)
+    if not problem.linear:
+        # Harmonics that have not a digit right are what is left of a blow-up, and must not pass for a rough dither.
+        for table in plan.dither.inputs:
+            table[failed & ~(estimate < _NO_DIGIT)] = np.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -37,6 +38,12 @@ def roughness(system: System, values: Values) -> Array:
     values = take(values, first)
     radians = np.minimum(_SAMPLES * _bend(system, shapes, values) ** 0.25, _ROUGHEST)
     return np.maximum(radians, _RADIANS_PER_SPIKE / narrowest(system, values))[kinds]
+
+
+def has_kinks(expression: sp.Basic, variables: Iterable[sp.Symbol]) -> bool:
+    """Whether an abs, min, max, sign or where in the expression depends on any of the variables."""
+    kinks = expression.atoms(sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.Piecewise)
+    return sp.Tuple(*kinks).has(*variables)
 
 
 def hides_kink(system: System, values: Values, gap: float) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from solvers import collocation
 from solvers.parameters import Array, Values, size, take
 from solvers.plane.system import PlaneSystem
-from solvers.planning.batch import plan, planning_values
+from solvers.planning.batch import add_advice, plan_without_advice, planning_values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.plant.description import Plant
@@ -34,7 +34,8 @@ def tabulate(
     A member takes the verdict, figures and network of its worst node.
     """
     spread = take(planning_values(plant, values, method), np.repeat(np.arange(size(values)), nodes))
-    return _scheduled(plan(plant, {**spread, "r": _points(span, nodes).ravel()}, method, options), span)
+    at_nodes = plan_without_advice(plant, {**spread, "r": _points(span, nodes).ravel()}, method, options)
+    return _scheduled(at_nodes, span)
 
 
 def _points(span: Array, nodes: int) -> Array:
@@ -98,7 +99,11 @@ class Scheduler:
     """The dithers of one set of parameters over any range of the operating point. No point is planned twice."""
 
     def __init__(self, plant: Plant, values: Values, method: Method, options: Options) -> None:
-        self._plan = lambda r: plan(plant, {**planning_values(plant, values, method), "r": r}, method, options)
+        self._plant = plant
+        self._values = planning_values(plant, values, method)
+        self._method = method
+        self._options = options
+        self._advised: set[float] = set()
         self._in_batches = not isinstance(plant.system, PlaneSystem)
         self._known: dict[float, Plan] = {}
         self._tables: dict[tuple[float, float, float], Plan] = {}
@@ -106,7 +111,7 @@ class Scheduler:
     def at(self, *points: float) -> list[Plan]:
         """The plan at each point. The new ones are planned as one batch."""
         if new := [r for r in dict.fromkeys(points) if r not in self._known]:
-            found = self._plan(new)
+            found = plan_without_advice(self._plant, {**self._values, "r": new}, self._method, self._options)
             self._known |= {r: found[np.array([i])] for i, r in enumerate(new)}
         return [self._known[r] for r in points]
 
@@ -129,7 +134,7 @@ class Scheduler:
             return wanted, None
         (inside,) = self.at(needed)
         if not usable(inside)[0]:
-            return needed, inside
+            return needed, self._with_advice(needed)
         good = (lambda found: found.verdicts.ok) if accurate and inside.verdicts.ok[0] else usable
         if good(wall)[0]:
             return wanted, None
@@ -140,6 +145,14 @@ class Scheduler:
         if near == needed and usable(wall)[0]:
             return far, None
         return (needed + near) / 2, wall
+
+    def _with_advice(self, r: float) -> Plan:
+        """The failed plan at a point that a loop cannot do without, with a lower amplitude named in its reason."""
+        (found,) = self.at(r)
+        if r not in self._advised:
+            self._advised.add(r)
+            add_advice(self._plant, {**self._values, "r": np.array([r])}, found.verdicts)
+        return found
 
     def over(self, low: float, high: float, tolerance: float) -> Plan:
         """The dither on a range, with nodes enough for `interpolation_error` to be within `tolerance`.

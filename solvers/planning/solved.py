@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import sympy as sp
 from solvers.parameters import Array, Values, size
 from solvers.planning.dither import Dither
 from solvers.planning.problem import Field, Sideways, error_floor, periodic_problem
-from solvers.planning.resolution import roughness
+from solvers.planning.resolution import has_kinks, roughness
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
@@ -60,6 +61,8 @@ class Solved:
         arguments: of g: the `fields`, x, t, `Sampling.one` and the problem's symbols.
         sampled: g and its partials, as one function of arrays.
         has_source: whether g is linear but for a source, which `Sampling.one` then multiplies.
+        analytic: whether g is nonlinear and free of kinks, so that it can be sampled at complex times.
+        omega_column: the place of ω among the problem's symbols.
     """
 
     def __init__(self, problem: Sideways) -> None:
@@ -75,9 +78,16 @@ class Solved:
         if self.has_source:
             self.g = source * _ONE + sum(field * slope for field, slope in zip(self.fields, self.partials, strict=True))
         self.arguments = (*self.fields, x, t, _ONE, *problem.symbols)
+        self.analytic = not problem.linear and not has_kinks(self.g, (x, *self.fields))
+        self.omega_column = problem.symbols.index(omega)
         self._varies_in_x = self.g.has(x)
         self.sampled = array_function(self.arguments, [self.g, *self.partials], np)
         self._start = array_function(problem.symbols, [c for data in problem.start for c in _harmonics(data)], np)
+
+    @cached_property
+    def highest(self) -> Callable[..., Array]:
+        """g alone, as a function of arrays."""
+        return array_function(self.arguments, self.g, np)
 
     def start(self, table: Array) -> Array:
         """Harmonics 0 to 2 of the data at x = 0, of shape (members, m, 3)."""

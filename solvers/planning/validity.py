@@ -22,6 +22,10 @@ from solvers.status import Status, Verdicts
 from solvers.system.normal_form import System
 from solvers.system.special import COLDEST
 
+SHOCK = "its wave would break into a shock on the way"
+SUPERCOOLS = "the dither supercools the liquid"
+"""Parts of the reasons that a lower amplitude removes."""
+
 _SMALLEST_GAIN = 1e-7
 _BLOWN_UP = 1e12
 """A steady input this many times that for an output of r counts as infinite."""
@@ -66,7 +70,7 @@ def unphysical(plant: Plant, values: Values) -> Verdicts:
             ~(lowest > COLDEST),
             Status.INVALID,
             lambda i: (
-                f"the dither supercools the liquid to {melting[i] + degree[i] * lowest[i]:.3g} at "
+                f"{SUPERCOOLS} to {melting[i] + degree[i] * lowest[i]:.3g} at "
                 f"r={values['r'][i]:g}, past the bound {melting[i] + degree[i] * COLDEST:g}; lower a, omega or r"
             ),
         )
@@ -144,7 +148,7 @@ def _check_shock(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -
         steepest >= 1,
         Status.INVALID,
         lambda i: (
-            f"no dither exists with the output at {values['r'][i]:g}: its wave would break into a shock on the way, "
+            f"no dither exists with the output at {values['r'][i]:g}: {SHOCK}, "
             "since later values overtake earlier ones; lower a or omega"
         ),
     )

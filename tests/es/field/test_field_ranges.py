@@ -103,7 +103,7 @@ def test_an_invalid_point_that_is_never_visited_does_no_harm(optimum):
         ("stefan-prescribed", {"horizon": 1e9}, "invalid", ("limit", "horizon")),
         ("cubic-reaction", {"gamma": 1}, "invalid", ("Theta_star", "blows up", "gamma")),
         ("cubic-reaction", {"gamma": -1}, "invalid", ("unstable", "gamma")),
-        ("burgers", {"a": 1}, "inaccurate", ("harmonics do not converge", "lower a")),
+        ("burgers", {"a": 1}, "inaccurate", ("harmonics do not converge", "lower a", "was found at a=")),
     ],
 )
 def test_what_is_not_physical_gets_a_status_and_a_remedy(plant, given, status, words):
