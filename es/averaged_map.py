@@ -27,10 +27,12 @@ _POINTS = 33
 _STRIDES = 1.3 ** np.arange(48) / 16
 """In amplitudes, the steps of a climb. The first are short, so as not to step over a shallow peak that holds a loop."""
 
-_MOST_SECANTS, _ROOT_TOLERANCE = 60, 1e-9
+_MOST_SECANTS = 60
+_ROOT_TOLERANCE = 1e-9
 _ROUND_OFF = 16 * np.finfo(float).eps
 
-_TAIL, _SMOOTH_TAIL = 8, 1e-4
+_TAIL = 8
+_SMOOTH_TAIL = 1e-4
 """The map is smooth over the dither's swing if its last coefficients are this small beside c₂."""
 
 _SMALL_SHIFT = 0.25
@@ -68,12 +70,15 @@ def climb(function: Map, near: Array, a: Array, sense: Array) -> Array:
     def rise(place: Array, members: Array) -> Array:
         return np.asarray(sense[members] * harmonics(function, place, a[members])[:, 1])
 
-    behind, rise_behind = near.copy(), rise(near, np.arange(len(near)))
-    ahead, rise_ahead = behind.copy(), rise_behind.copy()
+    behind = near.copy()
+    rise_behind = rise(near, np.arange(len(near)))
+    ahead = behind.copy()
+    rise_ahead = rise_behind.copy()
     direction = np.where(rise_behind > 0, 1.0, -1.0)
     going = np.flatnonzero(np.isfinite(rise_behind))
     for stride in _STRIDES:
-        behind[going], rise_behind[going] = ahead[going], rise_ahead[going]
+        behind[going] = ahead[going]
+        rise_behind[going] = rise_ahead[going]
         ahead[going] += direction[going] * stride * a[going]
         rise_ahead[going] = rise(ahead[going], going)
         going = going[direction[going] * rise_ahead[going] > 0]
@@ -89,7 +94,8 @@ def climb(function: Map, near: Array, a: Array, sense: Array) -> Array:
         step = gap * np.where(np.abs(gap) > a[going], 0.5, secant)
         ahead[going] += step
         moving = np.abs(step) > _ROOT_TOLERANCE * a[going] + _ROUND_OFF * np.abs(ahead[going])
-        going, step = going[moving], step[moving]
+        going = going[moving]
+        step = step[moving]
         if not len(going):
             break
         found = rise(ahead[going], going)
@@ -112,7 +118,7 @@ def describe(function: Map, rest: Array, a: Array) -> Optimum:
     slope = chebyshev.chebder(kept)
     bend = chebyshev.chebder(slope)
     shift = np.zeros(len(rest))
-    for _ in range(4):
+    for _ in range(4):  # Newton's method for the series' own turning point, in amplitudes from `rest`.
         shift -= chebyshev.chebval(shift, slope, tensor=False) / chebyshev.chebval(shift, bend, tensor=False)
     curvature = chebyshev.chebval(shift, bend, tensor=False) / a**2
 

@@ -81,6 +81,7 @@ class Extrema:
     def of(cls, function: Map, points: Array) -> Extrema:
         heights = function(points)
         rises = np.diff(heights)
+        # A plateau between a rise and a fall is one turning point, so gaps without a change are skipped.
         moving = np.flatnonzero(~(np.abs(rises) <= 1e-14 * np.abs(heights[1:])))
         turning = np.sign(rises[moving[:-1]]) * np.sign(rises[moving[1:]]) < 0
         before = moving[:-1][turning]
@@ -94,16 +95,19 @@ class Extrema:
         With neither, as for a cubic, seek the kind of turning point that is nearest to the start. The largest value
         of a noisy valley is a mere ripple, and does not count.
         """
-        peak, valley = self._prominence(1), self._prominence(-1)
+        peak = self._prominence(1)
+        valley = self._prominence(-1)
         if peak == valley == 0:
             return self.senses[_closest(self.brackets.mean(axis=1), start)]
-        noisy = len(self.tops) > 8
-        return np.array(1.0 if peak > noisy * valley / 5 else -1.0)
+        is_noisy = len(self.tops) > 8
+        ripple = valley / 5 if is_noisy else 0.0
+        return np.array(1.0 if peak > ripple else -1.0)
 
     def _prominence(self, sense: int) -> float:
         """How far the function falls on both sides of its best value; 0 if that is at no turning point."""
         finite = np.isfinite(self.heights)
-        heights, tops = sense * self.heights[finite], sense * self.tops
+        heights = sense * self.heights[finite]
+        tops = sense * self.tops
         best = np.argmax(tops)
         if tops[best] < heights.max() - 1e-12 * abs(tops[best]):
             return 0.0
@@ -114,7 +118,8 @@ class Extrema:
         """The place of the nearest turning point of each member's sense; NaN if there is none."""
         found = np.full(len(near), np.nan)
         for kind in np.unique(self.senses):
-            candidates, members = np.flatnonzero(self.senses == kind), sense == kind
+            candidates = np.flatnonzero(self.senses == kind)
+            members = sense == kind
             closest = _closest(self.brackets[candidates].mean(axis=1), near[members])
             chosen, which = np.unique(candidates[closest], return_inverse=True)
             found[members] = self._zoom(chosen)[which]
@@ -133,9 +138,11 @@ class Extrema:
 
     def _zoom(self, turning: Array) -> Array:
         """The places of some turning points, as closely as values can tell."""
+        if not len(turning):
+            return np.empty(0)
         low, high = self.brackets[turning].T
         each = np.arange(len(turning))
-        for _ in range(12 * bool(len(turning))):
+        for _ in range(12):  # Each round keeps the best of 17 points and its neighbours: an eighth of the bracket.
             points = np.linspace(low, high, 17, axis=1)
             heights = np.nan_to_num(self.senses[turning, None] * self.function(points), nan=-np.inf)
             first = heights.argmax(axis=1)
@@ -146,4 +153,5 @@ class Extrema:
 
 
 def _closest(places: Array, near: Array) -> Array:
+    """For each of `near`, the index of the closest of the increasing `places`."""
     return np.searchsorted((places[1:] + places[:-1]) / 2, near)

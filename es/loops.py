@@ -81,7 +81,8 @@ def check_work(steps: float, most: float) -> None:
 
 def check_kept(members: int, times: float, inputs: int = 1) -> None:
     """Refuse to keep trajectories that would take more than about 1.3 GB."""
-    most = MOST_KEPT_SAMPLES * 8 / (2 + 5 * inputs + inputs**2)
+    signals = 2 + 5 * inputs + inputs**2  # t and y, five for each input, and Ĥ. That is 8 for one input.
+    most = MOST_KEPT_SAMPLES * 8 / signals
     if members * times > most:
         raise InputError(
             f"keeping {members:,} trajectories of {times:,.0f} samples is past the limit of "
@@ -135,5 +136,6 @@ class Loops:
     def finish(self, keep: bool) -> Loops:
         """Join the trajectories that were entered."""
         if keep:
-            self.trajectory, self._kept = Trajectory.gather(len(self.dither_of), self._kept), []
+            self.trajectory = Trajectory.gather(len(self.dither_of), self._kept)
+            self._kept = []
         return self

@@ -34,7 +34,8 @@ class Model:
 
     def __getitem__(self, members: Array | slice) -> Model:
         true = self.true[members]
-        return Model(true, true if self.believed is self.true else self.believed[members], self.tau[members])
+        believed = true if self.believed is self.true else self.believed[members]
+        return Model(true, believed, self.tau[members])
 
 
 def inner_loop_asked(values: Values) -> InnerLoop | None:
@@ -52,4 +53,6 @@ def model_of(plant: Plant, values: Values, target: Array | None = None) -> tuple
         with np.errstate(all="ignore"):
             believed = Response.of(plant, {"r": start, **model_values(plant, values)}, true.feedback, true.points)
     tau = values.get("tau", np.broadcast_to(np.nan, size(values)))
-    return verdicts, Model(true, believed, np.where(np.isnan(tau), np.abs(believed.lag), tau) if is_open(tau) else tau)
+    if is_open(tau):
+        tau = np.where(np.isnan(tau), np.abs(believed.lag), tau)
+    return verdicts, Model(true, believed, tau)

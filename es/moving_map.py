@@ -79,29 +79,39 @@ def _follow(
     places: Array,
     heights: Array,
 ) -> None:
-    """At each time, climb from the optimum of the time before: in growing steps, then by golden sections."""
+    """At each time, climb from the optimum of the time before: in growing steps, then by golden sections.
+
+    `times` has the shape (members, times), and so have `places` and `heights`, which are filled.
+    """
     for member in range(len(start)):
-        best, sign = start[member], sense[member]
+        best = start[member]
+        sign = sense[member]
         for i, time in enumerate(times[member]):
             top = sign * function(best, time)
             stride = step[member] if sign * function(best + step[member], time) > top else -step[member]
             behind = best - stride
+            # Bracket the optimum between `behind` and `ahead`.
             for _ in range(64):
                 height = sign * function(best + stride, time)
                 if not height > top:
                     break
-                behind, best, top = best, best + stride, height
+                behind = best
+                best += stride
+                top = height
                 stride *= 1.6
             ahead = best + stride
             for _ in range(100):
                 if not abs(ahead - behind) > 1e-5 * step[member]:
                     break
-                if abs(ahead - best) < abs(behind - best):
+                if abs(ahead - best) < abs(behind - best):  # The trial goes into the wider part.
                     ahead, behind = behind, ahead
                 trial = best + _GOLDEN * (ahead - best)
                 height = sign * function(trial, time)
                 if height > top:
-                    behind, best, top = best, trial, height
+                    behind = best
+                    best = trial
+                    top = height
                 else:
                     ahead = trial
-            places[member, i], heights[member, i] = best, sign * top
+            places[member, i] = best
+            heights[member, i] = sign * top

@@ -33,6 +33,9 @@ from solvers.tuning import SEARCH_PER_AMPLITUDE, USUAL_OPTIMUM, search_scale
 Theta = symbol("Theta")
 _error = Theta - symbol("Theta_star")
 
+_Recipe = tuple[Callable[..., object], tuple[object, ...]]
+"""How a map is rebuilt in another process, such as a sweep's worker: a function and its arguments."""
+
 
 class Objective:
     """The built-in map, y = y* + H e²/2 + Q₃ e³/6 with e = Θ − Θ*.
@@ -96,11 +99,14 @@ class OwnObjective(Objective):
 
     expression = None
     _ends: Array = np.empty(0)
-    _compiled: Any = None
+    _compiled: Callable[[float], float] | None = None
     parameters = (Parameter("maximise", np.nan, "1 seeks a maximum of the map and 0 a minimum", SWITCH, scope="map"),)
 
     def __init__(self, function: Callable[[float], float], name: str, text: str | None = None) -> None:
-        self.function, self.name, self._text = function, name, text
+        """`text` is that of the file which defines the function, if it came from one."""
+        self.function = function
+        self.name = name
+        self._text = text
         self.stated: Callable[..., float] = function
         self._survey = lru_cache(maxsize=8)(self._surveyed)
 
@@ -117,7 +123,7 @@ class OwnObjective(Objective):
 
         return bytes(cloudpickle.dumps(self.stated))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> _Recipe:
         if self._text is not None:
             return _from_source, (self.name, self._text)
         return _from_pickle, (self.name, self._pickled())
@@ -143,10 +149,11 @@ class OwnObjective(Objective):
         try:
             with warnings.catch_warnings(action="ignore"):
                 compiled = jitted(self.function) if inspect.isfunction(self.function) else self.function
-                self._compiled = numba.cfunc("float64(float64)")(guarded)
+                native = numba.cfunc("float64(float64)")(guarded)
         except Exception:
             return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(self._value)
-        return self._compiled.ctypes
+        self._compiled = native
+        return native.ctypes
 
     @property
     def address(self) -> int:  # type: ignore[override]
@@ -154,6 +161,7 @@ class OwnObjective(Objective):
 
     def _heights(self, places: Array) -> Array:
         flat = np.array(places, float).ravel()
+        # Asking for the address tries to compile the function.
         if self.address and self._compiled is not None:
             _apply(self._compiled, flat)
             return flat.reshape(places.shape)
@@ -206,7 +214,8 @@ class OwnObjective(Objective):
 
     @np.errstate(all="ignore")
     def compare(self, values: Values, end: Array, verdicts: Verdicts) -> dict[str, Array]:
-        own, sense = self._reached(values, end), self.sense(values)
+        own = self._reached(values, end)
+        sense = self.sense(values)
         best = optima.best_of_all(self._extrema(values), own, values["a"], sense, self._ends)
 
         def local(i: int) -> str:
@@ -224,7 +233,8 @@ class TabulatedObjective(OwnObjective):
     """Measured values, joined by straight lines. Beyond each end the map keeps the value that it has there."""
 
     def __init__(self, table: Samples, name: str) -> None:
-        points, heights = table.points, table.values
+        points = table.points
+        heights = table.values
 
         def interpolated(at: float) -> float:
             inside = min(max(at, points[0]), points[-1])
@@ -233,12 +243,13 @@ class TabulatedObjective(OwnObjective):
             return float(heights[right - 1] + share * (heights[right] - heights[right - 1]))
 
         super().__init__(interpolated, name, (points.tobytes() + heights.tobytes()).hex())
-        self._table, self._ends = table, points[[0, -1]]
+        self._table = table
+        self._ends = points[[0, -1]]
         self._knots = Extrema.of(self._heights, points)
         if not len(self._knots.tops):
             raise InputError(f"{table.name} has no maximum or minimum between its ends; extend it past the optimum")
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> _Recipe:
         return TabulatedObjective, (self._table, self.name)
 
     def _heights(self, places: Array) -> Array:
@@ -248,7 +259,8 @@ class TabulatedObjective(OwnObjective):
         return self._knots
 
     def check_start(self, values: Values, verdicts: Verdicts) -> None:
-        start, (low, high) = values["Theta_0"], self._ends
+        start = values["Theta_0"]
+        low, high = self._ends
         verdicts.refuse(
             (start < low) | (start > high),
             lambda i: f"Theta_0={start[i]:g} is outside {self._table.name}; start between {low:g} and {high:g}",
@@ -268,7 +280,7 @@ def _apply(function: Callable[[float], float], places: Array) -> None:
             places[i] = function(places[i])
 
 
-def value_or_nan(function: Callable[[Any], Any], at: object) -> float:
+def value_or_nan(function: Callable[..., Any], at: object) -> float:
     """A user's map at one place, or NaN where it fails."""
     try:
         with np.errstate(all="ignore"):
@@ -277,7 +289,7 @@ def value_or_nan(function: Callable[[Any], Any], at: object) -> float:
         return np.nan
 
 
-def jitted(function: Any) -> Any:
+def jitted(function: FunctionType) -> Callable[..., float]:
     """A function under Numba, together with the functions of its own file that it calls."""
     import numba
 
@@ -286,16 +298,22 @@ def jitted(function: Any) -> Any:
         if getattr(scope.get(name), "__globals__", None) is function.__globals__:
             scope[name] = jitted(scope[name])
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
-    return numba.njit(error_model="numpy", boundscheck=True)(copy)
+    compiled: Callable[..., float] = numba.njit(error_model="numpy", boundscheck=True)(copy)
+    return compiled
+
+
+def _takes_time(function: Callable[..., float]) -> bool:
+    """Whether a function needs a second argument, or names it t."""
+    try:
+        _, second, *_ = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # It has no signature, or fewer arguments.
+        return False
+    is_positional = second.kind <= second.POSITIONAL_OR_KEYWORD
+    return is_positional and (second.default is second.empty or second.name == "t")
 
 
 def _own(function: Callable[..., float], name: str, text: str | None = None) -> OwnObjective:
-    """A function that needs a second argument, or names it t, takes the time."""
-    try:
-        second = list(inspect.signature(function).parameters.values())[1:2]
-    except (TypeError, ValueError):
-        second = []
-    if not any(p.kind <= p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name == "t") for p in second):
+    if not _takes_time(function):
         return OwnObjective(function, name, text)
     from es.moving_map import MovingObjective
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from es.laws.structure import Structure
 from solvers.parameters import Array, Values
-from solvers.status import Verdicts
+from solvers.planning.dither import Dither
+from solvers.status import InputError, Verdicts
 
 
 def screen_law(law: Structure, values: Values, verdicts: Verdicts) -> None:
@@ -15,7 +16,8 @@ def screen_law(law: Structure, values: Values, verdicts: Verdicts) -> None:
             values["Theta_0"] != 0, "the law does not start from Theta_0; give its integrator a start: from Theta_0"
         )
     if "delay_swing" in values and values["delay_swing"].any():
-        swing, frequency = values["delay_swing"], values["delay_frequency"]
+        swing = values["delay_swing"]
+        frequency = values["delay_frequency"]
         verdicts.refuse(
             np.abs(swing) * frequency >= 1,
             "the delay would grow faster than time passes; keep delay_swing*delay_frequency below 1",
@@ -24,6 +26,19 @@ def screen_law(law: Structure, values: Values, verdicts: Verdicts) -> None:
             (swing != 0) & (values["samples_per_period"] > 0),
             "a sampled controller runs on a constant delay only; set delay_swing or samples_per_period to 0",
         )
+
+
+def check_dither_count(dither: Dither, members: int) -> None:
+    if len(dither) not in (1, members):
+        raise InputError(f"{len(dither)} dithers do not fit {members} loops; give one, or one per loop")
+
+
+def screen_match(key: str, planned: Array, asked: Array, verdicts: Verdicts) -> None:
+    """Refuse the members whose given dither was `planned` for another value of a setting than they have."""
+    verdicts.refuse(
+        np.abs(planned - asked) > 1e-12 * asked,
+        lambda i: f"the dither is for {key}={planned[i]:.12g}, not {asked[i]:.12g}; set {key} to match it",
+    )
 
 
 def is_limited(values: Values) -> Array:

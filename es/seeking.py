@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from es.laws.structure import structure_of
 from es.loops import Loops, share_of
 from es.metrics import Record
 from es.objective import QUADRATIC, MapLike, Objective, load_objective
-from es.screening import screen_law
+from es.screening import check_dither_count, screen_law, screen_match
 from es.settings import parameters
 from es.tuning import tuned
 from solvers.parameters import Array, Values, check_domains, size, take
@@ -46,8 +47,11 @@ def seek(
             members or one each. By default, ground truth.
         objective: the map, if not the built-in one: a function of Θ, a pair of arrays (Θ, y), or a file of either.
     """
-    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
-    options, dither = options or Options(), find_dither(dither, plant)
+    plant = load_plant(plant)
+    law = load_law(law)
+    objective = load_objective(objective)
+    options = options or Options()
+    dither = find_dither(dither, plant)
     if plant.input_count > 1:
         from es.several import seeking as several
 
@@ -60,14 +64,16 @@ def seek(
 
     level, centred = without_level(values, law)
     valid = np.flatnonzero(verdicts.ok)
-    if len(valid) == len(verdicts.status):
+    if len(valid) == len(verdicts.status):  # The usual case is spared a copy of the batch.
         loops = run(plant, centred, law, objective, dither, options)
     else:
         loops = Loops.blank(verdicts)
         if len(valid):
             found = run(plant, take(centred, valid), law, objective, share_of(dither, valid), options)
             loops.enter(valid, found.verdicts, found.figures, found.trajectory)
-            loops.plan, loops.dither_of[valid], loops.device = found.plan, found.dither_of, found.device
+            loops.plan = found.plan
+            loops.dither_of[valid] = found.dither_of
+            loops.device = found.device
         loops.finish(options.keep)
     loops.values = values
     _compare_optima(objective, loops)
@@ -90,13 +96,14 @@ def _compare_optima(objective: Objective, loops: Loops) -> None:
 
 def unjudged(plant: Plant, given: Mapping[str, ArrayLike], law: LawLike) -> Iterator[tuple[Array, Record]]:
     """Groups of valid members with their bare runs on ground truth's dither, for a judge other than ours."""
-    law, dither = load_law(law), truth(plant)
+    law = load_law(law)
+    dither = truth(plant)
     values, _ = checked(plant, given, dither, law, QUADRATIC)
     if plant.system.time_invariant:
         from es.linear.batch import records
     else:
         from es.field.running import records
-    return records(plant, without_level(values, law)[1], law, QUADRATIC, dither)
+    return records(plant, without_level(values, law).values, law, QUADRATIC, dither)
 
 
 def law_on(plant: Plant, law: LawLike) -> Law:
@@ -113,17 +120,22 @@ def is_planned(plant: Plant, law: Law) -> bool:
     return structure_of(law).planned if plant.input_count == 1 else bool(law.equations(plant.input_count).plans)
 
 
-def without_level(values: Values, law: Law) -> tuple[Array, Values]:
-    """The part of y that the law cannot see, and the batch without it.
+class Centred(NamedTuple):
+    """The part of each member's y that the law cannot see, and the batch without it."""
+
+    level: Array
+    values: Values
+
+
+def without_level(values: Values, law: Law) -> Centred:
+    """Take y* out of the map, if the law cannot see it.
 
     A washout cancels y* exactly. Left in, its round-off would drown the dither's trace on a finely scaled output.
     """
     zero = np.broadcast_to(0.0, size(values))
-    return (
-        (values["y_star"], {**values, "y_star": zero})
-        if structure_of(law).ignores_level and "y_star" in values
-        else (zero, values)
-    )
+    if structure_of(law).ignores_level and "y_star" in values:
+        return Centred(values["y_star"], {**values, "y_star": zero})
+    return Centred(zero, values)
 
 
 def checked(
@@ -142,17 +154,10 @@ def checked(
     if isinstance(dither, Dither):
         if not structure_of(law).planned:
             raise InputError(f"the law {law.name!r} uses a*sin(omega*t) and takes no dither; give none")
-        if len(dither) not in (1, len(verdicts.status)):
-            raise InputError(
-                f"{len(dither)} dithers do not fit {len(verdicts.status)} loops; give one, or one per loop"
-            )
-        own, omega = np.broadcast_to(dither.omega, len(verdicts.status)), values["omega"]
+        check_dither_count(dither, len(verdicts.status))
+        screen_match("omega", np.broadcast_to(dither.omega, len(verdicts.status)), values["omega"], verdicts)
         left_open = {key: column for key, column in dither.own_settings().items() if is_open(values[key])}
         values = with_choices((), values, left_open)
-        verdicts.refuse(
-            np.abs(own - omega) > 1e-12 * omega,
-            lambda i: f"the dither is for omega={own[i]:.12g}, not {omega[i]:.12g}; set omega to match it",
-        )
     values = tuned(plant, listed, values, law, objective, verdicts.ok)
     screen_law(structure_of(law), values, verdicts)
     return values, verdicts

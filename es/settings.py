@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -110,7 +110,9 @@ COMMON = {p.key: p for p in (*_RUN, *_OF_THE_MODEL, _LOOP_TOLERANCE, _DRIFT, *_L
 
 def parameters(plant: Plant | str, law: LawLike = "default", objective: MapLike = None) -> tuple[Parameter, ...]:
     """All that can be set in a loop of this plant, law and map, apart from the settings of a dither's method."""
-    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
+    plant = load_plant(plant)
+    law = load_law(law)
+    objective = load_objective(objective)
     if plant.input_count > 1:
         from es.several import settings as several
 
@@ -168,13 +170,13 @@ def is_chosen(setting: Setting) -> bool:
 
 def law_parameter(setting: Setting) -> Parameter:
     """A `param` of a law. A number that the law states stands, whatever the paper's setting of that name."""
-    default = (
-        np.nan
-        if is_chosen(setting)
-        else float(setting.default)
-        if setting.default.is_number
-        else partial(_default, setting)
-    )
+    default: float | Callable[[Values], Array]
+    if is_chosen(setting):
+        default = np.nan
+    elif setting.default.is_number:
+        default = float(setting.default)
+    else:
+        default = partial(_default, setting)
     firm = not setting.automatic and not {setting.name, f"law.{setting.name}"}.isdisjoint(PAPER_SETTINGS)
     return Parameter(
         setting.name, default, setting.meaning or "a setting of the law", setting.domain, scope="law", firm=firm
@@ -197,7 +199,9 @@ def _check_names(law: Law, listed: Sequence[Parameter]) -> None:
 
 def period_count(values: Values) -> Array:
     """The number of dither periods that each member runs, as floats."""
-    return np.maximum(np.ceil(values["horizon"] * values["omega"] / (2 * np.pi) * (1 - 1e-12)), 1.0)
+    periods = values["horizon"] * values["omega"] / (2 * np.pi)
+    # A horizon of whole periods must not gain one by round-off.
+    return np.maximum(np.ceil(periods * (1 - 1e-12)), 1.0)
 
 
 def allowed_errors(values: Values, travelled: Array) -> tuple[Array, Array]:
@@ -228,7 +232,8 @@ def distorted(harmonics: Array, values: Values) -> Array:
 
 def unit_noise(seed: float, periods: int, stream: int = 0) -> Array:
     """One of a member's `DRAWS`: `NOISE_HOLDS` values a period. A longer run starts with the same values."""
-    return np.random.default_rng([int(seed), stream] if stream else int(seed)).standard_normal(periods * NOISE_HOLDS)
+    generator = np.random.default_rng([int(seed), stream] if stream else int(seed))
+    return generator.standard_normal(periods * NOISE_HOLDS)
 
 
 def is_noisy(values: Values) -> Array:

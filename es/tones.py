@@ -1,4 +1,7 @@
-"""A law's plans as complex amplitudes, and the bounds that limits on the input put on its command."""
+"""A law's plans as complex amplitudes, and the bounds that limits on the input put on its command.
+
+A tone is one `plan(a, w, lam)` of a law: the input under which the plant puts out a·exp(−lam·t)·sin wt.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,10 @@ from solvers.parameters import Array, Values, distinct, take
 from solvers.planning.kernels import kernel_rule
 
 UNBOUNDED = 1e150
+"""Stands for no limit. Unlike infinity it gives no NaN in arithmetic."""
 
 _TURN_PER_TAP = 0.05
+"""In radians of a tone, the gap between the taps that stand for a distributed delay."""
 
 
 def exponent(tone: Tone, known: Values) -> Array:
@@ -28,25 +33,31 @@ def passed(response: Response, s: Array) -> Array:
         return np.asarray(1 / (s * np.cosh(np.sqrt(2 * s * response.lag))))
     if response.route is Route.KERNEL:
         return kernel_rule(response.plant, {**response.values, "omega": np.abs(s)}).gain(-1j * s * response.delay)
-    if response.route is not Route.MODES:
+    if response.route is not Route.MODES:  # A delay line, and the sum of its echoes.
         trip = np.exp(-s * response.delay)
         return np.asarray(response.gain * (1 + response.reflection) * trip / (1 + response.reflection * trip**2))
+    return _passed_by_modes(response, s)
+
+
+def _passed_by_modes(response: Response, s: Array) -> Array:
+    """The same for a discretised plant behind its delay. Members that share the plant and s share the solve."""
     deciding = {**response.values, "k": response.feedback, "decay": s.real, "frequency": s.imag}
     first, kinds = distinct(deciding, deciding)
-    found = np.full(len(first), np.nan, complex)
+    gains = np.full(len(first), np.nan, complex)
     usable = np.flatnonzero(np.isfinite(response.gain[first] * s[first]))
     for group in alike(response.system, response.points[first[usable]]):
         members = first[usable[group]]
         pencil = response[members].pencil()
         outputs = pencil.states(s[members])[:, pencil.outputs.start]
-        found[usable[group]] = (outputs * response.direction[members]).sum(axis=1)
+        gains[usable[group]] = (outputs * response.direction[members]).sum(axis=1)
     if not response.is_spread:
-        return np.asarray(found[kinds] * np.exp(-s * response.delay))
+        return np.asarray(gains[kinds] * np.exp(-s * response.delay))
     members = first[usable]
     step = _TURN_PER_TAP / np.abs(s[members])
     taps = response[members].taps(step)
-    found[usable] *= (taps * np.exp(-np.outer(np.arange(len(taps)), s[members] * step))).sum(axis=0)
-    return found[kinds]
+    delayed = np.exp(-np.outer(np.arange(len(taps)), s[members] * step))
+    gains[usable] *= (taps * delayed).sum(axis=0)
+    return gains[kinds]
 
 
 def relative_input(tone: Tone, believed: Response, known: Values) -> Array:
@@ -83,9 +94,8 @@ def command_bounds(values: Values, slope: Array, middle: Array, swing: Array) ->
 def misfit(values: Values, low: Array, high: Array, member: int) -> str:
     """Why a member whose start is not from `low` to `high` cannot run."""
     own = take(values, [member])
-    limits = " and ".join(
-        f"{name}={own[name][0]:g}" for name in ("theta_min", "theta_max") if own[name][0] == own[name][0]
-    )
+    given = [name for name in ("theta_min", "theta_max") if not np.isnan(own[name][0])]
+    limits = " and ".join(f"{name}={own[name][0]:g}" for name in given)
     if not low[member] < high[member]:
         return f"the dither does not fit within {limits}; widen the limits, or lower a or omega"
     ends = [f"{word} {end:.4g}" for word, end in (("above", low[member]), ("below", high[member])) if abs(end) < 1e100]

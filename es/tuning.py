@@ -60,18 +60,20 @@ def _choose(plant: Plant, values: Values, law: Law, objective: Objective) -> Val
     expected = objective.optimum(values, start)
     optimum = np.where(np.isnan(expected["Theta_star"]), start, expected["Theta_star"])
     way = np.stack([start, optimum], axis=1)
-    found = pace(plant, model_values(plant, values), way, inner_loop_asked(values))
-    values = with_choices((), values, {"omega": found.omega})
+    plant_pace = pace(plant, model_values(plant, values), way, inner_loop_asked(values))
+    values = with_choices((), values, {"omega": plant_pace.omega})
 
     omega = values["omega"]
-    tau = np.where(np.isnan(values.get("tau", np.nan)), found.lag, values.get("tau", np.nan))
+    given_tau = values.get("tau", np.nan)
+    tau = np.where(np.isnan(given_tau), plant_pace.lag, given_tau)
     lag = tau + np.pi / omega
     structure = structure_of(law)
     with np.errstate(all="ignore"):
         curvature = np.abs(expected["H"])
         search = SEARCH_PER_AMPLITUDE * values["a"]
+        # Where the map has no curvature to go by, y is taken to change by about 1 over the search.
         curvature = np.where((curvature > 0) & (curvature < np.inf), curvature, 1 / search**2)
-        for setting in structure.equations.settings:
+        for setting in structure.equations.settings:  # A default may read the settings before it.
             known = structure.constants(
                 values, tau=tau, largest_tau=tau, curvature=curvature, condition=np.ones(len(tau))
             )

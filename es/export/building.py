@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,7 +54,9 @@ def controller(
 
     Settings that describe the world, such as `noise` or `input_offset`, act only on that simulation.
     """
-    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
+    plant = load_plant(plant)
+    law = load_law(law)
+    objective = load_objective(objective)
     given = dict(given or {})
     if any(np.size(column) != 1 for column in given.values()):
         raise InputError("a controller has one value of each setting; give no lists")
@@ -67,6 +70,7 @@ def controller(
     _check(loops)
     assert loops.plan is not None
     planned = loops.plan.dither[loops.dither_of]
+    # The offset belongs to the simulated world, so the controller must not send it.
     values = {**loops.values, **dict.fromkeys(for_each_input(["input_offset"], plant.input_count), np.zeros(1))}
     if plant.input_count > 1:
         return Controller(program_for(plant, values, law, objective, planned), _description(plant, law, loops))
@@ -84,7 +88,8 @@ def _check(loops: Loops) -> None:
     if not loops.values[_SAMPLES][0]:
         raise InputError(f"a controller takes samples; set {_SAMPLES} to 8 or more")
     if not loops.verdicts.ok[0]:
-        status, reason = loops.verdicts.status[0], loops.verdicts.reason[0]
+        status = loops.verdicts.status[0]
+        reason = loops.verdicts.reason[0]
         raise InputError(f"no controller was made, since its simulated loop ends {status}: {reason}")
     if any(column[0] for name, column in loops.figures.items() if name.startswith("feedback")):
         raise InputError(
@@ -93,21 +98,28 @@ def _check(loops: Loops) -> None:
         )
 
 
-def _linear(plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither) -> tuple[Program, list[str]]:
+class _Built(NamedTuple):
+    """A program, and what its user must know beyond the usual description."""
+
+    program: Program
+    remarks: tuple[str, ...] = ()
+
+
+def _linear(plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither) -> _Built:
+    """For a plant whose dither is the same at every Z."""
     structure = structure_of(law, Conditions(limited=bool(is_limited(values)[0])))
     wiring = wire(plant, values, law, dither if structure.planned else truth(plant), Options()).wiring
     numbers = _numbers(wiring.constants(structure, sense=objective.sense(values)))
     slope = wiring.response.direction[0, 0] / wiring.model_gain[0]
     theta = float(slope) * structure.command + sum_of_waves(wiring.waves.sent[0, 0], wiring.waves.rates[0])
-    return program_of(structure.equations, [theta], numbers, [numbers["Theta_0"]]), []
+    return _Built(program_of(structure.equations, [theta], numbers, [numbers["Theta_0"]]))
 
 
-def _scheduled(
-    plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither
-) -> tuple[Program, list[str]]:
-    _, _, model = screened(plant, values, law, values["Theta_0"], certain=False)
+def _scheduled(plant: Plant, values: Values, law: Law, objective: Objective, dither: Dither) -> _Built:
+    """For a plant whose dither depends on Z or on the position of its boundary."""
+    model = screened(plant, values, law, values["Theta_0"], certain=False).model
     assert model is not None
-    (member,) = setup.members(plant, values, model, values["Theta_0"], law, objective, keep=False)
+    (member,) = setup.members(setup.FieldLoops(plant, values, model, values["Theta_0"], law, objective))
     rule, numbers = member.rule(dither)
     structure = structure_of(law, Conditions(limited=bool(is_limited(values)[0])))
     remarks = []
@@ -115,12 +127,13 @@ def _scheduled(
         structure = _kept_between(structure, rule.low, rule.high)
         remarks.append(f"The search stays between Theta = {rule.low:.6g} and {rule.high:.6g}.")
     theta = scheduled_input(rule, structure, numbers["omega"], plant.system.length)
-    return program_of(structure.equations, [theta], numbers, [numbers["Theta_0"]]), remarks
+    return _Built(program_of(structure.equations, [theta], numbers, [numbers["Theta_0"]]), tuple(remarks))
 
 
 def _kept_between(law: Structure, low: float, high: float) -> Structure:
     """In simulation the dither's range grows when Z reaches its end. On a rig it cannot, so Z stops there."""
-    equations, command = law.equations, law.command
+    equations = law.equations
+    command = law.command
     if command not in equations.states:
         return replace(law, equations=replace(equations, theta=(clip(command, low, high),)))
     state = equations.states[command]
@@ -133,7 +146,8 @@ def _numbers(values: Values) -> dict[str, float]:
 
 
 def _description(plant: Plant, law: Law, loops: Loops) -> list[str]:
-    law, count = law_on(plant, law), plant.input_count
+    law = law_on(plant, law)
+    count = plant.input_count
     of_each = for_each_input(("f", "a", "Theta_0") if count > 1 else ("a", "Theta_0"), count)
     settings = ", ".join(f"{name} = {loops.values[name][0]:.6g}" for name in ("omega", *of_each, _SAMPLES))
     equations = law.equations(count)

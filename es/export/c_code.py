@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
+from typing import NamedTuple
 
 import sympy as sp
 from jinja2 import Environment
@@ -40,10 +41,15 @@ def _identifiers(names: Iterable[object]) -> dict[str, str]:
     return found
 
 
-def _computed(
-    expressions: Sequence[sp.Expr], places: dict[sp.Symbol, sp.Symbol], signals: Signals = ()
-) -> tuple[list[str], list[str]]:
-    """Statements that compute the `signals` and the common parts, and the C expression for each of `expressions`."""
+class _Code(NamedTuple):
+    """The `statements` that compute common parts, and then the C `expressions` that are wanted."""
+
+    statements: list[str]
+    expressions: list[str]
+
+
+def _computed(expressions: Sequence[sp.Expr], places: dict[sp.Symbol, sp.Symbol], signals: Signals = ()) -> _Code:
+    """The C code of `expressions`, which may hold `signals`. `places` says where C keeps each other symbol."""
     shared, reduced = sp.cse(expressions, sp.numbered_symbols("part", cls=sp.Dummy))
     shared = [*signals, *shared]
     parts = {name: sp.Symbol(f"part{number}") for number, (name, _) in enumerate(shared)}
@@ -52,7 +58,8 @@ def _computed(
     def printed(expression: sp.Expr) -> str:
         return str(printer.doprint(expression.xreplace(places | parts)))
 
-    return [f"const double {parts[name]} = {printed(value)};" for name, value in shared], list(map(printed, reduced))
+    statements = [f"const double {parts[name]} = {printed(value)};" for name, value in shared]
+    return _Code(statements, [printed(expression) for expression in reduced])
 
 
 def c_source(program: Program, description: Sequence[str]) -> str:
@@ -63,12 +70,12 @@ def c_source(program: Program, description: Sequence[str]) -> str:
     places |= {name: f"self->{names[name.name]}" for name in (*program.readings, *program.states)}
     places |= {name: f"self->{names[name.name]}[self->{names[name.name]}at]" for name in program.buffers}
     symbols = {name: sp.Symbol(place) for name, place in places.items()}
-    start_parts, starts = _computed(program.starts, symbols)
-    step_parts, results = _computed(program.results, symbols, program.signals.items())
+    start = _computed(program.starts, symbols)
+    step = _computed(program.results, symbols, program.signals.items())
 
     inputs = len(program.theta)
-    arguments = ["y", *(f"Theta[{i}]" for i in range(len(program.readings) - 1))]
-    arguments = ["y", "Theta"] if len(arguments) == 2 else arguments
+    outputs = len(program.readings) - 1
+    arguments = ["y", "Theta"] if outputs == 1 else ["y", *(f"Theta[{i}]" for i in range(outputs))]
     template = (resources.files(__package__) / "controller.c.jinja").read_text(encoding="utf-8")
     return (
         Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
@@ -85,10 +92,10 @@ def c_source(program: Program, description: Sequence[str]) -> str:
             buffers={names[name.name]: int(buffer.lag) for name, buffer in program.buffers.items()},
             estimates=[name.rstrip("_") for name in _identifiers(program.reported).values()],
             inputs=inputs,
-            start_parts=start_parts,
-            starts=starts,
-            step_parts=step_parts,
-            results=results,
+            start_parts=start.statements,
+            starts=start.expressions,
+            step_parts=step.statements,
+            results=step.expressions,
         )
     )
 
@@ -96,4 +103,5 @@ def c_source(program: Program, description: Sequence[str]) -> str:
 def _commented(text: str) -> str:
     """One line that cannot end its comment, open another, or run on into the next line."""
     escaped = text.encode("ascii", "backslashreplace").decode()
+    # A space replaces each control character. It also goes into */, /* and ?? (a trigraph), and after a last backslash.
     return re.sub(r"[\x00-\x1f]|(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)|(?<=\\)$", " ", escaped)

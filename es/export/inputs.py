@@ -31,12 +31,14 @@ def scheduled_input(rule: Actuation, law: Structure, frequency: float, length: s
     if rule.table.shape[1] > 1:
         angle = sp.acos(clip(2 * (variable - rule.low) / (rule.high - rule.low) - 1, -1, 1))
 
-    size, phase = sp.Float(rule.share), omega * t
+    size = sp.Float(rule.share)
+    phase = omega * t
     if len(rule.tones):
         amplitudes, rates = np.vstack([[rule.share, 1j * frequency], rule.tones]).T
         real = sum_of_waves(amplitudes, rates)
         imaginary = sum_of_waves(-1j * amplitudes, rates)
-        size, phase = sp.sqrt(real**2 + imaginary**2), sp.atan2(imaginary, real)
+        size = sp.sqrt(real**2 + imaginary**2)
+        phase = sp.atan2(imaginary, real)
 
     def periodic(harmonics: list[complex]) -> sp.Expr:
         return sp.Add(

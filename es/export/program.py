@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
@@ -92,20 +92,29 @@ def program_of(
         name: Buffer(timed(buffer.source), at_start(buffer.start), sp.Integer(number(buffer.lag)))
         for name, buffer in update.buffers.items()
     }
-    if (buffered := sum(buffer.lag for buffer in buffers.values())) > MOST_BUFFERED:
+    buffered = sum(buffer.lag for buffer in buffers.values())
+    if buffered > MOST_BUFFERED:
         raise InputError(
             f"the law would keep {int(buffered):,} samples, past the limit of {MOST_BUFFERED:,}; "
             "lower samples_per_period, or shorten its delays"
         )
     readings = dict(zip((y, *law.measured), (0.0, *rest), strict=True))
     reported = {name: timed(signal) for name, signal in update.reported.items()}
-    constants: dict[sp.Symbol, float] = {}
     read = law.sources_of(*theta, *law.reported.values(), *(law.states | law.means | law.delays))
     signals = {name: timed(signal) for name, signal in update.signals.items() if name in read}
-    program = Program(interval, readings, constants, signals, states, buffers, tuple(map(timed, theta)), reported)
-    unknown = program.used - {*readings, *signals, *states, *buffers}
-    constants.update({name: float(numbers[name.name]) for name in sorted(unknown, key=str)})
-    return program
+    program = Program(
+        interval=interval,
+        readings=readings,
+        constants={},
+        signals=signals,
+        states=states,
+        buffers=buffers,
+        theta=tuple(map(timed, theta)),
+        reported=reported,
+    )
+    # Every symbol that the program uses and does not define is a constant.
+    constants = sorted(program.used - {*readings, *signals, *states, *buffers}, key=str)
+    return replace(program, constants={name: float(numbers[name.name]) for name in constants})
 
 
 def _gaussian(seed: int) -> tuple[dict[sp.Symbol, Register], sp.Expr]:
@@ -115,6 +124,7 @@ def _gaussian(seed: int) -> tuple[dict[sp.Symbol, Register], sp.Expr]:
     for number, multiplier in enumerate(_MULTIPLIERS):
         state = symbol(f"uniform.{number}")
         drawn = multiplier * state - _MODULUS * sp.floor(multiplier * state / _MODULUS)
+        # Each seed starts a million draws further along the generator's cycle.
         first = pow(multiplier, 1000 + 1_000_003 * seed, _MODULUS)
         states[state] = Register(sp.Piecewise((drawn, is_due), (state, True)), sp.Integer(first))
     radius, turn = (state / _MODULUS for state in states)

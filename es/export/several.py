@@ -33,10 +33,10 @@ def program_for(plant: Plant, values: Values, stated: Law, objective: Objective,
 
     known = Simulator(law, map_of(objective, count)).constants(wiring)
     known["samples_per_period"] = samples_in_period(values, count)
-    theta = [
-        sp.Add(*(weight * command for weight, command in zip(row.tolist(), law.equations.theta, strict=True)))
-        + sum_of_waves(amplitudes, wiring.rates[0])
-        for row, amplitudes in zip(wiring.mixing[0], np.hstack([wiring.sent[0], wiring.fading_sent[0]]), strict=True)
-    ]
+    waves = np.hstack([wiring.sent[0], wiring.fading_sent[0]])
+    theta = []
+    for weights, amplitudes in zip(wiring.mixing[0].tolist(), waves, strict=True):
+        steered = sp.Add(*(weight * command for weight, command in zip(weights, law.equations.theta, strict=True)))
+        theta.append(steered + sum_of_waves(amplitudes, wiring.rates[0]))
     numbers = {name: float(column[0]) for name, column in known.items()}
     return program_of(law.equations, theta, numbers, per_input(values, "Theta_0", count)[0].tolist())

@@ -51,9 +51,10 @@ class Controller:
         all the readings that it needs, so one that reads only y can do without `Theta`.
         """
         program = self._program
-        fresh = np.append(y, [math.nan] * (len(self._readings) - 1) if Theta is None else Theta).astype(float)
+        outputs = len(self._readings) - 1
+        fresh = np.append(y, [math.nan] * outputs if Theta is None else Theta).astype(float)
         if len(fresh) != len(self._readings):
-            raise InputError(f"step takes y and {len(self._readings) - 1} values of Theta, not {len(fresh) - 1}")
+            raise InputError(f"step takes y and {outputs} values of Theta, not {len(fresh) - 1}")
         is_finite = np.isfinite(fresh)
         self._readings = np.where(is_finite, fresh, self._readings).tolist()
         given = (*program.constants.values(), *self._readings)

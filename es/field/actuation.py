@@ -71,19 +71,25 @@ class Actuation(NamedTuple):
     def bounds(self, values: Values) -> tuple[float, float]:
         """The range of Z around `Theta_0` over which θ stays within its limits. NaN if it does not at the start."""
         places = np.linspace(-1, 1, 1025)
-        harmonics = chebval(places, self.table[0])
-        reach = abs(self.share) + np.abs(self.tones[:, 0]).sum()
-        middle, swing = harmonics[0].real, reach ** np.arange(1, len(harmonics)) @ np.abs(harmonics[1:])
+        harmonics = chebval(places, self.table[0])  # (harmonics, places)
+        largest_phasor = abs(self.share) + np.abs(self.tones[:, 0]).sum()
+        middle = harmonics[0].real
+        swing = largest_phasor ** np.arange(1, len(harmonics)) @ np.abs(harmonics[1:])
         start = values["Theta_0"][0]
         if self.on_length or self.table.shape[1] == 1:
-            top, bottom = (middle + swing).max(), (middle - swing).min()
-            found = command_bounds(values, self.direct[:1], (top + bottom) / 2, (top - bottom) / 2)
-            low, high = float(found["Z_low"][0]), float(found["Z_high"][0])
+            # The dither does not depend on Z, so θ is linear in Z.
+            top = (middle + swing).max()
+            bottom = (middle - swing).min()
+            bounds = command_bounds(values, self.direct[:1], (top + bottom) / 2, (top - bottom) / 2)
+            low = float(bounds["Z_low"][0])
+            high = float(bounds["Z_high"][0])
             return (low, high) if low <= start <= high else (np.nan, np.nan)
+
         Z = self.low + (places + 1) * (self.high - self.low) / 2
         room = np.fmin(values["theta_max"] - middle, middle - values["theta_min"]) - swing
         if np.interp(start, Z, room) < 0:
             return np.nan, np.nan
+        # The room runs out between these places and the next, and there it is taken to be linear.
         before = np.flatnonzero((room[:-1] < 0) != (room[1:] < 0))
         ends = Z[before] + (Z[1] - Z[0]) * room[before] / (room[before] - room[before + 1])
         return ends[ends <= start].max(initial=-UNBOUNDED), ends[ends > start].min(initial=UNBOUNDED)
@@ -91,7 +97,8 @@ class Actuation(NamedTuple):
     def matching_start(self, omega: float, position: float) -> float:
         """The Z whose periodic motion has at t = 0 the energy of a front at rest at `position`.
 
-        It lies outside the range if none inside does.
+        That is the root of r + swing(r) = position, found by Newton's method. It lies outside the range if none
+        inside does.
         """
         swing = _swing(self.table[0], omega).real.sum(axis=1) / self.latent
         if len(swing) == 1:
@@ -101,7 +108,9 @@ class Actuation(NamedTuple):
         for _ in range(12):
             r = min(max(r, self.low), self.high)
             at = 2 * (r - self.low) / (self.high - self.low) - 1
-            r -= (r + chebval(at, swing) - position) / max(1 + chebval(at, slope), 0.1)
+            residual = r + chebval(at, swing) - position
+            derivative = max(1 + chebval(at, slope), 0.1)  # The floor bounds the step.
+            r -= residual / derivative
         return float(r)
 
 
@@ -113,7 +122,7 @@ def _swing(flux: Array, omega: float) -> Array:
 
 
 def _series(dither: Dither, values: Values, tolerated: float) -> Array:
-    """Each input's Chebyshev coefficients over the dither's schedule, with the harmonics that matter."""
+    """The dither as a table of shape (inputs, Chebyshev coefficients over its schedule, harmonics that matter)."""
     harmonics = np.concatenate([distorted(table, values) for table in dither.inputs])
     heard = np.abs(harmonics).max(axis=(0, 1)) > _INAUDIBLE * tolerated
     count = np.flatnonzero(heard).max(initial=0) + 1
@@ -126,24 +135,28 @@ def actuation(dither: Dither, values: Values, belief: Belief, tolerated: float) 
     """The rule for one member, with its model and dither errors. `tolerated` is an error of θ that does no harm."""
     table = _series(dither, values, tolerated)
     low, high = (-np.inf, np.inf) if dither.span is None else dither.span[0].tolist()
-    share = 1 / (1 + values["gain_error"][0])
+    # A model whose DC gain is too large sends too little for a given output.
+    sent_share = 1 / (1 + values["gain_error"][0])
     direct = np.zeros(len(table))
     if belief.latent:
+        # B = ∂E/∂r: the latent heat, and the change of the energy's swing with r.
         slope = np.zeros_like(table)
         if table.shape[1] > 1:
             slope[0, :-1] = chebder(_swing(table[0], values["omega"][0]), scl=2 / (high - low))
-        slope[0, 0, 0] = share * belief.latent
+        slope[0, 0, 0] = sent_share * belief.latent
         table = np.concatenate([table, slope])
     elif dither.schedule == "r":
-        table[..., 0] *= share
-        direct[0] = share * belief.feedback
+        # The table's mean is the steady input itself.
+        table[..., 0] *= sent_share
+        direct[0] = sent_share * belief.feedback
     else:
-        table[:, 0, 0] += share * belief.bias
-        direct = share * belief.per_output
+        table[:, 0, 0] += sent_share * belief.bias
+        direct = sent_share * belief.per_output
     if dither.schedule:
         # The inner loop takes k·a sin ωt away, so the dither must bring it.
         table[0, 0, 1] -= 1j * values["a"][0] * belief.feedback
     table[0, 0, 0] += values["input_offset"][0]
+
     tones = belief.tones.copy()
     if belief.planned and "samples_per_period" in values and values["samples_per_period"][0]:
         numbers = np.arange(table.shape[2])
@@ -151,5 +164,14 @@ def actuation(dither: Dither, values: Values, belief: Belief, tolerated: float) 
         # A harmonic past half the sampling rate cannot be sent.
         table[0] *= np.where(numbers < values["samples_per_period"] / 2, corrections, 0)
         tones[:, 0] *= held(tones[None, :, 1], values)[0] / corrections[1]
-    on_length = dither.schedule == "s"
-    return Actuation(table, direct, low, high, on_length, belief.feedback, belief.latent, belief.share, tones)
+    return Actuation(
+        table=table,
+        direct=direct,
+        low=low,
+        high=high,
+        on_length=dither.schedule == "s",
+        feedback=belief.feedback,
+        latent=belief.latent,
+        share=belief.share,
+        tones=tones,
+    )

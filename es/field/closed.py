@@ -1,7 +1,17 @@
 """The compiled run of a closed loop, with the plant and the law as one stiff system. It is loaded by `specialise`.
 
-Steps end at each period, so that the law can read its own past, at each change of the noise, and at each
-sample of a sampled controller.
+The solver is `solvers.spectral.radau`, whose eight stages lie across vector lanes, and `es.field.rows` gives it the
+equations. This file holds all that happens between its steps:
+
+    before the run      `_begin` starts the law and the inputs
+    after each step     `_record` checks the limits, adds to the period's mean and samples the signals
+    before each piece   `_update` lets a sampled controller act
+
+A period is cut into equal pieces, and no step crosses the end of one. So steps end where the noise changes and where
+a sampled controller acts, and the law finds its delayed signals already stored.
+
+A tick is one of the equally spaced instants at which the signals are sampled. To probe is to evaluate the law at
+instants other than the solver's stages.
 """
 
 import numpy as np
@@ -19,51 +29,73 @@ from solvers.system.special import COLDEST
 
 
 @inner
-def _ending(loop: Loop, s: radau.Stepper) -> int:
-    """Why the run must not take the current step, if it must not."""
+def _ending(loop: Loop, stepper: radau.Stepper) -> int:
+    """Why the run must not take the current step, or `FINISHED` if it may. Each stage of the step is checked."""
     limits = loop.limits
     actuation = loop.actuation
     output = loop.plant.output
-    for lane in range(WIDTH):
-        Theta = s.y[output] + s.change[output, lane]
-        Z = loop.work.scheduled[0, lane]
-        length = loop.work.given[LENGTH, lane]
+    # A boundary starts at the top of its dither's range, so round-off must not push it out.
+    highest = actuation.high * (1 + 1e-12) if actuation.on_length else actuation.high
+    for stage in range(WIDTH):
+        Theta = stepper.y[output] + stepper.change[output, stage]
+        Z = loop.work.scheduled[0, stage]
+        length = loop.work.given[LENGTH, stage]
         if loop.boundary and length < limits.shortest:
             return VANISHED
-        variable = length if actuation.on_length else Z
-        if variable < actuation.low:
+        scheduled_on = length if actuation.on_length else Z
+        if scheduled_on < actuation.low:
             return TOO_LOW
-        if variable > actuation.high * (1 + 1e-12 * actuation.on_length):
+        if scheduled_on > highest:
             return TOO_HIGH
-        if not abs(Theta - s.origin[output]) < limits.farthest:
+        if not abs(Theta - stepper.origin[output]) < limits.farthest:  # NaN ends here too.
             return ESCAPED
         if limits.has_front and Theta < limits.shortest:
             return MELTED
         for i in range(limits.liquid):
-            if (s.y[i] + s.change[i, lane] - limits.melting) / limits.degree < COLDEST:
+            temperature = stepper.y[i] + stepper.change[i, stage]
+            if (temperature - limits.melting) / limits.degree < COLDEST:
                 return COLD
     return FINISHED
 
 
 @inner
 def _ticks(loop: Loop) -> int:
-    """In a period, the instants at which the run is sampled for its trajectory and for the law's delays."""
+    """The ticks in a period. A continuous law's delays may need more than the trajectory does."""
     return SAMPLES if loop.sampled else loop.history.ticks
 
 
 @inner
+def _first_start(loop: Loop) -> int:
+    """The row of the law's results from which on they hold each state at t = 0."""
+    return RATES + loop.controller.states
+
+
+@inner
+def _first_source(loop: Loop) -> int:
+    """The row from which on they hold each signal that the law delays."""
+    return _first_start(loop) + loop.controller.states
+
+
+@inner
+def _first_past(loop: Loop) -> int:
+    """The row from which on they hold each such signal's value before t = 0."""
+    return _first_source(loop) + loop.controller.buffers
+
+
+@inner
 def _keep(loop: Loop, lanes: int) -> None:
-    """Write the next ticks, from the first lanes of the probe."""
+    """Store the next ticks, which the probe holds in its first `lanes`."""
     work = loop.work
     progress = loop.progress[0]
-    stride = _ticks(loop) // SAMPLES
+    ticks_per_sample = _ticks(loop) // SAMPLES
+    # Unless the whole trajectory is kept, `loop.samples` has room for the last period only.
     skipped = len(loop.means) * SAMPLES + 1 - len(loop.samples)
-    sources = RATES + 2 * loop.controller.states
     for lane in range(lanes):
-        for signal in range(0 if loop.sampled else loop.controller.buffers):
-            history.store(loop.history, signal, progress.tick, work.law_outputs[sources + signal, lane])
-        if progress.tick % stride == 0 and progress.tick >= skipped * stride:
-            sample = loop.samples[progress.tick // stride - skipped]
+        if not loop.sampled:
+            for signal in range(loop.controller.buffers):
+                history.store(loop.history, signal, progress.tick, work.law_outputs[_first_source(loop) + signal, lane])
+        if progress.tick % ticks_per_sample == 0 and progress.tick >= skipped * ticks_per_sample:
+            sample = loop.samples[progress.tick // ticks_per_sample - skipped]
             sample.theta = work.probe_commands[0, lane]
             sample.Theta = work.probe_unknowns[loop.plant.output, lane]
             sample.y = work.map_output[0, lane]
@@ -75,100 +107,112 @@ def _keep(loop: Loop, lanes: int) -> None:
 
 
 @inner
-def _sample(loop: Loop, s: radau.Stepper, t: float, h: float) -> None:
-    """Write the ticks that fall in the current step, eight at a time."""
+def _sample(loop: Loop, stepper: radau.Stepper, t: float, h: float) -> None:
+    """Store the ticks that fall in the step from t to t + h, eight at a time, from the step's polynomial."""
     work = loop.work
     progress = loop.progress[0]
     spacing = 2 * np.pi / (loop.omega * _ticks(loop))
-    last = min(int((t + h) / spacing * (1 + 1e-14)), len(loop.means) * _ticks(loop))
+    # A tick at the very end of the step must not be lost to round-off.
+    last_in_step = int((t + h) / spacing * (1 + 1e-14))
+    last = min(last_in_step, len(loop.means) * _ticks(loop))
     while progress.tick <= last:
         for lane in range(WIDTH):
-            s.scratch[0, lane] = min(progress.tick + lane, last) * spacing
-        times = read(s.scratch, 0)
-        for i in range(loop.plant.output, len(s.y)):
-            write(s.scratch, 0, tableau.polynomial(s.change, i))
-            write(work.probe_unknowns, i, s.y[i] + tableau.rise(s.scratch, 0, (times - t) / h))
+            stepper.scratch[0, lane] = min(progress.tick + lane, last) * spacing
+        times = read(stepper.scratch, 0)
+        fractions = (times - t) / h
+        # The law reads only Θ and its own states, so the field is not interpolated.
+        for i in range(loop.plant.output, len(stepper.y)):
+            write(stepper.scratch, 0, tableau.polynomial(stepper.change, i))
+            write(work.probe_unknowns, i, stepper.y[i] + tableau.rise(stepper.scratch, 0, fractions))
         rows.fill_given(loop, times, work.probe_given)
         rows.command(loop, work.probe_given, work.probe_unknowns, work.probe_commands)
         _keep(loop, min(WIDTH, last + 1 - progress.tick))
 
 
 @inner
-def _record(loop: Loop, s: radau.Stepper, t: float, h: float) -> bool:
+def _record(loop: Loop, stepper: radau.Stepper, t: float, h: float) -> bool:
+    """Take note of a step that the solver has accepted. False stops the run, and `progress.ending` says why."""
     progress = loop.progress[0]
     duration = 2 * np.pi / loop.omega
-    progress.ending = _ending(loop, s)
+    progress.ending = _ending(loop, stepper)
     if progress.ending != FINISHED:
         return False
-    if not memory.remember(loop.memory, progress.period, t - progress.period * duration, h, s.y, s.change):
+    time_in_period = t - progress.period * duration
+    if not memory.remember(loop.memory, progress.period, time_in_period, h, stepper.y, stepper.change):
         progress.ending = STALLED
         return False
     output = loop.plant.output
-    loop.means[progress.period] += h / duration * (s.y[output] + tableau.mean_rise(s.change, output))
-    _sample(loop, s, t, h)
+    mean_over_step = stepper.y[output] + tableau.mean_rise(stepper.change, output)
+    loop.means[progress.period] += h / duration * mean_over_step
+    _sample(loop, stepper, t, h)
     return True
 
 
 @inner
-def _probe(loop: Loop, s: radau.Stepper, t: float) -> None:
-    """The commands at the start of a step."""
+def _probe(loop: Loop, stepper: radau.Stepper, t: float) -> None:
+    """Evaluate the law at the solver's present state, alike in all lanes."""
     work = loop.work
     rows.fill_given(loop, spread(t), work.probe_given)
-    for i in range(len(s.y)):
-        write(work.probe_unknowns, i, s.y[i])
+    for i in range(len(stepper.y)):
+        write(work.probe_unknowns, i, stepper.y[i])
     rows.command(loop, work.probe_given, work.probe_unknowns, work.probe_commands)
 
 
 @inner
-def _begin(loop: Loop, s: radau.Stepper) -> None:
-    """Start the law from y and Θ, and then the inputs from the law."""
+def _start_law(loop: Loop, stepper: radau.Stepper) -> None:
+    """Give the law's states, means and delays the starts that the last probe has found."""
     results = loop.work.law_outputs
-    states = loop.controller.states
-    buffers = loop.controller.buffers
-    for has_started in (False, True):
-        _probe(loop, s, 0.0)
-        if has_started:
-            break
-        for i in range(states):
-            s.y[loop.plant.size + i] = results[RATES + states + i, 0]
-        memory.begin(loop.memory, s.y)
-        for signal in range(buffers):
-            for tick in range(loop.history.values.shape[1]):
-                history.store(loop.history, signal, tick, results[RATES + 2 * states + buffers + signal, 0])
+    for i in range(loop.controller.states):
+        stepper.y[loop.plant.size + i] = results[_first_start(loop) + i, 0]
+    memory.begin(loop.memory, stepper.y)
+    for signal in range(loop.controller.buffers):
+        for tick in range(loop.history.values.shape[1]):
+            history.store(loop.history, signal, tick, results[_first_past(loop) + signal, 0])
+
+
+@inner
+def _begin(loop: Loop, stepper: radau.Stepper) -> None:
+    """Start the law from y and Θ, and then the inputs from the law."""
+    # Each of the two needs a probe. That is inlined, so a loop keeps it from being compiled twice.
+    for is_first in (True, False):
+        _probe(loop, stepper, 0.0)
+        if is_first:
+            _start_law(loop, stepper)
     for i in range(loop.plant.input, loop.plant.size):
-        s.y[i] = loop.work.probe_commands[i - loop.plant.input, 0]
-    for i in range(len(s.y)):
-        s.origin[i] = s.y[i]
+        stepper.y[i] = loop.work.probe_commands[i - loop.plant.input, 0]
+    for i in range(len(stepper.y)):
+        stepper.origin[i] = stepper.y[i]
     if loop.progress[0].tick == 0:
         _keep(loop, np.intp(1))
 
 
 @inner
-def _update(loop: Loop, s: radau.Stepper, t: float) -> None:
+def _update(loop: Loop, stepper: radau.Stepper, t: float) -> None:
     """One sample of a sampled controller: hold its results, and give its states their next values."""
     work = loop.work
     progress = loop.progress[0]
-    states = loop.controller.states
     progress.holding = False
-    _probe(loop, s, t)
+    _probe(loop, stepper, t)
     progress.holding = True
     for row in range(RATES):
         write(work.held, row, read(work.law_outputs, row))
-    write(work.held, RATES, read(work.probe_commands, 0) + loop.actuation.feedback * s.y[loop.plant.output])
-    for i in range(states):
-        s.y[loop.plant.size + i] = work.law_outputs[RATES + i, 0]
+    # The inner loop goes on acting between the samples, so its share is left out of the input that is held.
+    inner_loop = -loop.actuation.feedback * stepper.y[loop.plant.output]
+    write(work.held, RATES, read(work.probe_commands, 0) - inner_loop)
+    for i in range(loop.controller.states):
+        stepper.y[loop.plant.size + i] = work.law_outputs[RATES + i, 0]
     tick = progress.period * loop.history.ticks + progress.piece
     for signal in range(loop.controller.buffers):
-        history.store(loop.history, signal, tick, work.law_outputs[RATES + 2 * states + signal, 0])
+        history.store(loop.history, signal, tick, work.law_outputs[_first_source(loop) + signal, 0])
 
 
 _advance = radau.integrator(rows.prepare, rows.evaluate, rows.linearise, _record)
 
 
 @kernel(_nrt=False)
-def run(loop: Loop, s: radau.Stepper, pieces: int) -> tuple[int, float]:
-    """Run every period in at least `pieces` steps. Returns how the run ended, and when."""
-    _begin(loop, s)
+def run(loop: Loop, stepper: radau.Stepper, pieces: int) -> tuple[int, float]:
+    """Run every period in so many `pieces`. Returns how the run ended, as in `es.field.endings`, and when."""
+    _begin(loop, stepper)
     progress = loop.progress[0]
     duration = 2 * np.pi / loop.omega
     t = 0.0
@@ -181,10 +225,12 @@ def run(loop: Loop, s: radau.Stepper, pieces: int) -> tuple[int, float]:
             progress.hold = period * NOISE_HOLDS + piece * NOISE_HOLDS // pieces
             end = (period + (piece + 1) / pieces) * duration
             if loop.sampled:
-                _update(loop, s, t)
-            outcome, t, h = _advance(loop, s, t, end, h, t == 0 or loop.jumps)
+                _update(loop, stepper, t)
+            follows_a_jump = t == 0 or loop.jumps
+            outcome, t, h = _advance(loop, stepper, t, end, h, follows_a_jump)
             if outcome != radau.REACHED:
                 loop.means[period] = np.nan
-                return (progress.ending if outcome == radau.STOPPED else STALLED), t
-        memory.turn(loop.memory, period, s.y)
+                ending = progress.ending if outcome == radau.STOPPED else STALLED
+                return ending, t
+        memory.turn(loop.memory, period, stepper.y)
     return FINISHED, t

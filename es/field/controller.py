@@ -23,17 +23,24 @@ from solvers.plant.notation import omega, symbol, t
 from solvers.runtime.clock import compiling
 from solvers.spectral.routines import routine
 
-SINE, COSINE = symbol("phase.sine"), symbol("phase.cosine")
+SINE = symbol("phase.sine")
+COSINE = symbol("phase.cosine")
 
 SIGNALS = (y, Theta, t, SINE, COSINE, *DRAWS)
 """The first rows of the law's inputs. Its states follow, then its integrals a period ago, then its buffers' ends."""
 
-H_HAT, OFFSET, DRIFT, COMMAND, SPEED, RATES = range(6)
-"""The rows of the law's results: Ĥ, b, a term for integrating plants, Z and Z′. From `RATES` on come the rate of each
-state, or under sampling its next value; each state at t = 0; each buffer's source; and that before t = 0."""
+# The rows of the law's results.
+H_HAT = 0
+OFFSET = 1  # b, the estimate of static errors
+DRIFT = 2  # as `drift_of` gives it
+COMMAND = 3  # Z
+SPEED = 4  # Z′
+RATES = 5
+"""From here on come the rate of each state, or under sampling its next value; each state at t = 0; each signal that
+the law delays; and each of those before t = 0."""
 
 _PATIENCE = 10.0
-"""In radians of the dither, the time over which the law moves Θ by that much."""
+"""In radians of the dither, the time over which the law typically moves Θ by `MOTION`·a."""
 
 
 class Controller(NamedTuple):
@@ -102,12 +109,12 @@ class CompiledLaw:
 
 def speed_of(structure: Structure) -> sp.Expr | None:
     """The command's rate, unless the command reads a measurement, a mean or a delay directly."""
-    law, command = structure.equations, structure.command
+    law = structure.equations
+    command = structure.command
     if not command.free_symbols & law.changing <= {t, *law.states}:
         return None
-    return command.diff(t) + sum(
-        command.diff(name) * state.rate for name, state in law.states.items() if command.has(name)
-    )
+    by_states = sum(command.diff(name) * state.rate for name, state in law.states.items() if command.has(name))
+    return command.diff(t) + by_states
 
 
 def drift_of(structure: Structure) -> sp.Expr:
@@ -131,18 +138,25 @@ def law_formulas(structure: Structure, is_sampled: bool) -> LawFormulas:
     law = structure.equations
     memories = law.states | law.means
     states = list(dict.fromkeys((*(structure.chain or ()), *memories)))
+    pasts: dict[sp.Symbol, sp.Symbol] = {}
     if is_sampled:
-        update, pasts = sampled(law), {}
-        rates, buffers = [update.states[name].next for name in states], update.buffers
+        update = sampled(law)
+        rates = [update.states[name].next for name in states]
+        buffers = update.buffers
     else:
         pasts = {name: symbol(f"past.{name}") for name in law.means}
-        rates = [memories[name][0] / (PERIOD if name in pasts else 1) for name in states]
+        rates = [law.means[name].source / PERIOD if name in pasts else law.states[name].rate for name in states]
         buffers = law.delays  # type: ignore[assignment]
 
-    missing, offset = symbol("missing"), law.reported.get("b", sp.S.Zero)
-    drift = drift_of(structure)
+    missing = symbol("missing")  # Its value is NaN.
     speed = speed_of(structure)
-    named = (law.reported.get("Hhat", missing), offset, drift, structure.command, missing if speed is None else speed)
+    named = (
+        law.reported.get("Hhat", missing),
+        law.reported.get("b", sp.S.Zero),
+        drift_of(structure),
+        structure.command,
+        missing if speed is None else speed,
+    )
     renamed = {name: name - past for name, past in pasts.items()} | _harmonics(structure)
     results = [
         *(expression.xreplace(renamed) for expression in (*named, *rates)),
@@ -173,8 +187,9 @@ def compiled_law(structure: Structure, is_sampled: bool) -> CompiledLaw:
 
 def _harmonics(structure: Structure) -> dict[sp.Expr, sp.Expr]:
     """The low harmonics as polynomials in sin ωt and cos ωt, which spares a call of the C library for each."""
-    sines, cosines = [sp.S.Zero, SINE, 2 * SINE * COSINE], [sp.S.One, COSINE, 1 - 2 * SINE**2]
-    for _ in range(6):
+    sines = [sp.S.Zero, SINE, 2 * SINE * COSINE]
+    cosines = [sp.S.One, COSINE, 1 - 2 * SINE**2]
+    for _ in range(6):  # Chebyshev's recurrence, up to the eighth harmonic.
         sines.append(2 * COSINE * sines[-1] - sines[-2])
         cosines.append(2 * COSINE * cosines[-1] - cosines[-2])
     numbers = {wave: harmonic_of(wave) for wave in structure.waves}

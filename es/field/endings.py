@@ -5,9 +5,17 @@ from __future__ import annotations
 from solvers.status import Status
 from solvers.system.special import COLDEST
 
-FINISHED, TOO_LOW, TOO_HIGH, ESCAPED, STALLED, MELTED, COLD, VANISHED, SHOCKED, OUTSIDE = range(10)
-"""At the horizon; at an end of the dither's range; by blowing up; for want of a step; at a limit of the boundary;
-unresolved, in a plant that forms shocks; or at once, outside the limits on the input."""
+# These are plain integers, because the compiled loop returns them.
+FINISHED = 0  # It has reached the horizon.
+TOO_LOW = 1  # Z, or the domain's length, has left the dither's range at its lower end.
+TOO_HIGH = 2  # The same at its upper end.
+ESCAPED = 3  # It has blown up.
+STALLED = 4  # No time step is small enough.
+MELTED = 5  # A free front has reached zero.
+COLD = 6  # The liquid behind a free front is supercooled too far.
+VANISHED = 7  # A prescribed boundary has reached zero.
+SHOCKED = 8  # It is not resolved, on a plant that forms shocks.
+OUTSIDE = 9  # It starts outside the limits on the input.
 
 FAILURES = {
     STALLED: (

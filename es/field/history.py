@@ -16,14 +16,18 @@ SAMPLES = 128
 MOST_PIECES = 512
 """Into which a period is cut for a short delay."""
 
+DELAY_PER_PIECE = 1.5
+"""A delay spans at least so many pieces, so that a step reads only samples that earlier steps have stored."""
+
 _STENCIL = 6
+"""The samples through which a delayed signal is interpolated."""
 
 
 class History(NamedTuple):
     """One member's buffers.
 
     Attributes:
-        values: a ring for each signal, whose length is a power of two.
+        values: a ring for each signal, of shape (signals, a power of two).
         lags: how far back each is read, in steps of the grid.
         ticks: the steps in a period. Under sampling they are the controller's, and else a multiple of `SAMPLES`.
     """
@@ -34,13 +38,18 @@ class History(NamedTuple):
 
     @classmethod
     def of(cls, lags: Array, ticks: int) -> History:
-        length = 1 << int(lags.max(initial=0) + ticks * bool(len(lags)) + WIDTH).bit_length()
+        """Rings that hold the longest lag and one more period."""
+        needed = lags.max() + ticks if len(lags) else 0
+        length = 1 << int(needed + WIDTH).bit_length()
         return cls(np.zeros((len(lags), length)), lags, ticks)
 
 
 def pieces_for(shortest: float) -> int:
-    """A step must end before it needs its own samples. `shortest` is the shortest delay, in periods."""
-    return 1 << max(int(np.ceil(np.log2(1.5 / shortest))), 0) if shortest < np.inf else 1
+    """The power of two of pieces into which a period is cut, when the `shortest` delay is so many periods."""
+    if shortest == np.inf:
+        return 1
+    halvings = int(np.ceil(np.log2(DELAY_PER_PIECE / shortest)))
+    return 1 << max(halvings, 0)
 
 
 @inner

@@ -107,8 +107,10 @@ class Simulation:
         self.transient_error = np.abs(self.means - coarser.means).max()
         self.setbacks = coarser.setbacks + 1 if self.error > coarser.error / 2 else 0
         self.resolved = self.error <= allowed and self.transient_error <= allowed_on_the_way
-        improving = self.transient_error > 10 * allowed and not self.transient_error > coarser.transient_error / 3
-        return improving or not self.resolved
+        # The first comparison has NaN as the coarser run's error, and counts as an improvement.
+        has_stagnated = self.transient_error > coarser.transient_error / 3
+        is_improving = self.transient_error > 10 * allowed and not has_stagnated
+        return is_improving or not self.resolved
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class Member:
         tolerated = self.setting("loop_tolerance") * self.setting("a") * input_unit
         rule = actuation.actuation(dither, self.values, self.belief, tolerated)
         numbers = {name: float(column[0]) for name, column in self.constants.items()}
-        if rule.latent and not self.primed:
+        if rule.latent and not self.primed:  # A free front integrates its input, so a wrong first energy would stay.
             numbers["Theta_0"] = rule.matching_start(numbers["omega"], numbers["Theta_0"])
         if is_limited(self.values)[0]:
             numbers["Z_low"], numbers["Z_high"] = rule.bounds(self.values)
@@ -155,18 +157,20 @@ class Member:
         """The finer of the first two runs that agree. A run that breaks off is confirmed in the same way."""
         rule, numbers = self.rule(dither)
         if np.isnan(numbers.get("Z_low", 0.0)):
-            return Simulation(endings.OUTSIDE, 0.0, np.zeros(0), np.full(SAMPLES + 1, np.nan, SAMPLE), 0)
+            nothing = np.full(SAMPLES + 1, np.nan, SAMPLE)
+            return Simulation(endings.OUTSIDE, time=0.0, means=np.zeros(0), samples=nothing, points=0)
         control = self.law.controller(self.objective, numbers)
-        found = refine_one(self._levels(), lambda level: self._simulate(rule, control, level), self._settled)
-        assert found is not None
-        if can_steepen(self.system) and found.ending in _ROUGH and not found.resolved:
-            found.ending = endings.SHOCKED
-        return found
+        finest = refine_one(self._levels(), lambda level: self._simulate(rule, control, level), self._settled)
+        assert finest is not None
+        if can_steepen(self.system) and finest.ending in _ROUGH and not finest.resolved:
+            finest.ending = endings.SHOCKED
+        return finest
 
     def _levels(self) -> Iterator[Level]:
         """The first grid suits the tolerance, and the number of the dither's wavelengths that the domain holds."""
         system = self.system
         frequency = self.setting("omega") * self.natural.time[0]
+        # An equation of order m in t and n in x has waves with k ~ ω^(m/n).
         orders = zip(system.fields, system.time_orders, strict=False)
         powers = [in_t / field.order for field, in_t in orders if field.order]
         wavenumber = max(frequency**power for power in powers)
@@ -180,9 +184,10 @@ class Member:
             step_tolerance = max(step_tolerance / 3, 1e-12)
 
     def _settled(self, coarser: Simulation, finer: Simulation) -> bool:
+        """Whether refining can stop here. It also enters the errors in `finer`."""
         if finer.ending != coarser.ending or finer.ending == endings.STALLED:
             return False
-        if finer.ending != endings.FINISHED:
+        if finer.ending != endings.FINISHED:  # Both broke off, and must agree on when to 2 radians of the dither.
             return abs(finer.time - coarser.time) * self.setting("omega") < 2
         travelled = np.abs(finer.last_period["Theta"] - self.setting("Theta_0")).max()
         allowed, allowed_on_the_way = (float(error[0]) for error in allowed_errors(self.values, travelled))
@@ -194,12 +199,14 @@ class Member:
     def _discretised(self, level: Level) -> Discretised:
         assert self.start is not None
         grid = discretise(self.system, level.points)
-        motion, time = MOTION * self.setting("a"), 1 / self.setting("omega")
+        motion = MOTION * self.setting("a")
+        time = 1 / self.setting("omega")
         accuracy = tables.accuracy(grid, self.natural, motion, time, level.tolerance)
-        liquid = grid.blocks[0].stop * self.limits.has_front
+        liquid = grid.blocks[0].stop if self.limits.has_front else 0
         return Discretised(level.points, tables.tabulate(grid, self.values), accuracy, self.start(grid), liquid)
 
     def _stepper(self, plant: radau.Accuracy, start: Array) -> radau.Stepper:
+        """The solver for the plant's unknowns followed by the law's states, which `closed.run` starts."""
         states = len(self.law_units)
         accuracy = plant._replace(
             unit=np.concatenate([plant.unit, self.law_units]),
@@ -218,7 +225,9 @@ class Member:
         lags *= self.setting("omega") / (2 * np.pi)
         pieces = pieces_for(lags.min(initial=np.inf))
         ticks = max(SAMPLES, 8 * pieces)
-        return History.of(lags * ticks, ticks), max(pieces, NOISE_HOLDS * bool(self.law.draws))
+        if self.law.draws:  # A step must not cross a change of the noise.
+            pieces = max(pieces, NOISE_HOLDS)
+        return History.of(lags * ticks, ticks), pieces
 
     @property
     def samples_per_period(self) -> int:
@@ -230,12 +239,13 @@ class Member:
     def _run(self, rule: Actuation, control: Controller, discretised: Discretised) -> Simulation:
         plant = discretised.plant
         periods = int(period_count(self.values)[0])
-        noise = np.zeros((len(DRAWS) * bool(self.law.draws), periods * NOISE_HOLDS))
+        noise = np.zeros((len(DRAWS) if self.law.draws else 0, periods * NOISE_HOLDS))
         for draw in self.law.draws:
             noise[draw] = unit_noise(self.setting("seed"), periods, draw)
         buffers, pieces = self._history()
         progress = np.zeros(1, PROGRESS)
         if not self.keep and (self.samples_per_period or not control.buffers):
+            # Nothing reads the earlier ticks, so sampling starts with the last period.
             progress["tick"] = (periods - 1) * SAMPLES
         sample_count = (periods if self.keep else 1) * SAMPLES + 1
         stepper = self._stepper(discretised.accuracy, discretised.start)

@@ -24,8 +24,9 @@ class Memory(NamedTuple):
 
     Attributes:
         steps: how many each period has.
-        starts, lengths: of each step, with time counted from the start of its period.
-        values, polynomials: for each step and unknown, its value at the start and its `tableau.polynomial`.
+        starts, lengths: of shape (steps, 2), with time counted from the start of the step's period.
+        values: of shape (steps, 2, unknowns), at the start of each step.
+        polynomials: of shape (steps, 2, unknowns, `WIDTH`), each as `tableau.polynomial` gives it.
         integrals: how many of the last unknowns are running integrals.
         times: a row of work space.
     """
@@ -44,9 +45,12 @@ class Memory(NamedTuple):
         starts, lengths = np.empty((2, MOST_STEPS, 2))
         values = np.empty((MOST_STEPS, 2, size))
         polynomials = np.empty((MOST_STEPS, 2, size, WIDTH))
-        starts[0, 1] = values[0, 1] = polynomials[0, 1] = 0.0
+        starts[0, 1] = 0.0
+        values[0, 1] = 0.0
+        polynomials[0, 1] = 0.0
         lengths[0, 1] = duration
-        return cls(np.array([0, 1], np.intp), starts, lengths, values, polynomials, integrals, zero_rows(1))
+        steps = np.array([0, 1], np.intp)
+        return cls(steps, starts, lengths, values, polynomials, integrals, zero_rows(1))
 
 
 @traced

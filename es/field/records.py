@@ -25,7 +25,10 @@ PROGRESS = np.dtype([(name, np.intp) for name in ("period", "piece", "hold", "ti
 """The current period and piece of it, the current value of the noise, the next tick at which to sample the run, whether
 a sampled controller is between its samples, and why the run has stopped."""
 
-TIME, SINE, COSINE, DRAWN = range(4)
+TIME = 0
+SINE = 1
+COSINE = 2
+DRAWN = 3
 LENGTH = DRAWN + len(DRAWS)
 PAST = LENGTH + 1
 """The rows of `Work.given`: t, sin ωt, cos ωt, the `DRAWS`, the position of a prescribed boundary, and from `PAST` on
@@ -52,7 +55,7 @@ class Limits(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Rows of lanes.
+    """Work space. Each array has the shape (rows, `WIDTH`), with one stage or one probed instant in each lane.
 
     Attributes:
         given: what depends on t alone, at the stages of the current step.
@@ -104,9 +107,9 @@ class Loop(NamedTuple):
 
     Attributes:
         boundary: the address of a routine that gives the position of a prescribed boundary from t, or 0.
-        noise: for each of `DRAWS`, each value that it holds; or nothing.
+        noise: of shape (`DRAWS`, values that it holds in turn), with no rows if the law reads none.
         sampled, jumps: whether the controller is, and whether its command jumps between the pieces of a period.
-        means: of Θ in each period.
+        means: of Θ in each period, of shape (periods,).
         samples: the last `SAMPLE`s of the run.
         progress: one `PROGRESS`.
     """

@@ -24,46 +24,79 @@ _call_map = traced(call_each)
 
 
 @inner
+def _first_coefficient(loop: Loop) -> int:
+    """The row of `Work.given` from which on it holds the Chebyshev coefficients of the actuation."""
+    return PAST + loop.controller.integrals + loop.controller.buffers
+
+
+@inner
 def fill_given(loop: Loop, times: Lanes, given: Array) -> None:
     """Compute all that depends on t alone, for increasing times in the current period."""
     progress = loop.progress[0]
-    waves = loop.work.waves
-    table = loop.actuation.table
-    tones = loop.actuation.tones
     write(given, TIME, times)
     if loop.boundary:
         call(loop.boundary, given[TIME:], given[LENGTH:], loop.plant.numbers, 1)
     for draw in range(len(loop.noise)):
         write(given, DRAWN + draw, loop.noise[draw, progress.hold])
+    _fill_delayed(loop, given)
+
+    time_in_period = times - 2 * np.pi / loop.omega * progress.period
+    first_integral = loop.plant.size + loop.controller.states - loop.controller.integrals
+    memory.recall(loop.memory, progress.period, time_in_period, first_integral, given[PAST:])
+    _fill_waves(loop, time_in_period, given)
+    _fill_coefficients(loop, given)
+
+
+@inner
+def _fill_delayed(loop: Loop, given: Array) -> None:
+    progress = loop.progress[0]
+    ticks_per_second = loop.omega * loop.history.ticks / (2 * np.pi)
     for signal in range(loop.controller.buffers):
         for lane in range(WIDTH):
-            tick = given[TIME, lane] * (loop.omega * loop.history.ticks / (2 * np.pi))
+            tick = given[TIME, lane] * ticks_per_second
             if loop.sampled:
                 tick = progress.period * loop.history.ticks + progress.piece
             given[PAST + loop.controller.integrals + signal, lane] = history.read(loop.history, signal, tick)
 
-    write(waves, 0, times - 2 * np.pi / loop.omega * progress.period)
-    first_integral = loop.plant.size + loop.controller.states - loop.controller.integrals
-    memory.recall(loop.memory, progress.period, read(waves, 0), first_integral, given[PAST:])
+
+@inner
+def _fill_waves(loop: Loop, time_in_period: Lanes, given: Array) -> None:
+    """Put sin ωt and cos ωt in `given`, and the powers of the dither's phasor in `Work.waves`.
+
+    The phasor is exp(iωt) for the usual dither, and the sum of the law's tones for any other.
+    """
+    waves = loop.work.waves
+    tones = loop.actuation.tones
+    # Single lanes can only be read and set in memory, so the first two rows serve as work space.
+    write(waves, 0, time_in_period)
     for lane in range(WIDTH):
         phase = loop.omega * waves[0, lane]
         given[COSINE, lane] = np.cos(phase)
         given[SINE, lane] = np.sin(phase)
-        turn = loop.actuation.share * complex(given[COSINE, lane], given[SINE, lane])
+        phasor = loop.actuation.share * complex(given[COSINE, lane], given[SINE, lane])
         for tone in range(len(tones)):
-            turn += tones[tone, 0] * np.exp(tones[tone, 1] * given[TIME, lane])
-        waves[0, lane] = turn.real
-        waves[1, lane] = turn.imag
+            phasor += tones[tone, 0] * np.exp(tones[tone, 1] * given[TIME, lane])
+        waves[0, lane] = phasor.real
+        waves[1, lane] = phasor.imag
     cosine = read(waves, 0)
     sine = read(waves, 1)
 
     real = spread(1.0)
     imaginary = spread(0.0)
-    for k in range(table.shape[2]):
+    for k in range(loop.actuation.table.shape[2]):
         write(waves, 2 * k, real)
         write(waves, 2 * k + 1, imaginary)
-        real, imaginary = real * cosine - imaginary * sine, real * sine + imaginary * cosine
-    row = PAST + loop.controller.integrals + loop.controller.buffers
+        next_real = real * cosine - imaginary * sine
+        imaginary = real * sine + imaginary * cosine
+        real = next_real
+
+
+@inner
+def _fill_coefficients(loop: Loop, given: Array) -> None:
+    """Each Chebyshev coefficient of the actuation is Re Σₖ cₖ·phasorᵏ."""
+    waves = loop.work.waves
+    table = loop.actuation.table
+    row = _first_coefficient(loop)
     for series in range(table.shape[0]):
         for term in range(table.shape[1]):
             even = spread(0.0)
@@ -81,7 +114,9 @@ def _chebyshev_series(given: Array, first: int, terms: int, at: Lanes) -> Lanes:
     newer = spread(0.0)
     older = spread(0.0)
     for row in range(first + terms - 1, first, -1):
-        newer, older = 2.0 * at * newer + (read(given, row) - older), newer
+        newest = 2.0 * at * newer + (read(given, row) - older)
+        older = newer
+        newer = newest
     return at * newer + (read(given, first) - older)
 
 
@@ -124,8 +159,10 @@ def _actuate(loop: Loop, given: Array, out: Array) -> None:
     Z = read(results, COMMAND)
     variable = read(given, LENGTH) if actuation.on_length else Z
     terms = actuation.table.shape[1]
-    at = (variable - actuation.low) * (2 / (actuation.high - actuation.low)) - 1.0 if terms > 1 else spread(0.0)
-    coefficients = PAST + loop.controller.integrals + loop.controller.buffers
+    at = spread(0.0)
+    if terms > 1:  # The dither's range is mapped to the interval from −1 to 1.
+        at = (variable - actuation.low) * (2 / (actuation.high - actuation.low)) - 1.0
+    coefficients = _first_coefficient(loop)
     for i in range(len(actuation.direct)):
         write(out, i, actuation.direct[i] * Z + _chebyshev_series(given, coefficients + i * terms, terms, at))
     if actuation.latent:
@@ -140,7 +177,7 @@ def command(loop: Loop, given: Array, y: Array, out: Array) -> None:
     inputs = len(loop.actuation.direct)
     Theta = read(y, loop.plant.output)
     _measure(loop, given, Theta)
-    if loop.progress[0].holding:
+    if loop.progress[0].holding:  # Between its samples, a sampled controller keeps its inputs and its states.
         for row in range(RATES):
             write(work.law_outputs, row, read(work.held, row))
         for i in range(len(out)):
@@ -154,7 +191,7 @@ def command(loop: Loop, given: Array, y: Array, out: Array) -> None:
 
 
 @inner
-def prepare(loop: Loop, s: radau.Stepper, t: float, times: Lanes) -> None:
+def prepare(loop: Loop, stepper: radau.Stepper, t: float, times: Lanes) -> None:
     """The loop is nearly periodic, so a step changes it much as it changed a period ago."""
     field.prepare(loop.plant, times)
     fill_given(loop, times, loop.work.given)
@@ -162,14 +199,15 @@ def prepare(loop: Loop, s: radau.Stepper, t: float, times: Lanes) -> None:
     if period < 2:  # The first period holds the jump at the start, which does not recur.
         return
     elapsed = 2 * np.pi / loop.omega * period
-    memory.recall(loop.memory, period, times - elapsed, np.intp(0), s.change)
-    memory.recall(loop.memory, period, spread(t - elapsed), np.intp(0), s.scratch)
-    for i in range(len(s.y)):
-        write(s.change, i, read(s.change, i) - read(s.scratch, i))
+    memory.recall(loop.memory, period, times - elapsed, np.intp(0), stepper.change)
+    memory.recall(loop.memory, period, spread(t - elapsed), np.intp(0), stepper.scratch)
+    for i in range(len(stepper.y)):
+        write(stepper.change, i, read(stepper.change, i) - read(stepper.scratch, i))
 
 
 @inner
 def evaluate(loop: Loop, stages: Array, rates: Array, residual: Array) -> None:
+    """Fill `residual` with F at the stages of the current step. All three have the shape (unknowns, stages)."""
     plant = loop.plant
     commands = loop.work.commands
     field.evaluate(plant, stages, rates, residual)
@@ -181,12 +219,15 @@ def evaluate(loop: Loop, stages: Array, rates: Array, residual: Array) -> None:
 
 
 @inner
-def linearise(loop: Loop, s: radau.Stepper, h: float) -> None:
-    """A user's map has no formula, so the commands are differenced: by Θ and by each state, one in each lane."""
+def linearise(loop: Loop, stepper: radau.Stepper, h: float) -> None:
+    """Fill the solver's Newton matrices, at the middle of the step.
+
+    A user's map has no formula, so the commands are differenced: by Θ and by each state, one in each lane.
+    """
     plant = loop.plant
     work = loop.work
-    entries = s.matrix.entries
-    size = len(s.y)
+    entries = stepper.matrix.entries
+    size = len(stepper.y)
     field.linearise(plant, entries, size, h)
     for row in range(plant.size, size):
         radau.add(entries, size, row, row, radau.factor(True, h))
@@ -196,15 +237,15 @@ def linearise(loop: Loop, s: radau.Stepper, h: float) -> None:
     # The place before the first state stands for Θ.
     for first in range(plant.size - 1, size, WIDTH):
         for i in range(plant.output, size):
-            write(work.probe_unknowns, i, s.stages[i, radau.MIDDLE])
+            write(work.probe_unknowns, i, stepper.stages[i, radau.MIDDLE])
         lanes = min(WIDTH, size - first)
         for lane in range(lanes):
             column = plant.output if first + lane < plant.size else first + lane
-            work.probe_unknowns[column, lane] += _NUDGE * (s.accuracy.unit[column] + abs(s.y[column]))
+            work.probe_unknowns[column, lane] += _NUDGE * (stepper.accuracy.unit[column] + abs(stepper.y[column]))
         command(loop, work.probe_given, work.probe_unknowns, work.probe_commands)
         for lane in range(lanes):
             column = plant.output if first + lane < plant.size else first + lane
-            nudge = work.probe_unknowns[column, lane] - s.stages[column, radau.MIDDLE]
+            nudge = work.probe_unknowns[column, lane] - stepper.stages[column, radau.MIDDLE]
             per_nudge = radau.factor(False, h) * (1 / nudge)
             for i in range(len(work.commands)):
                 fall = work.commands[i, radau.MIDDLE] - work.probe_commands[i, lane]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from es.field.controller import speed_of
-from es.field.history import MOST_PIECES
+from es.field.history import DELAY_PER_PIECE, MOST_PIECES
 from es.field.setup import law_constants
 from es.laws import Law
 from es.laws.algebra import evaluate
@@ -23,10 +25,16 @@ _LONGEST_DELAY = 1e4
 """In periods."""
 
 
-def screened(
-    plant: Plant, values: Values, law: Law, target: Array, certain: bool
-) -> tuple[Verdicts, Array, Model | None]:
-    """Check each member's way to `target`. Returns the verdicts, the members that have a model, and that model.
+class Screened(NamedTuple):
+    """The verdict on each member, the indices of those that have a model, and their model if there are any."""
+
+    verdicts: Verdicts
+    modelled: Array
+    model: Model | None
+
+
+def screened(plant: Plant, values: Values, law: Law, target: Array, certain: bool) -> Screened:
+    """Check each member's way from `Theta_0` to `target`.
 
     Unless the target is `certain`, the loop may go elsewhere, so an obstacle there does not stop it.
     """
@@ -37,16 +45,18 @@ def screened(
         verdicts.absorb(beyond)
     modelled = np.flatnonzero(verdicts.ok)
     if not len(modelled):
-        return verdicts, modelled, None
-    surveyed, model = model_of(plant, take(values, modelled), np.where(beyond.ok, target, start)[modelled])
-    _screen_law(plant, take(values, modelled), law, model, surveyed)
+        return Screened(verdicts, modelled, None)
+    own = take(values, modelled)
+    reachable = np.where(beyond.ok, target, start)
+    surveyed, model = model_of(plant, own, reachable[modelled])
+    _screen_law(plant, own, law, model, surveyed)
     verdicts.absorb(surveyed, modelled)
     periods = period_count(values)
     verdicts.refuse(
         periods > _MOST_PERIODS,
         lambda i: f"{periods[i]:.3g} dither periods are past the limit of {_MOST_PERIODS:g}; lower horizon or omega",
     )
-    return verdicts, modelled, model
+    return Screened(verdicts, modelled, model)
 
 
 def _screen_law(plant: Plant, values: Values, law: Law, model: Model, verdicts: Verdicts) -> None:
@@ -63,8 +73,12 @@ def _screen_law(plant: Plant, values: Values, law: Law, model: Model, verdicts: 
         ]
     screen_delays(lags, verdicts)
     period = 2 * np.pi / values["omega"]
-    shortest = 1.5 * period / MOST_PIECES * (values.get("samples_per_period", 0) == 0)
-    for lag in (*lags, *(np.where(values[name] > 0, values[name], period) for name in ("sensor_delay", "y_delay"))):
+    # A step must be shorter than every delay, unless a sampled controller rounds the delays to its samples.
+    is_continuous = values.get("samples_per_period", 0) == 0
+    shortest = np.where(is_continuous, DELAY_PER_PIECE * period / MOST_PIECES, 0.0)
+    # A sensor that is not late gets a delay that passes.
+    sensor_lags = [np.where(values[name] > 0, values[name], period) for name in ("sensor_delay", "y_delay")]
+    for lag in (*lags, *sensor_lags):
         verdicts.refuse(
             (lag < shortest) | (lag > _LONGEST_DELAY * period),
             lambda i: (
@@ -75,6 +89,7 @@ def _screen_law(plant: Plant, values: Values, law: Law, model: Model, verdicts: 
 
 
 def _obstacles(plant: Plant, values: Values, point: Array, name: str) -> Verdicts:
+    """Why no dither can exist at the operating `point`, which the reasons call by this `name`."""
     batch = {**values, "r": point}
     first, kinds = distinct(batch, (parameter.key for parameter in plant.dither_parameters))
     verdicts = obstacles(plant, take(batch, first))[kinds]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +36,33 @@ _THINNEST = 1e-3
 """In amplitudes a, the position at which a front has reached zero."""
 
 
+@dataclass(frozen=True)
+class FieldLoops:
+    """A batch of loops that has passed its checks.
+
+    Attributes:
+        model: what each member's controller knows of the plant.
+        target: the output at which each member is expected to end, of shape (members,).
+    """
+
+    plant: Plant
+    values: Values
+    model: Model
+    target: Array
+    law: Law
+    objective: Objective
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def __getitem__(self, members: Array | slice) -> FieldLoops:
+        return replace(self, values=take(self.values, members), model=self.model[members], target=self.target[members])
+
+    def changed(self, changes: Values) -> FieldLoops:
+        """The loops with these columns in place of their own settings."""
+        return replace(self, values={**self.values, **changes})
+
+
 def law_constants(law: Structure, values: Values, model: Model) -> dict[str, Array]:
     """The numbers that the law reads, by the names of their symbols, but for `sense` and the bounds on Z."""
     gain = model.believed.gain * (1 + values["gain_error"])
@@ -42,11 +70,10 @@ def law_constants(law: Structure, values: Values, model: Model) -> dict[str, Arr
     return known | tones.inner_constants(law, model.believed, known)
 
 
-def members(
-    plant: Plant, values: Values, model: Model, target: Array, law: Law, objective: Objective, keep: bool
-) -> list[Member]:
-    """The members of a batch that has passed its checks, and is expected to end at `target`."""
-    system = plant.system
+def members(batch: FieldLoops, keep: bool = False) -> list[Member]:
+    """Each loop of the batch, ready to run on a dither. With `keep`, it samples every period."""
+    values = batch.values
+    system = batch.plant.system
     at_start = {**values, "r": values["Theta_0"]}
     primed = values["primed"] == 1
     kind: type[Member] = Member
@@ -56,47 +83,60 @@ def members(
 
         kind = PlaneMember
         natural = system.scales(at_start)
-        initial = [None] * size(values)
+        initial = [None] * len(batch)
     else:
         natural = scales(system, at_start)
-        initial = starts(plant, values, primed, model.true.points)
-    latent = system.evaluate(system.front.latent, values) if system.front else np.zeros(size(values))
-    believed = model.believed
-    per_output = believed.direction / believed.gain[:, None]
-    structure = structure_of(law)
-    known = law_constants(structure, values, model) | {"sense": objective.sense(values)}
+        initial = starts(batch.plant, values, primed, batch.model.true.points)
+
+    structure = structure_of(batch.law)
+    constants = law_constants(structure, values, batch.model) | {"sense": batch.objective.sense(values)}
+    beliefs = _beliefs(batch, constants)
+    # Limits, sampling and late sensors are written into the law's equations, so each member may have its own law.
     conditions = [Conditions.of(code) for code in Conditions.codes(values)]
-    compiled = [compiled_law(structure_of(law, own), own.samples_per_period) for own in conditions]
-    map_scale = _map_scale(structure, objective, values, target)
-    share = evaluate(structure.share, known)
-    waves = np.zeros((size(values), len(structure.tones), 2), complex)
-    for number, tone in enumerate(structure.tones):
-        waves[:, number] = np.column_stack([tones.relative_input(tone, believed, known), tones.exponent(tone, known)])
+    laws = [compiled_law(structure_of(batch.law, own), own.samples_per_period) for own in conditions]
+    map_scale = _map_scale(structure, batch.objective, values, batch.target)
     limits = _limits(system, values)
     return [
         kind(
             system=system,
             values=take(values, slice(i, i + 1)),
             natural=natural[i : i + 1],
-            belief=Belief(
-                float(believed.feedback[i]),
-                per_output[i],
-                believed.bias[i],
-                float(latent[i]),
-                structure.planned,
-                float(share[i]),
-                waves[i],
-            ),
-            law=compiled[i],
-            objective=objective,
-            constants=take(known, slice(i, i + 1)),
-            law_units=compiled[i].units(values["a"][i], values["omega"][i], map_scale[i]),
+            belief=beliefs[i],
+            law=laws[i],
+            objective=batch.objective,
+            constants=take(constants, slice(i, i + 1)),
+            law_units=laws[i].units(values["a"][i], values["omega"][i], map_scale[i]),
             limits=limits[i],
             primed=primed[i],
             start=initial[i],
             keep=keep,
         )
-        for i in range(size(values))
+        for i in range(len(batch))
+    ]
+
+
+def _beliefs(batch: FieldLoops, constants: Values) -> list[Belief]:
+    system = batch.plant.system
+    structure = structure_of(batch.law)
+    believed = batch.model.believed
+    latent = system.evaluate(system.front.latent, batch.values) if system.front else np.zeros(len(batch))
+    per_output = believed.direction / believed.gain[:, None]
+    share = evaluate(structure.share, constants)
+    waves = np.zeros((len(batch), len(structure.tones), 2), complex)
+    for number, tone in enumerate(structure.tones):
+        waves[:, number, 0] = tones.relative_input(tone, believed, constants)
+        waves[:, number, 1] = tones.exponent(tone, constants)
+    return [
+        Belief(
+            feedback=float(believed.feedback[i]),
+            per_output=per_output[i],
+            bias=believed.bias[i],
+            latent=float(latent[i]),
+            planned=structure.planned,
+            share=float(share[i]),
+            tones=waves[i],
+        )
+        for i in range(len(batch))
     ]
 
 
@@ -123,8 +163,9 @@ def _limits(system: System, values: Values) -> list[Limits]:
         thinnest = (_THINNEST * values["a"]).tolist()
         melting, degree = system.evaluate_all((system.front.melting, system.front.degree), values, {})
         return [
-            Limits(farthest[i], thinnest[i], True, melting=float(melting[i]), degree=float(degree[i]))
+            Limits(farthest[i], thinnest[i], has_front=True, melting=float(melting[i]), degree=float(degree[i]))
             for i in range(size(values))
         ]
     lengths = system.evaluate(system.length, values, t=0.0) if system.moving else np.zeros(size(values))
-    return [Limits(*pair) for pair in zip(farthest, (_SHORTEST * lengths).tolist(), strict=True)]
+    shortest = (_SHORTEST * lengths).tolist()
+    return [Limits(farthest[i], shortest[i]) for i in range(size(values))]

@@ -27,19 +27,21 @@ def starts(plant: Plant, values: Values, primed: Array, points: Array) -> list[S
     """The start of each member, whose rest is resolved on so many `points`. Members that share one compute it once."""
     system = plant.system
     batch = {**values, "r": values["Theta_0"]}
-    found: dict[int, Start] = {}
-    if (resting := np.flatnonzero(~primed)).size:
+    start_of: dict[int, Start] = {}
+    resting = np.flatnonzero(~primed)
+    if len(resting):
         rests, kinds = _rests(system, take(batch, resting), points[resting])
         each = [cache(partial(_at_rest, grid, rest.y)) for grid, rest in rests]
-        found |= {member: each[kind] for member, kind in zip(resting.tolist(), kinds, strict=True)}
-    if (moving := np.flatnonzero(primed)).size:
+        start_of |= {member: each[kind] for member, kind in zip(resting.tolist(), kinds, strict=True)}
+    moving = np.flatnonzero(primed)
+    if len(moving):
         asked = take({parameter.key: batch[parameter.key] for parameter in plant.dither_parameters}, moving)
         first, kinds = distinct(asked, asked)
         asked = take(asked, first)
         motions = zip(periodic_motion(plant, asked).members, asked["omega"], asked["r"], strict=True)
         each = [cache(partial(_in_motion, *motion)) for motion in motions]
-        found |= {member: each[kind] for member, kind in zip(moving.tolist(), kinds, strict=True)}
-    return [found[member] for member in range(size(values))]
+        start_of |= {member: each[kind] for member, kind in zip(moving.tolist(), kinds, strict=True)}
+    return [start_of[member] for member in range(size(values))]
 
 
 def at_rest(grid: Discretisation, values: Values, points: Array) -> Array:
@@ -67,15 +69,16 @@ def final_input(system: System, values: Values, points: Array, output: Array) ->
     value, slope = np.empty((2, size(values)))
     for kind, (grid, rest) in enumerate(rests):
         field = rest.y[grid.blocks[0]]
-        value[kinds == kind] = (grid.basis(0, fractions[kinds == kind]) * field).sum(axis=1)
-        slope[kinds == kind] = (grid.basis(0, fractions[kinds == kind], 1) * field).sum(axis=1)
+        own = kinds == kind
+        value[own] = (grid.basis(0, fractions[own]) * field).sum(axis=1)
+        slope[own] = (grid.basis(0, fractions[own], 1) * field).sum(axis=1)
     return system.evaluate(system.scalar.right.expression, values, u=value, u_x=slope / first_length)
 
 
 def _rests(system: System, values: Values, points: Array) -> tuple[list[tuple[Discretisation, Rest]], Array]:
     """The distinct states of rest with the output at r, each with its grid, and each member's index among them."""
     first, kinds = distinct({**values, "points": points}, (*system.keys, "r", "points"))
-    found: dict[int, tuple[Discretisation, Rest]] = {}
+    rest_of: dict[int, tuple[Discretisation, Rest]] = {}
     for group in alike(system, points[first]):
         batch = take(values, first[group])
         grid = discretise(system.at_start, max(int(points[first[group[0]]]), 2), integrated=True)
@@ -85,8 +88,8 @@ def _rests(system: System, values: Values, points: Array) -> tuple[list[tuple[Di
             rest = Rest(y, np.zeros((len(group), 1)))
         else:
             rest = steady_state(grid, batch)
-        found |= {kind: (grid, Rest(rest.y[i], rest.inputs[i])) for i, kind in enumerate(group.tolist())}
-    return [found[kind] for kind in range(len(first))], kinds
+        rest_of |= {kind: (grid, Rest(rest.y[i], rest.inputs[i])) for i, kind in enumerate(group.tolist())}
+    return [rest_of[kind] for kind in range(len(first))], kinds
 
 
 def _at_rest(source: Discretisation, y: Array, grid: Discretisation) -> Array:
@@ -105,6 +108,7 @@ def _transfer(source: Discretisation, target: Discretisation) -> Array:
 
 
 def _in_motion(motion: Expansion, omega: float, r: float, grid: Discretisation) -> Array:
+    """y at t = 0 on the periodic motion, where each unknown is the sum of the real parts of its harmonics."""
     fields = len(grid.system.fields)
     y = np.zeros(grid.size)
     y[grid.outputs.start] = r

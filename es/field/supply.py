@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,25 +21,30 @@ from solvers.planning.schedule import Scheduler, interpolation_error, padded, us
 from solvers.plant.description import Plant
 from solvers.status import InputError, Status, Verdicts
 
-Failure = tuple[Status, str]
-
 _MOST_EXTENSIONS = 4
+"""How often the range of one loop's dither may grow."""
 
 
-def failure_of(found: Plan | Verdicts, prefix: str = "") -> Failure:
-    """The status and reason of a failed batch of one."""
-    verdicts = found.verdicts if isinstance(found, Plan) else found
-    return Status(verdicts.status[0]), prefix + verdicts.reason[0]
+class Failure(NamedTuple):
+    """Why a loop cannot run, or cannot go on."""
+
+    status: Status
+    reason: str
+
+    @classmethod
+    def of(cls, plan: Plan, prefix: str = "") -> Failure:
+        """That of a failed plan for one member."""
+        return cls(Status(plan.verdicts.status[0]), prefix + plan.verdicts.reason[0])
 
 
 class Supply:
     """A dither that stays as it is. `failure` says why no loop can run on it, if none can."""
 
-    def __init__(self, found: Plan) -> None:
-        self.plan = found
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         # An inaccurate dither runs, so that the loop shows what its error costs.
-        runs = found.verdicts.status[0] != Status.INVALID.value and np.isfinite(found.dither.harmonics).all()
-        self.failure = None if runs else failure_of(found)
+        runs = plan.verdicts.status[0] != Status.INVALID.value and np.isfinite(plan.dither.harmonics).all()
+        self.failure = None if runs else Failure.of(plan)
 
     def extend(self, side: int, time: float, gain: str) -> None:
         """The loop has left the range at its low (0) or high (1) end: make it longer, or set `failure`.
@@ -47,16 +53,17 @@ class Supply:
         """
         dither = self.plan.dither
         if dither.span is None:
-            self.failure = Status.DIVERGED, f"diverged by t={time:.3g}; lower {gain}"
+            self.failure = Failure(Status.DIVERGED, f"diverged by t={time:.3g}; lower {gain}")
             return
-        what, remedy = "Z", "use a method in place of the given dither, so that the range can grow"
         if dither.schedule == "s":
-            what, remedy = "the boundary", "keep it between 0 and where it starts, and use a dither planned for it"
+            what = "the boundary"
+            remedy = "keep it between 0 and where it starts, and use a dither planned for it"
+        else:
+            what = "Z"
+            remedy = "use a method in place of the given dither, so that the range can grow"
         low, high = dither.span[0]
-        self.failure = (
-            Status.INVALID,
-            f"{what} leaves the dither's range, {low:g} to {high:g}, at t={time:.3g}; {remedy}",
-        )
+        reason = f"{what} leaves the dither's range, {low:g} to {high:g}, at t={time:.3g}; {remedy}"
+        self.failure = Failure(Status.INVALID, reason)
 
 
 class Growing(Supply):
@@ -68,46 +75,60 @@ class Growing(Supply):
     def __init__(
         self, scheduler: Scheduler, start: float, target: float, certain: bool, a: float, error: float
     ) -> None:
-        self._scheduler, self._error, self._extensions = scheduler, error, 0
+        self._scheduler = scheduler
+        self._error = error
+        self._extensions = 0
         needed = sorted((start, target))
         wanted = padded(needed[0], needed[1], a)
         scheduler.anticipate(*wanted)
         self._ends = list(needed)
         for side in (0, 1):
+            # The `wall` is the failed plan that keeps the range from going further, if one does.
             end, wall = scheduler.reach(needed[side], wanted[side], accurate=True)
-            if end == needed[side] != start and not certain:
+            is_stuck_at_target = end == needed[side] != start
+            if is_stuck_at_target and not certain:
                 end, wall = scheduler.reach(start, wanted[side], accurate=True)
             if wall and end in needed:
                 name = "Theta_0" if end == start else "Theta_star"
-                self.plan, self.failure = wall, failure_of(wall, at_point(name, end))
+                self.plan = wall
+                self.failure = Failure.of(wall, at_point(name, end))
                 return
             self._ends[side] = end
         self._tabulate()
 
     def _tabulate(self) -> None:
         self.plan = self._scheduler.over(self._ends[0], self._ends[1], self._error)
-        self.failure = None if usable(self.plan)[0] else failure_of(self.plan)
+        self.failure = None if usable(self.plan)[0] else Failure.of(self.plan)
 
     def extend(self, side: int, time: float, gain: str) -> None:
-        end, growth = self._ends[side], (self._ends[1] - self._ends[0]) * (2 if self._extensions else 0.5)
-        further, wall = end, None
+        end = self._ends[side]
+        # A first overshoot is usually small. A loop that overshoots again may be running away, so the range triples.
+        growth = (self._ends[1] - self._ends[0]) * (2 if self._extensions else 0.5)
+        further = end
+        wall = None
         if self._extensions < _MOST_EXTENSIONS:
-            further, wall = self._scheduler.reach(end, end + (2 * side - 1) * growth, accurate=False)
+            outwards = 1 if side else -1
+            further, wall = self._scheduler.reach(end, end + outwards * growth, accurate=False)
         self._extensions += 1
-        if wall and (abs(further - end) < abs(growth) / 64 or self._extensions >= _MOST_EXTENSIONS):
+        has_hardly_grown = abs(further - end) < abs(growth) / 64
+        if wall and (has_hardly_grown or self._extensions >= _MOST_EXTENSIONS):
             prefix = f"the loop drives Z past {end:.3g} at t={time:.3g} (lower {gain} to prevent that), and beyond it "
-            status, reason = failure_of(wall, prefix)
-            self.failure = status if status == Status.INVALID else Status.DIVERGED, reason
+            status, reason = Failure.of(wall, prefix)
+            self.failure = Failure(status if status == Status.INVALID else Status.DIVERGED, reason)
             return
-        left = self.plan
+
+        earlier = self.plan
+        # A new list, because a copy of this supply shares the old one.
         self._ends = [self._ends[0], further] if side else [further, self._ends[1]]
         self._tabulate()
-        coarse = not self.failure and interpolation_error(self.plan.dither)[0] > 100 * max(
-            self._error, *self.plan.error_estimate
-        )
-        if further == end or coarse:
-            self.plan = left
-            self.failure = Status.DIVERGED, f"diverged: Z runs past {end:.3g} at t={time:.3g}; lower {gain}"
+        if further == end or (not self.failure and self._is_coarse()):
+            self.plan = earlier
+            self.failure = Failure(Status.DIVERGED, f"diverged: Z runs past {end:.3g} at t={time:.3g}; lower {gain}")
+
+    def _is_coarse(self) -> bool:
+        """Whether the range has become too wide to interpolate the dither over it."""
+        tolerated = 100 * max(self._error, *self.plan.error_estimate)
+        return bool(interpolation_error(self.plan.dither)[0] > tolerated)
 
 
 def _taken_as_given(dither: Dither) -> Plan:
@@ -125,20 +146,23 @@ def supplier(
     model = model_values(plant, values)
     if not structure_of(law).planned:
         first, kinds = distinct(values, ("omega", "a", *(plant.keys if plant.system.front else ())))
-        found = _taken_as_given(_plain_sine(plant, _at_zero(values, first)))
+        plans = _taken_as_given(_plain_sine(plant, _at_zero(values, first)))
     elif isinstance(source, Dither):
         _check_given(plant, source)
-        found, kinds = _taken_as_given(source), np.arange(size(values)) % len(source)
+        plans = _taken_as_given(source)
+        kinds = np.arange(size(values)) % len(source)
     else:
         planned = planning_values(plant, model, source)
         first, kinds = distinct(planned, planned)
-        if not plant.system.linear:
+        if not plant.system.linear:  # The dither then depends on the operating point, and must follow Z.
             scheduler = cache(lambda kind: Scheduler(plant, take(planned, first[[kind]]), source, options))
-            start, a, tolerance = values["Theta_0"], values["a"], values["loop_tolerance"]
+            start = values["Theta_0"]
+            a = values["a"]
+            tolerance = values["loop_tolerance"]
             return lambda i: Growing(scheduler(kinds[i]), start[i], target[i], certain, a[i], tolerance[i] / 4)
-        found = plan(plant, _at_zero(planned, first), source, options)
-    one = cache(lambda kind: found[np.array([kind])])
-    return lambda i: Supply(one(kinds[i]))
+        plans = plan(plant, _at_zero(planned, first), source, options)
+    plan_of = cache(lambda kind: plans[np.array([kind])])
+    return lambda i: Supply(plan_of(kinds[i]))
 
 
 def _plain_sine(plant: Plant, values: Values) -> Dither:

@@ -46,12 +46,12 @@ _MOST_MEANS = 2**22
 class Finding(IntEnum):
     """What a trial shows."""
 
-    OPEN = 0
-    DRAWN = 1
-    UNMOVED = 2
-    UNSTABLE = 3
-    LEAVES = 4
-    LUCKY = 5
+    OPEN = 0  # Nothing yet, so a longer trial follows.
+    DRAWN = 1  # The two runs merge at the optimum. Only this passes.
+    UNMOVED = 2  # The gap between them hardly closes.
+    UNSTABLE = 3  # The gap grows, or the runs never calm down.
+    LEAVES = 4  # The loop was only passing the optimum.
+    LUCKY = 5  # The runs merge, but only after they have been far apart.
 
 
 class Trial(NamedTuple):
@@ -60,6 +60,16 @@ class Trial(NamedTuple):
     finding: Array
     duration: Array
     gap: Array
+
+    @classmethod
+    def untried(cls, count: int, finding: Finding) -> Trial:
+        return cls(np.full(count, finding), duration=np.zeros(count), gap=np.ones(count))
+
+    def enter(self, members: Array, outcome: Trial) -> None:
+        """Take over the `outcome` of the members at an index."""
+        self.finding[members] = outcome.finding
+        self.duration[members] = outcome.duration
+        self.gap[members] = outcome.gap
 
 
 def comes_to_rest(case: Case, course: Course) -> Array:
@@ -108,6 +118,7 @@ def shows_attraction(case: Case, course: Course) -> Array:
 def longest_trial(case: Case) -> Array:
     """The periods of each member's longest trial."""
     horizon = np.maximum(case.periods, np.ceil(_SHORTEST * case.response_time / case.period))
+    # Even the first trial must outlast a dither that fades while the optimum drifts.
     until_faded = case.may_be_left_behind * faded_after(case) / _SHARES[0]
     return np.asarray(np.minimum(np.maximum(_LONGEST * horizon, until_faded), _MOST_MEANS))
 
@@ -125,37 +136,47 @@ def in_turns(members: Array, periods: Array) -> Iterator[Array]:
 
 def try_out(case: Case) -> Trial:
     """Run ever longer trials of each member, without noise, until one decides."""
-    count = len(case.optimum)
-    found = Trial(np.full(count, Finding.OPEN), np.zeros(count), np.ones(count))
+    trials = Trial.untried(len(case.optimum), Finding.OPEN)
     for share in _SHARES:
         periods = np.ceil(share * longest_trial(case))
-        for members in in_turns(np.flatnonzero(found.finding == Finding.OPEN), periods):
-            for column, entries in zip(found, _trial(case[members], periods[members], share), strict=True):
-                column[members] = entries
-    return found
+        undecided = np.flatnonzero(trials.finding == Finding.OPEN)
+        for members in in_turns(undecided, periods):
+            trials.enter(members, _trial(case[members], periods[members], share))
+    return trials
+
+
+def _nudge(case: Case) -> Array:
+    """How far the second start of a trial lies from the first. It is usually towards the optimum."""
+    # A limit makes runs merge even if they are driven away from the optimum, so the second start is away from it.
+    direction = np.select([case.pinned != 0, case.values["Theta_0"] > case.optimum], [-case.pinned, -1], 1)
+    # A fading dither strands a loop at a point that jumps about with the start, so a wide nudge may merge by luck.
+    share = np.where(case.lifetime > 0, 1 / 16, 1 / 2)
+    return np.asarray(direction * share * case.near)
 
 
 def _trial(case: Case, periods: Array, share: float) -> Trial:
     """One trial, whose length is this `share` of the longest."""
     count = len(periods)
     start = case.values["Theta_0"]
-    # A limit makes runs merge even if they are driven away from the optimum, so the second start is away from it.
-    direction = np.select([case.pinned != 0, start > case.optimum], [-case.pinned, -1], 1)
-    # A fading dither strands a loop at a point that jumps about with the start, so a wide nudge may merge by luck.
-    nudge = direction * np.where(case.lifetime > 0, 1 / 16, 1 / 2) * case.near
+    nudge = _nudge(case)
     duration = periods * case.period
+    # One batch holds each member twice: from its own start, and from the nudged one.
     changes = {
         "Theta_0": np.append(start, start + nudge),
         "horizon": np.tile(duration, 2),
         **dict.fromkeys(NOISES, np.zeros(2 * count)),
     }
     record = case.rerun(np.tile(np.arange(count), 2), changes)
-    own, nudged = record.means[:count], record.means[count:]
+    own, nudged = np.split(record.means, 2)
     course = case.course(own, periods)
 
+    # The gaps between the two runs are in units of the nudge.
+    apart = np.abs(nudged - own)
     number = np.arange(own.shape[1]) + 1
-    late = (number > SETTLED_BY * periods[:, None]) & (number <= periods[:, None])
-    gap = np.abs(nudged - own).max(axis=1, where=late, initial=0.0) / np.abs(nudge)
+    is_run = number <= periods[:, None]
+    is_late = is_run & (number > SETTLED_BY * periods[:, None])
+    widest_gap = apart.max(axis=1, where=is_run, initial=0.0) / np.abs(nudge)
+    gap = apart.max(axis=1, where=is_late, initial=0.0) / np.abs(nudge)
     gap = np.where(np.isnan(gap), np.inf, gap)
 
     strays = (course.escaped > 0) | (course.settled > SETTLED_BY * case.periods)
@@ -164,19 +185,20 @@ def _trial(case: Case, periods: Array, share: float) -> Trial:
     is_last = share == 1
     is_fading = course.fourth_span <= course.third_span + case.resolution
     merged = (gap <= _MERGED) & (comes_to_rest(case, course) | (is_last & is_fading) | case.never_rests)
-    # A gap that closes steadily cannot merge in the longest trial, if it is closing at half the pace needed.
     is_calm = ~course.restless | case.never_rests
-    too_slow = (gap > _MERGED ** (share / 2)) & (gap < 1.01) & is_calm & (case.rate * duration < 1)
+    is_steady = is_calm & (gap < 1.01)
+    # A gap that closes steadily cannot merge in the longest trial, if it is closing at half the pace needed.
+    too_slow = is_steady & (gap > _MERGED ** (share / 2)) & (case.rate * duration < 1)
     # A gap may widen for a while before it closes, so the shortest trial does not settle that.
     parts = (gap > 4) & (strays | (share > _SHARES[0]))
-    widest_gap = np.abs(nudged - own).max(axis=1, where=number <= periods[:, None], initial=0.0) / np.abs(nudge)
+    # The first that holds decides.
     findings = {
         Finding.UNSTABLE: parts,
         # Where a map that takes t goes after the horizon is no fault of the loop's.
         Finding.LEAVES: (strays | ends_off | swings) & (not case.timed),
         Finding.LUCKY: merged & (widest_gap > _CHAOTIC) & (not case.law.limits_rate),
         Finding.DRAWN: merged,
-        Finding.UNMOVED: too_slow | (is_last & (gap < 1.01) & (gap > _MERGED) & is_calm),
+        Finding.UNMOVED: too_slow | (is_last & is_steady & (gap > _MERGED)),
     }
     otherwise = Finding.UNSTABLE if is_last else Finding.OPEN
     return Trial(np.select(list(findings.values()), list(findings), otherwise), duration, gap)

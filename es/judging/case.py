@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from es.judging.course import Course, course_of
 from es.metrics import Record
-from es.settings import period_count
+from es.settings import MOTION, period_count
 from solvers.parameters import Array, Values, take
 
 Rerun = Callable[[Array, Values], Record]
@@ -55,7 +55,7 @@ class Traits(Protocol):
 
 @dataclass(frozen=True)
 class Case:
-    """A batch of loops.
+    """A batch of loops. Each array has the shape (members,).
 
     Attributes:
         optimum, curvature: each member's Θ*, and |H| there.
@@ -86,8 +86,8 @@ class Case:
         def rerun(among: Array, changes: Values) -> Record:
             return self.rerun(members[among], changes)
 
-        columns = (getattr(self, field.name)[members] for field in fields(self)[4:])
-        return Case(take(self.values, members), self.law, self.timed, rerun, *columns)
+        columns = {name: column[members] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+        return Case(take(self.values, members), self.law, self.timed, rerun, **columns)
 
     @property
     def never_rests(self) -> bool:
@@ -146,6 +146,6 @@ class Case:
 
     def course(self, means: Array, periods: Array, band: Array | None = None) -> Course:
         """The course of one run of each member."""
-        start = np.maximum(np.abs(self.values["Theta_0"] - self.optimum), 5 * self.values["a"])
+        start = np.maximum(np.abs(self.values["Theta_0"] - self.optimum), MOTION * self.values["a"])
         escape = start * (1e100 if self.law.limits_rate else _RUNAWAY)
         return course_of(means, periods, self.optimum, self.values["band"] if band is None else band, escape)

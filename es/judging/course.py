@@ -48,9 +48,11 @@ class Course(NamedTuple):
 
 def course_of(means: Array, periods: Array, optimum: Array, band: Array, escape: Array) -> Course:
     """The course of means of shape (members, periods). A loop has escaped once its error is past `escape`."""
-    found = np.empty((len(Course._fields), len(periods)))
-    _scan(np.require(means, float, ["C", "W"]), periods.astype(np.int64), np.array([optimum, band, escape]), found)
-    return Course(*found)
+    table = np.empty((len(Course._fields), len(periods)))
+    # Numba compiles anew for each layout of its arrays, so they are all brought to one.
+    limits = np.array([optimum, band, escape])
+    _scan(np.require(means, float, ["C", "W"]), periods.astype(np.int64), limits, table)
+    return Course(*table)
 
 
 @kernel
@@ -75,7 +77,9 @@ def _scan(all_means: Array, periods: Array, limits: Array, out: Array) -> None:
     for member in range(len(periods)):
         count = periods[member]
         means = all_means[member, :count]
-        optimum, band, escape = limits[0, member], limits[1, member], limits[2, member]
+        optimum = limits[0, member]
+        band = limits[1, member]
+        escape = limits[2, member]
         # Neighbouring windows share a mean, so that none of the motion falls between them.
         half = (count - 1) // 2
         quarter = (count - 1) * 3 // 4
@@ -95,7 +99,7 @@ def _scan(all_means: Array, periods: Array, limits: Array, out: Array) -> None:
             path += step
             if period > half:
                 late_path += step
-        course = (
+        course = (  # In the order of the fields of `Course`.
             float(settled),
             float(escaped),
             means[-1],

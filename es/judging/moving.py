@@ -21,28 +21,34 @@ def in_moving_frame(
     record: Record, values: Values, objective: Objective, steady_input: Callable[[Array], Array] | None = None
 ) -> Record:
     """The record less how far Θ*, y* and, given `steady_input`, θ* have moved since t = 0."""
-    period, periods = 2 * np.pi / values["omega"][:, None], period_count(values).astype(np.intp)
+    period = 2 * np.pi / values["omega"][:, None]
+    periods = period_count(values).astype(np.intp)
+    drift = values["drift"][:, None]
+
+    # The optimum is followed over the whole run at each half period, and over the last period at each sample.
     halves = period * np.arange(2 * record.means.shape[1] + 1) / 2
-    last = period * (periods[:, None] - 1 + np.linspace(0, 1, record.Theta.shape[1]))
     first = objective.optimum(values, values["Theta_0"])["Theta_star"]
     places, heights = objective.followed(values, first, halves)
+    last_times = period * (periods[:, None] - 1 + np.linspace(0, 1, record.Theta.shape[1]))
     before_last = places[np.arange(len(first)), 2 * periods - 2]
-    last_places, last_heights = objective.followed(values, before_last, last)
+    last_places, last_heights = objective.followed(values, before_last, last_times)
 
-    way = places - places[:, :1] + values["drift"][:, None] * halves
-    last_way = last_places - places[:, :1] + values["drift"][:, None] * last
-    by_simpson = (way[:, :-1:2] + 4 * way[:, 1::2] + way[:, 2::2]) / 6
-    seen = Record(
-        record.means - by_simpson,
-        record.Theta - last_way,
-        record.y - (last_heights - heights[:, :1]),
-        record.theta,
-        record.H_hat,
+    way = places - places[:, :1] + drift * halves
+    last_way = last_places - places[:, :1] + drift * last_times
+    mean_way = (way[:, :-1:2] + 4 * way[:, 1::2] + way[:, 2::2]) / 6  # By Simpson's rule.
+    seen = replace(
+        record,
+        means=record.means - mean_way,
+        Theta=record.Theta - last_way,
+        y=record.y - (last_heights - heights[:, :1]),
     )
     if steady_input is None:
         return seen
+
     # Over the last period, the steady input is a straight line in Θ* to a close approximation.
-    step = values["a"]
-    at_first, at_end, beside = (steady_input(first + offset) for offset in (0, last_way[:, -1], last_way[:, -1] + step))
-    rise = (at_end - at_first)[:, None] + ((beside - at_end) / step)[:, None] * (last_way - last_way[:, -1:])
+    whole_way = last_way[:, -1]
+    at_start = steady_input(first)
+    at_end = steady_input(first + whole_way)
+    slope = (steady_input(first + (whole_way + values["a"])) - at_end) / values["a"]
+    rise = (at_end - at_start)[:, None] + slope[:, None] * (last_way - whole_way[:, None])
     return replace(seen, theta=record.theta - rise)

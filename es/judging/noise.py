@@ -64,20 +64,23 @@ def spread_of(case: Case, noisy: Array, quiet: Array) -> Spread:
     Where the spread matters, a run that is too short to show it is drawn out to a length that does not depend on
     its horizon. So a short run and a long one get the same verdict, but for the long one's narrower bound.
     """
-    found = _measured(case, case.periods, noisy, quiet)
+    spread = _measured(case, case.periods, noisy, quiet)
     memory = np.maximum(case.response_time, np.where(case.rate > 0, 1 / case.rate, 0))
     wanted = np.minimum(np.ceil(_MEMORIES * memory / case.period), longest_trial(case))
     # The noise weighs ever more against a dither that fades, and leaves the loop wherever it has thrown it by then.
     wanted = np.maximum(wanted, faded_after(case))
-    matters = (found.bound > _NEGLIGIBLE * case.values["band"]) | (case.lifetime > 0)
+    matters = (spread.bound > _NEGLIGIBLE * case.values["band"]) | (case.lifetime > 0)
     brief = np.flatnonzero(matters & (case.periods < wanted))
     for members in in_turns(brief, wanted):
         own = case[members]
         both = np.tile(np.arange(len(members)), 2)
         noise = {name: np.append(own.values[name], np.zeros(len(members))) for name in NOISES}
         means = own.rerun(both, {"horizon": (wanted[members] * own.period)[both], **noise}).means
-        found.estimate[members], found.bound[members] = _measured(own, wanted[members], *np.split(means, 2))
-    return found
+        longer_noisy, longer_quiet = np.split(means, 2)
+        longer = _measured(own, wanted[members], longer_noisy, longer_quiet)
+        spread.estimate[members] = longer.estimate
+        spread.bound[members] = longer.bound
+    return spread
 
 
 def _measured(case: Case, periods: Array, noisy: Array, quiet: Array) -> Spread:
@@ -93,6 +96,7 @@ def _measured(case: Case, periods: Array, noisy: Array, quiet: Array) -> Spread:
     known = np.isfinite(expected) & (expected > 0)
     expected = np.where(known, expected, measured)
     rate = np.minimum(np.where(known, case.rate, np.inf), 1 / case.response_time)
+    # Two means are independent if they lie two of the loop's time constants apart.
     samples = rate * counted.sum(axis=1) * case.period / 2
     weight = samples / (samples + _PRIOR_SAMPLES)
     estimate = np.sqrt(np.maximum(measured, weight * measured + (1 - weight) * expected))

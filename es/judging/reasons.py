@@ -37,7 +37,8 @@ class Reasons:
         return f"{state}; {self._wrong_dither(i) or self._calming(i)}"
 
     def unsettled(self, i: int) -> str:
-        course, values = self.course, self.case.values
+        course = self.course
+        values = self.case.values
         error = abs(course.final[i] - self.case.optimum[i])
         if error > self.near[i]:
             state = f"ends {error:.3g} from the optimum"

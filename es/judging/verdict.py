@@ -26,7 +26,8 @@ from solvers.status import Status, Verdicts
 _NOISE_BAND = 5.0
 """Under noise, the settling time is taken on a band of at least so many spreads."""
 
-_MARGIN, _MARGIN_WITHOUT_LIMIT = 1.25, 3.5
+_MARGIN = 1.25
+_MARGIN_WITHOUT_LIMIT = 3.5
 """On the spread, for the large excursions that are too rare to show in a run. They come from noise in Ĥ, and without
 the rate limit one of them throws the loop off for good."""
 
@@ -57,16 +58,18 @@ def judge(
     verdicts: Verdicts,
 ) -> dict[str, Array]:
     """The figures of loops. Those that fail are entered in `verdicts`, where they have not failed already."""
-    periods = period_count(values)
-    last = np.arange(size(values)), periods.astype(np.intp) - 1
-    reached, pinned = record.means[last], pinned_of(values, record.theta)
+    count = size(values)
+    # These two are of the run as it was, and all else is seen from the optimum if that moves.
+    reached = last_means(record.means, values)
+    pinned = pinned_of(values, record.theta)
     if moves(values, objective):
         record = in_moving_frame(record, values, objective, actuator.steady_input)
         rerun = partial(_rerun_in_moving_frame, rerun, values, objective)
-    final = record.means[last]
+    final = last_means(record.means, values)
     near = np.where(np.isfinite(final), final, values["Theta_0"])
     optimum = objective.optimum(values, near)
-    curvature, known = np.abs(optimum["H"]), {**actuator.constants, "sense": np.ones(len(final))}
+    curvature = np.abs(optimum["H"])
+    known = {**actuator.constants, "sense": np.ones(count)}
     case = Case(
         values,
         law,
@@ -78,9 +81,9 @@ def judge(
         arrived=actuator.arrived,
         rate=law.closing_rate(values, curvature),
         corner=np.abs(evaluate(law.corner, known)),
-        top_speed=np.full(len(final), np.inf) if law.top_speed is None else evaluate(law.top_speed, known),
+        top_speed=np.full(count, np.inf) if law.top_speed is None else evaluate(law.top_speed, known),
         pinned=pinned,
-        lifetime=lifetime_of((evaluate(tone.decay, known) for tone in law.tones), len(final)),
+        lifetime=lifetime_of((evaluate(tone.decay, known) for tone in law.tones), count),
     )
     figures = figures_of(record, values["a"], optimum, actuator.steady_input(case.optimum))
     figures |= {"mean_Theta": reached, **objective.chosen(values, near)}
@@ -97,7 +100,7 @@ def judge_case(case: Case, means: Array, swing: Array, is_called: bool, verdicts
     verdicts.refuse(np.isnan(case.optimum), "the objective has no extremum of the kind asked for; change maximise")
     noisy = is_noisy(case.values)
     if is_called:
-        final = means[np.arange(len(means)), case.periods.astype(np.intp) - 1]
+        final = last_means(means, case.values)
         verdicts.fail(
             (course.escaped > 0) & ~np.isfinite(final),
             Status.DIVERGED,
@@ -111,11 +114,16 @@ def judge_case(case: Case, means: Array, swing: Array, is_called: bool, verdicts
         figures["noise_spread"] = np.where(noisy, np.nan, 0.0)
         members = np.flatnonzero(noisy & verdicts.ok)
         if len(members):
-            found, spread, settling_time = _judge_noisy(case[members], means[members])
-            verdicts.absorb(found, members)
-            figures["noise_spread"][members] = spread
-            figures["settling_time"][members] = settling_time
+            under_noise = _judge_noisy(case[members], means[members])
+            verdicts.absorb(under_noise.verdicts, members)
+            figures["noise_spread"][members] = under_noise.spread
+            figures["settling_time"][members] = under_noise.settling_time
     return figures
+
+
+def last_means(means: Array, values: Values) -> Array:
+    """Each member's mean in its own last period. `means` has the members first, and the periods last."""
+    return means[np.arange(len(means)), ..., period_count(values).astype(np.intp) - 1]
 
 
 def _rerun_in_moving_frame(
@@ -128,13 +136,17 @@ def pinned_of(values: Values, theta: Array) -> Array:
     """Whether the input's last period comes up to a limit, as in `Case`."""
     if not is_limited(values).any():
         return np.zeros(len(theta))
-    low, high = theta.min(axis=1), theta.max(axis=1)
+    low = theta.min(axis=1)
+    high = theta.max(axis=1)
     margin = (high - low) / 8
-    return np.asarray(1.0 * (high + margin >= values["theta_max"]) - (low - margin <= values["theta_min"]))
+    at_top = high + margin >= values["theta_max"]
+    at_bottom = low - margin <= values["theta_min"]
+    return np.asarray(at_top.astype(float) - at_bottom)
 
 
 def _settling_time(case: Case, course: Course) -> Array:
-    return np.where((course.settled < case.periods) & (course.escaped == 0), course.settled * case.period, np.nan)
+    has_settled = (course.settled < case.periods) & (course.escaped == 0)
+    return np.where(has_settled, course.settled * case.period, np.nan)
 
 
 def _judge_quiet(case: Case, course: Course, swing: Array, among: Array, verdicts: Verdicts) -> None:
@@ -142,23 +154,29 @@ def _judge_quiet(case: Case, course: Course, swing: Array, among: Array, verdict
     diverged = course.escaped > 0
     unsettled = (course.settled > SETTLED_BY * case.periods) | (np.abs(course.final - case.optimum) > case.near)
     swinging = ~(swing <= case.widest)
-    if not (among & (diverged | unsettled | swinging | ~shows_attraction(case, course))).any():
+    lacks_evidence = ~shows_attraction(case, course)
+    if not (among & (diverged | unsettled | swinging | lacks_evidence)).any():
         return
     reasons = Reasons(case, course)
     verdicts.fail(among & diverged, Status.DIVERGED, reasons.diverged)
     verdicts.fail(among & unsettled, Status.NOT_CONVERGED, reasons.unsettled)
     verdicts.fail(among & swinging, Status.NOT_CONVERGED, lambda i: reasons.swinging(i, swing[i]))
 
-    doubtful = np.flatnonzero(among & verdicts.ok & ~shows_attraction(case, course))
+    doubtful = np.flatnonzero(among & verdicts.ok & lacks_evidence)
     if len(doubtful):
-        trial = Trial(np.full(len(swing), Finding.DRAWN), *np.zeros((2, len(swing))))
-        for column, entries in zip(trial, try_out(case[doubtful]), strict=True):
-            column[doubtful] = entries
+        trial = Trial.untried(len(swing), Finding.DRAWN)
+        trial.enter(doubtful, try_out(case[doubtful]))
         verdicts.fail(trial.finding != Finding.DRAWN, Status.NOT_CONVERGED, lambda i: reasons.tried(i, trial))
 
 
-def _judge_noisy(case: Case, means: Array) -> tuple[Verdicts, Array, Array]:
-    """The verdicts, the spreads and the settling times of noisy runs with these period means."""
+class _UnderNoise(NamedTuple):
+    verdicts: Verdicts
+    spread: Array
+    settling_time: Array
+
+
+def _judge_noisy(case: Case, means: Array) -> _UnderNoise:
+    """Judge noisy runs with these period means: first the same loops without noise, and then the difference."""
     count = len(means)
     verdicts = Verdicts.passing(count)
     quiet = case.rerun(np.arange(count), dict.fromkeys(NOISES, np.zeros(count)))
@@ -191,4 +209,4 @@ def _judge_noisy(case: Case, means: Array) -> tuple[Verdicts, Array, Array]:
         Status.NOT_CONVERGED,
         f"the noise in the Hessian's estimate may throw it off in time; {remedy}",
     )
-    return verdicts, spread.estimate, _settling_time(case, noisy)
+    return _UnderNoise(verdicts, spread.estimate, _settling_time(case, noisy))

@@ -18,13 +18,13 @@ from es.loops import share_of
 from es.metrics import supremum
 from es.objective import MapLike, Objective, load_objective
 from es.periodic.balance import padded, resolve
-from es.periodic.cascade import Signals, cascade
+from es.periodic.cascade import Signals, cascade, harmonic_count, spectrum
 from es.periodic.multipliers import Linearised, largest_exponent
 from es.periodic.periodicity import LATE_TIME, check_periodic, late_time, screen_periodic, with_lasting_tones
 from es.periodic.responses import Responses
 from es.seeking import checked, without_level
 from solvers.parameters import Array, chunks, groups, size, take
-from solvers.planning.dither import analyse, synthesise
+from solvers.planning.dither import synthesise
 from solvers.planning.method import Options
 from solvers.planning.sources import DitherLike, find_dither
 from solvers.plant.description import Plant
@@ -34,8 +34,16 @@ from solvers.runtime.hardware import across_threads, one_blas_thread
 from solvers.status import InputError, Status, Verdicts
 
 FIGURES = (
-    *("floquet", "decay_rate", "mean_Theta", "H_hat"),
-    *("sup_vartheta", "sup_Theta", "sup_y", "sup_theta", "sup_thetahat", "sup_U"),
+    "floquet",
+    "decay_rate",
+    "mean_Theta",
+    "H_hat",
+    "sup_vartheta",
+    "sup_Theta",
+    "sup_y",
+    "sup_theta",
+    "sup_thetahat",
+    "sup_U",
 )
 MOST_ORBITS = 200_000
 """An orbit takes milliseconds, against microseconds for a run."""
@@ -73,42 +81,47 @@ def orbits(
     options: Options | None = None,
 ) -> Orbits:
     """The orbit at the optimum for each of the loops that `seek` runs with these arguments, less noise and limits."""
-    plant, law, objective = load_plant(plant), load_law(law), load_objective(objective)
+    plant = load_plant(plant)
+    law = load_law(law)
+    objective = load_objective(objective)
     if not plant.system.time_invariant:
         raise InputError(
             f"periodic orbits and Floquet multipliers need a linear plant on a fixed domain, which {plant.name} "
             "is not; judge it by the figures of a run of `espinn seek`"
         )
     check_periodic(law, objective)
-    options, dither = options or Options(), find_dither(dither, plant)
+    options = options or Options()
+    dither = find_dither(dither, plant)
     values, verdicts = checked(plant, given, dither, law, objective)
-    count, valid = size(values), np.flatnonzero(verdicts.ok)
+    count = size(values)
+    valid = np.flatnonzero(verdicts.ok)
     if count > MOST_ORBITS:
         raise InputError(f"{count:,} orbits are past the limit of {MOST_ORBITS:,}; use fewer, or `espinn sweep`")
     command = np.full((count, KEPT_HARMONICS), np.nan, complex) if options.keep else None
     found = Orbits(verdicts, {name: np.full(count, np.nan) for name in FIGURES}, command)
     if not len(valid):
         return found
-    share = share_of(dither, valid)
-    _, centred = without_level(take(values, valid), law)
-    wired = wire(plant, centred, law, share, Options(options.device, False, options.checkpoints))
+    centred = without_level(take(values, valid), law).values
+    wired = wire(plant, centred, law, share_of(dither, valid), Options(options.device, False, options.checkpoints))
     verdicts.absorb(wired.verdicts, valid)
     going = np.flatnonzero(usable(wired.verdicts))
-    late = {name: centred[name][going] > 0 for name in ("y_delay", "sensor_delay")}
+    # A late sensor is written into the law as a delay, so members with and without one have different laws.
+    is_late = {name: centred[name][going] > 0 for name in ("y_delay", "sensor_delay")}
     done = 0
-    for group in groups(late, late):
-        sensed = structure_of(law, Conditions(**{name: bool(column[group[0]]) for name, column in late.items()}))
-        for members in (going[group[chunk]] for chunk in chunks(len(group), _CHUNK)):
+    for group in groups(is_late, is_late):
+        conditions = Conditions(**{name: bool(column[group[0]]) for name, column in is_late.items()})
+        structure = structure_of(law, conditions)
+        for chunk in chunks(len(group), _CHUNK):
             progress.report("orbits", done, len(going))
-            with np.errstate(all="ignore"):
-                verdicts.absorb(
-                    _analyse(sensed, objective, wired.wiring[members], found, valid[members]), valid[members]
-                )
+            members = going[group[chunk]]
+            own = _analyse(structure, objective, wired.wiring[members], found, valid[members])
+            verdicts.absorb(own, valid[members])
             done += len(members)
     progress.report("orbits", len(going), len(going))
     return found
 
 
+@np.errstate(all="ignore")
 def _analyse(law: Structure, objective: Objective, wiring: Wiring, found: Orbits, places: Array) -> Verdicts:
     """Enter the figures of wired members at their `places` in `found`."""
     values = wiring.values
@@ -122,14 +135,13 @@ def _analyse(law: Structure, objective: Objective, wiring: Wiring, found: Orbits
     verdicts.fail(np.abs(wiring.ramp_rate) > 1e-7 * values["a"] * values["omega"], Status.INVALID, _DRIFTING)
     for members, signals in resolve(law, objective, constants, responses, verdicts):
         exponent = _exponents(law, signals, responses, members)
-        count = signals["Z"].shape[1] // 2 + 1
         signals["U"] = cascade(law).speed(signals)
-        to_input = responses.input(members, count)
+        to_input = responses.input(members, harmonic_count(signals["Z"]))
         figures = _figures(law, signals, exponent, to_input, wiring[members])
         for name, column in figures.items():
             found.figures[name][places[members]] = column
         if found.command is not None:
-            found.command[places[members]] = padded(analyse(signals["U"], count), KEPT_HARMONICS)
+            found.command[places[members]] = padded(spectrum(signals["U"]), KEPT_HARMONICS)
     verdicts.fail(np.isnan(found.figures["floquet"][places]), Status.INACCURATE, _UNSETTLED.format(law.slowing))
     return verdicts
 
@@ -137,39 +149,47 @@ def _analyse(law: Structure, objective: Objective, wiring: Wiring, found: Orbits
 def _exponents(law: Structure, signals: Signals, responses: Responses, members: Array) -> Array:
     """ln |μ| of each member's largest multiplier; NaN where it is not accurate."""
     steady = cascade(law)
-    rows, columns, entries = steady.jacobian(signals)
-    harmonics = analyse(entries, entries.shape[2] // 2 + 1)
-    means, periods = len(steady.means), 2 * np.pi / signals["omega"][:, 0]
+    jacobian = steady.jacobian(signals)
+    harmonics = spectrum(jacobian.entries)
+    periods = 2 * np.pi / signals["omega"][:, 0]
     response_time = 10 / np.abs(evaluate(law.corner, signals)[:, 0])
     lags = np.reshape([evaluate(lag, signals) for lag in steady.lags.values()], (-1, len(periods))).T
     exponent = np.empty(len(periods))
 
+    @np.errstate(all="ignore")
     def work(start: int, stop: int) -> None:
         for i in range(start, stop):
             linearised = Linearised(
-                steady.states, means, rows, columns, harmonics[i], periods[i], response_time[i], lags[i]
+                states=steady.states,
+                means=len(steady.means),
+                rows=jacobian.rows,
+                columns=jacobian.columns,
+                harmonics=harmonics[i],
+                period=periods[i],
+                response_time=response_time[i],
+                lags=lags[i],
             )
-            with np.errstate(all="ignore"):
-                exponent[i] = largest_exponent(
-                    linearised, *responses.sampler(members[i]), responses.unmoved(members[i])
-                )
+            exponent[i] = largest_exponent(linearised, responses.on_grids(members[i]))
 
     across_threads(work, len(periods), grain=8)
     return exponent
 
 
 def _figures(law: Structure, signals: Signals, exponent: Array, to_input: Array, wiring: Wiring) -> dict[str, Array]:
-    known = {name: f[:, 0] for name, f in signals.items() if f.ndim == 2}
-    response, applied, model_gain = wiring.response, wiring.applied, wiring.model_gain[:, None]
-    count = max(signals["Z"].shape[1] // 2 + 1, applied.shape[1])
+    """`FIGURES` of orbits. `to_input` is θ/Z at each harmonic, of shape (members, harmonics)."""
+    known = {name: signal[:, 0] for name, signal in signals.items() if signal.ndim == 2}
+    response = wiring.response
+    model_gain = wiring.model_gain[:, None]
+    count = max(harmonic_count(signals["Z"]), wiring.applied.shape[1])
 
-    def fine(harmonics: Array) -> Array:
+    def finely_sampled(harmonics: Array) -> Array:
+        """One period with both its ends, as `supremum` takes it."""
         samples = synthesise(padded(harmonics, count), 16 * count)
         return np.hstack([samples, samples[:, :1]])
 
-    Z, U, Theta, y = (fine(analyse(signals[n], signals[n].shape[1] // 2 + 1)) for n in ("Z", "U", "Theta", "y"))
-    target, estimate = known["Theta_star"], Z / model_gain
-    theta = fine(analyse(signals["Z"], to_input.shape[1]) * to_input) + fine(applied)
+    Z, U, Theta, y = (finely_sampled(spectrum(signals[name])) for name in ("Z", "U", "Theta", "y"))
+    theta = finely_sampled(spectrum(signals["Z"]) * to_input) + finely_sampled(wiring.applied)
+    target = known["Theta_star"]
     return {
         "floquet": np.exp(exponent),
         "decay_rate": -exponent * known["omega"] / (2 * np.pi),
@@ -179,6 +199,6 @@ def _figures(law: Structure, signals: Signals, exponent: Array, to_input: Array,
         "sup_Theta": supremum(Theta, target),
         "sup_y": supremum(y, known["y_star"]),
         "sup_theta": supremum(theta, response.steady_input(target)),
-        "sup_thetahat": supremum(estimate, target / response.gain),
-        "sup_U": supremum(U / model_gain, 0 * target),
+        "sup_thetahat": supremum(Z / model_gain, target / response.gain),
+        "sup_U": supremum(U / model_gain, np.zeros(len(target))),
     }

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -22,6 +23,7 @@ from es.laws.structure import Structure
 from es.objective import Objective, Theta
 from es.periodic.periodicity import in_the_long_run
 from solvers.parameters import Array
+from solvers.planning.dither import analyse
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
 
@@ -31,8 +33,20 @@ Signals = dict[str, Array]
 _STEP = 1e-100
 
 
+class Jacobian(NamedTuple):
+    """A sparse matrix along each member's orbit. `entries` has the shape (members, entries, samples)."""
+
+    rows: Array
+    columns: Array
+    entries: Array
+
+
 class Formula:
-    """An expression over `Signals`, with derivatives by the complex step, which are exact to round-off."""
+    """An expression over `Signals`.
+
+    Its derivatives are by the complex step, f′ = Im f(x + ih)/h, which is exact to round-off (Squire and Trapp, SIAM
+    Review 40, 1998).
+    """
 
     def __init__(self, expression: sp.Expr) -> None:
         symbols = sorted(expression.free_symbols, key=str)
@@ -74,7 +88,7 @@ class Cascade:
 
     def _gain(self, name: str, signals: Signals) -> Array:
         """From a filter's formula, without its own term, to the filter's output: at each harmonic."""
-        frequencies = 1j * signals["omega"] * np.arange(signals["Z"].shape[1] // 2 + 1)
+        frequencies = 1j * signals["omega"] * np.arange(harmonic_count(signals["Z"]))
         if name in self.means:
             return np.asarray(1.0 * (frequencies == 0))
         if name in self.lags:
@@ -94,25 +108,29 @@ class Cascade:
                 tangents[name] = filtered(_change(self.formulas[name], signals, tangents), gain[:, None])
 
     def imbalance(self, name: str, signals: Signals, tangents: Signals) -> tuple[Array, Array]:
-        """What is left of an unknown's equation, and the changes of that."""
-        formula, own = self.formulas.get(name, self.command), signals[name]
-        value, change = formula(signals), _change(formula, signals, tangents)
-        if name not in self.formulas:
+        """The residual of an unknown's equation, of shape (members, samples), and its changes, as in `tangents`."""
+        formula = self.formulas.get(name, self.command)
+        own = signals[name]
+        value = formula(signals)
+        change = _change(formula, signals, tangents)
+        if name not in self.formulas:  # The command, which is no state: Z = f.
             return value - own, change - tangents[name]
-        if name in self.means or name in self.lags:
+        if name in self.means or name in self.lags:  # A mean or a delay: x = filtered f.
             gain = self._gain(name, signals)
             return filtered(value, gain) - own, filtered(change, gain[:, None]) - tangents[name]
-        turns, omega = 1j * np.arange(own.shape[1] // 2 + 1), signals["omega"]
-        return value - omega * filtered(own - own[:, :1], turns), change - omega[:, None] * filtered(
-            tangents[name], turns
-        )
+        # A state: x′ = f. Its level is taken out before it is differentiated, as that would only add round-off.
+        by_phase = 1j * np.arange(harmonic_count(own))
+        omega = signals["omega"]
+        derivative = omega * filtered(own - own[:, :1], by_phase)
+        derivative_change = omega[:, None] * filtered(tangents[name], by_phase)
+        return value - derivative, change - derivative_change
 
     def speed(self, signals: Signals) -> Array:
         """Z′: by the law's formula where there is one, since differencing Z would lose digits."""
         if "Z" in self.formulas:
             return np.array(self.formulas["Z"](signals))
         Z = signals["Z"]
-        return filtered(Z - Z[:, :1], 1j * signals["omega"] * np.arange(Z.shape[1] // 2 + 1))
+        return filtered(Z - Z[:, :1], 1j * signals["omega"] * np.arange(harmonic_count(Z)))
 
     def units(self, signals: Signals) -> Signals:
         """The size of each unknown when Z has that of the dither."""
@@ -122,29 +140,31 @@ class Cascade:
             for name, unit in self.unknowns.items()
         }
 
-    def jacobian(self, signals: Signals) -> tuple[Array, Array, Array]:
-        """(rows, columns, entries) of the derivative of `formulas` and the command by the same variables and Θ.
+    def jacobian(self, signals: Signals) -> Jacobian:
+        """The derivatives of `formulas` and the command, by the same variables and Θ.
 
         Each state is measured in units of its response to a unit change of Z or Θ. Unscaled, Ĥ is of order 1/a, and
         with a small dither it would drown the rest of a perturbation.
         """
         variables = [*self.formulas, "Theta"]
-        found = [_slopes(formula, signals, variables) for formula in (*self.formulas.values(), self.command)]
+        slopes_by_row = [_slopes(formula, signals, variables) for formula in (*self.formulas.values(), self.command)]
         units = {name: size / signals["a"] for name, size in self.units(signals).items()} | {"Theta": np.ones(1)}
         for name in self.order:
-            sizes = {
-                source: np.abs(slope).max(axis=1, keepdims=True)
-                for source, slope in found[variables.index(name)].items()
-            }
-            corner = sizes.pop(name, 1.0)
-            units[name] = sum(size * units[source] for source, size in sizes.items()) / corner + _STEP
-        entries = [
-            (row, variables.index(source), slope * units[source] / units[variables[row]])
-            for row, slopes in enumerate(found)
-            for source, slope in slopes.items()
-        ]
-        rows, columns, slopes = zip(*entries, strict=True)
-        return np.array(rows), np.array(columns), np.stack(slopes, axis=1)
+            slopes = slopes_by_row[variables.index(name)]
+            sizes = {source: np.abs(slope).max(axis=1, keepdims=True) for source, slope in slopes.items()}
+            decay_rate = sizes.pop(name, 1.0)
+            # The tiny `_STEP` keeps the unit of a state that nothing drives from being 0.
+            units[name] = sum(size * units[source] for source, size in sizes.items()) / decay_rate + _STEP
+
+        rows = []
+        columns = []
+        entries = []
+        for row, slopes in enumerate(slopes_by_row):
+            for source, slope in slopes.items():
+                rows.append(row)
+                columns.append(variables.index(source))
+                entries.append(slope * units[source] / units[variables[row]])
+        return Jacobian(np.array(rows), np.array(columns), np.stack(entries, axis=1))
 
 
 def _slopes(formula: Formula, signals: Signals, sources: Iterable[str]) -> Signals:
@@ -156,8 +176,19 @@ def _slopes(formula: Formula, signals: Signals, sources: Iterable[str]) -> Signa
 
 
 def _change(formula: Formula, signals: Signals, tangents: Signals) -> Array:
+    """The changes of a formula under those in `tangents`, by the chain rule."""
     terms = [slope[:, None] * tangents[source] for source, slope in _slopes(formula, signals, tangents).items()]
     return np.asarray(sum(terms[1:], terms[0]) if terms else 0 * tangents["Theta"])
+
+
+def harmonic_count(samples: Array) -> int:
+    """How many harmonics, the mean included, periodic signals along the last axis hold."""
+    return int(samples.shape[-1]) // 2 + 1
+
+
+def spectrum(samples: Array) -> Array:
+    """All those harmonics."""
+    return analyse(samples, harmonic_count(samples))
 
 
 def filtered(samples: Array, gain: Array) -> Array:
@@ -189,7 +220,7 @@ def cascade(structure: Structure, unlimited: bool = False) -> Cascade:
         return is_own_term_only and (name in parts) == (name in law.states)
 
     filters = [name for name in names if names[name] != "Z" and is_filter(name)]
-    while True:
+    while True:  # Filters that feed each other in a circle have no order, so one of them becomes an unknown.
         needs = {name: [s for s in filters if s != name and law.definitions[name].has(s)] for name in filters}
         try:
             order = tuple(names[name] for name in TopologicalSorter(needs).static_order())
@@ -220,8 +251,9 @@ def map_and_slope(objective: Objective) -> Callable[[Signals], tuple[Array, Arra
     own = np.vectorize(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(objective.address), otypes=[float])
 
     def differenced(signals: Signals) -> tuple[Array, Array]:
-        at, step = signals[Theta.name], signals["a"] / 256
+        at = signals[Theta.name]
+        step = signals["a"] / 256
         near, far = (own(at + k * step) - own(at - k * step) for k in (1, 2))
-        return own(at), (8 * near - far) / (12 * step)
+        return own(at), (8 * near - far) / (12 * step)  # The central difference of fourth order.
 
     return differenced

@@ -18,7 +18,8 @@ from solvers.parameters import Array, Values
 from solvers.plant.notation import symbol, t
 from solvers.status import InputError, Verdicts
 
-PHASE_TIME, LATE_TIME = symbol("time.phase"), symbol("time.late")
+PHASE_TIME = symbol("time.phase")
+LATE_TIME = symbol("time.late")
 """t within one period, which is what a sine reads; and a t so late that all else has its final value."""
 
 _LATE = 1e15
@@ -55,9 +56,11 @@ def check_periodic(law: Law, objective: Objective) -> None:
 
 def screen_periodic(law: Structure, wiring: Wiring, known: Values, verdicts: Verdicts) -> None:
     """Refuse the members whose settings leave no periodic orbit."""
-    values, omega = wiring.values, wiring.values["omega"]
+    values = wiring.values
+    omega = wiring.values["omega"]
     for name, fault in NOT_PERIODIC.items():
-        verdicts.refuse(values.get(name, 0 * omega) != 0, f"{fault}; set {name}=0, or judge the loop by a run")
+        if name in values:
+            verdicts.refuse(values[name] != 0, f"{fault}; set {name}=0, or judge the loop by a run")
     rates = wiring.tones.rates
     frequencies = [evaluate(frequency, known) for frequency in _frequencies(law)]
     for frequency in (*frequencies, *np.where(rates.real == 0, rates.imag, 0).T):
@@ -108,11 +111,15 @@ def with_lasting_tones(wiring: Wiring) -> Wiring:
     tones = wiring.tones
     if not tones.rates.size:
         return wiring
-    numbers = np.round(tones.rates.imag / wiring.values["omega"][:, None]).astype(int) * (tones.rates.real == 0)
-    harmonics = {}
-    for name in ("arrival", "applied"):
-        steady = getattr(wiring, name)
-        harmonics[name] = np.pad(steady, ((0, 0), (0, max(np.abs(numbers).max() + 1 - steady.shape[1], 0))))
-        lasting = np.where(numbers < 0, getattr(tones, name).conj(), getattr(tones, name)) * (numbers != 0)
-        np.add.at(harmonics[name], (np.arange(len(steady))[:, None], np.abs(numbers)), lasting)
-    return replace(wiring, arrival=harmonics["arrival"], applied=harmonics["applied"])
+    # The harmonic of each tone, of shape (members, tones); 0 for one that fades.
+    multiples = np.round(tones.rates.imag / wiring.values["omega"][:, None]).astype(int)
+    numbers = np.where(tones.rates.real == 0, multiples, 0)
+
+    def joined(harmonics: Array, amplitudes: Array) -> Array:
+        whole = np.pad(harmonics, ((0, 0), (0, max(np.abs(numbers).max() + 1 - harmonics.shape[1], 0))))
+        # Only the real part counts, so a negative frequency is the positive one with the conjugate amplitude.
+        lasting = np.where(numbers < 0, amplitudes.conj(), amplitudes) * (numbers != 0)
+        np.add.at(whole, (np.arange(len(whole))[:, None], np.abs(numbers)), lasting)
+        return whole
+
+    return replace(wiring, arrival=joined(wiring.arrival, tones.arrival), applied=joined(wiring.applied, tones.applied))

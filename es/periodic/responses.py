@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
 
 from es.linear.wiring import Wiring
-from es.periodic.sampled import Sampled, behind, sample_delay, sample_modes
+from es.periodic.multipliers import PlantOnGrids
+from es.periodic.sampled import STAGES, Sampled, behind, sample_delay, sample_modes
 from solvers.linear.reduction import Balanced, Modes
 from solvers.linear.response import Route
 from solvers.linear.survey import slowest_pole
@@ -16,6 +16,7 @@ from solvers.parameters import Array, Values, distinct
 
 _MOST_MODES = 64
 _HARMONICS_REACHED = 4
+"""At the first level, the modes above this multiple of ω are damped."""
 
 
 class Responses:
@@ -23,7 +24,8 @@ class Responses:
 
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
-        self.response = response = wiring.response
+        response = wiring.response
+        self.response = response
         plants = {**response.values, "k": response.feedback, "points": response.points}
         self._same_plant = _first_alike(plants)
         self._same_period = _first_alike({**plants, "omega": wiring.values["omega"]})
@@ -41,20 +43,20 @@ class Responses:
 
     def input(self, members: Array, count: int) -> Array:
         """θ/Z likewise. The end of a string is the mean of its output D earlier and D later."""
-        response, transfer = self.response[members], self.transfer(members, count)
+        response = self.response[members]
+        transfer = self.transfer(members, count)
         if response.route is Route.STRING:
             phase = self.wiring.values["omega"][members] * response.delay
             return transfer * np.cos(np.outer(phase, np.arange(count)))
         direct = response.direction[:, 0] / self.wiring.model_gain[members]
         return direct[:, None] - response.feedback[:, None] * transfer
 
-    def sampler(self, member: int) -> tuple[Callable[[int, int], Sampled], float]:
-        """One member's plant as `largest_exponent` takes it: its samplings, and how far back it reads."""
+    def on_grids(self, member: int) -> PlantOnGrids:
         response = self.response[member : member + 1]
-        trips = 2 if response.reflection[0] else 1
-        return partial(self._scaled, member), float(response.delay[0] * trips)
+        trips = 2 if response.reflection[0] else 1  # An echo goes there and back.
+        return PlantOnGrids(partial(self._scaled, member), float(response.delay[0] * trips), self._unmoved(member))
 
-    def unmoved(self, member: int) -> float:
+    def _unmoved(self, member: int) -> float:
         """ln |μ| of the slowest of the plant's own modes that the loop leaves where it is; −∞ if there is none.
 
         That is a mode that the input does not excite or the sensor does not see, or one far above the dither.
@@ -67,9 +69,10 @@ class Responses:
         return -np.inf if is_kept or np.isnan(pole) else float(pole.real * 2 * np.pi / omega)
 
     def _scaled(self, member: int, steps: int, level: int) -> Sampled:
+        """The plant from Z, and not from θ. The members that share a sampling may differ in the model's gain."""
         sampled = self._sampled(int(self._same_period[member]), steps, level)
         matrix = sampled.matrix.copy()
-        matrix[:, :3] /= self.wiring.model_gain[member]
+        matrix[:, : len(STAGES)] /= self.wiring.model_gain[member]
         return Sampled(matrix, sampled.lags, sampled.window)
 
     def _sample(self, member: int, steps: int, level: int) -> Sampled:
@@ -85,9 +88,11 @@ class Responses:
         """More modes at each level. Those far above the dither are damped, since a grid's own ring for ever."""
         balanced = self._balanced(int(self._same_plant[member]))
         hankel = balanced.hankel[0, : _MOST_MODES + 1]
-        count = int(np.clip(np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0]), 2, len(hankel) - 2))
+        significant = np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0])
+        count = int(np.clip(significant, 2, len(hankel) - 2))
+        count += count % 2  # Modes come in pairs.
         highest = _HARMONICS_REACHED * 1.25**level * self.wiring.values["omega"][member]
-        return balanced.truncated(np.zeros(1, int), count + count % 2, highest)
+        return balanced.truncated(np.zeros(1, int), count, highest)
 
     def _balance(self, member: int) -> Balanced:
         response = self.response[member : member + 1]
@@ -95,5 +100,6 @@ class Responses:
 
 
 def _first_alike(values: Values) -> Array:
+    """For each member, the index of the first one that has the same values."""
     first, kinds = distinct(values, values)
     return first[kinds]

@@ -16,7 +16,9 @@ from solvers.parameters import Array
 
 STENCIL = 6
 """Past inputs are read through the polynomial that fits this many of them."""
+
 STAGES = np.array([0.0, 0.5, 1.0])
+"""The places in a step at which Runge–Kutta reads Θ."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Sampled:
 
 def sample_modes(modes: Modes, step: float, delay: float = 0.0) -> Sampled:
     """The one member of `modes`, integrated exactly for the polynomial through its inputs of `delay` ago."""
-    poles, residues = modes.poles[0], modes.residues[0]
+    poles = modes.poles[0]
+    residues = modes.residues[0]
     size = len(poles)
     # The polynomial's derivatives, per step, join the state: each is the rate of the one before.
     generator = np.zeros((size + STENCIL, size + STENCIL))
@@ -48,8 +51,10 @@ def sample_modes(modes: Modes, step: float, delay: float = 0.0) -> Sampled:
             output[i] = residue.real / abs(pole) * (2 if pole.imag else 1)
         if pole.imag > 0:
             # A conjugate pair is the real and the imaginary part of its first mode.
-            generator[i, i + 1], generator[i + 1, i] = -pole.imag, pole.imag
+            generator[i, i + 1] = -pole.imag
+            generator[i + 1, i] = pole.imag
             output[i + 1] = -2 * residue.imag / abs(pole)
+    # From (state, past inputs) to (state, derivatives), at the start of the step and then at its middle and end.
     start = np.eye(size + STENCIL)
     lags = max(int(delay / step) - STENCIL // 2, 0) + np.arange(STENCIL)
     powers = np.linalg.inv(np.vander(delay / step - lags, increasing=True))
@@ -57,8 +62,9 @@ def sample_modes(modes: Modes, step: float, delay: float = 0.0) -> Sampled:
     half = expm(generator / 2)
     middle = half @ start
     end = half @ middle
-    rows = [output @ start, output @ middle, output @ end, np.zeros(size + STENCIL), *end[:size]]
-    return Sampled(np.column_stack(rows), lags)
+    no_echo = np.zeros(size + STENCIL)
+    columns = [output @ start, output @ middle, output @ end, no_echo, *end[:size]]
+    return Sampled(np.column_stack(columns), lags)
 
 
 def behind(modes: Sampled, taps: Array) -> Sampled:
@@ -74,38 +80,51 @@ def sample_delay(response: Response, step: float) -> Sampled:
 
     The string is Θ(t) = (1 + ρ) V(t − D) with V(t) = θ(t) − ρ V(t − 2D), where ρ is its `reflection`.
     """
-    system, delay = response.system, float(response.delay[0]) / step
+    system = response.system
+    delay = float(response.delay[0]) / step
     if system.line and system.line.density is not None:
         taps = np.zeros((int(delay) + STENCIL, 4))
         points, weights = collocation.gauss(4)
         for column, stage in enumerate(STAGES):
+            # Gauss's rule between each two samples, where the interpolated input is one polynomial.
             edges = np.unique(np.clip(np.arange(-1, delay + 2) + stage, 0, delay))
             sigma = (edges[:-1, None] + np.diff(edges)[:, None] * points).ravel()
             mass = np.outer(np.diff(edges), weights).ravel()
             mass *= system.evaluate(system.line.density, response.values, sigma=step * sigma[None])[0]
             taps[:, column] = whole_lags(sigma - stage, mass / mass.sum(), STENCIL, len(taps))
         return _recursive(taps)
-    rho = float(response.reflection[0])
-    readings = [*((delay - stage, (1 + rho) * response.gain[0]) for stage in STAGES), (2 * delay - 1, -rho)]
-    length = int(delay * (2 if rho else 1)) + STENCIL
-    taps = np.column_stack(
-        [whole_lags(np.array([lag if gain else 0.0]), np.array([gain]), STENCIL, length) for lag, gain in readings]
-    )
+    reflection = float(response.reflection[0])
+    trips = 2 if reflection else 1
+    length = int(delay * trips) + STENCIL
+
+    def reading(lag: float, gain: float) -> Array:
+        """The weights on whole lags that give gain·V, so many steps back. Without a gain, the lag may be too long."""
+        return whole_lags(np.array([lag if gain else 0.0]), np.array([gain]), STENCIL, length)
+
+    outputs = [reading(delay - stage, (1 + reflection) * response.gain[0]) for stage in STAGES]
+    echo = reading(2 * delay - 1, -reflection)  # At the end of the step.
+    taps = np.column_stack([*outputs, echo])
     lags = np.flatnonzero(taps.any(axis=1))
     return Sampled(taps[lags], lags)
 
 
 def _recursive(taps: Array) -> Sampled:
     """Where the taps form a geometric series, one running sum stands for all but those at the ends."""
-    length, probe = len(taps), 2 * STENCIL
-    if length > 4 * probe:
-        with np.errstate(all="ignore"):
-            ratio = taps[probe + 1, 0] / taps[probe, 0]
-            window = np.concatenate([[0.0], ratio ** np.arange(1, length)])
-            share = taps[probe] / window[probe]
-            rest = np.column_stack([taps - np.outer(window, share), np.zeros(length)])
-            rest[[0, -1], -1] = ratio, -ratio * window[-1]
-            lags = np.flatnonzero(~(np.abs(rest) <= 1e-10 * np.abs(taps).max()).all(axis=1))
-        if len(lags) < 2 * probe:
-            return Sampled(np.vstack([[*share, ratio], rest[lags]]), lags, window)
-    return Sampled(taps, np.arange(length))
+    length = len(taps)
+    inside = 2 * STENCIL  # A lag that the interpolation at the near end does not reach.
+    in_full = Sampled(taps, np.arange(length))
+    if length <= 4 * inside:
+        return in_full
+    with np.errstate(all="ignore"):
+        ratio = taps[inside + 1, 0] / taps[inside, 0]
+        window = np.concatenate([[0.0], ratio ** np.arange(1, length)])
+        share = taps[inside] / window[inside]
+        # What the sum leaves of the taps. A further column updates the sum: it gains the newest V and loses the oldest.
+        rest = np.column_stack([taps - np.outer(window, share), np.zeros(length)])
+        rest[0, -1] = ratio
+        rest[-1, -1] = -ratio * window[-1]
+        is_negligible = np.abs(rest) <= 1e-10 * np.abs(taps).max()
+    lags = np.flatnonzero(~is_negligible.all(axis=1))
+    if len(lags) >= 2 * inside:
+        return in_full
+    return Sampled(np.vstack([[*share, ratio], rest[lags]]), lags, window)

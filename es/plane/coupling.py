@@ -8,7 +8,6 @@ use the same Radau collocation, so together they solve the same equations as one
 from __future__ import annotations
 
 import ctypes
-from typing import Any
 
 import numpy as np
 
@@ -48,16 +47,15 @@ class Coupling:
         self._routine = _ROUTINE(self._evaluate)
         self.interruption: BaseException | None = None
 
-        def rows(routine: Any, count: int) -> Rows:
-            address = ctypes.cast(routine, ctypes.c_void_p).value or 0
-            return Rows(address, count, np.zeros(count, np.intp), np.zeros(0, PARTIAL), zero_rows(1))
+        def rows(address: ctypes.c_void_p, count: int) -> Rows:
+            return Rows(address.value or 0, count, np.zeros(count, np.intp), np.zeros(0, PARTIAL), zero_rows(1))
 
         self.tables = Tables(
             numbers=np.zeros(0),
             readings=np.array([(_INPUT, 1, 1, 0, 0, 0, 0)], READING),  # A copy of the second unknown.
             weights=np.zeros(0),
-            equations=rows(_nothing, 0),
-            scalars=rows(self._routine, 1),
+            equations=rows(ctypes.cast(_nothing, ctypes.c_void_p), 0),
+            scalars=rows(ctypes.cast(self._routine, ctypes.c_void_p), 1),
             velocities=np.zeros((0, 2), np.intp),
             output=0,
             input=1,
@@ -71,7 +69,11 @@ class Coupling:
         outputs = self.tables.scalars.results[0]
         try:
             outputs[:] = np.nan
-            if self.interruption is None and (step := self._attempt(*self.tables.terms.copy())):
+            if self.interruption is not None:
+                return
+            times, inputs = self.tables.terms.copy()
+            step = self._attempt(times, inputs)
+            if step:
                 outputs[:] = step.outputs[1:, 0]
         except BaseException as error:
             self.interruption = error
@@ -79,14 +81,17 @@ class Coupling:
     @np.errstate(all="ignore")
     def _attempt(self, times: Array, inputs: Array) -> Step | None:
         """The loop repeats a step with better inputs, or tries a shorter one, or has accepted it and goes on."""
+        # The last stage is at the end of the step.
         length = (times[-1] - times[0]) / (1 - STAGES[0])
         start = times[-1] - length
-        last, guess = self._step, None
+        last = self._step
+        guess = None
         if last and np.array_equal(times, self._times):
             guess = last.fields[1:] - last.fields[0]
         elif last and start > last.start + last.length / 2:
             self._stepper.accept(last)
-        self._times, self._step = times, None
+        self._times = times
+        self._step = None
         if np.isfinite(inputs).all():
             self._step = self._stepper.attempt(start, length, inputs[:, None], self._tolerance, guess, _REDUCTION)
         return self._step

@@ -63,12 +63,14 @@ class PlaneMember(Member):
             tolerance = max(tolerance / 3, 1e-11)
 
     def _stepper_on(self, grid: Galerkin) -> Stepper:
-        motion, omega = self._first_motion, self.setting("omega")
+        motion = self._first_motion
+        omega = self.setting("omega")
         if self.primed:
             motion = motion_on(grid, motion, self._at_start)
         else:
             motion = rest(grid, self.setting("Theta_0"), 1e-11, motion) or motion.on(grid)
-        (field, rate, *_), inputs = motion.state(omega, np.zeros(1))
+        derivatives, inputs = motion.state(omega, np.zeros(1))
+        field, rate = derivatives[:2]
         return Stepper(grid, field[0], rate[0], inputs[0], 2 * np.pi / omega)
 
     @one_blas_thread()
@@ -83,10 +85,10 @@ class PlaneMember(Member):
             time=1 / self.setting("omega"),
             tolerance=level.tolerance,
         )
-        found = self._run(rule, control, Discretised(level.points, coupling.tables, accuracy, stepper.outputs))
+        simulation = self._run(rule, control, Discretised(level.points, coupling.tables, accuracy, stepper.outputs))
         if coupling.interruption:
             raise coupling.interruption
-        return found
+        return simulation
 
 
 def steady_inputs(system: PlaneSystem, values: Values, outputs: Array) -> Array:
@@ -99,6 +101,8 @@ def steady_inputs(system: PlaneSystem, values: Values, outputs: Array) -> Array:
             coarse = operating_point(plant, numbers, outputs[i]).rest
         except InputError:
             continue
-        if found := rest(next(grids(plant, numbers, first=2)), outputs[i], 1e-10, coarse):
-            inputs[i] = found.inputs[0, 0].real
+        finer_grid = next(grids(plant, numbers, first=2))
+        steady = rest(finer_grid, outputs[i], 1e-10, coarse)
+        if steady:
+            inputs[i] = steady.inputs[0, 0].real
     return inputs

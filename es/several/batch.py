@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -55,7 +56,7 @@ _CHUNK_NUMBERS = 4e6
 
 
 class _Errors(NamedTuple):
-    """Of each output: the error in the last period and in any period's mean, and the larger over what is allowed."""
+    """By (members, outputs): the error in the last period and in any mean, and the larger over what is allowed."""
 
     last: Array
     transient: Array
@@ -77,7 +78,8 @@ def run(
     steps = _choose_steps(wiring, law, objective, verdicts)
     members = np.flatnonzero(usable(verdicts))
     loops = Loops.blank(verdicts, law.count)
-    loops.plan, loops.dither_of = wired.plan, wired.dither_of
+    loops.plan = wired.plan
+    loops.dither_of = wired.dither_of
     chosen = by_input("tau", wiring.tau) | by_input("feedback", wiring.feedback) | {"steps_per_period": steps}
     loops.figures |= {name: column for name, column in chosen.items() if name in values}
 
@@ -86,12 +88,13 @@ def run(
     if options.keep and len(members):
         check_kept(size(values), samples.max(), law.count)
     codes = condition_codes(values, law.count)
-    pieces = [
-        (Simulator(under(law, tuple(map(Conditions.of, codes[chunk[0]])), not plant.channels), objective), chunk)
-        for chunk in _chunks(values, codes, members, steps)
-    ]
-    # Compiled here, before the threads could race to do it.
-    _ = [(simulator.stage.address, objective.address) for simulator, _ in pieces]
+    pieces = []
+    for chunk in _chunks(values, codes, members, steps):
+        conditions = tuple(Conditions.of(code) for code in codes[chunk[0]])
+        simulator = Simulator(under(law, conditions, is_coupled=not plant.channels), objective)
+        # Asking for an address compiles the routine. That is done here, before the threads could race to do it.
+        _ = simulator.stage.address, objective.address
+        pieces.append((simulator, chunk))
 
     @np.errstate(all="ignore")
     def work(piece: tuple[Simulator, Array]) -> list[Judged]:
@@ -100,44 +103,63 @@ def run(
 
     done = 0
     with ThreadPoolExecutor(thread_count()) as pool:
-        for found in chain.from_iterable((pool.map if min(len(pieces), thread_count()) > 1 else map)(work, pieces)):
-            loops.enter(*found)
-            done += len(found.members)
+        mapped = pool.map if min(len(pieces), thread_count()) > 1 else map
+        for group in chain.from_iterable(mapped(work, pieces)):
+            loops.enter(*group)
+            done += len(group.members)
             report("closing loops", done, len(members))
     return loops.finish(options.keep)
 
 
 def _choose_steps(wiring: Wiring, law: SplitLaw, objective: QuadraticMap, verdicts: Verdicts) -> Array:
     """Each member's steps in a period of ω, to begin with. Those that would be unstable or too long are refused."""
-    values, count = wiring.values, law.count
-    omega, asked = values["omega"], values["steps_per_period"]
-    fastest = per_input(values, "f", count).max(axis=1)
+    values = wiring.values
+    count = law.count
+    omega = values["omega"]
     known = named_for_law(law, values, tau=wiring.tau, g0=wiring.g0) | {"sense": objective.sense(values)}
+
+    # The quickest motion is that of a filter, or the oscillation that a high gain makes with the command's low-pass.
     hessian = objective.optimum(values, per_input(values, "Theta_0", count)).hessian
     gain = closing_rates(values, hessian, wiring.tau.max(axis=1) + np.pi / omega)[:, -1]
     corner = np.max([omega, *(np.abs(evaluate(corner, known)) for corner in law.corners)], axis=0)
-    # The run that checks this one has half the steps, and Runge–Kutta is stable up to 2.8 radians a step.
     radians = 2 * np.pi * np.maximum(corner, np.sqrt(corner * gain)) / omega
-    fewest = np.maximum(np.ceil(radians), 8 * fastest)
-    noisy, lateness = is_noisy(values, count), [values["y_delay"], *per_input(values, "sensor_delay", count).T]
+
+    # The steps are a power of two times a unit. With noise, no step of the run or of its check may cross a change.
+    fastest = per_input(values, "f", count).max(axis=1)
+    noisy = is_noisy(values, count)
     # A late y is read from between its samples, and has twice the frequencies of the inputs.
-    unit = np.where(noisy, 2 * NOISE_HOLDS, BASE_STEPS * np.where(values["y_delay"] > 0, 2, 1)) * fastest
+    without_noise = np.where(values["y_delay"] > 0, 2 * BASE_STEPS, BASE_STEPS)
+    unit = np.where(noisy, 2 * NOISE_HOLDS, without_noise) * fastest
+    # The run that checks this one has half the steps, and Runge–Kutta is stable up to 2.8 radians a step.
     needed = unit * 2 ** np.ceil(np.log2(np.maximum(2 * radians / unit, 1)))
-    steps = np.where(np.isnan(asked), needed, np.where(noisy, unit * np.ceil(asked / unit), asked))
+    fewest = np.maximum(np.ceil(radians), 8 * fastest)
+
+    asked = values["steps_per_period"]
+    granted = np.where(noisy, unit * np.ceil(asked / unit), asked)
     samples = samples_in_period(values, count)
-    steps = np.where(samples > 0, samples, steps)
+    steps = np.select([samples > 0, np.isnan(asked)], [samples, needed], granted)
     verdicts.refuse(
         (asked < fewest) & (samples == 0),
         lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {fewest[i]:g}",
     )
-
     delays = [evaluate(delay.lag, known) for delay in law.equations.delays.values()]
     screen_delays(delays, verdicts)
-    longest = np.max([*delays, *lateness, *(2 * own.delay for own in wiring.responses)], axis=0)
+    _screen_size(wiring, steps, delays, verdicts)
+    return steps
+
+
+def _screen_size(wiring: Wiring, steps: Array, law_delays: list[Array], verdicts: Verdicts) -> None:
+    """Refuse the members whose run would take too much time or memory."""
+    values = wiring.values
+    omega = values["omega"]
     periods = period_count(values)
+    sensor_delays = [values["y_delay"], *per_input(values, "sensor_delay", wiring.count).T]
+    round_trips = [2 * response.delay for response in wiring.responses]
+    longest = np.max([*law_delays, *sensor_delays, *round_trips], axis=0)
     weights = [[hold.weights for hold in holds.values()] if holds else [] for holds in wiring.holds]
     memory = np.array([max(map(len, own), default=0) for own in weights])
-    work = periods * steps * (1 + np.array([sum(map(np.count_nonzero, own)) for own in weights]) / 50)
+    weights_in_use = np.array([sum(map(np.count_nonzero, own)) for own in weights])
+    work = periods * steps * (1 + weights_in_use / 50)
     for amount, limit, what, remedy in (
         (steps, MOST_STEPS, "steps in a period", "raise omega, or lower c or the gains"),
         (memory, MOST_WEIGHTS // 2, "samples for the plant to settle", "lower samples_per_period or omega"),
@@ -146,7 +168,6 @@ def _choose_steps(wiring: Wiring, law: SplitLaw, objective: QuadraticMap, verdic
         (work, MOST_WORK, "steps", "shorten horizon, or lower omega, c or samples_per_period"),
     ):
         refuse_past(verdicts, amount, limit, what, remedy)
-    return steps
 
 
 def _chunks(values: Values, codes: Array, members: Array, steps: Array) -> Iterator[Array]:
@@ -156,17 +177,20 @@ def _chunks(values: Values, codes: Array, members: Array, steps: Array) -> Itera
     kinds = take({"steps": steps, **multiples, **by_input("conditions", codes)}, members)
     periods = period_count(values)
     for group in (members[own] for own in groups(kinds, kinds)):
+        # Neighbouring lanes run to the longest horizon among them.
         group = group[np.argsort(-periods[group], kind="stable")]
         held = (count + 3) ** 2 * steps[group[0]] + count * periods[group[0]]
-        most = int(min(_CHUNK_NUMBERS / held, 2048, -(-len(group) // thread_count())))
-        yield from (group[chunk] for chunk in chunks(len(group), most + -most % WIDTH or WIDTH))
+        most = int(min(_CHUNK_NUMBERS / held, 2048, math.ceil(len(group) / thread_count())))
+        blocks = max(math.ceil(most / WIDTH), 1)
+        yield from (group[chunk] for chunk in chunks(len(group), blocks * WIDTH))
 
 
 def _close(simulator: Simulator, batch: Batch, members: Array, steps: int, keep: bool) -> Iterator[Judged]:
     """Run the members, and judge each on its final run."""
     count = simulator.law.count
-    for own, found, errors in (_as_sampled if simulator.law.is_sampled else _refined)(simulator, batch, steps):
-        level = found.samples.shape[2] - 1
+    final_runs = _as_sampled if simulator.law.is_sampled else _refined
+    for own, found, errors in final_runs(simulator, batch, steps):
+        level = found.steps
         chosen = batch if len(own) == len(members) else batch.of(own)
         verdicts, figures = judged(simulator, chosen, level, found)
         _fail_unresolved(verdicts, chosen.wiring.values, level, errors)
@@ -179,7 +203,8 @@ def _close(simulator: Simulator, batch: Batch, members: Array, steps: int, keep:
 
 def _as_sampled(simulator: Simulator, batch: Batch, samples: int) -> Iterator[tuple[Array, Run, _Errors]]:
     """A sampled loop has no steps to refine. The error of its holds acts on the dither, and on the commands' way."""
-    values, found = batch.wiring.values, simulator.run(batch, samples)
+    values = batch.wiring.values
+    found = simulator.run(batch, samples)
     spans = np.nan_to_num(_course(values, found).span).reshape(batch.truncation.shape)
     transient = batch.truncation + applied(hold_errors(batch.wiring), spans)
     yield np.arange(size(values)), found, _assessed(values, found, batch.truncation, transient)[0]
@@ -187,7 +212,8 @@ def _as_sampled(simulator: Simulator, batch: Batch, samples: int) -> Iterator[tu
 
 def _refined(simulator: Simulator, batch: Batch, steps: int) -> Iterator[tuple[Array, Run, _Errors]]:
     """Double the steps of each member until two runs agree. Give groups of members, their finer run and its errors."""
-    values, count = batch.wiring.values, simulator.law.count
+    values = batch.wiring.values
+    count = simulator.law.count
     levels = [steps // 2 << k for k in range(_MOST_DOUBLINGS + 2)]
     errors: dict[int, _Errors] = {}
 
@@ -202,25 +228,33 @@ def _refined(simulator: Simulator, batch: Batch, steps: int) -> Iterator[tuple[A
             table[own] = entries
         affordable = (2 * level <= MOST_STEPS) & (2 * level * period_count(chosen) <= MOST_WORK)
         excess = found.excess.max(axis=1)
-        return Comparison(excess, (excess <= 1) | wild | ~affordable | ~np.isnan(chosen["steps_per_period"]))
+        is_fixed = ~np.isnan(chosen["steps_per_period"])
+        return Comparison(excess, (excess <= 1) | wild | ~affordable | is_fixed)
 
+    # A member may stand in several pieces, and its last is the one that counts.
     is_done = np.zeros(size(values), bool)
     for own, found in reversed(refine(size(values), levels, solve, compare, patience=2).pieces):
         fresh = ~is_done[own]
         is_done[own] = True
         if fresh.any():
-            tables = errors.get(found.samples.shape[2] - 1, errors[steps])
+            tables = errors.get(found.steps, errors[steps])
             yield own[fresh], found[fresh], _Errors(*(table[own[fresh]] for table in tables))
 
 
 def _compared(
     simulator: Simulator, values: Values, truncation: Array, coarser: Run, finer: Run
 ) -> tuple[_Errors, Array]:
-    """The finer run, `_assessed`. At second order, which corners leave, its error is a third of the difference."""
+    """The finer run, `_assessed`.
+
+    A kink in a signal, as from the rate limit, lowers the order of the steps to two. Halving the step then leaves a
+    quarter of the error, so that of the finer run is at most a third of the difference.
+    """
     width = finer.means.shape[2]
     changes = np.abs(finer.means - coarser.means[..., :width])
-    transient = changes.max(axis=2, where=np.arange(width) < period_count(values)[:, None, None], initial=0.0) / 3
-    last = np.abs(simulator.each(finer, "Theta")[..., ::2] - simulator.each(coarser, "Theta")).max(axis=2) / 3
+    is_run = np.arange(width) < period_count(values)[:, None, None]
+    transient = changes.max(axis=2, where=is_run, initial=0.0) / 3
+    at_coarser_steps = simulator.each(finer, "Theta")[..., ::2]
+    last = np.abs(at_coarser_steps - simulator.each(coarser, "Theta")).max(axis=2) / 3
     return _assessed(values, finer, last, transient + truncation)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from es.screening import screen_limits
@@ -28,6 +30,7 @@ def _dither_range(wiring: Wiring) -> tuple[Array, Array]:
     """Bounds on what the dither adds to each input. Its waves seldom peak together, so it is tabulated."""
     points = _POINTS_PER_WAVE * int(per_input(wiring.values, "f", wiring.count).max())
     table = tabulated(wiring.sent, points)
+    # Between two points, a wave exceeds the table by at most its amplitude times half the square of half a step.
     half_steps = np.pi / points * np.arange(wiring.sent.shape[2])
     unseen = np.abs(wiring.sent) @ half_steps**2 / 2 + np.abs(wiring.fading_sent).sum(axis=2)
     return table.min(axis=2) - unseen, table.max(axis=2) + unseen
@@ -47,7 +50,8 @@ def room_constants(wiring: Wiring) -> dict[str, Array]:
 
 def screen_start(wiring: Wiring, verdicts: Verdicts) -> None:
     """Refuse the members whose inputs cannot be kept within their limits from the start."""
-    values, count = wiring.values, wiring.count
+    values = wiring.values
+    count = wiring.count
     low, high = limits_of(values, count)
     if np.isnan(low).all() and np.isnan(high).all():
         return
@@ -56,19 +60,25 @@ def screen_start(wiring: Wiring, verdicts: Verdicts) -> None:
     for i in range(count):
         own = Verdicts.passing(len(start))
         screen_limits(of_input_at(values, i), wiring.feedback[:, i], own)
-        own.refuse(
-            most[:, i] - least[:, i] >= high[:, i] - low[:, i],
-            lambda m, i=i: (  # type: ignore[misc]
-                f"the dither spans {most[m, i] - least[m, i]:.4g}, which does not fit within theta_min={low[m, i]:g} "
-                f"and theta_max={high[m, i]:g}; widen the limits, or lower a or omega"
-            ),
-        )
-        for name, limit, is_past in (("theta_min", low, least < low), ("theta_max", high, most > high)):
-            own.refuse(
-                is_past[:, i],
-                lambda m, i=i, name=name, limit=limit: (  # type: ignore[misc]
-                    f"at Theta_0 the input and its dither go from {least[m, i]:.4g} to {most[m, i]:.4g}, past "
-                    f"{name}={limit[m, i]:g}; move Theta_0, or lower a or omega"
-                ),
-            )
+        _screen_swing(least[:, i], most[:, i], low[:, i], high[:, i], own)
         verdicts.absorb(of_input(own, i))
+
+
+def _screen_swing(least: Array, most: Array, low: Array, high: Array, verdicts: Verdicts) -> None:
+    """For one input, which swings from `least` to `most` at the start, and has the limits `low` and `high`."""
+
+    def too_wide(i: int) -> str:
+        return (
+            f"the dither spans {most[i] - least[i]:.4g}, which does not fit within theta_min={low[i]:g} "
+            f"and theta_max={high[i]:g}; widen the limits, or lower a or omega"
+        )
+
+    def past(name: str, limit: Array, i: int) -> str:
+        return (
+            f"at Theta_0 the input and its dither go from {least[i]:.4g} to {most[i]:.4g}, past "
+            f"{name}={limit[i]:g}; move Theta_0, or lower a or omega"
+        )
+
+    verdicts.refuse(most - least >= high - low, too_wide)
+    verdicts.refuse(least < low, partial(past, "theta_min", low))
+    verdicts.refuse(most > high, partial(past, "theta_max", high))

@@ -36,10 +36,11 @@ class _Entry(Response):
 
 def _holds_of(wiring: Wiring, samples: int) -> dict[tuple[int, int], Hold]:
     """For a batch of one, from each command to each output that it reaches, by (output, command)."""
-    omega, first = float(wiring.values["omega"][0]), wiring.responses[0]
+    omega = float(wiring.values["omega"][0])
+    first = wiring.responses[0]
     if not isinstance(first, Coupling):
-        found = [hold_of(response, omega, samples) for response in wiring.responses]
-        return {(i, i): own._replace(weights=own.weights / wiring.g0[0, i]) for i, own in enumerate(found)}
+        holds = [hold_of(response, omega, samples) for response in wiring.responses]
+        return {(i, i): hold._replace(weights=hold.weights / wiring.g0[0, i]) for i, hold in enumerate(holds)}
     of_commands = [vars(replace(first, direction=column)) for column in wiring.mixing.transpose(2, 0, 1)]
     return {
         (i, j): hold_of(_Entry(**of_commands[j], output=i), omega, samples)
@@ -49,26 +50,32 @@ def _holds_of(wiring: Wiring, samples: int) -> dict[tuple[int, int], Hold]:
 
 def with_holds(wiring: Wiring, going: Array) -> Wiring:
     """The sampled members among those `going` get their holds, and send their dithers through them."""
-    values, count = wiring.values, wiring.count
-    samples, omega = samples_in_period(values, count), values["omega"]
+    values = wiring.values
+    count = wiring.count
+    samples = samples_in_period(values, count)
+    omega = values["omega"]
     members = np.flatnonzero(going & (samples > 0))
     if not len(members):
         return wiring
+    # Members with the same plants and timing share their holds.
     tables = np.column_stack([omega, samples, wiring.feedback, wiring.mixing.reshape(len(omega), -1)])
     deciding = {str(k): column for k, column in enumerate(tables.T)}
     deciding |= {f"{i}.{key}": v for i, own in enumerate(wiring.responses) for key, v in own.values.items()}
     kinds = distinct(deciding, deciding)[1]
 
-    harmonics, rates = wiring.sent.shape[2], wiring.rates
-    sent, arrival = np.dstack([wiring.sent, wiring.fading_sent]), np.dstack([wiring.arrival, wiring.fading_arrival])
+    # The harmonics and the fading plans are treated alike, as waves exp(st).
+    harmonics = wiring.sent.shape[2]
+    rates = wiring.rates
+    sent = np.dstack([wiring.sent, wiring.fading_sent])
+    arrival = np.dstack([wiring.arrival, wiring.fading_arrival])
     holds = np.full(len(omega), None)
-    found: dict[int, dict[tuple[int, int], Hold]] = {}
+    of_kind: dict[int, dict[tuple[int, int], Hold]] = {}
     for member in members:
-        if kinds[member] not in found:
-            found[kinds[member]] = _holds_of(wiring[np.array([member])], int(samples[member]))
-        holds[member] = found[kinds[member]]
+        if kinds[member] not in of_kind:
+            of_kind[kinds[member]] = _holds_of(wiring[np.array([member])], int(samples[member]))
+        holds[member] = of_kind[kinds[member]]
         waves = 1 + np.flatnonzero(sent[member, :, 1:].any(axis=0))
-        turns = rates[member, waves] * 2 * np.pi / (omega[member] * samples[member])
+        turns = rates[member, waves] * 2 * np.pi / (omega[member] * samples[member])  # s times the interval
         # A harmonic past half the sampling rate cannot be sent.
         sent[member][:, waves] *= np.where(np.abs(turns.imag) < np.pi, hold_correction(turns, 1.0), 0)
         passed = np.zeros((len(waves), count, count), complex)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from es.judging.case import Case, lifetime_of
-from es.judging.verdict import judge_case, pinned_of
+from es.judging.verdict import judge_case, last_means, pinned_of
 from es.metrics import Record, supremum
 from es.settings import period_count
 from es.several.optimum import Optimum
@@ -26,26 +26,30 @@ from solvers.status import Status, Verdicts
 
 def judged(simulator: Simulator, batch: Batch, steps: int, run: Run) -> tuple[Verdicts, dict[str, Array]]:
     """The verdicts and the figures."""
-    values, count = batch.wiring.values, simulator.law.count
-    last = np.arange(size(values)), slice(None), period_count(values).astype(int) - 1
+    values = batch.wiring.values
+    count = simulator.law.count
     means, Theta = _in_moving_frame(simulator, values, run)
-    final, theta = means[last], simulator.received(batch.wiring, run, steps)
-    found = _optimum(simulator, values, final)
-    tables = _suprema(batch.wiring, Theta, theta, simulator.each(run, "Theta") - Theta, found)
+    theta = simulator.received(batch.wiring, run, steps)
+    optimum = _optimum(simulator, values, last_means(means, values))
+    way = simulator.each(run, "Theta") - Theta
+    tables = _suprema(batch.wiring, Theta, theta, way, optimum)  # Each has the shape (members, inputs).
+    tables["mean_Theta"] = last_means(run.means, values)
 
-    of_outputs = Verdicts.passing(final.size)
-    case = _case(simulator, batch, steps, found, theta)
+    outputs = size(values) * count
+    of_outputs = Verdicts.passing(outputs)
+    case = _case(simulator, batch, steps, optimum, theta)
     is_called = simulator.objective.expression is None
-    judged = judge_case(case, means.reshape(final.size, -1), tables["sup_Theta"].ravel(), is_called, of_outputs)
-    tables |= {"mean_Theta": run.means[last]} | {name: column.reshape(final.shape) for name, column in judged.items()}
+    columns = judge_case(case, means.reshape(outputs, -1), tables["sup_Theta"].ravel(), is_called, of_outputs)
+    tables |= {name: column.reshape(-1, count) for name, column in columns.items()}
 
     figures = {"settling_time": tables.pop("settling_time").max(axis=1)}
-    figures["sup_y"] = supremum(simulator.signal(run, "y"), found.value)
+    figures["sup_y"] = supremum(simulator.signal(run, "y"), optimum.value)
     for name, table in tables.items():
         figures |= by_input(name, table)
     for i, j in pairs(count):
-        figures[indexed("H_hat", i, j)] = np.trapezoid(simulator.signal(run, f"Hhat[{i + 1},{j + 1}]"), dx=1 / steps)
-    return _of_members(of_outputs, case, count), figures | simulator.objective.chosen(values, found)
+        estimate = simulator.signal(run, f"Hhat[{i + 1},{j + 1}]")
+        figures[indexed("H_hat", i, j)] = np.trapezoid(estimate, dx=1 / steps)
+    return _of_members(of_outputs, case, count), figures | simulator.objective.chosen(values, optimum)
 
 
 def _in_moving_frame(simulator: Simulator, values: Values, run: Run) -> tuple[Array, Array]:
@@ -61,24 +65,31 @@ def _in_moving_frame(simulator: Simulator, values: Values, run: Run) -> tuple[Ar
 def _optimum(simulator: Simulator, values: Values, final: Array) -> Optimum:
     """The optimum that draws each loop where it ends. One that has strayed is measured against that of its start."""
     start = per_input(values, "Theta_0", simulator.law.count)
-    found = simulator.objective.optimum(values, np.where(np.isfinite(final).all(axis=1, keepdims=True), final, start))
-    if len(lost := np.flatnonzero(np.isnan(found.value))):
-        for column, own in zip(found, simulator.objective.optimum(take(values, lost), start[lost]), strict=True):
-            column[lost] = own
-    return found
+    is_finite = np.isfinite(final).all(axis=1, keepdims=True)
+    optimum = simulator.objective.optimum(values, np.where(is_finite, final, start))
+    lost = np.flatnonzero(np.isnan(optimum.value))
+    if len(lost):
+        from_start = simulator.objective.optimum(take(values, lost), start[lost])
+        for column, entries in zip(optimum, from_start, strict=True):
+            column[lost] = entries
+    return optimum
 
 
-def _suprema(wiring: Wiring, Theta: Array, theta: Array, way: Array, found: Optimum) -> dict[str, Array]:
+def _suprema(wiring: Wiring, Theta: Array, theta: Array, way: Array, optimum: Optimum) -> dict[str, Array]:
     """The largest errors of the last period, by (members, inputs). Θ is less the `way` that the optimum has come."""
     count = wiring.count
-    a, multiples = per_input(wiring.values, "a", count), per_input(wiring.values, "f", count)[0]
+    a = per_input(wiring.values, "a", count)
+    multiples = per_input(wiring.values, "f", count)[0]
     phases = np.linspace(0, 1, Theta.shape[2])
     sines = a[..., None] * np.sin(np.outer(multiples, 2 * np.pi * phases))
-    held, first, last = (wiring.steady_input(found.place + moved) for moved in (0, way[..., 0], way[..., -1]))
+    held = wiring.steady_input(optimum.place)
+    # The steady input follows a drifting optimum, along a straight line over the last period.
+    first = wiring.steady_input(optimum.place + way[..., 0])
+    last = wiring.steady_input(optimum.place + way[..., -1])
     rise = (first - held)[..., None] + (last - first)[..., None] * phases
     errors = {
-        "sup_vartheta": (Theta - sines, found.place),
-        "sup_Theta": (Theta, found.place),
+        "sup_vartheta": (Theta - sines, optimum.place),
+        "sup_Theta": (Theta, optimum.place),
         "sup_theta": (theta - rise, held),
     }
     return {
@@ -87,11 +98,15 @@ def _suprema(wiring: Wiring, Theta: Array, theta: Array, way: Array, found: Opti
     }
 
 
-def _case(simulator: Simulator, batch: Batch, steps: int, found: Optimum, theta: Array) -> Case:
+def _case(simulator: Simulator, batch: Batch, steps: int, optimum: Optimum, theta: Array) -> Case:
     """Each output as a loop of its own. It follows the slowest plant, and closes in as the slowest direction does."""
-    wiring, law, count = batch.wiring, simulator.law, simulator.law.count
+    wiring = batch.wiring
+    law = simulator.law
+    count = simulator.law.count
     values = wiring.values
-    a, multiples, omega = per_input(values, "a", count), per_input(values, "f", count).astype(int), values["omega"]
+    a = per_input(values, "a", count)
+    multiples = per_input(values, "f", count).astype(int)
+    omega = values["omega"]
     each = by_output(values, count)
     errors = (values.get(indexed("D_error", i), values.get("D_error", 0 * omega)) for i in range(count))
     each["D_error"] = np.nan_to_num(np.stack(list(errors), axis=1)).ravel()
@@ -103,15 +118,15 @@ def _case(simulator: Simulator, batch: Batch, steps: int, found: Optimum, theta:
     each |= {name: each[name] * multiples.ravel() for name in ("y_delay", "sensor_delay")}
 
     arrived = 1j * np.take_along_axis(wiring.arrival, multiples[..., None], 2)[..., 0] / a
-    rates = closing_rates(values, found.hessian, np.full(size(values), np.nan))
+    rates = closing_rates(values, optimum.hessian, np.full(size(values), np.nan))
     top_speed = a * (omega * values["rate_limit"])[:, None] if law.limits_rate else np.full(a.shape, np.inf)
     return Case(
         each,
         law,
         timed=False,
         rerun=partial(_rerun, simulator, batch, steps),
-        optimum=found.place.ravel(),
-        curvature=np.abs(np.diagonal(found.hessian, axis1=1, axis2=2)).ravel(),
+        optimum=optimum.place.ravel(),
+        curvature=np.abs(np.diagonal(optimum.hessian, axis1=1, axis2=2)).ravel(),
         lag=wiring.lag.max(axis=1).repeat(count),
         arrived=arrived.ravel() if law.planned and not law.fading else np.ones(a.size),
         rate=rates[:, 0].repeat(count),
@@ -124,12 +139,14 @@ def _case(simulator: Simulator, batch: Batch, steps: int, found: Optimum, theta:
 
 def _rerun(simulator: Simulator, batch: Batch, steps: int, outputs: Array, changes: Values) -> Record:
     """The judge's `Rerun`. Outputs that ask for the same run of their loop share it."""
-    values, count = batch.wiring.values, simulator.law.count
+    values = batch.wiring.values
+    count = simulator.law.count
     owner, output = np.divmod(outputs, count)
     starts = per_input(values, "Theta_0", count)[owner]
     if "Theta_0" in changes:
         starts[np.arange(len(owner)), output] = changes["Theta_0"]
     asked = {"horizon": changes.get("horizon", values["horizon"][owner]), **by_input("Theta_0", starts)}
+    # The judge either keeps the noise or switches it off.
     is_noisy = np.logical_or(changes.get("noise", 1), changes.get("sensor_noise", 1))
     asked |= {key: is_noisy * values[key][owner] for key in ("noise", *for_each_input(["sensor_noise"], count))}
     first, kinds = distinct({"owner": owner, **asked}, ("owner", *asked))
@@ -148,6 +165,7 @@ def _of_members(of_outputs: Verdicts, case: Case, count: int) -> Verdicts:
     has_diverged = of_outputs.status == Status.DIVERGED.value
     arrived = case.arrived * np.exp(-1j * case.values["omega"] * case.values["y_delay"])
     faults = np.abs(arrived - 1) + np.abs(case.values["drift"]) / (case.values["a"] * case.values["omega"])
+    # Each weight outdoes all those after it. Rounding lets the first of several equal faults take the blame.
     blame = 8 * has_diverged + 4 * ~of_outputs.ok + 2 * np.abs(case.pinned) + np.tanh(np.nan_to_num(faults)).round(3)
     blamed = blame.reshape(-1, count).argmax(axis=1)
     verdicts = of_outputs[np.arange(len(blamed)) * count + blamed]

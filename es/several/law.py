@@ -17,6 +17,7 @@ from solvers.status import InputError
 
 _INDEXED = [name for name in LAWS if name.startswith("multi")]
 _COUNTERPARTS = {LAWS[name.removeprefix("multi").lstrip("-") or "default"]: LAWS[name] for name in _INDEXED}
+"""`default` stands for `multi`, `newton` for `multi-newton`, and so on."""
 
 
 def for_several(law: Law) -> Law:
@@ -124,9 +125,11 @@ class SplitLaw:
         """The commands at t = 0."""
         law = self.equations
         first = {name: memory.start for name, memory in (law.states | law.means | law.delays).items()} | {t: sp.S.Zero}
-        needed = law.sources_of(*law.theta)
-        for name in (name for name in law.signals if name in needed and not law.states.keys() >= set(law.theta)):
-            first[name] = law.signals[name].xreplace(first)
+        if not all(command in law.states for command in law.theta):
+            needed = law.sources_of(*law.theta)
+            for name, signal in law.signals.items():
+                if name in needed:
+                    first[name] = signal.xreplace(first)
         return [command.xreplace(first) for command in law.theta]
 
     @cached_property
@@ -164,11 +167,13 @@ def split(law: Law, count: int) -> SplitLaw:
     if known.random in stated.sources_of(*stated.theta):
         raise InputError(f"the law {law.name!r} reads random, which loops with several inputs do not supply")
 
-    tones, commands = [], []
+    tones = []
+    commands = []
     for i, theta in enumerate(stated.theta):
         written = theta.xreplace(planned)
         for name in sorted(written.free_symbols & stated.plans.keys(), key=str):
-            tone, weight = stated.plans[name], written.diff(name)
+            tone = stated.plans[name]
+            weight = written.diff(name)
             if tone.input != i or not stated.is_constant(weight):
                 raise InputError(
                     f"the law {law.name!r} scales or mixes its plans, but with several inputs theta[i] can only add "

@@ -35,17 +35,22 @@ def within_limits(law: Equations, limited: Sequence[bool], is_coupled: bool) -> 
         raise InputError("limits on a coupled plant need one corner c for all the law's commands")
 
     signals = dict(law.signals)
-    every, bounded_inputs = range(law.inputs), [i for i, has_limit in enumerate(limited) if has_limit]
-    mixing, unmixing = (
-        sp.Matrix(
-            law.inputs, law.inputs, lambda i, j, name=name: symbol(indexed(name, i, j)) * int(is_coupled or i == j)
+    every = range(law.inputs)
+    bounded_inputs = [i for i, has_limit in enumerate(limited) if has_limit]
+
+    def matrix(name: str) -> sp.Matrix:
+        """Of symbols. For plants side by side it is diagonal."""
+        return sp.Matrix(
+            law.inputs, law.inputs, lambda i, j: symbol(indexed(name, i, j)) if is_coupled or i == j else 0
         )
-        for name in ("mixing", "unmixing")
-    )
+
+    mixing = matrix("mixing")
+    unmixing = matrix("unmixing")
 
     def cut(i: int, changes: sp.Matrix) -> sp.Symbol:
         """A new signal: what must be added to the speed of input i, after these changes of the commands' speeds."""
-        position, speed = mixing.row(i).dot(law.theta), mixing.row(i).dot(sp.Matrix(speeds) + changes)
+        position = mixing.row(i).dot(law.theta)
+        speed = mixing.row(i).dot(sp.Matrix(speeds) + changes)
         below, above = (symbol(indexed(end, i)) - position for end in ("room_low", "room_high"))
         name = symbol(f"limit.cut{len(signals)}")
         # Under U′ = c (v − U), the bound v ≤ (c/4)·room is critically damped.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import inspect
+import math
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -50,12 +51,22 @@ def routine(inputs, outputs, numbers, blocks):
 """
 
 
-def in_own_units(hessian: Array) -> tuple[Array, Array]:
-    """The size of a Hessian's diagonal, and the eigenvalues that it has where that is 1. No unit is left in those."""
+class ScaledHessian(NamedTuple):
+    """The size of a Hessian's diagonal, and the eigenvalues that it has where that is 1. No unit is left in those.
+
+    Both have the shape (members, inputs), and the eigenvalues increase.
+    """
+
+    diagonal: Array
+    eigenvalues: Array
+
+
+def in_own_units(hessian: Array) -> ScaledHessian:
     diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
     scaled = hessian / np.sqrt(diagonal[:, None]) / np.sqrt(diagonal[..., None])
     is_known = np.isfinite(scaled).all(axis=(1, 2), keepdims=True)
-    return diagonal, np.where(is_known[:, 0], np.linalg.eigvalsh(np.where(is_known, scaled, 0)), np.nan)
+    eigenvalues = np.linalg.eigvalsh(np.where(is_known, scaled, 0))
+    return ScaledHessian(diagonal, np.where(is_known[:, 0], eigenvalues, np.nan))
 
 
 class QuadraticMap:
@@ -89,6 +100,7 @@ class QuadraticMap:
     def expression(self) -> sp.Expr | None:
         every = range(self.count)
         error = [equations.indexed("Theta", [i + 1], self.count) - symbol(indexed("Theta_star", i)) for i in every]
+        # Only the upper half of H is stated, so an entry off the diagonal counts twice.
         rows = (sum(symbol(indexed("H", i, j)) / (1 + (i == j)) * error[j] for j in every[i:]) for i in every)
         return symbol("y_star") + sum(own * row for own, row in zip(error, rows, strict=True))
 
@@ -117,7 +129,7 @@ class QuadraticMap:
     def check(self, values: Values, verdicts: Verdicts) -> None:
         """Refuse the members whose map has no optimum to seek."""
         hessian = self.optimum(values, per_input(values, "Theta_0", self.count)).hessian
-        weakest = in_own_units(-self.sense(values)[:, None, None] * hessian)[1][:, 0]
+        weakest = in_own_units(-self.sense(values)[:, None, None] * hessian).eigenvalues[:, 0]
         verdicts.refuse(
             ~(weakest > 1e-12),
             "the map has a saddle or a ridge, and no optimum: H must be negative definite for a maximum, or positive "
@@ -137,8 +149,8 @@ class OwnMap(QuadraticMap):
     def __init__(self, objective: OwnObjective, count: int) -> None:
         super().__init__(count)
         self.name = objective.name
-        # For one input, a function of two arguments would take the time.
-        self.function: Callable[..., Any] = getattr(objective, "stated", objective.function)
+        # For one input, a function of two arguments would take the time, so this is the function as it was stated.
+        self.function = objective.stated
         self.parameters = tuple(parameter for parameter in objective.parameters if parameter.name == "maximise")
         self.takes_each = _takes_each(self.function, self.name, count)
 
@@ -183,12 +195,14 @@ class OwnMap(QuadraticMap):
     def heights(self, points: Array) -> Array:
         """y at points of any shape, with the outputs along the last axis."""
         flat = points.reshape(-1, self.count)
-        lanes = np.resize(flat, (-(-len(flat) // WIDTH), WIDTH, self.count))
-        rows, found = np.ascontiguousarray(lanes.mT, float), np.empty(len(lanes) * WIDTH)
+        blocks = math.ceil(len(flat) / WIDTH)
+        lanes = np.resize(flat, (blocks, WIDTH, self.count))
+        rows = np.ascontiguousarray(lanes.mT, float)
+        found = np.empty(len(lanes) * WIDTH)
         self._routine(rows.ctypes.data, found.ctypes.data, 0, len(rows))
         return found[: len(flat)].reshape(points.shape[:-1])
 
-    def _for_distinct(self, find: Callable[..., Any], *tables: Array) -> list[Array]:
+    def _for_distinct(self, find: Callable[..., Sequence[Array]], *tables: Array) -> list[Array]:
         """The arrays that `find(heights, *tables)` returns, computed once for each distinct member."""
         columns = {str(number): column for number, column in enumerate(np.column_stack(tables).T)}
         first, kinds = distinct(columns, columns)
@@ -239,15 +253,17 @@ class OwnMap(QuadraticMap):
 
 def _natural_sense(heights: search.Heights, start: Array) -> list[Array]:
     """The kind of the nearer optimum. Without any, it is a maximum, and the member is refused later."""
-    steps, places = [], []
+    steps = []
+    places = []
     for sense in (np.ones(len(start)), -np.ones(len(start))):
         steps.append(search.first_steps(heights, start, sense))
         places.append(search.reached(heights, start, steps[-1] / 4, sense).place)
-    to_peak, to_pit = np.nan_to_num(np.linalg.norm((np.array(places) - start) / np.fmin(*steps), axis=2), nan=np.inf)
+    distances = np.linalg.norm((np.array(places) - start) / np.fmin(*steps), axis=2)
+    to_peak, to_pit = np.nan_to_num(distances, nan=np.inf)
     return [np.where(to_pit < to_peak, -1.0, 1.0)]
 
 
-def _takes_each(function: Callable[..., Any], name: str, count: int) -> bool:
+def _takes_each(function: Callable[..., float], name: str, count: int) -> bool:
     """Whether the function has one argument for each output, and not one array of them."""
     try:
         listed = inspect.signature(function).parameters.values()

@@ -3,7 +3,7 @@
 `specialise` loads this file, and it is compiled once for all laws and plants.
 """
 
-from es.several.records import Job, Space
+from es.several.records import HAS_LAG, PAIRS, SOURCE, TAPS, TARGET, Job, Space
 from solvers.parameters import Array
 from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.stack import align_stack
@@ -49,12 +49,17 @@ def _stage(job: Job, space: Space, number: int) -> None:
 @inner
 def _arrive(job: Job, space: Space, block: int, now: int, i: int, half: int) -> None:
     """Set the time, the targets and a called map's y for the middle (`half` = 0) or the end (1) of step i."""
-    rows, work = job.rows, space.work
+    rows = job.rows
+    work = space.work
     targets = rows.time - rows.targets
+    half_step = 2 * i + 1 + half
+    first_ahead = half * (len(space.ahead) // 2)
     for target in range(targets):
-        periodic = read(job.ripple[block], (2 * i + 1 + half) * targets + target)
-        write(work, rows.targets + target, periodic + read(space.ahead, half * (len(space.ahead) // 2) + target))
-    time = read(work, len(work) - 1) * (now + 0.5 + 0.5 * half)
+        periodic = read(job.ripple[block], half_step * targets + target)
+        from_filters = read(space.ahead, first_ahead + target)
+        write(work, rows.targets + target, periodic + from_filters)
+    step = read(work, len(work) - 1)
+    time = step * (now + 0.5 + 0.5 * half)
     write(work, rows.time, time)
     if job.objective:
         drifts = len(work) - 1 - len(space.places)
@@ -76,7 +81,8 @@ def _send(job: Job, space: Space, now: int) -> None:
 
     Further rings hold an impulse at t = 0, which sets off any dither that fades, and what the filters put out.
     """
-    sources, slot = len(space.origins), now & (space.rings.shape[1] - 1)
+    sources = len(space.origins)
+    slot = now & (space.rings.shape[1] - 1)
     if now == 0:
         _copy(space.work, job.rows.targets, space.origins, 0, sources)
         _copy(space.work, job.rows.sources, space.origins, 0, len(space.sums))
@@ -91,30 +97,43 @@ def _send(job: Job, space: Space, now: int) -> None:
 @inner
 def _filter(job: Job, space: Space, block: int, now: int) -> None:
     """Take the newest sample into each filter of `es.several.paths`, and add up what they put out over this step."""
-    weights, modes, ahead = job.weights[block], space.modes, space.ahead
-    targets, mask = len(ahead) // 2, space.windows.shape[1] - 1
+    weights = job.weights[block]
+    modes = space.modes
+    ahead = space.ahead
+    targets = len(ahead) // 2
+    mask = space.windows.shape[1] - 1
     _clear(ahead)
-    row = mode = 0
+    row = 0  # In `weights`, which holds each filter's `taps` and then its `pairs`.
+    mode = 0
     for path in range(len(job.paths)):
-        ring, target, window = space.rings[job.paths[path, 0]], job.paths[path, 1], space.windows[path]
-        if job.paths[path, 4]:
+        ring = space.rings[job.paths[path, SOURCE]]
+        target = job.paths[path, TARGET]
+        window = space.windows[path]
+        if job.paths[path, HAS_LAG]:  # Each lane has its own lag, so each reads another place of the ring.
             write(window, now & mask, gather(ring, now, job.lags[block], path, 0, 1)[0])
         else:
             write(window, now & mask, read(ring, now & (len(ring) - 1)))
-        middle, end = read(ahead, target), read(ahead, targets + target)
-        for tap in range(job.paths[path, 2]):
+
+        middle = read(ahead, target)
+        end = read(ahead, targets + target)
+        for tap in range(job.paths[path, TAPS]):
             sample = read(window, (now - tap) & mask)
             middle += read(weights, row) * sample
             end += read(weights, row + 1) * sample
             row += 2
+
+        # The modes take over each sample as it leaves the four taps.
         oldest = read(window, (now - 3) & mask)
-        for _ in range(job.paths[path, 3]):
-            first, second = read(modes, mode), read(modes, mode + 1)
+        for _ in range(job.paths[path, PAIRS]):
+            first = read(modes, mode)
+            second = read(modes, mode + 1)
             middle += read(weights, row) * first + read(weights, row + 1) * second
             end += read(weights, row + 2) * first + read(weights, row + 3) * second
+            first_decay = read(weights, row + 4)
+            second_decay = read(weights, row + 5)
             turn = read(weights, row + 6)
-            write(modes, mode, oldest + read(weights, row + 4) * first - turn * second)
-            write(modes, mode + 1, oldest + read(weights, row + 5) * second + turn * first)
+            write(modes, mode, oldest + first_decay * first - turn * second)
+            write(modes, mode + 1, oldest + second_decay * second + turn * first)
             row += 7
             mode += 2
         write(ahead, target, middle)
@@ -139,7 +158,8 @@ def _hand_over(job: Job, space: Space, block: int, period: int, means: Array, sa
     steps = space.seen.shape[1] - 1
     first = period * steps if job.keeping else 0
     for lane in range(WIDTH):
-        member, periods = block * WIDTH + lane, job.periods[block, lane]
+        member = block * WIDTH + lane
+        periods = job.periods[block, lane]
         if period >= periods:
             continue
         for j in range(len(space.sums)):
@@ -158,7 +178,8 @@ def march(job: Job, space: Space, means: Array, samples: Array) -> None:
     A step ends with the first stage of the next, since that gives the commands and the law's signals at its end.
     """
     align_stack()
-    rows, steps = job.rows, len(job.numbers) // job.stages
+    rows = job.rows
+    steps = len(job.numbers) // job.stages
     holds = job.noise.shape[3]
     for block in range(len(job.periods)):
         _begin(job, space, block)
@@ -170,7 +191,7 @@ def march(job: Job, space: Space, means: Array, samples: Array) -> None:
             longest = max(longest, job.periods[block, lane])
 
         for period in range(longest):
-            watching = job.keeping
+            watching = job.keeping  # Otherwise only a member's last period is sampled.
             for lane in range(WIDTH):
                 watching |= job.periods[block, lane] == period + 1
             for i in range(steps):
@@ -187,6 +208,7 @@ def march(job: Job, space: Space, means: Array, samples: Array) -> None:
                 _arrive(job, space, block, now, i, 1)
                 if job.stages > 1:
                     _stage(job, space, 4 * i + 3)
+                # The step's total is the new state, which is both the next trial and the next start.
                 _copy(space.work, rows.total, space.work, 0, rows.total)
                 _copy(space.work, rows.total, space.work, rows.start, rows.total)
                 following = i + 1 if i + 1 < steps else 0

@@ -32,7 +32,8 @@ _ARRIVED = 1e-7
 _SWING = 0.8
 """Central differences over this share of the amplitude average a corner about as the dither does."""
 
-_SMALL_SHIFT, _HALVINGS = 0.2, 5
+_SMALL_SHIFT = 0.2
+_HALVINGS = 5
 """A chosen amplitude is halved, at most so often, until averaging moves a smooth map's optimum by this share of it."""
 
 
@@ -70,7 +71,8 @@ def _climb(heights: Heights, start: Array, step: Array, sense: Array) -> Array:
     This is Newton's method with the Hessian's eigenvalues made positive, in a trust region (Nocedal and Wright,
     Numerical Optimization, 2006, sections 3.4 and 4.1). The region starts small, so as not to step over a near peak.
     """
-    place, radius = start.copy(), np.full(len(start), 0.25)
+    place = start.copy()
+    radius = np.full(len(start), 0.25)
     last_move = np.zeros_like(start)
     going = np.flatnonzero(np.isfinite(start + step).all(axis=1))
     for _ in range(_MOST_STEPS):
@@ -80,6 +82,7 @@ def _climb(heights: Heights, start: Array, step: Array, sense: Array) -> Array:
         failed = np.asarray(~np.isfinite(hessian).all(axis=(1, 2)))
         rise = np.where(failed[:, None], 0, sense[going, None] * gradient)
         sizes, axes = np.linalg.eigh(np.where(failed[:, None, None], 0, hessian))
+        # Adding this to the eigenvalues keeps the move within the radius.
         restraint = np.linalg.norm(rise, axis=1, keepdims=True) / radius[going, None]
         move = applied(axes, applied(axes.mT, rise) / (np.abs(sizes) + restraint + np.finfo(float).tiny))
         overshot = failed | (np.vecdot(rise, last_move[going]) < 0)
@@ -102,6 +105,7 @@ def reached(heights: Heights, near: Array, a: Array, sense: Array) -> Optimum:
 def _optimum_from(heights: Heights, place: Array, step: Array, sense: Array) -> Optimum:
     """The optimum for the `place` at which differences over `step` vanish."""
     hessian = _differences(heights, place, step)[1]
+    # The map is smooth if a much finer step finds much the same Hessian.
     closer = _climb(heights, place, step / 256, sense)
     exact = _differences(heights, closer, step / 256)[1] * 256**2
     is_smooth = np.abs(exact - hessian).max(axis=(1, 2)) < np.abs(hessian).max(axis=(1, 2)) / 2
@@ -148,10 +152,12 @@ def first_steps(heights: Heights, start: Array, sense: Array) -> Array:
     """A first amplitude for each input, from how far the map improves along it alone. NaN if that has no end."""
     gains, noticed = _gains(heights, start, sense)
     best_so_far = np.maximum.accumulate(np.maximum(gains, 0), axis=3)
+    # Only the way up to the first turning point counts.
     has_turned = np.logical_or.accumulate(gains < best_so_far * (1 - _NOTICED) - noticed, axis=3)
     before = np.where(has_turned, 0, gains)
     improves = before.max(axis=3) > noticed[..., 0]
-    way = np.where(improves, np.where(has_turned[..., -1], _LADDER[before.argmax(axis=3)], np.nan), 0).max(axis=2)
+    to_best = np.where(has_turned[..., -1], _LADDER[before.argmax(axis=3)], np.nan)
+    way = np.where(improves, to_best, 0).max(axis=2)
     loss = np.where(improves.any(axis=(1, 2)), before.max(axis=(1, 2, 3)), _loss_at_rest(gains, start))
     widths = _widths(gains, noticed, loss)
     widths = np.where(np.isfinite(widths), widths, search_scale(start, start))

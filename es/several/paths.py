@@ -68,6 +68,7 @@ def bare_delay(source: int, target: int, gain: Array, delay: Array) -> Path:
 
 
 def sampled(path: Path, step: Array) -> Filter:
+    """The path as a filter, at each member's time step."""
     modes = path.modes
     delay = path.delay / step
     lag = np.maximum(np.floor(delay) - _POINTS // 2, 0)
@@ -75,8 +76,11 @@ def sampled(path: Path, step: Array) -> Filter:
     at_nodes = _through_samples((delay - lag)[:, None] - _NODES)
     cubic = np.einsum("kmn,jn->mkj", at_nodes, _TO_POWERS)
 
-    rates, residues = modes.poles * step[:, None], modes.residues * step[:, None]
-    decays, forced = [], []
+    # For each time ahead: by how much each mode decays, and what each sample adds to it, as (members, samples, modes).
+    rates = modes.poles * step[:, None]
+    residues = modes.residues * step[:, None]
+    decays = []
+    forced = []
     for ahead in _AHEAD:
         decay, *moments = exponential_moments(rates * ahead)
         integrals = np.stack([moment * ahead ** (j + 1) for j, moment in enumerate(moments)], axis=1)
@@ -87,10 +91,13 @@ def sampled(path: Path, step: Array) -> Filter:
     for k in range(_POINTS):
         left[:, k + 1] = decays[-1] * left[:, k] + forced[-1][:, k]
 
-    taps, weights = [], []
+    # The taps hold all that the four samples do. The modes hold what earlier ones have left.
+    taps = []
+    weights = []
     powers = np.arange(_POINTS)
     for ahead, decay, drive in zip(_AHEAD, decays, forced, strict=True):
-        value, slope = cubic @ ahead**powers, cubic @ (powers * ahead ** (powers - 1.0)) / step[:, None]
+        value = cubic @ ahead**powers
+        slope = cubic @ (powers * ahead ** (powers - 1.0)) / step[:, None]
         from_modes = (decay[:, None] * left[:, :-1] + drive).real.sum(axis=2)
         taps.append(modes.direct[:, None] * value + modes.lead[:, None] * slope + from_modes)
         weights.append(decay * left[:, -1])
@@ -191,9 +198,8 @@ def reduced_channel(response: Response, scale: Array, allowed: Array) -> Reduced
         members = np.flatnonzero(np.isin(kinds, group))
         own = np.searchsorted(group, kinds[members])
         unit = np.abs(scale * response.gain)[members] * slowness[members] ** 2
-        pieces += _truncated(
-            Balanced.of(plants[group].pencil()), members, own, unit, allowed[members], np.abs(response.gain[members])
-        )
+        balanced = Balanced.of(plants[group].pencil())
+        pieces += _truncated(balanced, members, own, unit, allowed[members], np.abs(response.gain[members]))
     modes, error = _gathered(len(scale), pieces)
     modes = modes.slowed(slowness)
     return Reduced(Modes(modes.poles, modes.residues * scale[:, None], modes.direct * scale, modes.lead * scale), error)
@@ -201,7 +207,8 @@ def reduced_channel(response: Response, scale: Array, allowed: Array) -> Reduced
 
 def reduced_entries(response: Coupling, mixing: Array, allowed: Array) -> dict[tuple[int, int], Reduced]:
     """The same for each entry (output, command) of P(s)·`mixing`. `allowed` has the shape of that matrix."""
-    count, inputs = size(response.values), mixing.shape[1]
+    count = size(response.values)
+    inputs = mixing.shape[1]
     deciding = {**response.values, **{str(k): column for k, column in enumerate(mixing.reshape(count, -1).T)}}
     first, kinds = distinct(deciding, deciding)
     pieces: dict[tuple[int, int], list[tuple[Array, Reduced]]] = {entry: [] for entry in np.ndindex(inputs, inputs)}
@@ -239,7 +246,8 @@ def _truncated(
     choices = (errors[:, :-1] > np.maximum(allowed, 1e-13 * errors[:, 0])[:, None]).sum(axis=1)
     pieces = []
     for choice in range(choices.max(), -1, -1):
-        if not len(same := np.flatnonzero(choices == choice)):
+        same = np.flatnonzero(choices == choice)
+        if not len(same):
             continue
         wanted, which = np.unique(own[same], return_inverse=True)
         modes = balanced.truncated(wanted, options[choice])[which]
@@ -252,10 +260,15 @@ def _truncated(
 
 def _gathered(count: int, pieces: list[tuple[Array, Reduced]]) -> Reduced:
     most = max(piece.modes.poles.shape[1] for _, piece in pieces)
-    whole = Modes(np.zeros((count, most), complex) - 1, np.zeros((count, most), complex), *np.zeros((2, count)))
+    # An idle mode has no residue, and any stable pole.
+    whole = Modes(
+        np.full((count, most), -1, complex), np.zeros((count, most), complex), np.zeros(count), np.zeros(count)
+    )
     error = np.zeros(count)
     for members, (modes, own_error) in pieces:
         whole.poles[members, : modes.poles.shape[1]] = modes.poles
         whole.residues[members, : modes.poles.shape[1]] = modes.residues
-        whole.direct[members], whole.lead[members], error[members] = modes.direct, modes.lead, own_error
+        whole.direct[members] = modes.direct
+        whole.lead[members] = modes.lead
+        error[members] = own_error
     return Reduced(whole, error)

@@ -6,6 +6,13 @@ from typing import NamedTuple
 
 from solvers.parameters import Array
 
+# The columns of `Job.paths`, which has a line for each filter of `es.several.paths`.
+SOURCE = 0
+TARGET = 1
+TAPS = 2
+PAIRS = 3
+HAS_LAG = 4
+
 
 class Rows(NamedTuple):
     """Where each block of a stage's rows starts. `trial` is at 0, and a stage writes all rows before `start`.
@@ -41,7 +48,7 @@ class Job(NamedTuple):
         numbers: what each stage of a period reads alike in all lanes.
         initial: the stage's rows at t = 0, then each output's drift and the time step.
         ripple: the periodic part of each target, at each half-step of a period.
-        paths: for each filter, its source, its target, its taps, its pairs of modes, and whether it has a lag.
+        paths: for each filter, its source, its target, how many taps and pairs of modes it has, and whether it lags.
         weights, lags: of those filters.
         noise, stream: unit noise of shape (seeds, draws, periods, holds), and each member's index into the seeds.
         watched: the rows whose samples are wanted.

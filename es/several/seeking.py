@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from es.laws import Law
 from es.loops import Loops, share_of
 from es.objective import Objective
+from es.screening import check_dither_count, screen_match
 from es.several.batch import run
 from es.several.law import split
 from es.several.maps import map_of
@@ -22,7 +23,7 @@ from solvers.planning.method import Method, Options
 from solvers.plant.description import Plant
 from solvers.settings import complete, with_choices
 from solvers.several.settings import for_each_input, pairs, per_input
-from solvers.status import InputError, Verdicts
+from solvers.status import Verdicts
 
 
 def seek(
@@ -37,7 +38,8 @@ def seek(
     check_plant(plant)
     count = plant.input_count
     listed = parameters(plant, law, objective)
-    split_law, own_map = split(law, count), map_of(objective, count)
+    split_law = split(law, count)
+    own_map = map_of(objective, count)
     if isinstance(dither, Method):
         listed = dither.beside(listed)
     values = complete(listed, given, plant.settings)
@@ -51,11 +53,14 @@ def seek(
     level = values["y_star"] if "y_star" in values and split_law.ignores_level else np.zeros(len(verdicts.status))
     centred = values | ({"y_star": values["y_star"] - level} if "y_star" in values else {})
     loops = Loops.blank(verdicts, count)
-    if len(valid := np.flatnonzero(verdicts.ok)):
+    valid = np.flatnonzero(verdicts.ok)
+    if len(valid):
         found = run(plant, take(centred, valid), split_law, own_map, share_of(dither, valid), options)
         loops.enter(valid, found.verdicts, found.figures, found.trajectory)
-        loops.plan, loops.dither_of[valid] = found.plan, found.dither_of
-    loops.finish(options.keep).values = values
+        loops.plan = found.plan
+        loops.dither_of[valid] = found.dither_of
+    loops.finish(options.keep)
+    loops.values = values
     _remark_on_resonances(values, count, loops.verdicts)
     if loops.trajectory is not None:
         loops.trajectory.y[:] += level[:, None]
@@ -67,13 +72,15 @@ def _chosen(
 ) -> dict[str, Array]:
     """The batch with its open settings chosen. Members whose map has no optimum to seek are refused."""
     count = plant.input_count
-    split_law, own_map = split(law, count), map_of(objective, count)
+    split_law = split(law, count)
+    own_map = map_of(objective, count)
     with np.errstate(all="ignore"):
         own_map.check(values, verdicts)
         values = tuned(plant, listed, values, law, objective, verdicts.ok)
         a = per_input(values, "a", count)
         lost = np.asarray(np.isnan(a).any(axis=1))
-        if len(valid := np.flatnonzero(verdicts.ok & ~lost)):
+        valid = np.flatnonzero(verdicts.ok & ~lost)
+        if len(valid):
             start = per_input(values, "Theta_0", count)
             lost[valid] = np.isnan(own_map.optimum(take(values, valid), start[valid]).value)
     verdicts.refuse(
@@ -91,18 +98,12 @@ def _chosen(
 def _with_dither(values: Values, dither: Dither, count: int, verdicts: Verdicts) -> dict[str, Array]:
     """A given dither decides ω and the multiples, and the amplitudes where they are open."""
     members = len(verdicts.status)
-    if len(dither) not in (1, members):
-        raise InputError(f"{len(dither)} dithers do not fit {members} loops; give one, or one per loop")
+    check_dither_count(dither, members)
     planned_for = {key: np.broadcast_to(own, members) for key, own in dither.own_settings().items() if key in values}
     values = with_choices((), values, planned_for)
-    for key in planned_for.keys() & {"omega", *for_each_input(["f"], count)}:
-        own, asked = planned_for[key], values[key]
-        verdicts.refuse(
-            np.abs(own - asked) > 1e-12 * asked,
-            lambda i, key=key, own=own, asked=asked: (  # type: ignore[misc]
-                f"the dither is for {key}={own[i]:.12g}, not {asked[i]:.12g}; set {key} to match it"
-            ),
-        )
+    for key in ("omega", *for_each_input(["f"], count)):
+        if key in planned_for:
+            screen_match(key, planned_for[key], values[key], verdicts)
     return values
 
 
@@ -119,16 +120,19 @@ def _remark_on_resonances(values: Values, count: int, verdicts: Verdicts) -> Non
     """Say so where two terms of a quadratic map share a frequency at which the law listens."""
     keys = for_each_input(["f"], count)
     for members in groups(values, keys):
-        f = [values[key][members[0]] for key in keys]
-        heard = {f"f_{i + 1}": f[i] for i in range(count)} | {
-            f"f_{i + 1} + f_{j + 1}": f[i] + f[j] for i, j in pairs(count)
-        }
-        beats = {f"|f_{i + 1} - f_{j + 1}|": abs(f[i] - f[j]) for i, j in combinations(range(count), 2)}
-        clashes = (
-            f"{name} = {other}"
-            for (name, own), (other, theirs) in combinations((heard | beats).items(), 2)
-            if own == theirs and name in heard
-        )
-        if clash := next(clashes, None):
+        clash = _first_clash([values[key][members[0]] for key in keys])
+        if clash:
             where = np.isin(np.arange(len(verdicts.status)), members) & ~verdicts.refused
             verdicts.remark(where, f"{clash}, so the estimates of the gradient or of H are biased; leave f open")
+
+
+def _first_clash(f: Sequence[float]) -> str:
+    """An equation between these multiples of ω that spoils an estimate, or else nothing."""
+    count = len(f)
+    of_gradient = {f"f_{i + 1}": f[i] for i in range(count)}
+    of_hessian = {f"f_{i + 1} + f_{j + 1}": f[i] + f[j] for i, j in pairs(count)}
+    beats = {f"|f_{i + 1} - f_{j + 1}|": abs(f[i] - f[j]) for i, j in combinations(range(count), 2)}
+    for (name, own), (other, theirs) in combinations((of_gradient | of_hessian | beats).items(), 2):
+        if own == theirs and name not in beats:  # The law does not listen at the beats.
+            return f"{name} = {other}"
+    return ""

@@ -35,7 +35,9 @@ _STEPS = Parameter(
     "steps_per_period",
     np.nan,
     "time steps in a period of omega",
-    Domain(f"an even number from 16 to {MOST_STEPS}", lambda v: (v >= 16) & (v <= MOST_STEPS) & (v % 2 == 0), True),
+    Domain(
+        f"an even number from 16 to {MOST_STEPS}", lambda v: (v >= 16) & (v <= MOST_STEPS) & (v % 2 == 0), whole=True
+    ),
 )
 
 
@@ -66,8 +68,9 @@ def parameters(plant: Plant, law: Law, objective: Objective) -> tuple[Parameter,
         _STEPS,
     )
     keys = Counter((*(parameter.key for parameter in listed), "r", *figure_names(count)))
-    for name in (name for name, uses in keys.items() if uses > 1):
-        raise InputError(f"the law {law.name!r} has a setting {name}, and so has the loop; choose another name")
+    for name, uses in keys.items():
+        if uses > 1:
+            raise InputError(f"the law {law.name!r} has a setting {name}, and so has the loop; choose another name")
     return listed
 
 

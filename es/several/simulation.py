@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,11 @@ class Run:
     def __getitem__(self, members: Array) -> Run:
         return Run(self.means[members], self.samples[members])
 
+    @property
+    def steps(self) -> int:
+        """In a period, if only the last one was sampled."""
+        return int(self.samples.shape[2]) - 1
+
 
 class Batch(NamedTuple):
     """Loops, with the paths of those plants that have modes and a bound on what these leave out of each output."""
@@ -79,28 +84,32 @@ class Batch(NamedTuple):
     @classmethod
     def reduced(cls, wiring: Wiring) -> Batch:
         """Keep the fewest modes whose error in Θ, which is in proportion to Z″, lies below `loop_tolerance`."""
-        values, count = wiring.values, wiring.count
-        a, omega = per_input(values, "a", count), values["omega"]
+        values = wiring.values
+        count = wiring.count
+        a = per_input(values, "a", count)
+        omega = values["omega"]
         if wiring.holds[0]:
             # A sampled controller is exact as it is, and only the weights of its holds have an error.
             swing = np.abs(wiring.steady @ solve_each(wiring.mixing, wiring.sent[..., 1:])).sum(axis=2)
             return cls(wiring, [], applied(hold_errors(wiring), swing))
-        jerk = a * (omega * np.maximum(omega, np.minimum(values.get("c", omega), 10 * omega)))[:, None]
-        allowed = values["loop_tolerance"][:, None, None] / count * a[..., None] / jerk[:, None]
+        # The rate of Z is at most about aω, and changes as fast as the command's low-pass lets it.
+        corner = np.maximum(omega, np.minimum(values.get("c", omega), 10 * omega))
+        acceleration = a * (omega * corner)[:, None]
+        allowed = values["loop_tolerance"][:, None, None] / count * a[..., None] / acceleration[:, None]
         first = wiring.responses[0]
         if isinstance(first, Coupling):
-            found = reduced_entries(first, wiring.mixing, allowed)
+            entries = reduced_entries(first, wiring.mixing, allowed)
         else:
-            found = {
+            entries = {
                 (i, i): reduced_channel(own, 1 / wiring.g0[:, i], allowed[:, i, i])
                 for i, own in enumerate(wiring.responses)
                 if own.route is Route.MODES
             }
         truncation = np.zeros_like(a)
         paths = []
-        for (i, j), (modes, error) in found.items():
-            truncation[:, i] += error * jerk[:, j]
-            paths.append(Path(j, i, modes, np.array(wiring.response_of(i).delay)))
+        for (i, j), (modes, error) in entries.items():
+            truncation[:, i] += error * acceleration[:, j]
+            paths.append(Path(source=j, target=i, modes=modes, delay=np.array(wiring.response_of(i).delay)))
         return cls(wiring, paths, truncation)
 
 
@@ -117,7 +126,8 @@ class Simulator:
 
     def _watched(self, keep: bool) -> dict[str, int]:
         """The row of each watched signal. Names that stand for one signal share it."""
-        stage, every = self.stage, range(self.law.count)
+        stage = self.stage
+        every = range(self.law.count)
         rows = {"y": stage.rows.height}
         rows |= {self.law.own("Theta", i).name: stage.rows.targets + i for i in every}
         rows |= {self.law.own("command", i).name: stage.rows.sources + i for i in every}
@@ -140,14 +150,17 @@ class Simulator:
         sent = tabulated(wiring.sent, steps)[..., np.arange(run.samples.shape[2]) % steps]
         if wiring.exponents.size:
             times = np.outer(2 * np.pi / steps / wiring.values["omega"], np.arange(run.samples.shape[2]))
-            times += ((period_count(wiring.values) - 1) * 2 * np.pi / wiring.values["omega"] * (not keep))[:, None]
+            if not keep:  # The samples are of the last period.
+                times += ((period_count(wiring.values) - 1) * 2 * np.pi / wiring.values["omega"])[:, None]
             sent = sent + (wiring.fading_sent @ np.exp(wiring.exponents[..., None] * times[:, None])).real
         steered = wiring.mixing @ self.each(run, "command")
         return np.asarray(steered + sent - wiring.feedback[..., None] * self.each(run, "Theta"))
 
     def trajectory(self, batch: Batch, steps: int) -> Trajectory:
         """The whole run, with the inputs along the last axes."""
-        run, values, every = self.run(batch, steps, keep=True), batch.wiring.values, range(1, self.law.count + 1)
+        run = self.run(batch, steps, keep=True)
+        values = batch.wiring.values
+        every = range(1, self.law.count + 1)
         ticks = np.arange(run.samples.shape[2])
         times = np.outer(2 * np.pi / steps / values["omega"], ticks)
         times[ticks > period_count(values)[:, None] * steps] = np.nan
@@ -163,20 +176,26 @@ class Simulator:
         watched = np.array(list(dict.fromkeys(self._watched(keep).values())))
         times = steps * (periods.max() if keep else 1) + 1
         whole = Run(
-            *(np.empty((len(periods), *shape)) for shape in ((self.law.count, periods.max()), (len(watched), times)))
+            means=np.empty((len(periods), self.law.count, periods.max())),
+            samples=np.empty((len(periods), len(watched), times)),
         )
+        # Roughly, the numbers that one member takes: its ripple and results, its noise, and the weights of its holds.
         held = 4 * steps * self.law.count + whole.samples[0].size + whole.means[0].size
         held += NOISE_HOLDS * periods.max() * len(self.stage.draws) * per_input(values, "f", self.law.count).max()
         held += 4 * sum(len(hold.weights) for hold in (batch.wiring.holds[0] or {}).values())
+        blocks = max(int(_MOST_NUMBERS / held / WIDTH), 1)
         # Neighbouring lanes run to the longest horizon among them.
         order = np.argsort(-periods, kind="stable")
-        for chunk in chunks(len(order), WIDTH * max(int(_MOST_NUMBERS / held / WIDTH), 1)):
+        for chunk in chunks(len(order), blocks * WIDTH):
             members = order[chunk]
-            lanes = np.append(members, np.repeat(members[-1], -len(members) % WIDTH))
-            means, samples = (np.full((len(lanes), *table.shape[1:]), np.nan) for table in (whole.means, whole.samples))
+            spare = -len(members) % WIDTH
+            lanes = np.append(members, np.repeat(members[-1], spare))
+            means = np.full((len(lanes), *whole.means.shape[1:]), np.nan)
+            samples = np.full((len(lanes), *whole.samples.shape[1:]), np.nan)
             job = self._job(batch.of(lanes), steps, watched, keep)
             _kernel()(job, _space_for(job, self.law.count), means, samples)
-            whole.means[members], whole.samples[members] = means[: len(members)], samples[: len(members)]
+            whole.means[members] = means[: len(members)]
+            whole.samples[members] = samples[: len(members)]
         return whole
 
     def constants(self, wiring: Wiring) -> dict[str, Array]:
@@ -186,86 +205,97 @@ class Simulator:
         return known | (room_constants(wiring) if self.law.is_limited else {})
 
     def _job(self, batch: Batch, steps: int, watched: Array, keep: bool) -> Job:
-        wiring, stage, count = batch.wiring, self.stage, self.law.count
-        values, rows = wiring.values, stage.rows
+        wiring = batch.wiring
+        stage = self.stage
+        count = self.law.count
+        values = wiring.values
+        rows = stage.rows
         multiples = per_input(take(values, [0]), "f", count)[0]
         step = 2 * np.pi / values["omega"] / steps
         known = self.constants(wiring) | {"h": step}
 
         # The paths carry only the change of the commands, so their start joins the periodic motion.
         arrival = wiring.arrival.copy()
-        arrival[..., 0] += applied(wiring.steady, np.stack([evaluate(z, known) for z in self.law.first_commands], 1))
-        ripple = tabulated(arrival, 2 * steps)
-        first = ripple[..., 0] + wiring.fading_arrival.real.sum(axis=2)
-        known |= {self.law.own("Theta", i).name: first[:, i] for i in range(count)}
-        known["y"] = self.objective.at(values, first)
-        constants, states, past, delayed = stage.before_run(known)
-        ripple = np.concatenate([ripple, np.repeat(delayed.T[..., None], 2 * steps + 1, axis=2)], axis=1)
+        commands = np.stack([evaluate(command, known) for command in self.law.first_commands], axis=1)
+        arrival[..., 0] += applied(wiring.steady, commands)
+        ripple = tabulated(arrival, 2 * steps)  # (members, outputs, half steps)
+        Theta = ripple[..., 0] + wiring.fading_arrival.real.sum(axis=2)
+        known |= {self.law.own("Theta", i).name: Theta[:, i] for i in range(count)}
+        known["y"] = self.objective.at(values, Theta)
+        before = stage.before_run(known)
+        # A delayed signal is a target too. Its periodic part is its constant value before t = 0.
+        ripple = np.concatenate([ripple, np.repeat(before.delayed.T[..., None], 2 * steps + 1, axis=2)], axis=1)
 
-        initial = np.zeros((rows.constants + len(constants) + count + 1, size(values)))
-        for row, table in ((0, states), (rows.total, states), (rows.start, states), (rows.past, past)):
-            initial[row : row + len(table)] = table
-        initial[rows.targets : rows.time] = [*first.T, *delayed]
+        initial = np.zeros((rows.constants + len(before.constants) + count + 1, size(values)))
+        for row in (0, rows.total, rows.start):
+            initial[row : row + len(before.states)] = before.states
+        initial[rows.past : rows.targets] = before.integrands
+        initial[rows.targets : rows.time] = [*Theta.T, *before.delayed]
         initial[rows.height] = known["y"]
-        initial[rows.constants :] = [*constants, *per_input(values, "drift", count).T, step]
+        initial[rows.constants :] = [*before.constants, *per_input(values, "drift", count).T, step]
 
         paths, weights, lags = _laid_out(self._filters(batch, known, step))
         periods = period_count(values).astype(np.int64)
         draws = list(stage.draws.values()) if is_noisy(values, count).any() else []
         noise, stream = _noise(values["seed"], draws, periods.max() + 1, int(multiples.max()))
         return Job(
-            stage.address,
-            self.objective.address,
-            rows,
-            len(stage.method.nodes),
-            stage.numbers(tuple(multiples), steps),
-            _in_blocks(initial),
-            _in_blocks(ripple.transpose(2, 1, 0).reshape(-1, size(values))),
-            paths,
-            _in_blocks(weights),
-            _in_blocks(lags),
-            noise,
-            stream.reshape(-1, WIDTH),
-            periods.reshape(-1, WIDTH),
-            watched,
-            keep,
+            stage=stage.address,
+            objective=self.objective.address,
+            rows=rows,
+            stages=len(stage.method.nodes),
+            numbers=stage.numbers(tuple(multiples), steps),
+            initial=_in_blocks(initial),
+            ripple=_in_blocks(ripple.transpose(2, 1, 0).reshape(-1, size(values))),
+            paths=paths,
+            weights=_in_blocks(weights),
+            lags=_in_blocks(lags),
+            noise=noise,
+            stream=stream.reshape(-1, WIDTH),
+            periods=periods.reshape(-1, WIDTH),
+            watched=watched,
+            keeping=keep,
         )
 
     def _filters(self, batch: Batch, known: dict[str, Array], step: Array) -> list[Filter]:
-        wiring, count, delays = batch.wiring, self.law.count, self.law.equations.delays
+        wiring = batch.wiring
+        count = self.law.count
+        delays = self.law.equations.delays
         # The sources are the stage's own, then the impulse, then what each target gets.
-        impulse = targets = count + len(delays)
-        found = []
+        impulse = count + len(delays)
+        spare_target = count + len(delays)
+        filters = []
         for path in batch.paths:
-            own = wiring.response_of(path.target)
-            if own.is_spread:
-                found.append(sampled(path._replace(target=targets, delay=0 * step), step))
-                found.append(spread_line(impulse + 1 + targets, path.target, own.taps(step).T))
-                targets += 1
+            response = wiring.response_of(path.target)
+            if response.is_spread:  # Modes and a distributed delay are two filters, joined through a spare target.
+                filters.append(sampled(path._replace(target=spare_target, delay=np.zeros(len(step))), step))
+                filters.append(spread_line(impulse + 1 + spare_target, path.target, response.taps(step).T))
+                spare_target += 1
             else:
-                found.append(sampled(path, step))
+                filters.append(sampled(path, step))
         for i, j in wiring.holds[0] or ():
-            found.append(on_samples(j, i, [holds[i, j].weights for holds in wiring.holds]))
-        for i, own in enumerate(wiring.responses):
-            if own.route is not Route.MODES and not self.law.is_sampled:
-                found += filters_of_line(own, i, impulse + 1 + i, 1 / wiring.g0[:, i], step)
+            filters.append(on_samples(j, i, [holds[i, j].weights for holds in wiring.holds]))
+        for i, response in enumerate(wiring.responses):
+            if response.route is not Route.MODES and not self.law.is_sampled:
+                filters += filters_of_line(response, i, impulse + 1 + i, 1 / wiring.g0[:, i], step)
         for i, tone in np.ndindex(wiring.fading_arrival.shape[1:]):
-            if (factor := wiring.fading_arrival[:, i, tone]).any():
-                found.append(oscillation(impulse, i, factor, wiring.exponents[:, tone], step))
+            factor = wiring.fading_arrival[:, i, tone]
+            if factor.any():
+                filters.append(oscillation(impulse, i, factor, wiring.exponents[:, tone], step))
         for index, delay in enumerate(delays.values(), count):
             path = bare_delay(index, index, np.ones(len(step)), evaluate(delay.lag, known))
-            found.append(buffered(index, path.delay / step) if self.law.is_sampled else sampled(path, step))
-        return found
+            filters.append(buffered(index, path.delay / step) if self.law.is_sampled else sampled(path, step))
+        return filters
 
     def rerun(self, batch: Batch, steps: int, changes: dict[str, Array]) -> Run:
         """The loops with other values of `Theta_0_i`, `horizon` or the noises."""
-        return self.run(batch._replace(wiring=replace(batch.wiring, values={**batch.wiring.values, **changes})), steps)
+        wiring = replace(batch.wiring, values={**batch.wiring.values, **changes})
+        return self.run(batch._replace(wiring=wiring), steps)
 
 
 @cache
 @compiling()
-def _kernel() -> Any:
-    return specialise(march, "", (records, stack, vectors)).march
+def _kernel() -> Callable[[Job, Space, Array, Array], None]:
+    return specialise(march, "", (records, stack, vectors)).march  # type: ignore[no-any-return]
 
 
 def _space_for(job: Job, inputs: int) -> Space:

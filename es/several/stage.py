@@ -45,8 +45,8 @@ class _Method(NamedTuple):
     weights: tuple[float, ...]
 
 
-_RUNGE_KUTTA = _Method((0, 1, 1, 2), (1 / 2, 1 / 2, 1, 0), (1 / 6, 1 / 3, 1 / 3, 1 / 6))
-_EULER = _Method((0,), (0,), (1,))
+_RUNGE_KUTTA = _Method(nodes=(0, 1, 1, 2), ahead=(1 / 2, 1 / 2, 1, 0), weights=(1 / 6, 1 / 3, 1 / 3, 1 / 6))
+_EULER = _Method(nodes=(0,), ahead=(0,), weights=(1,))
 
 _ROUTINE = """
 from solvers.runtime import tracing as numpy
@@ -68,6 +68,24 @@ class _Factors(NamedTuple):
 
     periodic: sp.Expr
     signal: sp.Expr
+
+
+class _Generated(NamedTuple):
+    """The source of the stage, with the number of its constants; and that of `before`, with its arguments' names."""
+
+    stage: str
+    constants: int
+    before: str
+    inputs: list[str]
+
+
+class BeforeRun(NamedTuple):
+    """What a run starts from, each of shape (rows, members). `integrands` and `delayed` are the values for t < 0."""
+
+    constants: Array
+    states: Array
+    integrands: Array
+    delayed: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +111,8 @@ class Stage:
 
     @cached_property
     def _factors(self) -> dict[sp.Symbol, _Factors]:
-        law, found = self.law.equations, {}
+        law = self.law.equations
+        found = {}
         for name, mean in law.means.items():
             parts = sp.Mul.make_args(mean.source) if mean.start == 0 else ()
             periodic = [part for part in parts if part in self.waves or law.is_constant(part)]
@@ -116,10 +135,13 @@ class Stage:
 
     @cached_property
     def rows(self) -> Rows:
-        states, integrands = len(self._states), len(self._integrands)
+        states = len(self._states)
+        integrands = len(self._integrands)
         carried = self.law.count + len(self.law.equations.delays)
+        # The number of rows in each block, in the order of `Rows`. Each block starts where the one before ends.
         written = (states, states, integrands, carried, 1, len(self._reported_signals))
-        return Rows(*np.cumsum([*written, states, integrands, carried, 1, len(self.draws)]).tolist())
+        only_read = (states, integrands, carried, 1, len(self.draws))
+        return Rows(*np.cumsum([*written, *only_read]).tolist())
 
     @cached_property
     def draws(self) -> dict[sp.Symbol, int]:
@@ -139,10 +161,13 @@ class Stage:
             return self.rows.start + self._states.index(signal)
         return self.rows.reported + self._reported_signals.index(signal)
 
-    def _generate(self) -> list[Any]:
-        law, rows, writer = self.law.equations, self.rows, Writer(None)
+    def _generate(self) -> _Generated:
+        law = self.law.equations
+        rows = self.rows
+        writer = Writer(None)
         given = writer.unpack("rows", rows.constants)
         ahead, weight, *waves = writer.unpack("numbers", 2 + len(self.waves))
+        # What stands for each of the law's symbols in the generated code.
         values: dict[sp.Expr, sp.Expr] = {t: given[rows.time], **dict(zip(self.waves, waves, strict=True))}
         values |= dict(zip(self._states, given, strict=False))
         values |= dict(zip((*law.measured, *law.delays), given[rows.targets :], strict=False))
@@ -171,46 +196,46 @@ class Stage:
         results = (*trial, *total, *integrands, *sources, height, *let(*self._reported_signals))
         source = writer.function("stage(rows, p, numbers)", results)
 
-        memories = (law.states.values(), law.means.values(), self._integrands, law.delays.values())
-        before = [*writer.hoisted, *(start for kind in memories for _, start, *_ in kind)]
+        memories: list[known.State | known.Mean | known.Delay]
+        memories = [*law.states.values(), *law.means.values(), *self._integrands, *law.delays.values()]
+        before = [*writer.hoisted, *(memory.start for memory in memories)]
         inputs = sorted({name.name for expression in before for name in expression.free_symbols})
-        return [source, len(writer.hoisted), function_source("before", list(map(symbol, inputs)), before), inputs]
+        before_source = function_source("before", [symbol(name) for name in inputs], before)
+        return _Generated(source, len(writer.hoisted), before_source, inputs)
 
     @cached_property
     @compiling()
-    def _generated(self) -> list[Any]:
-        makers = (
-            sys.modules[maker.__module__]
-            for maker in (Stage, Writer, SplitLaw, known.Equations, Conditions, within_limits)
-        )
-        return remembered(f"steps/{source_digest(self.law.key + str(self.objective), makers)}.json", self._generate)
+    def _generated(self) -> _Generated:
+        """Generating takes SymPy a while, so the result is kept on disk until any code that makes it changes."""
+        makers = (Stage, Writer, SplitLaw, known.Equations, Conditions, within_limits)
+        digest = source_digest(self.law.key + str(self.objective), (sys.modules[maker.__module__] for maker in makers))
+        return _Generated(*remembered(f"steps/{digest}.json", lambda: list(self._generate())))
 
     @cached_property
     def address(self) -> int:
         """Of the compiled stage, for `vectors.call`."""
-        source, constants, _, _ = self._generated
-        count = self.rows.constants + constants
-        sizes = {"first_constant": self.rows.constants, "count": count, "numbers": 2 + len(self.waves)}
-        routine = _ROUTINE.format(stage=source.removeprefix("@traced"), **sizes)
+        routine = _ROUTINE.format(
+            stage=self._generated.stage.removeprefix("@traced"),
+            first_constant=self.rows.constants,
+            count=self.rows.constants + self._generated.constants,
+            numbers=2 + len(self.waves),
+        )
         return int(load_source(routine, (stack, tracing, vectors)).routine.address)
 
     @cached_property
     def _before(self) -> Callable[..., tuple[Array, ...]]:
         namespace: dict[str, Any] = {"numpy": np, "choose": np.where}
-        exec(self._generated[2], namespace)
+        exec(self._generated.before, namespace)
         return namespace["before"]  # type: ignore[no-any-return]
 
-    def before_run(self, columns: Values) -> list[Array]:
-        """The constants, the states' starts, the integrands for t < 0 and the delays' starts, as (rows, members).
-
-        `columns` holds the symbols by name, with y and Θ at t = 0.
-        """
-        _, constants, _, inputs = self._generated
-        found = self._before(*(columns[name] for name in inputs))
-        table = np.empty((len(found), len(columns["omega"])))
-        for row, entry in zip(table, found, strict=True):
+    def before_run(self, columns: Values) -> BeforeRun:
+        """`columns` holds the symbols by name, with y and Θ at t = 0."""
+        entries = self._before(*(columns[name] for name in self._generated.inputs))
+        table = np.empty((len(entries), len(columns["omega"])))
+        for row, entry in zip(table, entries, strict=True):
             row[:] = entry
-        return np.split(table, np.cumsum([constants, len(self._states), len(self._integrands)]))
+        ends = np.cumsum([self._generated.constants, len(self._states), len(self._integrands)])
+        return BeforeRun(*np.split(table, ends))
 
     @cached_property
     @compiling()

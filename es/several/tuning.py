@@ -36,9 +36,13 @@ def tuned(
 ) -> dict[str, Array]:
     """The batch with what is open filled in for the `valid` members. That stays NaN where the map has no optimum."""
     check_plant(plant)
-    law, objective = split(stated, plant.input_count), map_of(given, plant.input_count)
+    law = split(stated, plant.input_count)
+    objective = map_of(given, plant.input_count)
     keys = ["omega", "horizon", *for_each_input(("f", "a", "band"), law.count), *(s.name for s in own_settings(law))]
-    keys += ["a"] * law.shares_amplitude + ["maximise"] * ("maximise" in values)
+    if law.shares_amplitude:
+        keys.append("a")
+    if "maximise" in values:
+        keys.append("maximise")
     choices = {key: np.full(len(valid), np.nan) for key in keys if is_open(values[key])}
     if choices and valid.any():
         with np.errstate(all="ignore"):
@@ -59,12 +63,14 @@ def _choose(plant: Plant, values: Values, law: SplitLaw, objective: QuadraticMap
     pace = paces(plant, model_values(plant, values), inner)
     values = with_choices((), values, frequencies(values, pace.omega))
 
-    start, omega = per_input(values, "Theta_0", count), values["omega"]
+    start = per_input(values, "Theta_0", count)
+    omega = values["omega"]
     place, _, hessian = objective.optimum(values, start)
     given_tau = per_input(values, "tau", count)
     tau = np.where(np.isnan(given_tau), pace.lag, given_tau)
     diagonal, eigenvalues = in_own_units(hessian)
-    largest, least = np.abs(eigenvalues).max(axis=1), np.abs(eigenvalues).min(axis=1)
+    largest = np.abs(eigenvalues).max(axis=1)
+    least = np.abs(eigenvalues).min(axis=1)
     known = named_for_law(law, values, tau=tau, curvature=diagonal * largest[:, None])
     known["curvature"] = np.linalg.norm(np.nan_to_num(hessian), 2, axis=(1, 2))
     known["largest_tau"] = tau.max(axis=1)

@@ -40,7 +40,9 @@ class Wiring:
         responses: that of each plant side by side, or the one `Coupling`.
         g0, tau: the DC gain and the lag that the law is told. A coupled plant's g0 is 1, since `mixing` undoes it.
         lag: the real plant's.
-        sent, arrival: harmonics of ω. Of a complex θ, `mixing` and `sent` give the real part.
+        mixing, steady: of shape (members, inputs, inputs).
+        sent, arrival: of shape (members, inputs, harmonics of ω). Of a complex θ, `sent` gives the real part, as does
+            `mixing`.
         exponents, fading_sent, fading_arrival: for each plan that fades, its s and the factors on exp(st) in θ and Θ.
         holds: for each sampled member, its `Hold` by (output, command). Its `arrival` is right at the samples only.
     """
@@ -88,7 +90,7 @@ class Wiring:
         """The real plant's DC gain, of shape (members, outputs, inputs)."""
         if isinstance(self.responses[0], Coupling):
             return self.responses[0].gains
-        return np.stack([own.gain for own in self.responses], axis=1)[..., None] * np.eye(self.count)
+        return _diagonal(np.stack([own.gain for own in self.responses], axis=1))
 
     def steady_input(self, output: Array) -> Array:
         """The constant inputs that hold the outputs at these values."""
@@ -110,7 +112,8 @@ def wire(plant: Plant, values: Values, law: SplitLaw, source: Dither | Method, o
     enter_planned(verdicts, found.verdicts[dither_of[members]], members)
 
     highest = int(per_input(values, "f", law.count).max())
-    harmonics = np.concatenate(found.dither.resized(1, max(found.dither.harmonics.shape[2], highest + 1)).inputs, 1)
+    dither = found.dither.resized(1, max(found.dither.harmonics.shape[2], highest + 1))
+    harmonics = np.concatenate(dither.inputs, axis=1)  # (dithers, real inputs, harmonics)
     wiring = _with_dither(wiring, harmonics[dither_of], usable(verdicts))
     wiring = _as_planned(wiring, believed, law, shares)
     stop_unless_finite(verdicts, wiring.arrival, wiring.fading_arrival)
@@ -131,7 +134,8 @@ def surveyed(plant: Plant, values: Values) -> Surveyed:
 
 def _side_by_side(plant: Plant, values: Values) -> Surveyed:
     count = plant.input_count
-    verdicts, models = Verdicts.passing(size(values)), []
+    verdicts = Verdicts.passing(size(values))
+    models = []
     for i, channel in enumerate(plant.channels):
         own, model = model_of(channel, of_channel(plant, values, i))
         verdicts.absorb(of_input(own, i))
@@ -139,11 +143,17 @@ def _side_by_side(plant: Plant, values: Values) -> Surveyed:
     true = tuple(model.true for model in models)
     g0 = np.stack([model.believed.gain for model in models], axis=1) * (1 + per_input(values, "gain_error", count))
     tau = np.stack([model.tau for model in models], axis=1)
-    gain, lag, feedback = (np.stack([getattr(own, name) for own in true], 1) for name in ("gain", "lag", "feedback"))
+    gain = np.stack([own.gain for own in true], axis=1)
     direction = np.stack([own.direction[:, 0] for own in true], axis=1)
-    mixing, steady = ((top / g0)[..., None] * np.eye(count) for top in (direction, gain))
     wiring = Wiring.without_dither(
-        values, true, g0=g0, tau=tau, lag=lag, feedback=feedback, mixing=mixing, steady=steady
+        values,
+        true,
+        g0=g0,
+        tau=tau,
+        lag=np.stack([own.lag for own in true], axis=1),
+        feedback=np.stack([own.feedback for own in true], axis=1),
+        mixing=_diagonal(direction / g0),
+        steady=_diagonal(gain / g0),
     )
     return Surveyed(verdicts, wiring, tuple(model.believed for model in models))
 
@@ -156,10 +166,24 @@ def _coupled(plant: Plant, values: Values) -> Surveyed:
         of_the_model, believed = survey_coupled(plant, model_values(plant, values))
         verdicts.absorb(of_the_model)
     mixing = believed.direction / (1 + per_input(values, "gain_error", count))[:, None]
-    tau = np.where(np.isnan(given := per_input(values, "tau", count)), believed.lag[:, None], given)
-    ones = np.ones_like(tau)
-    tables = {"g0": ones, "tau": tau, "lag": true.lag[:, None] * ones, "feedback": 0 * ones, "mixing": mixing}
-    return Surveyed(verdicts, Wiring.without_dither(values, (true,), **tables, steady=true.gains @ mixing), (believed,))
+    given_tau = per_input(values, "tau", count)
+    tau = np.where(np.isnan(given_tau), believed.lag[:, None], given_tau)
+    wiring = Wiring.without_dither(
+        values,
+        (true,),
+        g0=np.ones_like(tau),
+        tau=tau,
+        lag=np.repeat(true.lag[:, None], count, axis=1),
+        feedback=np.zeros_like(tau),
+        mixing=mixing,
+        steady=true.gains @ mixing,
+    )
+    return Surveyed(verdicts, wiring, (believed,))
+
+
+def _diagonal(entries: Array) -> Array:
+    """From (members, inputs) to diagonal matrices of shape (members, inputs, inputs)."""
+    return entries[..., None] * np.eye(entries.shape[1])
 
 
 def _shares(law: SplitLaw, wiring: Wiring, verdicts: Verdicts) -> list[Array]:
@@ -169,17 +193,21 @@ def _shares(law: SplitLaw, wiring: Wiring, verdicts: Verdicts) -> list[Array]:
     multiples = per_input(values, "f", law.count)
     shares = []
     for tone in law.tones:
-        number, own = tone.input + 1, multiples[:, tone.input]
-        asked = evaluate(tone.frequency, known) / values["omega"]
-        verdicts.refuse(
-            ~(np.abs(asked - own) <= 1e-12 * own),
-            lambda i, number=number, own=own, asked=asked: (  # type: ignore[misc]
-                f"the law plans input {number} at {asked[i]:g} times omega, but f_{number}={own[i]:g}; "
-                "declare param f[i] = 1, and write plan(a[i], f[i]*omega)"
-            ),
+        _screen_frequency(
+            tone.input, evaluate(tone.frequency, known) / values["omega"], multiples[:, tone.input], verdicts
         )
         shares.append(evaluate(tone.amplitude, known) / values[indexed("a", tone.input)])
     return shares
+
+
+def _screen_frequency(index: int, asked: Array, multiple: Array, verdicts: Verdicts) -> None:
+    verdicts.refuse(
+        ~(np.abs(asked - multiple) <= 1e-12 * multiple),
+        lambda i: (
+            f"the law plans input {index + 1} at {asked[i]:g} times omega, but f_{index + 1}={multiple[i]:g}; "
+            "declare param f[i] = 1, and write plan(a[i], f[i]*omega)"
+        ),
+    )
 
 
 def _dithers(
@@ -197,7 +225,8 @@ def _dithers(
 
 def _with_dither(wiring: Wiring, sent: Array, going: Array) -> Wiring:
     """The wiring under a dither with these harmonics of each real input."""
-    values, count = wiring.values, wiring.count
+    values = wiring.values
+    count = wiring.count
     multiples = per_input(values, "f", count).astype(int)
     errors = (1 + per_input(values, "amplitude_error", count)) * np.exp(1j * per_input(values, "phase_error", count))
     every = np.arange(len(sent))
@@ -220,9 +249,11 @@ def _with_dither(wiring: Wiring, sent: Array, going: Array) -> Wiring:
 
 def _as_planned(wiring: Wiring, believed: tuple[Response, ...], law: SplitLaw, shares: list[Array]) -> Wiring:
     """The wiring with the law's own plans, each of which is made from the dither for aᵢ sin fᵢωt."""
-    values, every = wiring.values, np.arange(len(wiring.g0))
+    values = wiring.values
+    every = np.arange(len(wiring.g0))
     known = named_for_law(law, values, tau=wiring.tau, g0=wiring.g0)
     multiples = per_input(values, "f", law.count).astype(int)
+    # The factor on each harmonic. At an input's own frequency, it is the sum of the shares of the plans that last.
     lasting = np.ones((len(every), 1, wiring.sent.shape[2]))
     lasting[every[:, None], 0, multiples] = 0
     for tone, share in zip(law.tones, shares, strict=True):
@@ -230,7 +261,9 @@ def _as_planned(wiring: Wiring, believed: tuple[Response, ...], law: SplitLaw, s
         if tone.decay == 0:
             lasting[every, 0, harmonic] += share
             continue
-        s, steady = exponent(tone, known), 1j * harmonic * values["omega"]
+        s = exponent(tone, known)
+        steady = 1j * harmonic * values["omega"]
+        # A plan that fades is the lasting one, times the model's P(s)⁻¹ P(iω).
         correction = solve_each(_passed(believed, s), _passed(believed, steady)) * share[:, None, None]
         sent = applied(correction, wiring.sent[every, :, harmonic])
         source = solve_each(_passed(wiring.responses, steady), wiring.arrival[every, :, harmonic, None])
@@ -247,7 +280,7 @@ def _passed(responses: tuple[Response, ...], s: Array) -> Array:
     """P(s) at one complex s for each member, of shape (members, outputs, inputs)."""
     if isinstance(responses[0], Coupling):
         return responses[0].at(s)
-    return np.stack([passed(own, s) for own in responses], axis=1)[..., None] * np.eye(len(responses))
+    return _diagonal(np.stack([passed(own, s) for own in responses], axis=1))
 
 
 def tabulated(harmonics: Array, points: int) -> Array:

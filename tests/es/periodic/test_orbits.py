@@ -50,8 +50,8 @@ def test_the_multiplier_is_the_largest_eigenvalue_of_the_whole_period_map(monkey
     """Behind a delay many multipliers are nearly equal in size, so one that is merely large would pass unnoticed."""
     calls, search = [], multipliers._outermost
 
-    def recording(law, sampled, *rest):
-        calls.append((law, sampled, found := search(law, sampled, *rest)))
+    def recording(law, plant, *rest):
+        calls.append((law, plant, found := search(law, plant, *rest)))
         return found
 
     monkeypatch.setattr(multipliers, "_outermost", recording)
@@ -60,12 +60,11 @@ def test_the_multiplier_is_the_largest_eigenvalue_of_the_whole_period_map(monkey
         calls.clear()
         given = {"omega": random.uniform(8, 25), "D": random.uniform(0.5, 2), "K": random.uniform(0.1, 1.5), "a": 0.8}
         assert orbits("transport", given, law=law).verdicts.ok.all()
-        grid, sampled, (exponent, *_) = [call for call in calls if len(call[0].table) == len(calls[0][0].table)][-1]
-        depth = sampled.lags.max() + 1
-        matrix = np.eye(grid.states + depth)
+        grid, plant, (estimate, _) = [call for call in calls if len(call[0].table) == len(calls[0][0].table)][-1]
+        matrix = np.eye(grid.states + plant.depth)
         for vector in matrix:
-            advance(vector, 1, grid, (sampled.matrix, sampled.lags, sampled.window, depth), np.zeros(depth + 2**12))
-        assert exponent == pytest.approx(np.log(np.abs(np.linalg.eigvals(matrix)).max()), abs=1e-7)
+            advance(vector, 1, grid, plant, np.zeros(plant.depth + 2**12))
+        assert estimate.exponent == pytest.approx(np.log(np.abs(np.linalg.eigvals(matrix)).max()), abs=1e-7)
 
 
 def test_a_small_gain_decays_like_the_averaged_loop():
