@@ -13,8 +13,14 @@ def solve_each(matrices: Array, right: Array) -> Array:
         try:
             return np.linalg.solve(matrices, right)
         except np.linalg.LinAlgError:
-            good = np.isfinite(np.linalg.slogdet(matrices)[1])[:, None, None]
-            return np.where(good, np.linalg.solve(np.where(good, matrices, np.eye(matrices.shape[1])), right), np.nan)
+            is_regular = np.isfinite(np.linalg.slogdet(matrices).logabsdet)[:, None, None]
+            harmless = np.where(is_regular, matrices, np.eye(matrices.shape[1]))
+            return np.where(is_regular, np.linalg.solve(harmless, right), np.nan)
+
+
+def invert_each(matrices: Array) -> Array:
+    """Likewise the inverses of `matrices`, of shape (members, n, n)."""
+    return solve_each(matrices, np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape))
 
 
 def applied(matrices: Array, vectors: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from solvers.status import InputError, Verdicts
+from solvers.status import Index, InputError, Verdicts
 
 Array = NDArray[Any]
 """A NumPy array of any type. In a batch, its first axis is the member."""
@@ -112,7 +112,7 @@ def check_domains(parameters: Iterable[Parameter], values: Values) -> Verdicts:
     verdicts = Verdicts.passing(size(values))
     for parameter in parameters:
         column = values[parameter.key]
-        sample = column[:1] if column.strides == (0,) else column
+        sample = column[:1] if _is_repeated(column) else column
         good = parameter.domain.holds(sample) & np.isfinite(sample)
         if parameter.automatic:
             good |= np.isnan(sample)
@@ -134,12 +134,17 @@ def size(values: Values) -> int:
     return len(next(iter(values.values())))
 
 
-def take(values: Values, members: Any) -> dict[str, Array]:
+def take(values: Values, members: Index) -> dict[str, Array]:
     """The members at an index array, mask or slice. A column that repeats one value still takes no memory."""
     count = len(np.empty(size(values), bool)[members])
     return {
-        name: _repeated(column, count) if column.strides == (0,) else column[members] for name, column in values.items()
+        key: _repeated(column, count) if _is_repeated(column) else column[members] for key, column in values.items()
     }
+
+
+def _is_repeated(column: Array) -> bool:
+    """Whether the column is one value broadcast to all members."""
+    return column.strides == (0,)
 
 
 def _repeated(column: Array, count: int) -> Array:
@@ -150,10 +155,12 @@ def _repeated(column: Array, count: int) -> Array:
 def distinct(values: Values, names: Iterable[str]) -> tuple[Array, Array]:
     """Find the members that differ in `names`: (one index per kind, each member's position in that index)."""
     count = size(values)
-    first, kinds = np.zeros(min(count, 1), np.intp), np.zeros(count, np.intp)
+    first = np.zeros(min(count, 1), np.intp)
+    kinds = np.zeros(count, np.intp)
     for name in names:
         column = values[name]
-        if len(first) < count and column.strides != (0,) and (column != column[0]).any():
+        if len(first) < count and not _is_repeated(column) and (column != column[0]).any():
+            # Each kind so far is split by this column's values.
             levels, codes = np.unique(column, return_inverse=True)
             _, first, kinds = np.unique(kinds * len(levels) + codes, return_index=True, return_inverse=True)
     return first, kinds

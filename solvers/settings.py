@@ -83,8 +83,10 @@ def complete(
     values: dict[str, Array] = {}
     for key in dict.fromkeys(parameter.key for parameter in listed):
         parameter = by_key[key]
-        default = defaults.get(parameter.scoped_name, defaults.get(key, parameter.default))
-        stated = arrays.get(key, arrays.get(parameter.follows, parameter.default if parameter.firm else default))
+        default = parameter.default
+        if not parameter.firm:
+            default = defaults.get(parameter.scoped_name, defaults.get(key, default))
+        stated = arrays.get(key, arrays.get(parameter.follows, default))
         chosen = _derived(stated, values) if callable(stated) else stated
         column = np.asarray(chosen, float)
         values[key] = column.reshape(1).copy() if shape == (1,) else np.broadcast_to(column, shape)

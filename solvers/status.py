@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,6 +26,9 @@ class Status(StrEnum):
     DIVERGED = "diverged"
     INVALID = "invalid"
 
+
+Index = slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]
+"""What picks members out of a batch: a slice, their numbers, or a mask."""
 
 Reason = str | Callable[[int], str]
 """A reason shared by all failing members, or a function that words it for the member at an index."""
@@ -74,16 +76,17 @@ class Verdicts:
             self.refused |= np.asarray(where) & self.ok
             self.fail(where, Status.INVALID, reason)
 
-    def absorb(self, other: Verdicts, members: Any = slice(None)) -> None:
+    def absorb(self, other: Verdicts, members: Index = slice(None)) -> None:
         """Take over the failures and remarks of `other`, which judged the members at the index `members`."""
         failed = np.flatnonzero(other.reason != "")
         targets = np.arange(len(self.status))[members][failed]
         fresh = self.status[targets] == Status.OK.value
         self[targets[fresh]] = other[failed[fresh]]
 
-    def __getitem__(self, members: Any) -> Verdicts:
+    def __getitem__(self, members: Index) -> Verdicts:
         return Verdicts(self.status[members], self.reason[members], self.refused[members])
 
-    def __setitem__(self, members: Any, other: Verdicts) -> None:
-        self.status[members], self.reason[members] = other.status, other.reason
+    def __setitem__(self, members: Index, other: Verdicts) -> None:
+        self.status[members] = other.status
+        self.reason[members] = other.reason
         self.refused[members] = other.refused

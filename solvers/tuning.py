@@ -10,7 +10,8 @@ from solvers.parameters import Array, Parameter, Values, check_domains, size, ta
 from solvers.plant.description import Plant
 from solvers.settings import is_open, with_choices
 
-USUAL_START, USUAL_OPTIMUM = 0.0, 2.0
+USUAL_START = 0.0
+USUAL_OPTIMUM = 2.0
 """Where the paper's search starts and ends."""
 
 SEARCH_PER_AMPLITUDE = 20
@@ -35,7 +36,8 @@ def with_dither_chosen(plant: Plant, parameters: Sequence[Parameter], values: Va
         return with_dithers_chosen(plant, parameters, values)
     choices = {}
     if is_open(values["a"]):
-        start, optimum = plant.setting("loop.Theta_0"), plant.setting("map.Theta_star")
+        start = plant.setting("loop.Theta_0")
+        optimum = plant.setting("map.Theta_star")
         target = np.asarray(USUAL_OPTIMUM if optimum is None else optimum)
         if start is None and optimum is None:
             target = np.where(values["r"] != 0, values["r"], target)

@@ -277,6 +277,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     schemes = precision.groupby("plant")["scheme"].first()
     times = _milliseconds(precision)
     gains = times[list(PEERS)].min(axis=1) / times[MOL]
+    # Where `mol` is not ok, its gain is 0.
     gains = gains.where(times[MOL].notna(), 0.0).unstack("target")
     usual = times.xs(TARGET, level="target")
     growth = _growth_ratios(rows[rows["study"] != "precision"])
@@ -350,9 +351,11 @@ def _mol_headline(kind: str, gains: pd.DataFrame, times: pd.DataFrame, least: fl
     peer = times.loc[usual.idxmin(), list(PEERS)].idxmin()
     measured = _spread(usual, f", against {peer}")
     others = gains.drop(columns=TARGET).stack().dropna()
-    if len(others):
-        plant, target = others.idxmin()
-        measured += f". At other errors at worst {others.min():.2g}× ({plant}, {target:g})"
+    if len(reached := others[others > 0]):
+        plant, target = reached.idxmin()
+        measured += f". At other errors at worst {reached.min():.2g}× ({plant}, {target:g})"
+    for plant, target in others.index[others == 0]:
+        measured += f"; `mol` does not vouch for {target:g} on {plant}"
     what = f"{kind}: speed of `mol` over the fastest peer's"
     return Headline(what, measured, f"at least {least}× at {TARGET:g}", bool(usual.min() >= least), method)
 

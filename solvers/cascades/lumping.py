@@ -61,7 +61,19 @@ def lumped(plant: Plant) -> tuple[System, float]:
     terms |= {name: Term(i, in_t=1) for i, name in enumerate(rates)}
     odes = tuple(rate - _combined([*A[i], B[i]], [*states, theta]) for i, rate in enumerate(rates))
     output = _combined([*C, direct, response.offset[0]], [*states, theta, sp.S.One])
-    return System((), names, (theta,), (), terms, (), odes, (output,), (), (0, 0)), float(response.delay[0])
+    system = System(
+        fields=(),
+        states=names,
+        inputs=(theta,),
+        layers=(),
+        terms=terms,
+        equations=(),
+        conditions=odes,
+        outputs=(output,),
+        symbols=(),
+        stated_at_ends=(0, 0),
+    )
+    return system, float(response.delay[0])
 
 
 def _combined(factors: Iterable[float], terms: Iterable[sp.Expr]) -> sp.Expr:
@@ -71,15 +83,21 @@ def _combined(factors: Iterable[float], terms: Iterable[sp.Expr]) -> sp.Expr:
 def _reduced(balanced: Balanced, time: float) -> _StateSpace:
     """P(0) + P′(0)s + s²W(s) with W truncated. What that leaves of a term in s gets a lag of its own."""
     count = min(int(np.count_nonzero(balanced.errors[0] > _ERROR * time**2)), _MOST_MODES)
-    A, B, C = balanced.A[0, :count, :count], balanced.B[0, :count], balanced.C[0, :count]
+    A = balanced.A[0, :count, :count]
+    B = balanced.B[0, :count]
+    C = balanced.C[0, :count]
     gain = float(balanced.gain[0])
-    lead, direct = balanced.slope[0] + C @ B, gain + C @ A @ B
+    # With W = C(s − A)⁻¹B, s²W = CB·s + CAB + CA²(s − A)⁻¹B.
+    lead = balanced.slope[0] + C @ B
+    direct = gain + C @ A @ B
     C = C @ A @ A
     if abs(lead) > _NEGLIGIBLE * abs(gain) * time:
         # lead·s is taken as lead·s/(1 + s/rate).
         rate = 10 * np.abs(np.linalg.eigvals(A)).max(initial=1e3 / time)
         A = np.block([[A, np.zeros((count, 1))], [np.zeros((1, count)), -rate]])
-        B, C, direct = np.append(B, rate), np.append(C, -lead * rate), direct + lead * rate
+        B = np.append(B, rate)
+        C = np.append(C, -lead * rate)
+        direct = direct + lead * rate
     return _StateSpace(A, B, C, direct if abs(direct) > _NEGLIGIBLE * abs(gain) else 0.0)
 
 

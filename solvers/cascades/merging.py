@@ -27,78 +27,105 @@ def kept_apart(names_by_stage: Sequence[Sequence[str]]) -> list[dict[str, str]]:
     return renamed
 
 
-def merged(stages: Sequence[Stage], systems: Sequence[System], symbols: tuple[sp.Symbol, ...]) -> MergedSystem:
-    """The cascade's system. `systems` are those of the `stages`, in the stages' own parameters.
+class _Layout:
+    """Where the stages' unknowns stand in the cascade, and how each stage gets its input.
 
     The output of a stage takes the place of the next one's input. Point values cannot stand in a field's equation,
     so an input that acts inside the domain becomes an algebraic state, which a condition holds equal to the output.
+
+    Attributes:
+        numbers: by the index of a stage and the number of one of its unknowns, that unknown's number in the cascade.
+        substituted: the inputs that an output replaces.
+        links: the conditions of the inputs that became states.
     """
-    names = kept_apart([_stated_names(system) for system in systems])
-    parts = [_apart(*each, number) for number, each in enumerate(zip(systems, stages, names, strict=True), 1)]
+
+    def __init__(self, parts: Sequence[System]) -> None:
+        self.fields: list[Field] = []
+        self.layers: list[Layer] = []
+        self.states: list[str] = []
+        self.numbers: dict[tuple[int, int], int] = {}
+        self.substituted: dict[sp.Symbol, sp.Expr] = {}
+        self.links: list[sp.Expr] = []
+        # Fields follow the layers, from the last stage to the first.
+        for i in reversed(range(len(parts))):
+            self._add_fields(i, parts[i])
+        for i, part in enumerate(parts):
+            for own, name in enumerate(part.states, len(part.fields)):
+                self._add_state(i, own, name)
+            if i > 0:
+                self._connect(i, parts[i - 1], part)
+        for j in range(len(parts[0].inputs)):
+            self.numbers[0, parts[0].first_input + j] = len(self.fields) + len(self.states) + j
+
+    def _add_fields(self, i: int, part: System) -> None:
+        for own, field in enumerate(part.fields):
+            self.numbers[i, own] = len(self.fields)
+            self.fields.append(field._replace(layer=len(self.layers) + field.layer))
+        start = self.layers[-1].start + self.layers[-1].width if self.layers else sp.S.Zero
+        self.layers += [Layer(start + layer.start, layer.width) for layer in part.layers]
+
+    def _add_state(self, i: int, own: int, name: str) -> None:
+        self.numbers[i, own] = len(self.fields) + len(self.states)
+        self.states.append(name)
+
+    def _connect(self, i: int, before: System, part: System) -> None:
+        for j, theta in enumerate(part.inputs):
+            # A complex stage gets a real input from the stage before it.
+            arriving = before.outputs[j].xreplace(self.substituted) if j < part.input_count else sp.S.Zero
+            if arriving != 0 and any(equation.has(theta) for equation in part.equations):
+                self._add_state(i, part.first_input + j, f"input {j + 1} of stage {i + 1}")
+                self.links.append(theta - arriving)
+            else:
+                self.substituted[theta] = arriving
+
+
+def merged(stages: Sequence[Stage], symbols: tuple[sp.Symbol, ...]) -> MergedSystem:
+    """The system of a cascade whose parameters are `symbols`."""
+    names = kept_apart([_stated_names(stage.system) for stage in stages])
+    parts = [_apart(stage, own, number) for number, (stage, own) in enumerate(zip(stages, names, strict=True), 1)]
+    layout = _Layout(parts)
     first = parts[0]
 
-    # Fields follow the layers, from the last stage to the first.
-    fields: list[Field] = []
-    layers: list[Layer] = []
-    numbers: dict[tuple[int, int], int] = {}
-    for i, part in reversed(list(enumerate(parts))):
-        numbers |= {(i, own): len(fields) + own for own in range(len(part.fields))}
-        fields += [field._replace(layer=len(layers) + field.layer) for field in part.fields]
-        start = layers[-1].start + layers[-1].width if layers else sp.S.Zero
-        layers += [Layer(start + layer.start, layer.width) for layer in part.layers]
-
-    states: list[str] = []
-    links: list[sp.Expr] = []
-    substituted: dict[sp.Symbol, sp.Expr] = {}
-    for i, part in enumerate(parts):
-        numbers |= {(i, len(part.fields) + own): len(fields) + len(states) + own for own in range(len(part.states))}
-        states += part.states
-        for j, theta in enumerate(part.inputs if i else ()):
-            # A complex stage gets a real input from the stage before it.
-            arriving = parts[i - 1].outputs[j].xreplace(substituted) if j < part.input_count else sp.S.Zero
-            if arriving != 0 and any(equation.has(theta) for equation in part.equations):
-                numbers[i, part.first_input + j] = len(fields) + len(states)
-                states.append(f"input {j + 1} of stage {i + 1}")
-                links.append(theta - arriving)
-            else:
-                substituted[theta] = arriving
-    numbers |= {(0, first.first_input + j): len(fields) + len(states) + j for j in range(len(first.inputs))}
-
     def rows(of: Callable[[System], Sequence[sp.Expr]]) -> list[sp.Expr]:
-        return [row.xreplace(substituted) for part in reversed(parts) for row in of(part)]
+        return [row.xreplace(layout.substituted) for part in reversed(parts) for row in of(part)]
 
     # As in any system, the conditions at the ends come first, then those of the states, and then the joints.
     equations = rows(lambda part: part.equations)
     at_ends = rows(lambda part: part.conditions[: sum(part.stated_at_ends)])
     of_states = rows(lambda part: part.conditions[sum(part.stated_at_ends) :][: len(part.states)])
     joints = rows(lambda part: part.conditions[sum(part.stated_at_ends) + len(part.states) :])
-    conditions = (*at_ends, *of_states, *links, *joints)
+    conditions = (*at_ends, *of_states, *layout.links, *joints)
+    of_last_stage = [row.xreplace(layout.substituted) for row in parts[-1].outputs[: first.input_count]]
     # The second part of a complex input is spent on the output that its own stage holds at zero.
-    held_at_zero = first.outputs[first.input_count :]
-    outputs = (*(row.xreplace(substituted) for row in parts[-1].outputs[: first.input_count]), *held_at_zero)
+    outputs = (*of_last_stage, *first.outputs[first.input_count :])
 
     used = sp.Tuple(*equations, *conditions, *outputs).free_symbols
     terms = {
-        name: term._replace(unknown=numbers[i, term.unknown])
+        name: term._replace(unknown=layout.numbers[i, term.unknown])
         for i, part in enumerate(parts)
         for name, term in part.terms.items()
         if name in used
     }
+
+    def rank(name: sp.Symbol) -> tuple[int, int, int, str]:
+        term = terms[name]
+        return term.unknown, term.in_x, term.in_t, str(term.place)
+
     return MergedSystem(
-        fields=tuple(fields),
-        states=tuple(states),
+        fields=tuple(layout.fields),
+        states=tuple(layout.states),
         inputs=first.inputs,
-        layers=tuple(layers),
-        terms=dict(sorted(terms.items(), key=lambda item: (*item[1][:3], str(item[1].place)))),
+        layers=tuple(layout.layers),
+        terms={name: terms[name] for name in sorted(terms, key=rank)},
         equations=tuple(equations),
         conditions=conditions,
         outputs=outputs,
         symbols=symbols,
-        stated_at_ends=_total([system.stated_at_ends for system in systems]),
+        stated_at_ends=_total([stage.system.stated_at_ends for stage in stages]),
         requirements=tuple(requirement for part in parts for requirement in part.requirements),
         parts=first.parts,
         stages=tuple(stages),
-        merged_ends=_total([system.available_at_ends for system in systems]),
+        merged_ends=_total([stage.system.available_at_ends for stage in stages]),
     )
 
 
@@ -115,8 +142,9 @@ def _stated_names(system: System) -> list[str]:
     return [_stated(name) for name in (*(field.name for field in system.fields), *system.states) if name]
 
 
-def _apart(system: System, stage: Stage, names: dict[str, str], number: int) -> System:
+def _apart(stage: Stage, names: dict[str, str], number: int) -> System:
     """A stage's system in the cascade's parameters and names, with symbols that no other stage has."""
+    system = stage.system
     renamed = {symbol(key): symbol(shared) for key, shared in stage.keys.items()}
     renamed |= {name: symbol(f"{name}#{number}") for name in (*system.terms, *system.inputs)}
 

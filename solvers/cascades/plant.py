@@ -65,11 +65,8 @@ class Cascade(Plant):
         self.made_of = tuple(plants)
         has_equations = not any(isinstance(plant.system, FieldlessSystem) for plant in plants)
         is_linear = all(is_composable(plant.system) for plant in plants)
-        last_settings = {name: value for name, value in plants[-1].settings.items() if _is_of_the_output(name)}
-        stated = [
-            f"{number}: " + "; ".join(filter(None, plant.statement.values())) for number, plant in enumerate(plants, 1)
-        ]
         if not (has_equations or is_linear):
+            # Neither the stages' equations nor their responses can be joined as they are.
             plants = [piece for number, plant in enumerate(plants, 1) for piece in _with_equations(plant, number)]
 
         names = kept_apart([plant.names for plant in plants])
@@ -81,7 +78,7 @@ class Cascade(Plant):
         )
         if has_equations or not is_linear:
             symbols = tuple(symbol(parameter.key) for parameter in self.parameters)
-            self.system = merged(linked, [plant.system for plant in plants], symbols)
+            self.system = merged(linked, symbols)
         else:
             self.system = SeriesSystem(**without_fields(self.parameters, 1), stages=linked)
             self.has_network = False
@@ -89,10 +86,8 @@ class Cascade(Plant):
             self.exact = partial(_closed_form, linked)
         lengths = [stage.keys[stage.plant.length_key] for stage in linked if stage.plant.length_key]
         self.length_key = lengths[-1] if lengths else None
-        tolerances = [plant.settings["method.tolerance"] for plant in plants if "method.tolerance" in plant.settings]
-        inherited = {**last_settings, **({"method.tolerance": sum(tolerances)} if tolerances else {})}
-        self._adopt({**inherited, **(settings or {})})
-        self.statement = {"equation": "\n".join(stated), "left": "", "right": "", "odes": "", "output": ""}
+        self._adopt({**_inherited(self.made_of[-1], plants), **(settings or {})})
+        self.statement = {"equation": _listed(self.made_of), "left": "", "right": "", "odes": "", "output": ""}
 
 
 def _as_plant(stage: object) -> Plant:
@@ -121,8 +116,19 @@ def _check_links(plants: Sequence[Plant]) -> None:
             raise InputError(f"stage {number} is a model with several inputs; join the stages in one model")
 
 
-def _is_of_the_output(setting: str) -> bool:
-    return setting.rpartition(".")[2] in _OF_THE_OUTPUT
+def _inherited(last: Plant, plants: Sequence[Plant]) -> dict[str, float]:
+    """The `last` stage's settings on the output, and a tolerance in which the errors of all stages add up."""
+    settings = {name: value for name, value in last.settings.items() if name.rpartition(".")[2] in _OF_THE_OUTPUT}
+    tolerances = [plant.settings["method.tolerance"] for plant in plants if "method.tolerance" in plant.settings]
+    if tolerances:
+        settings["method.tolerance"] = sum(tolerances)
+    return settings
+
+
+def _listed(plants: Sequence[Plant]) -> str:
+    """The statements, with a numbered line for each stage."""
+    statements = ("; ".join(filter(None, plant.statement.values())) for plant in plants)
+    return "\n".join(f"{number}: {statement}" for number, statement in enumerate(statements, 1))
 
 
 class _Lumped(Plant):

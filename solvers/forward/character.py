@@ -25,8 +25,9 @@ def natural_scales(plant: Plant, values: Values) -> Scales:
     """The scales of a batch of solves. Those of a front are for its position at t = 0."""
     system = plant.system
     if travels(system):
-        ones = np.ones((size(values), system.unknown_count + len(system.rows)))
-        return Scales(values[str(plant.length_key)], ones[:, : system.unknown_count], ones[:, system.unknown_count :])
+        crossing_time = values[str(plant.length_key)]  # The speed is 1.
+        count = size(values)
+        return Scales(crossing_time, np.ones((count, system.unknown_count)), np.ones((count, len(system.rows))))
     if isinstance(system, FieldlessSystem):
         return Scales(natural_time(system, values), input_units(system, values), np.ones((size(values), 0)))
     deciding = {key: values[key] for key in system.keys} | {"r": values["front" if system.front else "r"]}
@@ -48,7 +49,7 @@ def _scales_of_one(system: System, numbers: tuple[tuple[str, float], ...]) -> Sc
 @cache
 def diffusive(system: System) -> bool:
     """Whether every field is parabolic, so that the solution is smooth for t > 0 from any start."""
-    own_rates = {partial.row for partial in system.partials if partial.term[:3] == (partial.row, 0, 1)}
+    own_rates = {row for row, term, _ in system.partials if (term.unknown, term.in_x, term.in_t) == (row, 0, 1)}
     return all(
         field.order in (2, 4) and system.time_orders[i] == 1 and i in own_rates and system.parts == 1
         for i, field in enumerate(system.fields)

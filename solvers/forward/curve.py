@@ -46,7 +46,9 @@ class Curve(NamedTuple):
     def cut(self, places: Array) -> Curve:
         """The same curve with further breaks, so that steppers stop at the `places` too."""
         slack = 1e-13 * (self.breaks[-1] - self.breaks[0])
-        breaks = np.union1d(self.breaks, places[(places > self.breaks[0] + slack) & (places < self.breaks[-1] - slack)])
+        is_inside = (places > self.breaks[0] + slack) & (places < self.breaks[-1] - slack)
+        breaks = np.union1d(self.breaks, places[is_inside])
+        # Each new piece takes its series from the old piece that holds it, through its own Chebyshev points.
         piece = np.searchsorted(self.breaks, breaks[:-1], side="right") - 1
         terms = self.table.shape[2]
         nodes = breaks[:-1, None] + np.diff(breaks)[:, None] * collocation.chebyshev_points(terms)
@@ -74,6 +76,7 @@ class Curve(NamedTuple):
             return self._replace(table=table)
         series = chebyshev.chebint(np.pad(self.table, ((0, 0), (0, 0), (0, 1))), lbnd=-1, axis=2)
         series *= np.diff(self.breaks)[:, None, None] / 2
+        # Each piece starts where the one before it ends.
         series[1:, 0, 0] += series[:-1, 0].sum(axis=1).cumsum()
         return self._replace(table=np.ascontiguousarray(series))
 
@@ -91,11 +94,16 @@ class Curve(NamedTuple):
         if self.smooth:
             return values
         points, widths = self.quadrature(nodes, 20)
-        to_series, sums = np.linalg.inv(collocation.chebyshev_basis(nodes, len(nodes))), np.zeros((2, len(nodes)))
+        to_series = np.linalg.inv(collocation.chebyshev_basis(nodes, len(nodes)))
+        # The integrals of each node's cardinal polynomial, times what is missed and by itself.
+        moments = np.zeros(len(nodes))
+        weights = np.zeros(len(nodes))
         for part in chunks(len(points), 20_000):
             cardinals = collocation.chebyshev_basis(points[part], len(nodes)) @ to_series
-            sums += [widths[part] * (self.at(points[part]) - cardinals @ values), widths[part]] @ cardinals
-        return values + sums[0] / sums[1]  # type: ignore[no-any-return]
+            missed = self.at(points[part]) - cardinals @ values
+            moments += (widths[part] * missed) @ cardinals
+            weights += widths[part] @ cardinals
+        return values + moments / weights
 
     @property
     def smooth(self) -> bool:
@@ -110,8 +118,10 @@ class Curve(NamedTuple):
     @property
     def jump(self) -> float:
         """The largest jump at a break."""
-        ends = self.table[:-1].sum(axis=2) - self.table[1:] @ (-1.0) ** np.arange(self.table.shape[2])
-        return float(np.abs(ends).max(initial=0.0))
+        # Tⱼ is 1 at the end of a piece, and (−1)ʲ at its start.
+        before = self.table[:-1].sum(axis=2)
+        after = self.table[1:] @ (-1.0) ** np.arange(self.table.shape[2])
+        return float(np.abs(before - after).max(initial=0.0))
 
     @property
     def pace(self) -> float:
@@ -135,7 +145,9 @@ def _differentiated(omega: float, breaks: Array, table: Array) -> Array:
             slope = above = 0j
             for j in range(table.shape[2] - 1, -1, -1):
                 out[piece, k, j] = 1j * k * omega * table[piece, k, j] + slope * (stretch if j else stretch / 2)
-                slope, above = above + 2 * j * table[piece, k, j], slope
+                below = above + 2 * j * table[piece, k, j]
+                above = slope
+                slope = below
     return out
 
 
@@ -151,30 +163,37 @@ def _largest_sum(table: Array) -> float:
 
 
 @inner(fastmath={"contract"})
-def turned(breaks: Array, table: Array, piece: int, t: float, turn: complex) -> float:
-    """f(t) by the series of `piece`, for a caller who knows turn = e^{iωt}."""
+def value_with_phasor(breaks: Array, table: Array, piece: int, t: float, phasor: complex) -> float:
+    """f(t) by the series of `piece`, for a caller who knows the phasor e^{iωt}.
+
+    It takes Horner's rule over the harmonics, and Clenshaw's recurrence for each Chebyshev series.
+    """
     terms = table.shape[2]
     y = 2 * (t - breaks[piece]) / (breaks[piece + 1] - breaks[piece]) - 1 if terms > 1 else 0.0
     total = 0j
     for k in range(table.shape[1] - 1, -1, -1):
         newer = older = 0j
         for j in range(terms - 1, 0, -1):
-            newer, older = complex(2 * y * newer.real, 2 * y * newer.imag) + (table[piece, k, j] - older), newer
-        total = total * turn + (table[piece, k, 0] + complex(y * newer.real, y * newer.imag) - older)
+            # Written by parts, since Numba would make y complex and spend twice the multiplications.
+            newest = complex(2 * y * newer.real, 2 * y * newer.imag) + (table[piece, k, j] - older)
+            older = newer
+            newer = newest
+        total = total * phasor + (table[piece, k, 0] + complex(y * newer.real, y * newer.imag) - older)
     return total.real
 
 
 @kernel
 def value_at(omega: float, breaks: Array, table: Array, piece: int, t: float) -> float:
     """f(t) by the series of `piece`."""
-    turn = complex(np.cos(omega * t), np.sin(omega * t)) if table.shape[1] > 1 else 0j
-    return turned(breaks, table, piece, t, turn)  # type: ignore[no-any-return]
+    phasor = complex(np.cos(omega * t), np.sin(omega * t)) if table.shape[1] > 1 else 0j
+    return value_with_phasor(breaks, table, piece, t, phasor)  # type: ignore[no-any-return]
 
 
 @kernel
 def piece_at(breaks: Array, t: float) -> int:
     """The piece that holds t; at a break, the one that starts there."""
-    low, high = 0, len(breaks) - 1
+    low = 0
+    high = len(breaks) - 1
     while high - low > 1:
         middle = (low + high) // 2
         if breaks[middle] <= t:

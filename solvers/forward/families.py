@@ -19,21 +19,20 @@ _RADIANS = 100.0
 """Of the dither, in a solve that is given no horizon."""
 
 AMPLITUDE_PER_TOLERANCE = 2e5
+"""The default tolerance is `a` over this, which is 1e-6 at the paper's amplitude."""
 
 _AMPLITUDE_PER_CHECK = 2e3
 """Differences on a rectangle would need minutes for the usual tolerance."""
 
-_SETTINGS = (
-    Parameter(
-        "horizon", lambda values: _RADIANS / values["omega"], "length of the solve; by default 100/omega", POSITIVE
-    ),
-    tolerance(math.nan).at(lambda values: values["a"] / AMPLITUDE_PER_TOLERANCE),
-    Parameter(
-        "outputs", math.nan, "equally spaced output times; by default 1,000 to the default horizon", whole(2, 10**7)
-    ),
-    Parameter("resolution", math.nan, "forces the number of points or cells in each layer", whole(1, 10**6)),
-    Parameter("step", math.nan, "forces the time step", POSITIVE),
+_HORIZON = Parameter(
+    "horizon", lambda values: _RADIANS / values["omega"], "length of the solve; by default 100/omega", POSITIVE
 )
+_TOLERANCE = tolerance(math.nan).at(lambda values: values["a"] / AMPLITUDE_PER_TOLERANCE)
+_OUTPUTS = Parameter(
+    "outputs", math.nan, "equally spaced output times; by default 1,000 to the default horizon", whole(2, 10**7)
+)
+_RESOLUTION = Parameter("resolution", math.nan, "forces the number of points or cells in each layer", whole(1, 10**6))
+_STEP = Parameter("step", math.nan, "forces the time step", POSITIVE)
 _ORDER = Parameter("order", 4, "order of the differences", Domain("2 or 4", lambda v: (v == 2) | (v == 4), True))
 _ORDER_ON_A_RECTANGLE = Parameter(
     "order", 8, _ORDER.meaning, Domain("2, 4, 6 or 8", lambda v: (v >= 2) & (v <= 8) & (v % 2 == 0), True)
@@ -46,15 +45,20 @@ def parameters(plant: Plant, method: str) -> tuple[Parameter, ...]:
     """All that can be set in a solve."""
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
-    order = _ORDER_ON_A_RECTANGLE if isinstance(plant.system, PlaneSystem) else _ORDER
-    extra = (order,) * (method == "fd") + (_FRONT,) * (plant.system.front is not None)
-    horizon, allowed, *others = _SETTINGS
-    if method == "fd" and order is _ORDER_ON_A_RECTANGLE:
+    horizon = _HORIZON
+    allowed = _TOLERANCE
+    extra = []
+    if method == "fd" and isinstance(plant.system, PlaneSystem):
         allowed = allowed.at(lambda values: values["a"] / _AMPLITUDE_PER_CHECK)
+        extra.append(_ORDER_ON_A_RECTANGLE)
+    elif method == "fd":
+        extra.append(_ORDER)
+    if plant.system.front is not None:
+        extra.append(_FRONT)
     if plant.input_count > 1:
-        # Left open, the tolerance follows each output's own amplitude.
-        horizon, allowed = horizon.at(lambda values: _RADIANS / fastest_frequency(values)), allowed.at(math.nan)
-    return (*plant.dither_parameters, *in_scope("solver", (horizon, allowed, *others, *extra)))
+        horizon = horizon.at(lambda values: _RADIANS / fastest_frequency(values))
+        allowed = allowed.at(math.nan)  # Left open, it follows each output's own amplitude.
+    return (*plant.dither_parameters, *in_scope("solver", (horizon, allowed, _OUTPUTS, _RESOLUTION, _STEP, *extra)))
 
 
 def usual_horizon(plant: Plant, values: Values) -> Array | float:

@@ -1,4 +1,8 @@
-"""From a Python function to a `Curve`: pieces are halved until each is a polynomial, which also finds kinks."""
+"""From a Python function to a `Curve`: pieces are halved until each is a polynomial, which also finds kinks.
+
+A piece is resolved once its last Chebyshev coefficients are negligible (Trefethen, Approximation Theory and
+Approximation Practice, 2013).
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,8 @@ MOST_PIECES = 200_000
 _NARROWEST = 2.0**-46
 """A jump is located to this fraction of the range."""
 _APPROACH = np.outer([-1, 1], 4.0 ** -np.arange(6, 22)).ravel()
+"""As fractions of the range, where the fit is checked on both sides of a landmark."""
+_MOST_REFITS = 8
 
 _nodes = cache(collocation.chebyshev_points)
 
@@ -50,11 +56,14 @@ def fit(
         wanted = np.append(wanted, found[np.isfinite(found)])
     aim = min(aim, 1e-7 * np.abs(wanted).max())
     breaks = np.array([0.0, end])
-    for _ in range(8):
+    for _ in range(_MOST_REFITS):
         curve = fit_harmonics(role, lambda points: function(points)[:, None], 0.0, breaks, aim, terms)
-        fitted = curve.at(probes) + (1j * curve.parts(2)[1].at(probes) if np.iscomplexobj(wanted) else 0)
+        fitted = curve.at(probes)
+        if np.iscomplexobj(wanted):
+            fitted = fitted + 1j * curve.parts(2)[1].at(probes)
         missed = np.abs(fitted - wanted) > 30 * aim + 1e-11 * curve.size
-        missed &= ~np.isin(probes, curve.breaks) if missed.any() else missed
+        if missed.any():
+            missed &= ~np.isin(probes, curve.breaks)  # At a jump, either side's value will do.
         if not missed.any():
             break
         breaks = np.union1d(breaks, probes[missed])
@@ -67,31 +76,41 @@ def fit_harmonics(
     """The curve whose cₖ(t) `function` gives, of shape (points, harmonics), starting from the pieces of `breaks`."""
     nodes = _nodes(terms)
     end = breaks[-1]
-    low, high = breaks[:-1], breaks[1:]
-    starts, tables, scale = [], [], 0.0
+    # The pieces that are still to be fitted run from `low` to `high`.
+    low = breaks[:-1]
+    high = breaks[1:]
+    starts: list[Array] = []
+    tables: list[Array] = []
+    scale = 0.0
     while len(low):
         width = high - low
-        samples = _finite(role, function, np.minimum(low[:, None] + width[:, None] * nodes, end).ravel())
-        series = (collocation.to_series(terms) @ samples.reshape(len(low), terms, -1)).transpose(0, 2, 1)
+        points = np.minimum(low[:, None] + width[:, None] * nodes, end)
+        samples = _finite(role, function, points.ravel()).reshape(len(low), terms, -1)
+        series = (collocation.to_series(terms) @ samples).transpose(0, 2, 1)  # (pieces, harmonics, terms)
         sizes = np.abs(series).max(axis=1)
         scale = max(scale, sizes.max())
         # A point is itself rounded, which shows in the function in proportion to its slope.
         noise = aim + 4e-15 * (scale + sizes[:, 1:].max(axis=1) * high / width)
-        narrow = width < _NARROWEST * end
-        done = narrow | (sizes[:, -4:].max(axis=1) <= noise)
-        series[narrow, :, 1:] = 0
-        series[..., 1:] *= (sizes[:, 1:] > noise[:, None] / 4)[:, None]
+        holds_a_jump = width < _NARROWEST * end
+        done = holds_a_jump | (sizes[:, -4:].max(axis=1) <= noise)
+        series[holds_a_jump, :, 1:] = 0
+        is_significant = sizes[:, 1:] > noise[:, None] / 4
+        series[..., 1:] *= is_significant[:, None]
         starts.append(low[done])
         tables.append(series[done])
+
         middle = (low + high)[~done] / 2
-        low, high = np.concatenate([low[~done], middle]), np.concatenate([middle, high[~done]])
+        low = np.concatenate([low[~done], middle])
+        high = np.concatenate([middle, high[~done]])
         if len(low) + sum(map(len, starts)) > MOST_PIECES:
             raise InputError(
                 f"{role} is not smooth on any of {MOST_PIECES:,} pieces; if it is noisy, give it as samples instead"
             )
-    start, table = np.concatenate(starts), np.concatenate(tables)
-    order, used = start.argsort(), np.flatnonzero(table.any(axis=(0, 1))).max(initial=0) + 1
-    return Curve(omega, np.append(start[order], end), np.ascontiguousarray(table[order, :, :used], complex))
+    start = np.concatenate(starts)
+    table = np.concatenate(tables)
+    order = start.argsort()
+    used_terms = np.flatnonzero(table.any(axis=(0, 1))).max(initial=0) + 1
+    return Curve(omega, np.append(start[order], end), np.ascontiguousarray(table[order, :, :used_terms], complex))
 
 
 def _finite(role: str, function: Callable[[Array], Array], points: Array) -> Array:
@@ -125,9 +144,15 @@ def density(problem: Problem) -> Curve:
     """The kernel of a distributed delay against σ, with unit mass."""
     assert problem.system.line is not None
     kernel = (problem.system.line.density,)
-    curve = fit("the kernel", lambda at: problem.evaluate(kernel, at)[0] + 0 * at, problem.length, 0.0, 25, 515)
+
+    def weight(sigma: Array) -> Array:
+        return problem.evaluate(kernel, sigma)[0] + 0 * sigma
+
+    curve = fit("the kernel", weight, problem.length, aim=0.0, terms=25, checks=515)
+    # The mean of T₂ⱼ over a piece is 1/(1 − 4j²), and that of an odd polynomial is 0.
     even = curve.table[:, 0, ::2].real
-    mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ (1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2))
+    means = 1 / (1 - 4.0 * np.arange(even.shape[1]) ** 2)
+    mass = (curve.breaks[1:] - curve.breaks[:-1]) @ even @ means
     if not abs(mass) > 1e-13 * curve.size * problem.length:
         raise InputError("the kernel's weight on 0 < sigma < D is zero; change it")
     return curve._replace(table=curve.table / mass)

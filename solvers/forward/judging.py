@@ -31,6 +31,7 @@ def growth(problem: Problem, found: Attempt) -> float:
 
 def amplified_fit(problem: Problem, found: Attempt) -> float:
     """What an unstable plant makes of the error with which functions were fitted."""
+    # Sines and straight pieces were not fitted.
     if all(curve.table.shape[2] <= 2 for curve in (problem.signal, *problem.start.values)):
         return 0.0
     return aim(problem.tolerance) * growth(problem, found)
@@ -45,6 +46,7 @@ class Floor(NamedTuple):
     @classmethod
     def of(cls, scheme: Scheme, problem: Problem, planning_error: float) -> Floor:
         """`planning_error` is that of the true dither, in the unit of Θ."""
+        # The phase ωt is itself rounded, so a long run has a larger error.
         round_off = 2e-16 * problem.size * (32 + problem.signal.omega * problem.times[-1])
         jump = 0.0 if scheme.exact else _jump(problem)
         return cls(10 * aim(problem.tolerance) + round_off + planning_error, jump)
@@ -64,20 +66,24 @@ class _Path(NamedTuple):
 @cache
 def _path_of_jumps(system: System) -> _Path:
     """Back from the output, through the hyperbolic fields that conditions or derivatives in the equations couple."""
-    carriers = hyperbolic_fields(system) | set(range(system.first_input, system.unknown_count))
-    coupled: list[set[int]] = [set() for _ in system.rows]
+    hyperbolic = hyperbolic_fields(system)
+    carriers = hyperbolic | set(range(system.first_input, system.unknown_count))
+    coupled: list[set[int]] = [set() for _ in system.rows]  # The carriers that each row links.
     for row, term, _ in system.partials:
-        if term.unknown in carriers and (row >= len(system.equations) or term.in_x or term.in_t):
+        is_condition = row >= len(system.equations)
+        if term.unknown in carriers and (is_condition or term.in_x or term.in_t):
             coupled[row].add(term.unknown)
-    reached = coupled[-len(system.outputs)] & hyperbolic_fields(system)
+    reached = coupled[-len(system.outputs)] & hyperbolic
     for _ in system.fields:
-        reached = reached.union(*(linked for linked in coupled if linked & reached & hyperbolic_fields(system)))
+        reached = reached.union(*(linked for linked in coupled if linked & reached & hyperbolic))
     # A start that misses a condition on a derivative makes only a kink.
     derivatives = [name for name, term in system.terms.items() if term.in_x or term.in_t]
-    numbered = enumerate(system.conditions, len(system.equations))
-    return _Path(
-        reached, {row: held for row, held in numbered if coupled[row] & reached and not held.has(*derivatives)}
-    )
+    conditions = {
+        row: condition
+        for row, condition in enumerate(system.conditions, len(system.equations))
+        if coupled[row] & reached and not condition.has(*derivatives)
+    }
+    return _Path(reached, conditions)
 
 
 def _jump(problem: Problem) -> float:
@@ -93,7 +99,8 @@ def _jump(problem: Problem) -> float:
     jumps = [curves[i].jump / problem.units.unknowns[i] for i in path.unknowns if not curves[i].smooth]
     if system.damper is not None:
         momentum = problem.length * start.rates[0].antiderivative().at(1.0)
-        misfit = start.values[0].at(1.0) + problem.evaluate((system.damper,))[0] * momentum - problem.signal.at(0.0)
+        (gain,) = problem.evaluate((system.damper,))
+        misfit = start.values[0].at(1.0) + gain * momentum - problem.signal.at(0.0)
         jumps.append(abs(misfit))
     elif not start.periodic:
         jumps += [abs(at_start(problem, held)) / problem.units.rows[row] for row, held in path.conditions.items()]

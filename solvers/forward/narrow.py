@@ -43,9 +43,13 @@ def narrow_features(system: System, p: tuple[float, ...], horizon: float) -> Nar
     if not (sharpenable(system, t) or sharpenable(system, xi)):
         return NOTHING_NARROW
     member = dict(zip(system.keys, np.array(p)[:, None], strict=True))
-    pulses = [pulse for pulse in features(system, member, t, horizon, 0.5) if pulse.width < _WIDE * horizon]
-    varying = any(part.has(t) for part in sharpenable(system, xi))
-    times = [*np.linspace(0, horizon, 5), *(pulse.place for pulse in pulses[:8])] if varying else [0.0]
+    in_time = features(system, member, t, horizon, 0.5)
+    pulses = [pulse for pulse in in_time if pulse.width < _WIDE * horizon]
+
+    # A feature in x may move or flash, so it is looked for at several times.
+    times = [0.0]
+    if any(part.has(t) for part in sharpenable(system, xi)):
+        times = [*np.linspace(0, horizon, 5), *(pulse.place for pulse in pulses[:8])]
     spots = [spot for time in times for spot in features(system, member, xi, 1.0, time) if spot.width]
     cells = max((1 / width for _, width in spots), default=0.0)
     # Gauss points crowd towards the ends.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,18 +71,21 @@ def as_curves(
     """
     parts = parts or system.parts
     terms = 17 if span.variable == t else 33
+    end = span.start + span.width
+
+    def fitted(function: Callable[[Array], Array], landmarks: Array) -> tuple[Curve, ...]:
+        curve = fit(
+            role, lambda at: function(span.start + at), span.width, aim, terms, landmarks=landmarks - span.start
+        )
+        return curve.parts(parts)
+
     if isinstance(given, Samples):
         return _joined(given, span).parts(parts)
     if isinstance(given, str):
         stated = formula(role, given, system, span.variable)
-        landmarks = stated.landmarks(p, span.start, span.start + span.width) - span.start
-        curve = fit(role, lambda at: stated(span.start + at, p), span.width, aim, terms, landmarks=landmarks)
-        return curve.parts(parts)
+        return fitted(partial(stated, p=p), stated.landmarks(p, span.start, end))
     if callable(given):
-        function = on_arrays(role, given, parts == 2)
-        landmarks = function_landmarks(given, span.start + np.array([0, span.width])) - span.start
-        curve = fit(role, lambda at: function(span.start + at), span.width, aim, terms, landmarks=landmarks)
-        return curve.parts(parts)
+        return fitted(on_arrays(role, given, parts == 2), function_landmarks(given, np.array([span.start, end])))
     if not np.isfinite(given):
         raise InputError(f"{role} is {given}, but it must be finite")
     return Curve.periodic(0.0, [given], span.width).parts(parts)
@@ -101,6 +105,7 @@ def _joined(samples: Samples, span: Span) -> Curve:
     points = points - span.start
     breaks = np.concatenate([[0.0], points[(points > 0) & (points < span.width)], [span.width]])
     values = np.interp(breaks, points, samples.values)
+    # The two Chebyshev coefficients of a straight piece are its mean and half its rise.
     table = np.stack([values[1:] + values[:-1], values[1:] - values[:-1]], axis=1) / 2
     return Curve(0.0, breaks, table[:, None].astype(complex))
 
@@ -118,6 +123,7 @@ def dither_signals(
     terms = np.flatnonzero(np.abs(series).max(axis=(0, 2)) > aim / 4).max(initial=0) + 1
 
     def read(at: Array) -> Array:
+        """The harmonics at some values of the scheduling variable, of shape (inputs, values, harmonics)."""
         fraction = (at - low) / (high - low)
         if not (np.abs(fraction - 0.5) <= 0.5 + 1e-12).all():
             raise InputError(f"{dither.schedule} leaves the dither's range, {low:g} to {high:g}; plan a wider one")
@@ -144,8 +150,10 @@ def _harmonics(system: System, p: Array, dither: Dither, i: int, aim: float) -> 
         raise InputError(f"the dither is {kinds[0]}, but this plant's input is {kinds[1]}; plan one for this plant")
     if system.damper is not None and dither.slope is not None:
         gain = evaluator(system, (system.damper,))(0.0, 0.0, *p)[0]
-        tables[0, :, 1:] += dither.slope[i, :, 1:] * (gain / (1j * dither.omega[i]) / np.arange(1, tables.shape[2]))
+        rates = 1j * dither.omega[i] * np.arange(1, tables.shape[2])
+        tables[0, :, 1:] += gain * dither.slope[i, :, 1:] / rates
     if tables.shape[2] > 2:
+        # Drop the highest harmonics while their sum stays within the aim.
         tails = np.abs(tables).max(axis=(0, 1))[::-1].cumsum()
         return tables[..., : max(2, np.count_nonzero(tails > aim))]
     return tables
@@ -157,6 +165,7 @@ def checked_times(times: ArrayLike) -> Array:
         found = np.array(times, float)
     except (TypeError, ValueError):
         found = np.empty(0)
-    if not (found.ndim == 1 and len(found) and found[0] >= 0 < found[-1] < np.inf and (found[1:] > found[:-1]).all()):
+    increases = found.ndim == 1 and len(found) > 0 and (found[1:] > found[:-1]).all()
+    if not (increases and found[0] >= 0 and 0 < found[-1] < np.inf):
         raise InputError("times must be a list of finite times that increase from 0 or later")
     return found

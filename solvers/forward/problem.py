@@ -25,6 +25,7 @@ BLOW_UP = 1e15
 """A solution counts as blown up once it has outgrown its data and the tolerance by this factor."""
 
 REST = Curve.periodic(0.0, [0.0], 1.0)
+"""Zero on 0 ≤ ξ ≤ 1. Code that sees this very object skips the work."""
 
 _SOURCE_POINTS = np.linspace(0.03, 0.97, 9)
 
@@ -95,7 +96,8 @@ class Problem:
         curves = zip((*self.start.values, *self.inputs), units.unknowns.tolist(), strict=True)
         size = sum(curve.size / unit for curve, unit in curves if curve is not REST)
         for rate, unit in zip(self.start.rates, units.unknowns, strict=False):
-            size += 0.0 if rate is REST else rate.size * units.time / unit
+            if rate is not REST:
+                size += rate.size * units.time / unit
         if sources := _sources(self.system):
             peaks = self._peaks(tuple(sources.values()))
             sizes = (peak / units.rows[row] for row, peak in zip(sources, peaks, strict=True))
@@ -111,8 +113,10 @@ class Problem:
         times = np.union1d(np.linspace(0, self.times[-1], 17), self.narrow.stops)
         sizes = []
         for source in self.evaluate(sources, places, times[:, None]):
-            over_x = np.trapezoid(np.abs(np.broadcast_to(source, (len(times), len(places)))), places)
-            sizes.append(min(over_x.max(), np.trapezoid(over_x, times) / min(self.units.time, times[-1])))
+            heights = np.abs(np.broadcast_to(source, (len(times), len(places))))
+            over_x = np.trapezoid(heights, places)
+            over_both = np.trapezoid(over_x, times)
+            sizes.append(min(over_x.max(), over_both / min(self.units.time, times[-1])))
         return sizes
 
     @property
@@ -122,9 +126,11 @@ class Problem:
 
     @property
     def pace(self) -> float:
-        """About the highest angular frequency of the inputs. The dither of several has no first harmonic."""
-        several = self.system.input_count > 1
-        return max(self.signal.pace, several * self.signal.omega * (self.signal.table.shape[1] - 1))
+        """About the highest angular frequency of the inputs. Several have their tones at multiples of ω."""
+        if self.system.input_count == 1:
+            return self.signal.pace
+        highest_harmonic = self.signal.table.shape[1] - 1
+        return max(self.signal.pace, self.signal.omega * highest_harmonic)
 
     @property
     def largest(self) -> float:

@@ -23,6 +23,9 @@ _SCALED_UNIT = re.compile(
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
+Rows = dict[int, list[str]]
+"""The cells of a file, by line number."""
+
 
 class Columns(NamedTuple):
     """What the two columns of a kind of file hold.
@@ -67,19 +70,24 @@ class Samples:
             return f"{name}, line {lines[i]}" if lines else f"{name}, entry {i}"
 
         try:
-            at, found = np.array(points, float), np.array(values, float)
+            at = np.array(points, float)
+            found = np.array(values, float)
         except (TypeError, ValueError):
             raise InputError(f"{name} must be two lists of numbers: the points, then the values") from None
         if at.ndim != 1 or at.shape != found.shape or len(at) < 2:
             raise InputError(
                 f"{name} needs at least two points and a value for each, but has {at.size} and {found.size}"
             )
-        for i in np.flatnonzero(~np.isfinite(at + found))[:1]:
-            raise InputError(f"{place(i)}: there is a gap in the values; fill it in, or remove that sample")
+        is_gap = ~np.isfinite(at + found)
+        if is_gap.any():
+            first = int(is_gap.argmax())
+            raise InputError(f"{place(first)}: there is a gap in the values; fill it in, or remove that sample")
         if not ordered:
             at, which, repeats = np.unique(at, return_inverse=True, return_counts=True)
             found = np.bincount(which, found) / repeats
-        for i in np.flatnonzero(np.diff(at) <= 0)[:1] + 1:
+        steps_back = np.diff(at) <= 0
+        if steps_back.any():
+            i = int(steps_back.argmax()) + 1
             raise InputError(
                 f"{place(i)}: {at[i]:g} follows {at[i - 1]:g}, so the samples are unsorted or repeated; "
                 "sort them so that the first column increases"
@@ -99,6 +107,7 @@ def read_samples(path: str | Path, columns: Columns = SIGNAL) -> Samples:
         tables = [_rows(text, delimiter) for delimiter in "\t;, "]
     except csv.Error as error:
         raise InputError(f"cannot read {path} as CSV: {error}") from None
+    # The delimiter is the first under which some row has two numbers.
     table = next((table for table in tables if any(_numbers(cells) > 1 for cells in table.values())), None)
     if table is None:
         raise InputError(
@@ -110,33 +119,38 @@ def read_samples(path: str | Path, columns: Columns = SIGNAL) -> Samples:
     return Samples.of(numbers[:, 0], numbers[:, 1], str(path), list(rows), columns.signal)
 
 
-def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
-    """The cells by line number, without blank rows and comments."""
+def _rows(text: str, delimiter: str) -> Rows:
+    """The text cut at this delimiter, without blank rows and comments."""
     reader = csv.reader(io.StringIO(text.replace("−", "-")), delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
     return {line: cells for line, cells in rows if any(cells) and not _COMMENT.match(cells[0])}
 
 
 def _numbers(cells: list[str]) -> int:
+    """How many of the cells are numbers."""
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _data(path: str | Path, table: dict[int, list[str]], columns: Columns) -> dict[int, list[str]]:
+def _data(path: str | Path, table: Rows, columns: Columns) -> Rows:
     """The rows under the titles and the header, in the columns that the header names, else in all that are used."""
     first = next(line for line, cells in table.items() if _numbers(cells) > 1)
-    header = max((line for line, cells in table.items() if line < first and not _numbers(cells)), default=0)
-    rows = {line: cells for line, cells in table.items() if line > header}
+    header_line = max((line for line, cells in table.items() if line < first and not _numbers(cells)), default=0)
+    header = table.get(header_line, [])
+    rows = {line: cells for line, cells in table.items() if line > header_line}
+
     filled = sorted({i for cells in rows.values() for i, cell in enumerate(cells) if cell})
-    names = [re.split(r"[^\w]", cell.lower())[0] for cell in table.get(header, [])]
-    points = [i for i in filled if i < len(names) and names[i] in columns.points]
-    values = [i for i in filled if i < len(names) and names[i] in columns.values]
-    for column in (points or filled[:1]) if columns.signal else ():
-        _check_unit(path, header, "".join(table.get(header, [])[column : column + 1]))
-    values = values or [i for i in filled if i not in points]
-    for line in (line for line, cells in rows.items() if header and any(cells[max(len(names), 2) :])):
-        raise InputError(
-            f"{path}, line {line} has more cells than the header; with decimal commas, separate them by semicolons"
-        )
+    # A heading is known by its first word, so "time (s)" is "time".
+    names = {i: re.split(r"[^\w]", heading.lower())[0] for i, heading in enumerate(header)}
+    points = [i for i in filled if names.get(i) in columns.points]
+    values = [i for i in filled if names.get(i) in columns.values] or [i for i in filled if i not in points]
+    if columns.signal:
+        for i in points or filled[:1]:
+            _check_unit(path, header_line, header[i] if i < len(header) else "")
+    for line, cells in rows.items():
+        if header and any(cells[max(len(header), 2) :]):
+            raise InputError(
+                f"{path}, line {line} has more cells than the header; with decimal commas, separate them by semicolons"
+            )
     chosen = points + values if len(points) == len(values) == 1 else filled
     return {line: [cells[i] if i < len(cells) else "" for i in chosen] for line, cells in rows.items()}
 
@@ -150,7 +164,7 @@ def _check_unit(path: str | Path, line: int, heading: str) -> None:
         )
 
 
-def _check_cells(path: str | Path, rows: dict[int, list[str]], columns: Columns) -> None:
+def _check_cells(path: str | Path, rows: Rows, columns: Columns) -> None:
     """Refuse rows that are not two numbers, and numbers whose point or comma could be read in two ways."""
     marked: dict[str, list[tuple[int, str]]] = {".": [], ",": []}
     for line, cells in rows.items():
@@ -165,10 +179,12 @@ def _check_cells(path: str | Path, rows: dict[int, list[str]], columns: Columns)
                 raise InputError(f"{path}, line {line}: {cause}, which leaves a gap; fill it in, or remove the row")
             if cell.count(".") + cell.count(",") > 1:
                 raise InputError(f"{path}, line {line}: {cell!r} has a thousands separator; save numbers without one")
-            for mark in filter(cell.__contains__, marked):
-                marked[mark].append((line, cell))
+            for mark, found in marked.items():
+                if mark in cell:
+                    found.append((line, cell))
     if all(marked.values()):
-        (line, cell), (other_line, other) = marked["."][0], marked[","][0]
+        (line, cell) = marked["."][0]
+        (other_line, other) = marked[","][0]
         raise InputError(
             f"{path} mixes decimal points ({cell!r}, line {line}) and commas ({other!r}, line {other_line}); "
             "use one decimal mark and no thousands separator"

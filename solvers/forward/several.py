@@ -40,12 +40,16 @@ def input_curves(
     curves = [posing.as_curves(f"input {i + 1}", own, system, p, span, aims[i])[0] for i, own in enumerate(given)]
     terms = max(curve.table.shape[2] for curve in curves)
     breaks = np.concatenate([curve.breaks for curve in curves])
-    padded = (c._replace(table=np.pad(c.table, ((0, 0), (0, 0), (0, terms - c.table.shape[2])))) for c in curves)
-    return tuple(curve.cut(breaks) for curve in padded)
+
+    def padded(curve: Curve) -> Curve:
+        missing = terms - curve.table.shape[2]
+        return curve._replace(table=np.pad(curve.table, ((0, 0), (0, 0), (0, missing))))
+
+    return tuple(padded(curve).cut(breaks) for curve in curves)
 
 
 def rotated_values(values: Values, count: int, i: int) -> dict[str, Array]:
-    """The batch of that plant. Its plain `a`, `r` and `tolerance` are those of the first output."""
+    """The batch of the plant that has output i first. Its plain `a`, `r` and `tolerance` are that output's."""
     rotated = dict(values)
     for name in ("f", "a", "r"):
         rotated |= by_input(name, np.roll(per_input(values, name, count), -i, axis=1))

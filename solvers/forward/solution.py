@@ -120,19 +120,25 @@ class Solution:
         for (unknown, places), first, last in zip(problem.probes, edges, edges[1:], strict=False):
             columns[unknown] = np.arange(first, last)
             if system.time_orders[unknown]:
+                # The start as it was given, which the scheme may have had to smooth.
                 found.probed[0, first:last] = problem.start.values[unknown].at(places)
 
         for name, unknowns in named_unknowns(system).items():
             parts = parts_of(system, unknowns[0])
-            own = [np.concatenate([columns[unknown] for unknown in unknowns[part::parts]]) for part in range(parts)]
-            values = sum(factor * found.probed[-outputs:, part] for factor, part in zip((1, 1j), own, strict=False))
-            kept = self.fields[name] if name in self.fields else self.states[name][..., None]
-            # A stage of a cascade fills only its own stretch of the domain.
-            layer = system.fields[unknowns[0]].layer if name in self.fields else 0
-            first = sum(map(len, _stations(system, problem.p, problem.length)[:layer]))
-            kept[i, :outputs, first : first + len(own[0])] = values
+            # The columns of the real part, through all layers, and then those of any imaginary part.
+            by_part = [np.concatenate([columns[unknown] for unknown in unknowns[part::parts]]) for part in range(parts)]
+            values = found.probed[-outputs:, by_part[0]]
+            if parts == 2:
+                values = values + 1j * found.probed[-outputs:, by_part[1]]
+            if name in self.fields:
+                # A stage of a cascade fills only its own stretch of the domain.
+                layers_before = _stations(system, problem.p, problem.length)[: system.fields[unknowns[0]].layer]
+                first = sum(map(len, layers_before))
+                self.fields[name][i, :outputs, first : first + values.shape[1]] = values
+            else:
+                self.states[name][i, :outputs] = values[:, 0]
             unseen = found.unseen * problem.units.unknowns[unknowns].max()
-            self.estimates[name][i] = sum(changes[part].max() for part in own) + unseen
+            self.estimates[name][i] = sum(changes[part].max() for part in by_part) + unseen
 
     @property
     def field(self) -> Array | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,8 +77,9 @@ def loaded_state(role: str, given: State, plant: Plant, in_t: int) -> dict[str, 
         if len(fields) > 1:
             raise InputError(f"{plant.name} has the fields {' and '.join(fields)}; give {role} of each by its name")
         return {fields[0]: posing.loaded(role, given, system, x)}
-    for name in given.keys() - names:
-        raise InputError(f"{role}: {unknown_name('field or state', name, names)}")
+    for name in given:
+        if name not in names:
+            raise InputError(f"{role}: {unknown_name('field or state', name, names)}")
     return {
         name: posing.loaded(f"{role} of {name}", state, system, x)
         for name, state in given.items()
@@ -93,35 +95,43 @@ def given_start(
     system: System, p: Array, length: float, values: Mapping[str, Loaded], rates: Mapping[str, Loaded], aims: Array
 ) -> Start:
     """The start for `loaded_state`s. `aims` says how closely each unknown is to be represented."""
-    at_rest = [REST] * system.first_input
-    curves = at_rest.copy()
+    curves = [REST] * system.first_input
     if system.front:
+        # The liquid starts at the melting temperature, unless its state is given.
         curves[0] = Curve.periodic(0.0, evaluator(system, (system.front.melting,))(0.0, 0.0, *p), 1.0)
         curves[len(system.fields)] = Curve.periodic(0.0, [length], 1.0)
-    velocities = at_rest.copy()
+    velocities = [REST] * system.first_input
     for role, states, found in (("the initial state", values, curves), ("the initial velocity", rates, velocities)):
         for name, state in states.items():
-            unknowns = named_unknowns(system)[name]
-            is_field = unknowns[0] < len(system.fields)
-            parts = parts_of(system, unknowns[0])
-            spans = layer_spans(system, p, length)
-            for first in range(0, len(unknowns), parts):
-                own = unknowns[first : first + parts]
-                span = spans[system.fields[own[0]].layer] if is_field else Span(x, 0.0, length, length)
-                fitted = posing.as_curves(role, state, system, p, span, aims[own[0]], parts)
-                if not is_field and fitted[0].table.size > 1:
-                    raise InputError(f"{role} of {name} varies with x, but {name} is a lumped state; give a number")
-                for unknown, curve in zip(own, fitted, strict=True):
-                    found[unknown] = curve.moved(0.0, 1 / span.width)
+            for unknown, curve in _curves_of(role, name, state, system, p, length, aims):
+                found[unknown] = curve
     return Start(tuple(curves), tuple(velocities))
+
+
+def _curves_of(
+    role: str, name: str, state: Loaded, system: System, p: Array, length: float, aims: Array
+) -> Iterator[tuple[int, Curve]]:
+    """Each unknown of the user's field or state `name`, with its curve in ξ."""
+    unknowns = named_unknowns(system)[name]
+    is_field = unknowns[0] < len(system.fields)
+    parts = parts_of(system, unknowns[0])
+    spans = layer_spans(system, p, length)
+    for first in range(0, len(unknowns), parts):
+        in_layer = unknowns[first : first + parts]
+        span = spans[system.fields[in_layer[0]].layer] if is_field else Span(x, 0.0, length, length)
+        fitted = posing.as_curves(role, state, system, p, span, aims[in_layer[0]], parts)
+        if not is_field and fitted[0].table.size > 1:
+            raise InputError(f"{role} of {name} varies with x, but {name} is a lumped state; give a number")
+        for unknown, curve in zip(in_layer, fitted, strict=True):
+            yield unknown, curve.moved(0.0, 1 / span.width)
 
 
 def layer_spans(system: System, p: Array, length: float) -> list[Span]:
     """Where each layer lies at t = 0."""
     if len(system.layers) == 1:
         return [Span(x, 0.0, length, length)]
-    edges = [*map(float, evaluator(system, tuple(layer.start for layer in system.layers))(0.0, 0.0, *p)), length]
-    return [Span(x, edges[i], edges[i + 1] - edges[i], length) for i in range(len(system.layers))]
+    starts = evaluator(system, tuple(layer.start for layer in system.layers))(0.0, 0.0, *p)
+    return [Span(x, start, end - start, length) for start, end in pairwise([*map(float, starts), length])]
 
 
 def periodic_starts(plant: Plant, values: Values, true: Dither) -> tuple[list[Start], Array]:
@@ -159,7 +169,9 @@ def _motion_at_start(
             harmonics = motion.field(unknown, collocation.chebyshev_points(count))
         else:
             harmonics = motion.lumped[:, None, unknown - len(system.fields)]
-        harmonics = harmonics * (1j * omega[:, None, None] * np.arange(harmonics.shape[2])) ** in_t
+        # The shape is (members, points, harmonics), and at t = 0 the harmonics simply add up.
+        rates = 1j * omega[:, None, None] * np.arange(harmonics.shape[2])
+        harmonics = harmonics * rates**in_t
         series = harmonics.sum(axis=2).real @ collocation.to_series(count).T
         relative = np.abs(series) / np.abs(harmonics).max(axis=(1, 2), initial=1e-300)[:, None]
         if not (relative[:, -4:] > 1e-13).any():

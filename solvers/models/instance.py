@@ -14,7 +14,7 @@ from solvers import collocation
 from solvers.models.model import LinearModel
 from solvers.models.projection import Centre, Dense, Projection, as_dense, centre_of, equilibrated
 from solvers.models.screening import fast_unstable_pole
-from solvers.models.transfer import MOST_DENSE, Inverse, Transfer, inverse_model, inverted, transfer
+from solvers.models.transfer import MOST_DENSE, Inverse, Transfer, inverse_model, inverted, joined, transfer
 from solvers.parameters import Array
 from solvers.status import InputError
 
@@ -62,13 +62,17 @@ class Instance:
         self._projection: Projection | None = None
         self._responses: dict[float, Transfer] = {}
         self.fault = ""
-        self.delay, self.shift, self.time = 0.0, 0.0, 1.0
+        self.delay = 0.0
+        self.shift = 0.0
+        self.time = 1.0
         try:
             model, centre = self._factorised()
         except InputError as error:
             self.fault = str(error)
             return
-        self.delay, self.shift, self.time = model.delay, centre.shift, centre.time
+        self.delay = model.delay
+        self.shift = centre.shift
+        self.time = centre.time
         self.inputs = model.inputs
         if is_foreign and self.shift and self.inputs == 1 and not self._integrates():
             self.fault = (
@@ -76,6 +80,7 @@ class Instance:
             )
 
     def _factorised(self) -> Factorised:
+        """A small model is kept here. Large ones share a store, which drops those that were used longest ago."""
         if self._small:
             return self._small
         with _holding:
@@ -124,13 +129,14 @@ class Instance:
         if self._small:
             return transfer(self.model, 1j * omega)
         if len(omega) <= 2 * _NODES:
-            return _joined(*map(self._response, omega.tolist()))
+            return joined(map(self._response, omega.tolist()))
         # Each frequency of a large model costs a factorisation, but the response is smooth between a few.
         width = omega[-1] - omega[0]
         known = self.transfer(omega[0] + width * collocation.chebyshev_points(_NODES))
         tail = np.abs(np.tensordot(collocation.to_series(_NODES)[-3:], known.matrix, 1)).sum(axis=0)
-        if not (tail <= 1e-13 * np.abs(known.matrix).min(axis=0) + 3 * known.error.min(axis=0)).all():
-            return _joined(*map(self.transfer, np.array_split(omega, 2)))
+        negligible = 1e-13 * np.abs(known.matrix).min(axis=0) + 3 * known.error.min(axis=0)
+        if not (tail <= negligible).all():
+            return joined(map(self.transfer, np.array_split(omega, 2)))
         weights = collocation.chebyshev_interpolation((omega - omega[0]) / width, _NODES)
         error = np.tensordot(np.abs(weights), known.error, 1) + tail
         return Transfer(np.tensordot(weights, known.matrix, 1), weights @ known.unforced, error)
@@ -152,7 +158,3 @@ class Instance:
             most = _FIRST_ORDER if order <= _FIRST_ORDER else 3 * order // 2
             self._projection = Projection.of(*self._factorised(), most * self.inputs)
         return self._projection.dense(order * self.inputs)
-
-
-def _joined(*pieces: Transfer) -> Transfer:
-    return Transfer(*map(np.concatenate, zip(*pieces, strict=True)))

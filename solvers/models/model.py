@@ -60,9 +60,8 @@ class LinearModel:
             raise InputError(f"E has shape {mass.shape}, but A has {dynamics.shape}; they must be alike")
         drive = _thin("B", B, states, along=0)
         sensor = _thin("C", C, states, along=1)
-        outputs, inputs = len(sensor), drive.shape[1]
-        if not (isinstance(delay, numbers.Real) and 0 <= float(delay) < np.inf):
-            raise InputError(f"delay={delay!r:.40} must be a time, zero or positive")
+        outputs = len(sensor)
+        inputs = drive.shape[1]
         checked = {
             "A": dynamics,
             "B": drive,
@@ -71,7 +70,7 @@ class LinearModel:
             "E": mass,
             "source": _filled("source", source, (states,)),
             "offset": _filled("offset", offset, (outputs,)),
-            "delay": float(delay),
+            "delay": checked_delay(delay),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -115,6 +114,13 @@ class LinearModel:
         return len(self.C)
 
 
+def checked_delay(delay: object) -> float:
+    """A user's delay as a number."""
+    if not (isinstance(delay, numbers.Real) and 0 <= float(delay) < np.inf):
+        raise InputError(f"delay={delay!r:.40} must be a time, zero or positive")
+    return float(delay)
+
+
 def is_control_system(system: object) -> bool:
     """Whether it is a linear system of python-control or SciPy. Neither package is imported to find out."""
     return hasattr(system, "dt") and any(hasattr(system, name) for name in ("A", "num", "gain"))
@@ -122,9 +128,10 @@ def is_control_system(system: object) -> bool:
 
 def _fractions(system: Any) -> list[list[tuple[Array, Array]]]:
     """The numerator and denominator, highest power first, from each input (columns) to each output (rows)."""
-    if hasattr(system, "gain"):
-        return [[(system.gain * np.atleast_1d(np.poly(system.zeros)), np.atleast_1d(np.poly(system.poles)))]]
-    if hasattr(system, "issiso"):
+    if hasattr(system, "gain"):  # SciPy's zeros, poles and gain.
+        numerator = system.gain * np.atleast_1d(np.poly(system.zeros))
+        return [[(numerator, np.atleast_1d(np.poly(system.poles)))]]
+    if hasattr(system, "issiso"):  # python-control.
         return [list(zip(*row, strict=True)) for row in zip(system.num, system.den, strict=True)]
     return [[(numerator, system.den)] for numerator in np.atleast_2d(system.num)]
 
@@ -133,7 +140,8 @@ def _joined(entries: list[list[LinearModel]]) -> LinearModel:
     """The model whose transfer matrix has these entries."""
     from scipy import sparse
 
-    inputs, outputs = np.eye(len(entries[0])), np.eye(len(entries))
+    inputs = np.eye(len(entries[0]))
+    outputs = np.eye(len(entries))
     placed = [(i, j, entry) for i, row in enumerate(entries) for j, entry in enumerate(row)]
     return LinearModel(
         sparse.block_diag([entry.A for _, _, entry in placed]),

@@ -8,9 +8,9 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
-from solvers.models.model import LinearModel
+from solvers.models.model import LinearModel, checked_delay
 from solvers.models.system import ModelSystem
-from solvers.parameters import NON_NEGATIVE, Parameter, in_scope
+from solvers.parameters import NON_NEGATIVE, Parameter
 from solvers.plant.description import Plant
 from solvers.plant.parts import Part
 from solvers.settings import complete
@@ -72,8 +72,7 @@ class ModelPlant(Plant):
         if delay is not None:
             if _DELAY.key in defaults:
                 raise InputError("delay is given twice, as an argument and among the parameters; keep one")
-            checked = LinearModel(-1, 1, 1, delay=delay).delay
-            self.parameters = (*self.parameters, *in_scope("plant", [_DELAY.at(checked)]))
+            self.parameters = (*self.parameters, _DELAY.at(checked_delay(delay)))
         self.system = ModelSystem.of(self.parameters, supply, first.inputs, None if delay is None else _DELAY.key)
         self._adopt(settings)
         equation = f"E z' = A z + B theta, with {first.states:,} state{'s' * (first.states > 1)}"

@@ -26,6 +26,7 @@ _SHIFTS = (7.39, 73.9)
 """The further shifts, in natural time: numbers that are unlikely to be poles."""
 
 _SWEEPS = 12
+"""Of the scaling in `equilibrated`."""
 
 _DEPENDENT = 1e-13
 """A vector of which less than this is new adds nothing to a basis."""
@@ -60,9 +61,9 @@ def centre_of(model: LinearModel) -> Centre:
     if solve and not _is_singular(model, solve):
         return Centre(0.0, solve, _slowest(model, solve, 0.0))
     largest_mass = abs(model.E).max()
-    rate = (abs(model.A).max() / largest_mass if largest_mass else 0.0) or 1.0
+    fastest = abs(model.A).max() / largest_mass if largest_mass else 0.0
     # Just beside the pole at 0, the other poles show however slow they are.
-    shift = 1e-8 * rate
+    shift = 1e-8 * (fastest or 1.0)
     if solve := factorised(model, shift):
         time = _slowest(model, solve, shift)
         shift = _SHIFTS[0] / 20 / time
@@ -99,8 +100,10 @@ def arnoldi(model: LinearModel, solve: Solver, start: Array, steps: int) -> tupl
     images = [start]
     while basis.extend(images[-1]):
         images.append(solve(model.E @ basis.vectors[basis.count - 1, :, None]))
-    vectors, image = basis.vectors[: basis.count], np.hstack(images)[:, 1:]
-    lags, modes = np.linalg.eig(projected := vectors @ image)
+    vectors = basis.vectors[: basis.count]
+    image = np.hstack(images)[:, 1:]
+    projected = vectors @ image
+    lags, modes = np.linalg.eig(projected)
     # Only the last image has a part outside the basis.
     outside = np.linalg.norm(image[:, -1:] - vectors.T @ projected[:, -1:])
     return lags, outside * np.abs(modes[-1:]).ravel()
@@ -108,8 +111,10 @@ def arnoldi(model: LinearModel, solve: Solver, start: Array, steps: int) -> tupl
 
 def _slowest(model: LinearModel, solve: Solver, shift: float) -> float:
     """1/|pole| of the slowest pole other than 0. Without one, the delay or 1."""
-    lags, _ = arnoldi(model, solve, solve(model.E @ solve(model.B.sum(axis=1, keepdims=True))), 8)
-    rates = np.abs(shift - 1 / lags[np.abs(lags) > 1e-13 * np.abs(lags).max(initial=0.0)])
+    response = solve(model.B.sum(axis=1, keepdims=True))
+    lags, _ = arnoldi(model, solve, solve(model.E @ response), 8)
+    lags = lags[np.abs(lags) > 1e-13 * np.abs(lags).max(initial=0.0)]  # The others are algebraic rows.
+    rates = np.abs(shift - 1 / lags)
     rates = rates[rates > 1e-2 * shift]
     return float(1 / rates.min()) if len(rates) else model.delay or 1.0
 
@@ -129,7 +134,8 @@ def equilibrated(model: LinearModel, time: float) -> LinearModel:
     # Powers of two change no digit.
     rows, units = 2 ** np.round(np.log2([rows, units]))
     A, E = (diags_array(rows) @ matrix @ diags_array(units) for matrix in (model.A, model.E))
-    B, source = rows[:, None] * model.B, rows * model.source
+    B = rows[:, None] * model.B
+    source = rows * model.source
     return LinearModel(A, B, model.C * units, model.D, E=E, source=source, offset=model.offset, delay=model.delay)
 
 
@@ -146,7 +152,7 @@ class _Basis:
         for column in columns.T:
             known = self.vectors[: self.count]
             new = column - (known @ column) @ known
-            new -= (known @ new) @ known
+            new -= (known @ new) @ known  # Gram–Schmidt twice is orthogonal to round-off.
             length = np.linalg.norm(new)
             if self.count < len(self.vectors) and length > _DEPENDENT * np.linalg.norm(column):
                 self.vectors[self.count] = new / length
@@ -159,7 +165,7 @@ class Projection:
     """A model on an orthonormal basis V, of which any leading part serves too. The source counts as a last input.
 
     Attributes:
-        memory, start, sensor: VᵀKV, VᵀKL and CV.
+        K, start, sensor: VᵀKV, VᵀKL and CV.
         remainder: the Gram matrix of the part of KV that lies outside the basis.
         at_shift: the transfer matrix at σ.
         most: the order that was asked for. The basis is smaller if the inputs reach no further.
@@ -167,7 +173,7 @@ class Projection:
 
     shift: float
     time: float
-    memory: Array
+    K: Array
     remainder: Array
     start: Array
     sensor: Array
@@ -185,51 +191,64 @@ class Projection:
         # Without a pole at 0, a constant source only moves the state of rest.
         added = basis.extend(start if shift else start[:, :-1])
         while added:
-            for each in solvers:
-                added = basis.extend(each(model.E @ basis.vectors[basis.count - added : basis.count].T))
+            for solver in solvers:
+                newest = basis.vectors[basis.count - added : basis.count].T
+                added = basis.extend(solver(model.E @ newest))
         vectors = basis.vectors[: basis.count].T
         image = solve(model.E @ vectors)
-        memory = vectors.T @ image
-        image -= vectors @ memory
+        K = vectors.T @ image
+        image -= vectors @ K
         direct = model.C @ at_shift + np.column_stack([model.D, model.offset])
-        return cls(shift, time, memory, image.T @ image, vectors.T @ start, model.C @ vectors, direct, order)
+        return cls(
+            shift=shift,
+            time=time,
+            K=K,
+            remainder=image.T @ image,
+            start=vectors.T @ start,
+            sensor=model.C @ vectors,
+            at_shift=direct,
+            most=order,
+        )
 
     def dense(self, order: int) -> Dense:
         """The model of at most this order. Its states are −(s − σ)q, and then the inputs, whose rates drive those."""
-        memory = self._stabilised(order)
-        order = len(memory)
-        start = (
-            self.start[:order]
-            if self.shift
-            else self.start[:order] * (np.arange(self.start.shape[1]) < self.start.shape[1] - 1)
-        )
+        K = self._stabilised(order)
+        order = len(K)
+        start = self.start[:order].copy()
+        if not self.shift:
+            start[:, -1] = 0  # Without a pole at 0, a constant source only moves the state of rest.
         columns = start.shape[1]
+        outputs = len(self.sensor)
         # In units of the output, so that no entry depends on the units of z.
         unit = np.linalg.norm(self.sensor) or 1.0
-        mass = np.block([[memory, start * unit], [np.zeros((columns, order + columns))]])
-        stiffness = np.eye(order + columns) - self.shift * mass
-        drive = np.eye(order + columns)[:, order:]
-        sensor = np.hstack([self.sensor[:, :order] / unit, self.at_shift])
-        outputs = len(sensor)
+        mass = np.block([[K, start * unit], [np.zeros((columns, order + columns))]])
+        identity = np.eye(order + columns)
         return Dense(
-            stiffness, mass, drive[:, :-1], drive[:, -1], sensor, np.zeros((outputs, columns - 1)), np.zeros(outputs)
+            stiffness=identity - self.shift * mass,
+            mass=mass,
+            drive=identity[:, order:-1],
+            source=identity[:, -1],
+            sensor=np.hstack([self.sensor[:, :order] / unit, self.at_shift]),
+            direct=np.zeros((outputs, columns - 1)),
+            offset=np.zeros(outputs),
         )
 
     def _stabilised(self, order: int) -> Array:
         """VᵀKV, with each unstable pole that the large model does not have mirrored into the left half-plane."""
         from scipy.linalg import schur
 
-        memory = self.memory[:order, :order]
-        order = len(memory)
-        lags, modes = np.linalg.eig(memory)
+        K = self.K[:order, :order]
+        order = len(K)
+        lags, modes = np.linalg.eig(K)
         # A pole is σ − 1/lag.
         unstable = lags.real <= self.shift * np.abs(lags) ** 2
-        inside = np.linalg.norm(self.memory[order:, :order] @ modes, axis=0)
+        # A true pole has a small residual, both along the later vectors of the basis and outside it.
+        inside = np.linalg.norm(self.K[order:, :order] @ modes, axis=0)
         outside = np.abs(np.einsum("im,ij,jm->m", modes.conj(), self.remainder[:order, :order], modes))
         spurious = unstable & (inside**2 + outside > np.abs(_CONVERGED * lags) ** 2)
         if not spurious.any():
-            return memory
-        triangle, rotation = schur(memory)
+            return K
+        triangle, rotation = schur(K)
         # The diagonal of the real Schur form holds the real parts of the eigenvalues.
         for i, real_part in enumerate(triangle.diagonal().copy()):
             nearest = np.abs(lags.real - real_part).argmin()

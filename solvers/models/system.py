@@ -17,7 +17,7 @@ from solvers.models.transfer import Inverse, inverted
 from solvers.parameters import Array, Parameter, Values, groups, size
 from solvers.plant.notation import symbol
 from solvers.status import InputError, Verdicts
-from solvers.system.normal_form import System
+from solvers.system.normal_form import System, Term
 
 Supplier = Callable[[Mapping[str, float]], LinearModel]
 """From one member's parameters, by their bare names, to its model. It may raise an `InputError` for that member."""
@@ -45,7 +45,7 @@ class _Empty(TypedDict):
     states: tuple[()]
     inputs: tuple[sp.Symbol, ...]
     layers: tuple[()]
-    terms: dict
+    terms: dict[sp.Symbol, Term]
     equations: tuple[()]
     conditions: tuple[()]
     outputs: tuple[()]
@@ -134,20 +134,23 @@ class ModelSystem(FieldlessSystem):
         return column
 
     def inverse(self, values: Values, omega: Array) -> Inverse:
-        count, inputs = size(values), len(self.inputs)
+        count = size(values)
+        inputs = len(self.inputs)
         omega = np.broadcast_to(omega, count)
         matrix = np.full((count, inputs, inputs), np.nan, complex)
         error = np.full(count, np.nan)
         for members, instance in self.instances(values):
             if instance.fault:
                 continue
-            steady, moving = members[omega[members] == 0], members[omega[members] != 0]
+            steady = members[omega[members] == 0]
+            moving = members[omega[members] != 0]
             if len(steady):
                 matrix[steady], error[steady] = instance.rest.inverse
             if len(moving):
                 frequencies, kinds = np.unique(omega[moving], return_inverse=True)
                 found = inverted(instance.transfer(frequencies))
-                matrix[moving], error[moving] = found.matrix[kinds], found.error[kinds]
+                matrix[moving] = found.matrix[kinds]
+                error[moving] = found.error[kinds]
         phase = omega * self.delay(values)
         with np.errstate(invalid="ignore"):
             return Inverse(matrix * np.exp(1j * phase)[:, None, None], error + np.finfo(float).eps * phase)

@@ -6,17 +6,18 @@ Accuracy and Stability of Numerical Algorithms, 2002, chapter 12).
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algebra import solve_each
+from solvers.algebra import invert_each, solve_each
 from solvers.models.model import LinearModel
 from solvers.parameters import Array, chunks
 
 Solver = Callable[[Array], Array]
+"""From b to the z of (sE − A) z = b, both of shape (states, columns)."""
 
 MOST_DENSE = 100
 """A model of up to this many states is treated as dense, and is not reduced."""
@@ -78,6 +79,11 @@ def transfer(model: LinearModel, s: Array, solver: Solver | None = None) -> Tran
         pieces = [_dense(model, s[own]) for own in chunks(len(s), 2**20 // model.states**2)]
     else:
         pieces = [_sparse(model, point if point.imag else point.real, solver) for point in s]
+    return joined(pieces)
+
+
+def joined(pieces: Iterable[Transfer]) -> Transfer:
+    """The responses at several sets of points, as one."""
     return Transfer(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
@@ -97,9 +103,8 @@ def inverse_model(model: LinearModel) -> LinearModel:
 
 def inverted(found: Transfer) -> Inverse:
     """The inverse of each matrix. At a pole, one input needs to be nothing."""
-    identity = np.broadcast_to(np.eye(found.matrix.shape[1]), found.matrix.shape)
     with np.errstate(all="ignore"):
-        matrix = solve_each(found.matrix, identity)
+        matrix = invert_each(found.matrix)
         # The trace of |P⁻¹||δP| is the same in all units.
         error = np.einsum("mij,mji->m", np.abs(matrix), found.error)
     at_pole = np.isnan(found.matrix).all(axis=(1, 2)) & (found.matrix.shape[1] == 1)
@@ -130,9 +135,9 @@ def _refined(model: LinearModel, s: Array, solve: Solver) -> Transfer:
 
     def residual(z: Array) -> Array:
         flat = np.moveaxis(z, 1, 0).reshape(model.states, -1)
-        by_mass, by_dynamics = (
-            np.moveaxis((matrix @ flat).reshape(model.states, len(s), -1), 0, 1) for matrix in (model.E, model.A)
-        )
+        by_point = (model.states, len(s), -1)
+        by_mass = np.moveaxis((model.E @ flat).reshape(by_point), 0, 1)
+        by_dynamics = np.moveaxis((model.A @ flat).reshape(by_point), 0, 1)
         return np.asarray(right - s[:, None, None] * by_mass + by_dynamics, s.dtype)
 
     z = solve(right).astype(precise)

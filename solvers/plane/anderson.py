@@ -31,32 +31,58 @@ def anderson(
     at the `tolerance`, or sooner once the correction has shrunk to the share `reduction` of the first.
     """
     value = np.array(start)
-    best, goal, waited = Root(value, np.inf, tolerance), np.inf, 0
-    steps, changes = np.empty((2, _MEMORY, value.view(float).size))
-    gram = np.empty((_MEMORY, _MEMORY))
-    before, stored = None, 0
+    best = Root(value, np.inf, tolerance)
+    mixer = _Mixer(value.view(float).size)
+    goal = np.inf  # Half the error at the last step that made progress.
+    waited = 0
+    is_first = True
     while waited < _PATIENCE:
         change = np.ascontiguousarray(correction(value))
         improved = value - change
         size = float(np.linalg.norm(change))
         error = float(size / np.maximum(np.linalg.norm(improved), floor)) if size else 0.0
-        if before is None and error < np.inf:
+        if is_first and error < np.inf:
             tolerance = max(tolerance, reduction * error)
+        is_first = False
         if error < best.error:
             best = Root(improved, error, tolerance)
         if not tolerance < error < np.inf:
             break
-        goal, waited = (error / 2, 0) if error < goal else (goal, waited + 1)
-
-        now = improved.view(float).ravel(), change.view(float).ravel()
-        value = improved
-        if before is not None and (length := np.linalg.norm(now[1] - before[1])):
-            slot, kept = stored % _MEMORY, min(stored + 1, _MEMORY)
-            steps[slot] = (now[0] - before[0]) / length
-            changes[slot] = (now[1] - before[1]) / length
-            gram[slot, :kept] = gram[:kept, slot] = changes[:kept] @ changes[slot]
-            weights = np.linalg.solve(gram[:kept, :kept] + 1e-13 * np.eye(kept), changes[:kept] @ now[1])
-            value = (now[0] - weights @ steps[:kept]).view(improved.dtype).reshape(improved.shape)
-            stored += 1
-        before = now
+        if error < goal:
+            goal = error / 2
+            waited = 0
+        else:
+            waited += 1
+        mixed = mixer.mixed(improved.view(float).ravel(), change.view(float).ravel())
+        value = mixed.view(improved.dtype).reshape(improved.shape)
     return best
+
+
+class _Mixer:
+    """The differences between the last `_MEMORY` iterates, and between their corrections, as real vectors."""
+
+    def __init__(self, size: int) -> None:
+        self._iterate_steps = np.empty((_MEMORY, size))
+        self._correction_steps = np.empty((_MEMORY, size))
+        self._gram = np.empty((_MEMORY, _MEMORY))
+        self._stored = 0
+        self._previous: tuple[Array, Array] | None = None
+
+    def mixed(self, iterate: Array, correction: Array) -> Array:
+        """The combination of this iterate and the earlier ones whose correction is least, if all is linear."""
+        last_iterate, last_correction = self._previous or (iterate, correction)
+        self._previous = (iterate, correction)
+        length = np.linalg.norm(correction - last_correction)
+        if not length:
+            return iterate
+        slot = self._stored % _MEMORY
+        self._stored += 1
+        kept = min(self._stored, _MEMORY)
+        self._iterate_steps[slot] = (iterate - last_iterate) / length
+        self._correction_steps[slot] = (correction - last_correction) / length
+
+        # Least squares by the normal equations, whose matrix gains only one row and column in a step.
+        steps = self._correction_steps[:kept]
+        self._gram[slot, :kept] = self._gram[:kept, slot] = steps @ steps[slot]
+        weights = np.linalg.solve(self._gram[:kept, :kept] + 1e-13 * np.eye(kept), steps @ correction)
+        return np.asarray(iterate - weights @ self._iterate_steps[:kept])

@@ -110,7 +110,8 @@ def make_axis(cuts: Array, local: Array, order: int, essential: Sequence[Test], 
     terms, count = local.shape
     widths = np.diff(cuts)
     points, weights = collocation.gauss(count + count // 4 + 2) if open_rule else collocation.lobatto(count)
-    inner = np.clip(cuts[:-1, None] + np.outer(widths, points), cuts[:-1, None] + INSIDE, cuts[1:, None] - INSIDE)
+    in_windows = cuts[:-1, None] + np.outer(widths, points)
+    inner = np.clip(in_windows, cuts[:-1, None] + INSIDE, cuts[1:, None] - INSIDE)
     rule = Rule(inner.ravel(), np.outer(widths, weights).ravel())
 
     # Start from functions that are orthonormal in energy, so that every later step is a rotation.
@@ -123,10 +124,12 @@ def make_axis(cuts: Array, local: Array, order: int, essential: Sequence[Test], 
     def at_end(window: int, end: int, derivative: int) -> Array:
         return np.asarray(_legendre(np.array([end]), terms, derivative, widths[window])[0] @ series[window])
 
+    # Keep the combinations that are continuous from window to window, with three derivatives at fourth order.
     continuous = range(1 if order == 2 else 4)
     joints = [at_end(window, 1, n) - at_end(window + 1, 0, n) for window in range(len(widths) - 1) for n in continuous]
     series = series @ _null_space(np.reshape(joints, (-1, series.shape[2])))
 
+    # Among those that meet the essential conditions, the SVD finds the modes: orthogonal in energy and in mean square.
     held = [at_end(-1 if test.end else 0, test.end or 0, test.derivative) for test in essential]
     conditions = np.reshape(held, (-1, series.shape[2]))
     values = np.sqrt(rule.weights)[:, None] * Axis(cuts, series, 0, rule).table(rule.points)

@@ -44,6 +44,7 @@ def stencils(nodes: Array, targets: Array, derivative: int, order: int) -> Array
         first = min(max(nearest - width // 2, 0), len(nodes) - width)
         offsets = nodes[first : first + width] - target
         scale = np.abs(offsets).max()
+        # The weights differentiate every power below `width` exactly.
         moments = np.eye(width)[derivative] * math.factorial(derivative) / scale**derivative
         row[first : first + width] = np.linalg.solve(np.vander(offsets / scale, increasing=True).T, moments)
     return table
@@ -57,31 +58,39 @@ class Nodes:
     """
 
     def __init__(self, ends: Array, cells: int, ghosts: int, order: int) -> None:
-        self._ends, self._ghosts, self._order = ends, ghosts, order
+        self._ends = ends
+        self._ghosts = ghosts
+        self._order = order
         equal = np.arange(-ghosts, cells + ghosts + 1) / cells
         crowded = equal - _CROWDING * np.sin(2 * np.pi * equal) / (2 * np.pi)
         self._nodes = ends[:-1, None] + np.outer(np.diff(ends), crowded)
         self.size = self._nodes.size
         index = np.arange(self.size).reshape(self._nodes.shape)[:, ghosts : cells + ghosts + 1]
-        self._kinds = [index[:, 1:-1].ravel(), index[:1, 0], index[-1:, -1], index[:-1, -1], index[1:, 0]]
+        of_kind = {
+            INNER: index[:, 1:-1].ravel(),
+            START: index[:1, 0],
+            END: index[-1:, -1],
+            BEFORE_JUMPS: index[:-1, -1],
+            AFTER_JUMPS: index[1:, 0],
+        }
+        self._kinds = list(of_kind.values())
         edges = np.cumsum([0, *map(len, self._kinds)])
         self.points = [slice(start, stop) for start, stop in pairwise(edges)]
 
         # Each point stays on its own side of a jump.
         inside = np.clip(self._nodes, ends[:-1, None] + INSIDE, ends[1:, None] - INSIDE)
+        # The nodes' weights are those of a fine Gauss rule on the interpolant through them.
         gauss = collocation.gauss(order, cells)
-        self.rule = Rule(inside.ravel()[np.concatenate(self._kinds)], np.zeros(0))
         places = (ends[:-1, None] + np.outer(np.diff(ends), gauss.points)).ravel()
         weights = np.outer(np.diff(ends), gauss.weights).ravel() @ self.table(places) @ self.fit
-        self.rule = self.rule._replace(weights=weights)
+        self.rule = Rule(inside.ravel()[np.concatenate(self._kinds)], weights)
 
     def table(self, points: Array, derivative: int = 0) -> Array:
         stretches = np.clip(np.searchsorted(self._ends, points) - 1, 0, len(self._nodes) - 1)
         table = np.zeros((len(points), *self._nodes.shape))
         for stretch, nodes in enumerate(self._nodes):
-            table[stretches == stretch, stretch] = stencils(
-                nodes, points[stretches == stretch], derivative, self._order
-            )
+            own = stretches == stretch
+            table[own, stretch] = stencils(nodes, points[own], derivative, self._order)
         return table.reshape(len(points), -1)
 
     @cached_property
@@ -116,6 +125,7 @@ def _strong_form(plant: Rectangle, jumping: tuple[bool, ...]) -> list[tuple[sp.E
     for wall in plant.walls:
         kind = END if wall.end else START
         conditions[wall.direction] += [(c, Placement(kind, kind, i)) for i, c in enumerate(wall.conditions.values())]
+    # At a jump, each quantity that is continuous has a row: its value before, less its value after.
     for direction in np.flatnonzero(jumping).tolist():
         derivatives = [Jet.along(direction, order).symbol for order in range(plant.order)]
         continuous = derivatives if half == 2 else [derivatives[0], weak_form(plant).fluxes[direction]]

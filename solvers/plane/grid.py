@@ -26,9 +26,17 @@ from solvers.plant.notation import t
 from solvers.plant.statement import MOST_IN_X
 
 Block = tuple[slice, slice]
+"""A range in x and one in y, of points or of slots."""
 
 State = Sequence[Array]
 """c and its derivatives in t up to the plant's order, each of shape (cases, functions of x, functions of y)."""
+
+
+class Residual(NamedTuple):
+    """F, of shape (cases, functions of x, functions of y), and Θ, of shape (cases, outputs)."""
+
+    rows: Array
+    outputs: Array
 
 
 class Functions(Protocol):
@@ -152,10 +160,12 @@ class Grid(ABC):
         values = np.empty((len(wanted), cases, len(along_x.points), len(along_y.points)))
         half_way: dict[tuple[int, int], Array] = {}
         for jet, own in zip(wanted, values, strict=True):
-            if jet[1:] not in half_way:
+            # Derivatives that differ only in x share the product in y.
+            shared = (jet.in_y, jet.in_t)
+            if shared not in half_way:
                 rows = state[jet.in_t].reshape(-1, self.shape[1]) @ along_y.tables[jet.in_y].T
-                half_way[jet[1:]] = rows.reshape(cases, self.shape[0], -1)
-            np.matmul(along_x.tables[jet.in_x], half_way[jet[1:]], out=own)
+                half_way[shared] = rows.reshape(cases, self.shape[0], -1)
+            np.matmul(along_x.tables[jet.in_x], half_way[shared], out=own)
         return dict(zip(wanted, values, strict=True))
 
     def tested(self, cases: int, parts: Iterable[tuple[Block, Array]]) -> Array:
@@ -179,12 +189,12 @@ class Grid(ABC):
             known[reading.name] = (values * np.outer(weights_x, weights_y)).sum(axis=(-2, -1))
         return known
 
-    def residual(self, state: State, inputs: Array, times: ArrayLike = 0.0) -> tuple[Array, Array]:
-        """F, and Θ of shape (cases, outputs)."""
+    def residual(self, state: State, inputs: Array, times: ArrayLike = 0.0) -> Residual:
+        """F and Θ under `inputs` of shape (cases, inputs)."""
         jets = self.jets(state)
         signals = self.signals(inputs, times)
         parts = ((slots, piece.at(piece.formula, jets, signals)[0]) for piece, slots in self.integrals)
-        return self.tested(len(inputs), parts), self._outputs(jets, signals)
+        return Residual(self.tested(len(inputs), parts), self._outputs(jets, signals))
 
     def outputs(self, fields: Array, inputs: Array, times: ArrayLike) -> Array:
         """Θ alone."""
@@ -231,11 +241,13 @@ class Galerkin(Grid):
             yield expression, self._tested(0, in_x), self._tested(1, in_y)
 
     def _tested(self, direction: int, test: Test) -> Tested:
-        axis, along = self.axes[direction], self.directions[direction]
+        axis = self.axes[direction]
+        along = self.directions[direction]
         points, weights = along.sensor(None) if test.end is None else along.end(test.end)
         functions = np.arange(axis.size)[:, None]
         if test.essential:
-            matrix = 1.0 * (functions == axis.free + weak_form(self.plant).essential[direction].index(test))
+            own_row = axis.free + weak_form(self.plant).essential[direction].index(test)
+            matrix = 1.0 * (functions == own_row)
         else:
             matrix = along.tables[test.derivative][points].T * weights * (functions < axis.free)
         return Tested(points, along.slots(test, matrix))

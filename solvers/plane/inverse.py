@@ -8,7 +8,7 @@ from copy import copy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.algebra import solve_each
+from solvers.algebra import applied, solve_each
 from solvers.parameters import Array
 from solvers.plane.anderson import anderson
 from solvers.plane.grid import Galerkin
@@ -17,7 +17,9 @@ from solvers.plane.linearisation import Linearisation
 Solver = Callable[[Array], Array]
 """From rows of shape (shifts, *grid.shape) to the fields that give them."""
 
-_FEW_MODES, _MANY_MODES = 10, 24
+_FEW_MODES = 10
+_MANY_MODES = 24
+"""Of each axis, the modes among which the quick and the thorough preconditioner are exact."""
 
 _STALLED = 1e-12
 """An iteration that misses its tolerance and ends above this has stopped short of round-off."""
@@ -35,7 +37,8 @@ class Preconditioner:
         self._make(thorough)
 
     def _make(self, thorough: bool) -> None:
-        jacobian, grid = self.jacobian, self.jacobian.grid
+        jacobian = self.jacobian
+        grid = self.jacobian.grid
         self.thorough = thorough
         if not isinstance(grid, Galerkin):
             self._solver = _by_elimination(jacobian, self.shifts)
@@ -82,7 +85,8 @@ def _by_modes(jacobian: Linearisation, shifts: Array, modes: int) -> Solver:
 
     def solve(rows: Array) -> Array:
         fields = np.multiply(rows, reciprocals, order="C")
-        fields.reshape(len(rows), -1)[:, places] = (inverses @ rows.reshape(len(rows), -1)[:, places, None])[..., 0]
+        smooth_rows = rows.reshape(len(rows), -1)[:, places]
+        fields.reshape(len(rows), -1)[:, places] = applied(inverses, smooth_rows)
         return np.asarray(fields)
 
     return solve
@@ -100,9 +104,10 @@ def _by_elimination(jacobian: Linearisation, shifts: Array) -> Solver:
     for shift in shifts:
         matrix = sum((shift**power * powers[power] for power in range(1, len(powers))), powers[0])
         weights = 1 / abs(matrix).max(axis=1).toarray().ravel()
+        balanced = (diags_array(weights) @ matrix).tocsc()
         try:
-            lu = splu((diags_array(weights) @ matrix).tocsc(), "MMD_AT_PLUS_A", 0.01, options={"SymmetricMode": True})
-        except RuntimeError:
+            lu = splu(balanced, "MMD_AT_PLUS_A", 0.01, options={"SymmetricMode": True})
+        except RuntimeError:  # The matrix is singular.
             return lambda rows: rows * np.nan
         factors.append((lu, weights))
 

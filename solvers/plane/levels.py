@@ -23,7 +23,9 @@ from solvers.status import InputError
 
 MOST_UNKNOWNS = 150_000
 
-_SCAN, _BISECTIONS = 4099, 45
+_SCAN = 4099
+"""A jump is looked for between so many points of a side, and then located by bisection."""
+_BISECTIONS = 45
 _SAME_PLACE = 1e-9
 
 
@@ -84,11 +86,13 @@ def jumps(plant: Rectangle, numbers: Mapping[sp.Symbol, float], direction: int) 
 
         signs = is_positive(scan)
         changes = np.flatnonzero(signs[1:] != signs[:-1])
-        low, high = scan[changes], scan[changes + 1]
+        low = scan[changes]
+        high = scan[changes + 1]
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             is_before = is_positive(middle) == signs[changes]
-            low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
+            low = np.where(is_before, middle, low)
+            high = np.where(is_before, high, middle)
         found.extend(low[low < 1 - _SAME_PLACE])
     places = np.sort(found)
     return np.append(places[np.diff(places, prepend=-1) > _SAME_PLACE], 1.0)
@@ -100,7 +104,8 @@ def grids(
     """The member's grids from the level `first` on, up to `MOST_UNKNOWNS`."""
     stretches = [len(jumps(plant, numbers, direction)) - 1 for direction in (0, 1)]
     for number, level in enumerate(LEVELS[plant.order][first:]):
-        if np.prod(stretches) * (len(level.fractions()) * level.functions) ** 2 <= MOST_UNKNOWNS:
+        per_stretch = len(level.fractions()) * level.functions
+        if np.prod(stretches) * per_stretch**2 <= MOST_UNKNOWNS:
             yield grid_at(plant, numbers, level, family)
         elif number < 2:
             raise InputError(
@@ -110,7 +115,7 @@ def grids(
 
 
 def grids_for(plant: Rectangle, numbers: Mapping[sp.Symbol, float], tolerance: float) -> Iterator[Galerkin]:
-    """The grids for a long run, where each is dear. At fourth order the first is likely to meet the `tolerance`."""
+    """The grids for a long run, where each costs much. At fourth order the first is likely to meet the `tolerance`."""
     if plant.order == 2:
         return grids(plant, numbers)
     first = np.clip(6 - 4 * np.log10(tolerance), 14, 50)  # Four more functions gain about a digit.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -23,6 +24,13 @@ class Term(NamedTuple):
     slots: Block
 
 
+class SmoothBlock(NamedTuple):
+    """Some `places` in a flattened field, and J among them, of shape (powers of s, places, places)."""
+
+    places: Array
+    matrices: Array
+
+
 @cache
 @compiling()
 def _slopes(expression: sp.Expr, others: tuple[sp.Symbol, ...]) -> tuple[list[sp.Symbol], Formulas]:
@@ -41,18 +49,19 @@ class Linearisation:
 
     def __init__(self, grid: Grid, state: State, inputs: Array, time: float = 0.0) -> None:
         self.grid = grid
-        plant = grid.plant
+        self._blocks: dict[int, SmoothBlock] = {}
         jets = grid.jets(state)
         signals = grid.signals(inputs, time)
 
         def slopes(piece: Piece) -> dict[sp.Symbol, Array]:
-            names, formula = _slopes(piece.expression, plant.inputs)
+            """The derivatives of a piece by each jet and input that it holds, on its points."""
+            names, formula = _slopes(piece.expression, grid.plant.inputs)
             shape = [len(along.points[own]) for along, own in zip(grid.directions, piece.points, strict=True)]
             found = (np.broadcast_to(values, (1, *shape))[0] for values in piece.at(formula, jets, signals))
             return dict(zip(names, found, strict=False))
 
         self.terms: list[Term] = []
-        driven: dict[sp.Symbol, list[tuple[Block, Array]]] = {name: [] for name in plant.inputs}
+        driven: dict[sp.Symbol, list[tuple[Block, Array]]] = {name: [] for name in grid.plant.inputs}
         for piece, slots in grid.integrals:
             for name, values in slopes(piece).items():
                 if name in JETS:
@@ -60,8 +69,14 @@ class Linearisation:
                 else:
                     driven[name].append((slots, values))
         self.drive = np.concatenate([grid.tested(1, parts) for parts in driven.values()])
+        self.sensor, self.direct = self._of_outputs(slopes, grid.read(jets, signals))
 
-        # The chain rule, through each reading. An input counts as a reading of itself.
+    def _of_outputs(
+        self, slopes: Callable[[Piece], dict[sp.Symbol, Array]], known: Mapping[sp.Symbol, Array | float]
+    ) -> tuple[Array, Array]:
+        """∂Θ/∂c and ∂Θ/∂θ, by the chain rule through each reading. An input counts as a reading of itself."""
+        grid = self.grid
+        plant = grid.plant
         count = len(plant.inputs)
         by_field = {name: np.zeros(grid.shape) for name in (*plant.inputs, *(r.name for r in plant.readings))}
         by_input = dict(zip(by_field, np.eye(len(by_field), count), strict=True))
@@ -73,15 +88,14 @@ class Linearisation:
                     by_field[reading.name] += along_x.T @ weighted @ along_y
                 else:
                     by_input[reading.name] += weighted.sum() * by_input[name]
-        self.sensor = np.zeros((count, *grid.shape))
-        self.direct = np.zeros((count, count))
-        known = grid.read(jets, signals)
+        sensor = np.zeros((count, *grid.shape))
+        direct = np.zeros((count, count))
         for i, output in enumerate(plant.outputs):
             names, formula = _slopes(output, tuple(by_field))
             for name, slope in zip(names, formula(known), strict=False):
-                self.sensor[i] += slope * by_field[name]
-                self.direct[i] += slope * by_input[name]
-        self._blocks: dict[int, tuple[Array, Array]] = {}
+                sensor[i] += slope * by_field[name]
+                direct[i] += slope * by_input[name]
+        return sensor, direct
 
     def trials(self, jet: Jet, points: Block) -> list[Array]:
         """For each direction, the table that takes coefficients to that derivative on the points."""
@@ -108,7 +122,8 @@ class Linearisation:
         """The diagonal of the factor of each power of s, of shape (powers, *grid.shape)."""
         found = np.zeros((self.grid.plant.time_order + 1, *self.grid.shape))
         for term in self.terms:
-            (test_x, test_y), (trial_x, trial_y) = self.tests(term), self.trials(term.jet, term.points)
+            (test_x, test_y) = self.tests(term)
+            (trial_x, trial_y) = self.trials(term.jet, term.points)
             found[term.jet.in_t] += (test_x * trial_x.T) @ term.values @ (test_y * trial_y.T).T
         return found
 
@@ -119,23 +134,25 @@ class Linearisation:
         with np.errstate(all="ignore"):
             return float(np.fmin.reduce((own[0] / own[1:]) ** (1 / np.arange(1, len(own)))))
 
-    def block(self, modes: int) -> tuple[Array, Array]:
-        """J among so many of the smoothest functions of each axis and its lifts.
-
-        Returns their places in a flattened field, and a matrix for each power of s.
-        """
+    def block(self, modes: int) -> SmoothBlock:
+        """J among so many of the smoothest functions of each axis, and its lifts."""
         if modes not in self._blocks:
-            assert isinstance(self.grid, Galerkin)
-            kept = [np.r_[: min(modes, axis.free), axis.free : axis.size] for axis in self.grid.axes]
-            counts = [len(own) for own in kept]
-            pairs = np.zeros((self.grid.plant.time_order + 1, counts[0] ** 2, counts[1] ** 2))
-            for term in self.terms:
-                along_x, along_y = (
-                    (test[own, None] * trial.T[own]).reshape(len(own) ** 2, -1)
-                    for test, trial, own in zip(self.tests(term), self.trials(term.jet, term.points), kept, strict=True)
-                )
-                pairs[term.jet.in_t] += np.linalg.multi_dot([along_x, term.values, along_y.T])
-            matrices = pairs.reshape(-1, counts[0], counts[0], counts[1], counts[1]).transpose(0, 1, 3, 2, 4)
-            places = (kept[0][:, None] * self.grid.shape[1] + kept[1]).ravel()
-            self._blocks[modes] = places, matrices.reshape(-1, len(places), len(places))
+            self._blocks[modes] = self._assemble(modes)
         return self._blocks[modes]
+
+    def _assemble(self, modes: int) -> SmoothBlock:
+        assert isinstance(self.grid, Galerkin)
+        kept_x, kept_y = (np.r_[: min(modes, axis.free), axis.free : axis.size] for axis in self.grid.axes)
+        nx = len(kept_x)
+        ny = len(kept_y)
+        # Summed one direction at a time, the entries come in the order (test x, trial x, test y, trial y).
+        pairs = np.zeros((self.grid.plant.time_order + 1, nx**2, ny**2))
+        for term in self.terms:
+            test_x, test_y = self.tests(term)
+            trial_x, trial_y = self.trials(term.jet, term.points)
+            along_x = (test_x[kept_x, None] * trial_x.T[kept_x]).reshape(nx**2, -1)
+            along_y = (test_y[kept_y, None] * trial_y.T[kept_y]).reshape(ny**2, -1)
+            pairs[term.jet.in_t] += np.linalg.multi_dot([along_x, term.values, along_y.T])
+        matrices = pairs.reshape(-1, nx, nx, ny, ny).transpose(0, 1, 3, 2, 4)
+        places = (kept_x[:, None] * self.grid.shape[1] + kept_y).ravel()
+        return SmoothBlock(places, matrices.reshape(-1, nx * ny, nx * ny))

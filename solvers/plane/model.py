@@ -25,13 +25,17 @@ from solvers.refinement import refine_one
 from solvers.runtime.hardware import one_blas_thread
 from solvers.status import InputError
 
-_AIM, _ACCEPTED = 1e-8, 1e-6
+_AIM = 1e-8
+_ACCEPTED = 1e-6
 """For the change of a linear plant's response from one grid to the next."""
 
-_AIM_OF_LINEARISATION, _ACCEPTED_OF_LINEARISATION = 3e-3, 3e-2
+_AIM_OF_LINEARISATION = 3e-3
+_ACCEPTED_OF_LINEARISATION = 3e-2
 """A nonlinear plant's model only chooses settings and tells stability. Its loops run on the plant itself."""
 
-_MOST_DENSE, _AMPLE_SPARSE, _MOST_SPARSE = 2700, 5_000, 40_000
+_MOST_DENSE = 2700
+_AMPLE_SPARSE = 5_000
+_MOST_SPARSE = 40_000
 """Unknowns. Past the ample number, a finer grid is taken only where the coarser is not accepted."""
 
 _PROBES = np.array([1e3 * ALMOST_STEADY, 0.3 + 1j])
@@ -52,7 +56,8 @@ class _Sample:
 def linear_model(plant: Rectangle, numbers: Mapping[sp.Symbol, float], r: float) -> LinearModel:
     """The model on the coarsest grid that resolves it. A member that has none is an `InputError`."""
     point = operating_point(plant, numbers, r)
-    aim, accepted = (_AIM, _ACCEPTED) if plant.linear else (_AIM_OF_LINEARISATION, _ACCEPTED_OF_LINEARISATION)
+    aim = _AIM if plant.linear else _AIM_OF_LINEARISATION
+    accepted = _ACCEPTED if plant.linear else _ACCEPTED_OF_LINEARISATION
     samples: list[_Sample] = []
 
     def sample(grid: Galerkin) -> _Sample:
@@ -88,12 +93,15 @@ def _assembled(motion: Motion) -> LinearModel:
         grid = grid.nodal()
         motion = motion.on(grid)
     jacobian = motion.linearised()
-    is_dense = grid.plant.order == 4
-    stiffness, *masses = map(sparse.csc_array, jacobian.block(max(grid.shape))[1]) if is_dense else matrices(jacobian)
+    if grid.plant.order == 2:
+        stiffness, *masses = matrices(jacobian)
+    else:
+        stiffness, *masses = map(sparse.csc_array, jacobian.block(max(grid.shape)).matrices)
     drive = jacobian.drive.reshape(len(jacobian.drive), -1).T
     sensor = jacobian.sensor.reshape(len(jacobian.sensor), -1)
 
-    field, inputs = motion.field[0].real.ravel(), motion.inputs[0].real
+    field = motion.field[0].real.ravel()
+    inputs = motion.inputs[0].real
     rows, outputs = grid.residual(*motion.state(0.0, np.zeros(1)))
     source = stiffness @ field + drive @ inputs - rows.ravel()
     offset = outputs[0] - sensor @ field - jacobian.direct @ inputs

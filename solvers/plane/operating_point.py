@@ -40,7 +40,7 @@ class OperatingPoint(NamedTuple):
 
 def operating_point(plant: Rectangle, numbers: Mapping[sp.Symbol, float], r: float) -> OperatingPoint:
     """The member with its output at r. One that cannot be steered there is an `InputError`."""
-    found = _look(plant, tuple(numbers.values()), 0.0 if plant.linear else r)
+    found = _cached(plant, tuple(numbers.values()), 0.0 if plant.linear else r)
     if isinstance(found, InputError):
         raise found.with_traceback(None)
     return found
@@ -48,7 +48,8 @@ def operating_point(plant: Rectangle, numbers: Mapping[sp.Symbol, float], r: flo
 
 @lru_cache(maxsize=256)
 @np.errstate(all="ignore")
-def _look(plant: Rectangle, parameters: tuple[float, ...], r: float) -> OperatingPoint | InputError:
+def _cached(plant: Rectangle, parameters: tuple[float, ...], r: float) -> OperatingPoint | InputError:
+    """The error is returned, not raised, so that it is cached too."""
     try:
         motion = _rest(plant, dict(zip(plant.symbols, parameters, strict=True)), r)
         jacobian = motion.linearised()
@@ -59,8 +60,9 @@ def _look(plant: Rectangle, parameters: tuple[float, ...], r: float) -> Operatin
 
 
 def _rest(plant: Rectangle, numbers: Mapping[sp.Symbol, float], r: float) -> Motion:
-    for grid in islice(grids(plant, numbers), 0, 3, 2):
-        if found := Motion.uniform(grid) if plant.linear else rest(grid, r, 1e-8):
+    for grid in islice(grids(plant, numbers), 0, 3, 2):  # The coarsest, and failing that the third.
+        found = Motion.uniform(grid) if plant.linear else rest(grid, r, 1e-8)
+        if found:
             return found
     raise InputError(
         f"the steady state with the output at r={r:g} was not found: the plant would have to be driven too hard, "
@@ -89,8 +91,10 @@ def check_posed(motion: Motion, jacobian: Linearisation) -> None:
 
 
 def _input_unit(jacobian: Linearisation) -> float:
+    """From the gain at two very low frequencies and a moderate one, which also show a zero or a pole at s = 0."""
     shifts = np.array([ALMOST_STEADY, 1e3 * ALMOST_STEADY, 0.1j]) * jacobian.natural_rate
     fields, gains = Preconditioner(jacobian, shifts).responses(1e-14)
+    # The most that the sensors could read of such fields, of shape (shifts, outputs, inputs).
     traces = np.linalg.norm(jacobian.sensor, axis=(1, 2))[:, None] * np.linalg.norm(fields, axis=(2, 3))[:, None]
     if not (np.abs(gains) > _INAUDIBLE * traces).any(axis=(0, 1)).all():
         raise InputError(UNREACHED)

@@ -1,7 +1,8 @@
 """States of rest and periodic motions whose outputs are given. The inputs are unknowns, which those outputs fix.
 
 A periodic motion is found by harmonic balance: the residual is taken at equal steps of the phase, and each harmonic
-of it is corrected with the Jacobian of the mean state.
+of it is corrected with the Jacobian of the mean state (the alternating frequency–time method of Cameron and Griffin,
+J. Appl. Mech. 56, 1989).
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algebra import solve_each
+from solvers.algebra import invert_each
 from solvers.parameters import Array
 from solvers.plane.anderson import anderson
 from solvers.plane.grid import Galerkin
@@ -26,6 +27,7 @@ _NEARLY_ZERO = 1e-3
 """In natural rates, the shift at which the mean is corrected. At 0, the Jacobian of an insulated plate is singular."""
 
 _SHORTEST_STRIDE = 1 / 30
+"""Of the homotopy that finds a state of rest, as a share of the whole way."""
 
 
 class Motion(NamedTuple):
@@ -55,12 +57,14 @@ class Motion(NamedTuple):
         orders = self.orders if orders is None else orders
         field = self.field if grid is self.grid else grid.taken_from(self.grid, self.field)
         missing = (0, max(len(orders) - len(self.orders), 0))
-        field, inputs = np.pad(field, (missing, (0, 0), (0, 0))), np.pad(self.inputs, (missing, (0, 0)))
+        field = np.pad(field, (missing, (0, 0), (0, 0)))
+        inputs = np.pad(self.inputs, (missing, (0, 0)))
         return Motion(grid, orders, field[: len(orders)], inputs[: len(orders)], thorough=self.thorough)
 
     def state(self, omega: float, phases: Array) -> tuple[list[Array], Array]:
         """The `State` and the inputs at these values of ωt."""
         waves = np.exp(1j * np.outer(phases, self.orders))
+        # Real arithmetic gives the real part for half the work.
         parts = np.concatenate([self.field.real, self.field.imag])
         rates = (waves * (1j * omega * self.orders) ** power for power in range(self.grid.plant.time_order + 1))
         state = [np.tensordot(np.hstack([rate.real, -rate.imag]), parts, 1) for rate in rates]
@@ -77,12 +81,13 @@ Misfit = Callable[[Motion], tuple[Array, Array]]
 
 def _balanced(start: Motion, jacobian: Linearisation, omega: float, misfit: Misfit, tolerance: float) -> Motion:
     """The motion near `start` at which the misfit vanishes."""
-    grid, orders = start.grid, start.orders
+    grid = start.grid
+    orders = start.orders
     shifts = np.where(orders > 0, 1j * omega * orders, _NEARLY_ZERO * jacobian.natural_rate)
     inverse = Preconditioner(jacobian, shifts, start.thorough)
     # An output may be a faint trace of the field, so the responses to θ are solved for, and not merely estimated.
     responses, gains = inverse.responses(tolerance if grid.plant.linear else 1e-2)
-    per_output = solve_each(gains, np.broadcast_to(np.eye(len(jacobian.direct)), gains.shape))
+    per_output = invert_each(gains)
     units = np.linalg.norm(responses[min(1, len(orders) - 1)], axis=(1, 2))  # θ counts as the field that it makes.
 
     def packed(field: Array, inputs: Array) -> Array:
@@ -95,6 +100,7 @@ def _balanced(start: Motion, jacobian: Linearisation, omega: float, misfit: Misf
         return Motion(grid, orders, field.reshape(-1, *grid.shape), inputs / units, error, inverse.thorough)
 
     def correction(unknowns: Array) -> Array:
+        """Newton's, by block elimination: the field first, then the inputs that put the outputs right."""
         rows, misses = misfit(unpacked(unknowns))
         field = inverse(rows)
         inputs = np.einsum("kio,ko->ki", per_output, misses - jacobian.sensed(field))
@@ -145,7 +151,7 @@ def rest(grid: Galerkin, r: float, tolerance: float, near: Motion | None = None)
     if near is not None:
         starts = [near.on(grid, np.zeros(1, int))]
     else:
-        output = grid.residual(*Motion.uniform(grid, r, r).state(0.0, np.zeros(1)))[1].item()
+        output = grid.residual(*Motion.uniform(grid, r, r).state(0.0, np.zeros(1))).outputs.item()
         level = r if np.isclose(output, r, rtol=0.5, atol=0) else 0.0
         # At zero a plant may be singular, as under 1/u, or deaf to its input, as under θ².
         guesses = dict.fromkeys([(level, level), (level, 1.0), (1.0, 1.0)])
@@ -163,7 +169,9 @@ def _continued(start: Motion, omega: float, misfit: Misfit, tolerance: float, sh
     It goes the whole way at once if it can, and gives up when it would need strides below the `shortest`.
     """
     first_rows, first_misses = misfit(start)
-    reached, left, stride = start, 1.0, 1.0
+    reached = start
+    left = 1.0
+    stride = 1.0
     while left > 0:
         share = max(left - stride, 0.0)
 
@@ -173,9 +181,13 @@ def _continued(start: Motion, omega: float, misfit: Misfit, tolerance: float, sh
 
         found = _balanced(reached, reached.linearised(), omega, remaining, CONVERGED / 2 if share else tolerance)
         if found.error < CONVERGED:
-            reached, left, stride = found, share, 2 * stride
+            reached = found
+            left = share
+            stride = 2 * stride
         elif not found.thorough and (left < 1 or omega):
             reached = reached._replace(thorough=True)
-        elif (stride := min(stride, left) / 3) < shortest:
-            return reached._replace(error=np.inf)
+        else:
+            stride = min(stride, left) / 3
+            if stride < shortest:
+                return reached._replace(error=np.inf)
     return reached

@@ -1,6 +1,6 @@
 """Dithers on a rectangle, by ground truth's polynomials or by a network's features.
 
-Each member is refined until two grids agree, and the coarser is the finer one's twin.
+Each member is refined until two grids agree. Their distance gives the estimate of the error.
 """
 
 from __future__ import annotations
@@ -89,8 +89,10 @@ class Ladder:
         if self._plant.linear:
             wanted = wanted_outputs(values, len(self._plant.inputs))[0]
             return self._read(linear_motion(grid, omega, wanted, _ROUND_OFF / 100))
-        a, r = float(values["a"][0]), float(values["r"][0])
-        for count in (count for count in _HARMONICS if count >= self._latest.orders[-1]):
+        a = float(values["a"][0])
+        r = float(values["r"][0])
+        # Harmonics are added until the last are negligible, starting from as many as the grid before needed.
+        for count in [count for count in _HARMONICS if count >= self._latest.orders[-1]]:
             start = self._latest.on(grid, np.arange(count + 1))
             found = self._read(nonlinear_motion(start, omega, a, r, self._tolerance))
             if found.motion.error > CONVERGED:
@@ -101,13 +103,15 @@ class Ladder:
         return found
 
     def _read(self, motion: Motion) -> Attempt:
+        """The attempt that a motion is, before any comparison."""
         harmonics = np.zeros((1, motion.inputs.shape[1], motion.orders[-1] + 1), complex)
         harmonics[0, :, motion.orders] = motion.inputs if motion.error < np.inf else np.nan
         dither = Dither.of_inputs(self._values["omega"], harmonics)
         if self._plant.linear:
             return Attempt(motion, dither, 0.0)
         # A symmetric plant has only odd harmonics, so the last two count.
-        return Attempt(motion, dither, np.abs(motion.inputs[-2:]).max() / max(dither.peak()[0], self._floor[0]))
+        last_harmonics = np.abs(motion.inputs[-2:]).max()
+        return Attempt(motion, dither, last_harmonics / max(dither.peak()[0], self._floor[0]))
 
     def _distance(self, first: Attempt, second: Attempt) -> float:
         return float(first.dither.distance(second.dither, self._floor)[0][0])

@@ -195,7 +195,11 @@ class Rectangle:
 
     def sensors(self, numbers: Mapping[sp.Symbol, float]) -> list[list[float | None]]:
         """The `place` of each reading in numbers. One outside the rectangle is an `InputError`."""
-        found = [[None if at is None else float(formulas(at)(numbers)[0]) for at in r.place] for r in self.readings]
+
+        def position(at: sp.Expr | None) -> float | None:
+            return None if at is None else float(formulas(at)(numbers)[0])
+
+        found = [[position(at) for at in reading.place] for reading in self.readings]
         for place in found:
             for coordinate, at, side in zip(COORDINATES, place, self.sides, strict=True):
                 if at is not None and not 0 <= at <= numbers[side] * (1 + 1e-12):

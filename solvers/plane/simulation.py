@@ -28,11 +28,14 @@ STATIONS = np.linspace(0, 1, 33)
 _CELLS = (14, 21, 32, 48, 72, 108)
 _MOST_NODES = 20_000
 
-_DEAR = 1e6
+_MOST_WORK = 1e6
 """After a run of more steps times unknowns, no finer one is tried."""
 
-_SHORTEST, _MOST_OVERRULED = 1e-12, 20
-"""A step below this share of the horizon is taken whatever its error, but only so many between two stops."""
+_SHORTEST = 1e-12
+"""A step below this share of the horizon is taken whatever its error."""
+
+_MOST_OVERRULED = 20
+"""So many such steps between two stops end the run."""
 
 _ITERATION_SHARE = 0.02
 """Of the error that a step is allowed, what its iteration may leave."""
@@ -77,6 +80,7 @@ class Drive:
     background: float = 0.0
 
     def inputs_at(self, times: Array) -> Array:
+        """θ, of shape (times, inputs)."""
         return np.stack([curve.at(times) for curve in self.inputs], axis=1)
 
     @property
@@ -139,10 +143,16 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
     if drive.is_harmonic and drive.plant.time_invariant and isinstance(grid, Galerkin) and np.isnan(forced_step):
         return _superposed(drive, grid, share)
     times = drive.times
-    kept = len(STATIONS) * drive.keep_field
-    unknown = np.full(len(drive.tolerance), np.inf)
-    blank = np.full((len(times), len(unknown)), np.nan), np.full((len(times), kept, kept), np.nan)
-    run = Run(grid, *blank, unknown, unknown, 5 * _ITERATION_SHARE * share * drive.tolerance)
+    stations = len(STATIONS) if drive.keep_field else 0
+    outputs = len(drive.tolerance)
+    run = Run(
+        grid=grid,
+        outputs=np.full((len(times), outputs), np.nan),
+        field=np.full((len(times), stations, stations), np.nan),
+        change=np.full(outputs, np.inf),
+        estimate=np.full(outputs, np.inf),
+        unseen=5 * _ITERATION_SHARE * share * drive.tolerance,
+    )
     period = 2 * np.pi / drive.inputs[0].omega if drive.is_harmonic else np.inf
     stepper = Stepper(grid, *drive.start(grid), drive.inputs_at(times[:1])[0], period, drive.background)
     run.outputs[0] = stepper.outputs
@@ -160,7 +170,7 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
         if drive.keep_field:
             run.field[inside] = np.tensordot(weights, grid.sampled(step.fields, (STATIONS, STATIONS)), 1)
         if inside.stop > written:
-            run.unseen = np.maximum(run.unseen, step.roughness()[0])
+            run.unseen = np.maximum(run.unseen, step.roughness().outputs)
         written = inside.stop
         run.steps += 1
         run.longest_step = max(run.longest_step, step.length)
@@ -169,7 +179,7 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
 
 def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
     """A linear plant answers sines with sines. Only the rest, which takes few steps, is followed in time."""
-    harmonics = np.stack([curve.table[0, :, 0] for curve in drive.inputs], axis=1)
+    harmonics = np.stack([curve.table[0, :, 0] for curve in drive.inputs], axis=1)  # (harmonics, inputs)
     orders = 1 + np.union1d(0, np.flatnonzero(harmonics[1:].any(axis=1)))
     shifts = 1j * drive.inputs[0].omega * orders
     jacobian = Motion.uniform(grid).linearised()
@@ -189,40 +199,58 @@ def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
 
 
 def _steps(drive: Drive, stepper: Stepper, allowed: Array, longest: float, forced: float) -> Iterator[Step]:
-    """The accepted steps. They end early if none is short enough."""
+    """The accepted steps: within the errors `allowed`, or of the length `forced`. They end early if none will do."""
     end = drive.times[-1]
     shortest = _SHORTEST * end
     size = max(float(np.linalg.norm(stepper.field)), drive.background)
     control = _Control(allowed, stepper.outputs, drive.amplitude, size)
     time = 0.0
-    length = 2 / max(*(curve.pace for curve in drive.inputs), (2 if drive.is_periodic else 8) / end)
+    pace = max(curve.pace for curve in drive.inputs)
+    proposed = 2 / max(pace, (2 if drive.is_periodic else 8) / end)
     for stop in drive.stops:
         if time == 0 or drive.jumps_at(time):
             stepper.restore(time, shortest, drive.inputs_at(np.array([time + shortest]))[0])
             time += shortest
-            length /= 1 if drive.is_periodic else 256
+            if not drive.is_periodic:
+                proposed /= 256  # The jump starts a boundary layer.
         # The last stage stays before a jump at the stop.
-        latest = stop - 2 * shortest * drive.jumps_at(stop)
-        overruled = rejected = 0
+        latest = stop - 2 * shortest if drive.jumps_at(stop) else stop
+        overruled = 0
+        rejected = 0
         while time < stop:
-            length = min(max(length, shortest), longest) if np.isnan(forced) else forced
-            own = (stop - time) / np.ceil((stop - time) / length * (1 - 1e-12))
-            inputs = drive.inputs_at(np.minimum(time + own * STAGES, latest))
-            step = stepper.attempt(time, own, inputs, _ITERATION_SHARE * min(control.relative, 1e-3))
+            proposed = min(max(proposed, shortest), longest) if np.isnan(forced) else forced
+            steps_left = np.ceil((stop - time) / proposed * (1 - 1e-12))
+            length = (stop - time) / steps_left
+            inputs = drive.inputs_at(np.minimum(time + length * STAGES, latest))
+            step = stepper.attempt(time, length, inputs, _ITERATION_SHARE * min(control.relative, 1e-3))
             error = control.error(step) if step else np.inf
-            has_no_choice = own <= 2 * shortest or np.isfinite(forced)
-            overruled += error > 1 and own <= 2 * shortest
+
+            is_shortest = length <= 2 * shortest
+            has_no_choice = is_shortest or np.isfinite(forced)
+            if error > 1 and is_shortest:
+                overruled += 1
             if has_no_choice and (not error < np.inf or overruled > _MOST_OVERRULED):
                 return
             if step and (error <= 1 or has_no_choice):
                 stepper.accept(step)
                 control.follow(step)
-                time = stop if own >= (stop - time) * (1 - 1e-12) else time + own
+                time = stop if length >= (stop - time) * (1 - 1e-12) else time + length
                 yield step
-            # An error that a shorter step did not cure comes from a layer, which only a far shorter one fits.
-            rejected = (rejected + 1) * (error > 1)
-            stretch = float(np.clip(0.9 * np.float64(error) ** (-1 / (ORDER - 1)), 0.2, 6)) if rejected < 2 else 0.1
-            length = max(own * stretch, length if error <= 1 and own < length / 2 else 0.0)
+
+            rejected = rejected + 1 if error > 1 else 0
+            # A good step that a stop cut short says nothing against a longer one.
+            was_cut_short = error <= 1 and length < proposed / 2
+            proposed = max(length * _stretch(error, rejected), proposed if was_cut_short else 0.0)
+
+
+def _stretch(error: float, rejected: int) -> float:
+    """The next step over the last, after so many rejections in a row. The `error` is in errors allowed.
+
+    The rule is the usual one (Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I, section II.4).
+    """
+    if rejected >= 2:
+        return 0.1  # An error that a shorter step did not cure comes from a layer, which only a far shorter one fits.
+    return float(np.clip(0.9 * np.float64(error) ** (-1 / (ORDER - 1)), 0.2, 6))
 
 
 @dataclass
@@ -257,33 +285,41 @@ class _Control:
 
 def refined(drive: Drive, order: float) -> Run:
     """The first run whose estimate is within tolerance, else the best. `order` is infinite for Galerkin's method."""
-    best: list[Run] = []
+    best: Run | None = None
+
+    def run_on(level: tuple[int, Grid]) -> Run:
+        number, grid = level
+        return simulate(drive, grid, share=0.5 ** (number + 1))
+
+    def worst_share(run: Run) -> float:
+        return float((run.estimate / drive.tolerance).max())
 
     def settled(coarser: Run, finer: Run) -> bool:
+        nonlocal best
         if not finer.is_whole:
+            # A blow-up is real if both grids meet it at about the same time.
             return not coarser.is_whole and abs(finer.reached - coarser.reached) <= 1 + finer.reached // 50
         finer.change, finer.field_estimate = finer.distance(coarser)
         # Two runs are trusted only for a spectral scheme on a smooth solution.
         if np.isfinite(coarser.change).all() or (drive.is_periodic and np.isinf(order)):
             pairs = zip(finer.change, coarser.change, strict=True)
-            left = [remaining_error(change, before, order, smooth=False) for change, before in pairs]
-            finer.estimate = np.nan_to_num(left, nan=np.inf) + finer.unseen + drive.floor
-        if not best or (finer.estimate / drive.tolerance).max() <= (best[0].estimate / drive.tolerance).max():
-            best[:] = [finer]
-        is_dear = finer.steps * np.prod(finer.grid.shape) > _DEAR
-        return bool(is_dear or (finer.estimate <= np.maximum(drive.tolerance, 2 * drive.floor)).all())
+            remaining = [remaining_error(change, before, order, smooth=False) for change, before in pairs]
+            finer.estimate = np.nan_to_num(remaining, nan=np.inf) + finer.unseen + drive.floor
+        if best is None or worst_share(finer) <= worst_share(best):
+            best = finer
+        is_too_much_work = finer.steps * np.prod(finer.grid.shape) > _MOST_WORK
+        return bool(is_too_much_work or (finer.estimate <= np.maximum(drive.tolerance, 2 * drive.floor)).all())
 
-    levels = enumerate(_grids(drive, order))
-    last = refine_one(levels, lambda level: simulate(drive, level[1], 0.5 ** (level[0] + 1)), settled)
+    last = refine_one(enumerate(_grids(drive, order)), run_on, settled)
     assert last is not None
-    return best[0] if best else last
+    return best or last
 
 
 def _grids(drive: Drive, order: float) -> Iterator[Grid]:
     if np.isinf(order):
         yield from grids(drive.plant, drive.numbers)
         return
-    for number, cells in enumerate(_CELLS[drive.plant.order == 4 :]):
+    for number, cells in enumerate(_CELLS[1:] if drive.plant.order == 4 else _CELLS):
         grid = Differences(drive.plant, drive.numbers, cells, int(order))
         if number > 2 and np.prod(grid.shape) > _MOST_NODES:
             return

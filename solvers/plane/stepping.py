@@ -6,6 +6,7 @@ approximate inverse of the Jacobian, and accelerates that.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import deque
 from typing import NamedTuple
 
@@ -31,6 +32,13 @@ _NEARLY = 30
 """An iteration that stalls within this factor of its aim has succeeded."""
 
 
+class Roughness(NamedTuple):
+    """The last Chebyshev coefficient over a step, which estimates its error: each output's, and the field's norm."""
+
+    outputs: Array
+    field: float
+
+
 class Step(NamedTuple):
     """A step of length `length` from the time `start`.
 
@@ -49,11 +57,10 @@ class Step(NamedTuple):
         """The matrix that takes `fields` or `outputs` to their values at times inside the step."""
         return collocation.chebyshev_basis((times - self.start) / self.length, len(_TO_SERIES)) @ _TO_SERIES
 
-    def roughness(self) -> tuple[Array, float]:
-        """The last Chebyshev coefficient of each output and the size of the field's, which estimate their errors."""
-        return np.abs(_TO_SERIES[-1] @ self.outputs), float(
-            np.linalg.norm(np.tensordot(_TO_SERIES[-1], self.fields, 1))
-        )
+    def roughness(self) -> Roughness:
+        last_term = _TO_SERIES[-1]
+        of_field = np.tensordot(last_term, self.fields, 1)
+        return Roughness(np.abs(last_term @ self.outputs), float(np.linalg.norm(of_field)))
 
 
 class Stepper:
@@ -97,21 +104,22 @@ class Stepper:
         """
         times = start + length * STAGES
         size = float(np.linalg.norm(self.field))
-        is_fresh = self._jacobian is None
-        if is_fresh or (
-            np.linalg.norm(self.field - self._linearised_at) > _STALE * size and not self.grid.plant.time_invariant
-        ):
+        is_linear = self.grid.plant.time_invariant
+        is_stale = not is_linear and np.linalg.norm(self.field - self._linearised_at) > _STALE * size
+        is_fresh = self._jacobian is None or is_stale
+        if is_fresh:
             self._linearise(inputs[:1], start)
-            is_fresh = True
 
         def state(change: Array) -> list[Array]:
+            """The `State` at the stages, from the field's change there."""
             found = [self.field + change, np.tensordot(SLOPES.T / length, change, 1)]
             if self.grid.plant.time_order == 2:
                 found.append(np.tensordot(SLOPES.T / length, found[1] - self.rate, 1))
             return found
 
         def correction(change: Array) -> Array:
-            modes = np.tensordot(INTO_MODES.T, self.grid.residual(state(change), inputs, times)[0], 1)
+            # In the modes of the tableau, Newton's equations split into one complex system for each pole.
+            modes = np.tensordot(INTO_MODES.T, self.grid.residual(state(change), inputs, times).rows, 1)
             solved = self._inverse(length)(modes[:_HALF] + 1j * modes[_HALF:])
             return np.tensordot(FROM_MODES.T, np.concatenate([solved.real, solved.imag]), 1)
 
@@ -119,8 +127,8 @@ class Stepper:
         floor = max(size * _ROUND_OFF / tolerance, size * 1e-3, self._largest_change)
         root = anderson(correction, first, tolerance, floor, reduction)
         # A shorter step helps a nonlinear plant, but a linear one whose iteration stalls needs a better inverse.
-        is_linear = self.grid.plant.time_invariant
-        if not root.error <= _NEARLY * root.aim and not (self._thorough if is_linear else is_fresh):
+        can_improve = not self._thorough if is_linear else not is_fresh
+        if can_improve and not root.error <= _NEARLY * root.aim:
             self._thorough = is_linear
             self._linearise(inputs[:1], start)
             root = anderson(correction, first, tolerance, floor, reduction)
@@ -131,7 +139,9 @@ class Stepper:
         return Step(start, length, np.concatenate([self.field[None], stages[0]]), outputs, stages[1][-1])
 
     def accept(self, step: Step) -> None:
-        self.field, self.rate, self.outputs = step.fields[-1], step.rate, step.outputs[-1]
+        self.field = step.fields[-1]
+        self.rate = step.rate
+        self.outputs = step.outputs[-1]
         self._largest_change = max(self._largest_change, float(np.linalg.norm(step.fields[-1] - step.fields[0])))
         if self._period < np.inf:
             self._past.append(step)
@@ -143,16 +153,18 @@ class Stepper:
         then = np.append(start, times) - self._period
         if not self._past or then[0] < self._past[0].start or then[-1] > start:
             return np.zeros((len(STAGES), *self.grid.shape))
-        steps = (self._past[i - 1] for i in np.searchsorted([step.start for step in self._past], then, "right"))
-        fields = np.array(
-            [np.tensordot(step.weights(time), step.fields, 1) for step, time in zip(steps, then, strict=True)]
-        )
+        starts = [step.start for step in self._past]
+        fields = np.empty((len(then), *self.grid.shape))
+        for i, time in enumerate(then):
+            step = self._past[bisect_right(starts, time) - 1]
+            fields[i] = np.tensordot(step.weights(time), step.fields, 1)
         return np.asarray(fields[1:] - fields[0])
 
     def restore(self, time: float, instant: float, inputs: Array) -> None:
         """Make the field fit its conditions after a jump, by a step of the negligible length `instant`."""
         if step := self.attempt(time, instant, np.tile(inputs, (len(STAGES), 1)), 1e-9):
-            self.field, self.outputs = step.fields[-1], step.outputs[-1]
+            self.field = step.fields[-1]
+            self.outputs = step.outputs[-1]
 
     def _linearise(self, inputs: Array, time: float) -> None:
         self._jacobian = Linearisation(self.grid, self.grid.at_rest(self.field), inputs, time)
@@ -162,11 +174,11 @@ class Stepper:
     def _inverse(self, length: float) -> Preconditioner:
         """Steps of about one length share an inverse. Only the last few are kept, since they may be large."""
         assert self._jacobian is not None
-        octaves = 4 if isinstance(self.grid, Galerkin) and not self._thorough else 1
-        rounded = round(np.log2(length) * octaves)
+        per_octave = 4 if isinstance(self.grid, Galerkin) and not self._thorough else 1
+        rounded = round(np.log2(length) * per_octave)
         if rounded not in self._inverses:
-            if len(self._inverses) > 2 * octaves:
+            if len(self._inverses) > 2 * per_octave:
                 del self._inverses[next(iter(self._inverses))]
-            shifts = (POLES[:_HALF] + 1j * POLES[_HALF:]) / 2.0 ** (rounded / octaves)
+            shifts = (POLES[:_HALF] + 1j * POLES[_HALF:]) / 2.0 ** (rounded / per_octave)
             self._inverses[rounded] = Preconditioner(self._jacobian, shifts, self._thorough)
         return self._inverses[rounded]

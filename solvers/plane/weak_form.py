@@ -112,9 +112,11 @@ def _by_parts(plant: Rectangle) -> tuple[sp.Expr, list[sp.Expr]]:
     held: dict[sp.Dummy, tuple[int, sp.Expr]] = {}
 
     def stand_in(direction: int, inside: sp.Expr) -> sp.Expr:
+        """A symbol for the derivative of `inside`, if that is to be integrated by parts; else the derivative."""
         if not (any(jet.in_space for jet in jets_in(inside)) or _jumps_along(inside, direction)):
             return total_derivative(inside, direction)
-        held[name := sp.Dummy(real=True)] = direction, inside
+        name = sp.Dummy(real=True)
+        held[name] = (direction, inside)
         return name
 
     # xreplace works from the outside, so only the outermost of nested derivatives is taken.
@@ -145,6 +147,7 @@ def _essential(plant: Rectangle, wall: Wall) -> list[Test]:
 
 
 def _on_wall(plant: Rectangle, wall: Wall, flux: sp.Expr) -> Iterator[Integral]:
+    """A wall's conditions. Its `flux` is what integration by parts has left there."""
     outward = 1 if wall.end else -1
     stiffness = plant.residual.diff(Jet.along(wall.direction, plant.order).symbol)
     for order, condition in wall.conditions.items():
@@ -171,7 +174,8 @@ def _in_corner(plant: Rectangle, side: Wall, lid: Wall) -> Iterator[Integral]:
             "hold the field or its slope on one of them"
         )
     for in_x, in_y in product(_essential(plant, side), _essential(plant, lid)):
-        of_side, of_lid = side.conditions[in_x.derivative], lid.conditions[in_y.derivative]
+        of_side = side.conditions[in_x.derivative]
+        of_lid = lid.conditions[in_y.derivative]
         if of_side.has(*plant.inputs):
             condition = total_derivative(of_lid, 0) if in_x.derivative else of_lid
         else:
@@ -180,6 +184,7 @@ def _in_corner(plant: Rectangle, side: Wall, lid: Wall) -> Iterator[Integral]:
 
 
 def _switches(plant: Rectangle) -> tuple[tuple[sp.Expr, ...], ...]:
+    """See `WeakForm.switches`. They come from comparisons, and from `abs`, `min` and `max`."""
     rows = sp.Tuple(plant.equation, *plant.rows[1:])
     jumps = rows.atoms(sp.Rel)
     found = {jump.lhs - jump.rhs for jump in jumps}

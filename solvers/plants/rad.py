@@ -9,6 +9,7 @@ from solvers import PAPER_SETTINGS, POSITIVE, Array, Dither, Parameter, Plant, V
 
 
 def exact(p: Values) -> Dither:
+    # Here q and κ are taken times D.
     q = p["D"] * p["b"] / (2 * p["eps"])
 
     def inverse_transfer(s: Array) -> Array:

@@ -32,7 +32,8 @@ def with_output_first(plant: Plant, i: int) -> Plant:
     """The same plant with its outputs rotated, so that the one at index i comes first."""
     system = plant.system
     if isinstance(system, ModelSystem):
-        return _with_system(plant, replace(system, supply=partial(_rotated_model, system.supply, i)) if i else system)
+        rotated = replace(system, supply=partial(_rotated_model, system.supply, i)) if i else system
+        return _with_system(plant, rotated)
     return _with_system(plant, replace(system, outputs=(*system.outputs[i:], *system.outputs[:i])))
 
 
@@ -50,19 +51,30 @@ def _for_one_output(plant: Plant, i: int) -> Plant:
     """
     system = with_output_first(plant, i).system
     zeros = dict.fromkeys(system.terms, sp.S.Zero)
-    rows = {name: getattr(system, name) for name in ("equations", "conditions", "outputs") if i}
-    unforced = {name: tuple(row - row.xreplace(zeros) for row in own) for name, own in rows.items()}
-    return _with_system(plant, replace(system, parts=len(system.inputs), **unforced))  # type: ignore[arg-type]
+
+    def unforced(rows: tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
+        return tuple(row - row.xreplace(zeros) for row in rows) if i else rows
+
+    as_parts = replace(
+        system,
+        parts=len(system.inputs),
+        equations=unforced(system.equations),
+        conditions=unforced(system.conditions),
+        outputs=unforced(system.outputs),
+    )
+    return _with_system(plant, as_parts)
 
 
 def superposed(solve: Callable[[Plant, Values, Options], Plan], plant: Plant, values: Values, options: Options) -> Plan:
     """The dither of a linear plant as the sum of one for each output. Their networks are not kept."""
     if not plant.system.linear:
         raise InputError(f"{plant.name} is nonlinear and has several inputs, so use the method marching or numerical")
-    count, every = plant.input_count, np.arange(size(values))
+    count = plant.input_count
     multiples = per_input(values, "f", count).astype(int)
-    dithers, raws = [], []
-    verdicts, estimate = Verdicts.passing(len(every)), np.zeros(len(every))
+    dithers = []
+    raws = []
+    verdicts = Verdicts.passing(size(values))
+    estimate = np.zeros(size(values))
     figures: dict[str, Array] = {}
     for i in range(count):
         own = {"omega": values["omega"] * multiples[:, i], "a": values[indexed("a", i)], "r": values[indexed("r", i)]}

@@ -77,7 +77,8 @@ def of_input(verdicts: Verdicts, i: int) -> Verdicts:
 def joined(plant: Plant, values: Values, dithers: Sequence[Dither]) -> Dither:
     """One dither of all the plants' real inputs. Harmonic k of input i becomes harmonic k·fᵢ."""
     multiples = per_input(values, "f", plant.input_count).astype(int)
-    tables, orders = [], []
+    tables = []
+    orders = []
     for i, (channel, dither) in enumerate(zip(plant.channels, dithers, strict=True)):
         for table in _received(channel, channel_values(plant, values, i), dither):
             tables.append(table)

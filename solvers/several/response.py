@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from solvers.algebra import applied, solve_each
+from solvers.algebra import applied, invert_each, solve_each
 from solvers.linear.lines import delays
 from solvers.linear.pencil import Pencil
 from solvers.linear.realisation import faults, realised, unknowns_per_point
@@ -31,7 +31,10 @@ _FREQUENCIES = np.array([0.5, 10.0, 64.0])
 _WEIGHTS = np.array([1.0, 5e-3, 1e-4])
 """In natural time, where two grids are compared, and how much each counts. The law's input is twice integrated."""
 
-_AIM, _ACCEPTED = 1e-9, 1e-6
+_AIM = 1e-9
+_ACCEPTED = 1e-6
+"""For the change of the response from one grid to the next."""
+
 _MOST_UNKNOWNS = 700
 
 _WORST_CONDITION = 1e9
@@ -84,7 +87,8 @@ def survey_coupled(plant: Plant, values: Values) -> tuple[Verdicts, Coupling]:
     coupling = _coupling(plant, plants, points)
 
     for group in alike(system, points):
-        batch, found = take(plants, group), verdicts[group]
+        batch = take(plants, group)
+        found = verdicts[group]
         pencil = realised(system, batch, int(points[group[0]]))
         spectrum = confirmed_spectrum(system, batch, int(points[group[0]]), pencil, np.zeros(len(group)))
         found.refuse(np.isnan(spectrum.pole), f"the plant's equations are singular; change {plant.changeable}")
@@ -97,8 +101,9 @@ def survey_coupled(plant: Plant, values: Values) -> tuple[Verdicts, Coupling]:
         )
         verdicts[group] = found
     screen(system, plants, np.zeros(len(first)), points, verdicts)
+    condition = _eigenvalue_sizes(np.abs(coupling.direction) @ np.abs(coupling.gains)).max(axis=1)
     verdicts.refuse(
-        ~(_eigenvalue_sizes(np.abs(coupling.direction) @ np.abs(coupling.gains)).max(axis=1) < _WORST_CONDITION),
+        ~(condition < _WORST_CONDITION),
         "constant inputs cannot set each output by itself: the DC gain is singular; move an input or a sensor",
     )
     verdicts.fail(
@@ -115,13 +120,9 @@ def _eigenvalue_sizes(matrices: Array) -> Array:
     return np.where(finite, np.abs(np.linalg.eigvals(np.where(finite[..., None], matrices, 0))), np.nan)
 
 
-def _inverse(matrices: Array) -> Array:
-    return solve_each(matrices, np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape))
-
-
 def _decoupled(pencil: Pencil) -> Array:
     """Q at `_FREQUENCIES`, of shape (members, frequencies, outputs, outputs)."""
-    inverse_gain = _inverse(pencil.states(0 * pencil.time)[:, pencil.outputs])
+    inverse_gain = invert_each(pencil.states(0 * pencil.time)[:, pencil.outputs])
     return np.stack([pencil.states(1j * f / pencil.time)[:, pencil.outputs] @ inverse_gain for f in _FREQUENCIES], 1)
 
 
@@ -140,23 +141,29 @@ def _resolution(system: System, values: Values) -> tuple[Array, Array]:
 
     def compare(_: int, members: Array, coarse: Array, fine: Array) -> Comparison:
         change = _eigenvalue_sizes(np.einsum("f,mfij->mij", _WEIGHTS, np.abs(fine - coarse))).max(axis=1)
-        return Comparison(np.nan_to_num(change, nan=np.inf), ~(change > (_AIM if system.linear else _ACCEPTED)))
+        aim = _AIM if system.linear else _ACCEPTED
+        return Comparison(np.nan_to_num(change, nan=np.inf), ~(change > aim))
 
     refined = refine(size(values), grids, sample, compare)
     return np.take(grids, np.maximum(refined.level - 1, 0)), refined.error
 
 
 def _coupling(plant: Plant, values: Values, points: Array) -> Coupling:
-    system, count = plant.system, size(values)
+    system = plant.system
+    count = size(values)
     gains = np.empty((count, system.input_count, system.input_count))
     slopes = np.empty_like(gains)
     offset = np.empty(gains.shape[:2])
     for group in alike(system, points):
         pencil = realised(system, take(values, group), int(points[group[0]]))
+        # The steady state under a unit of each input, and in a last column under the sources.
         steady = solve_each(pencil.stiffness, np.concatenate([pencil.drive, pencil.source[..., None]], axis=2))
-        gains[group], offset[group] = steady[:, pencil.outputs, :-1], steady[:, pencil.outputs, -1]
+        gains[group] = steady[:, pencil.outputs, :-1]
+        offset[group] = steady[:, pencil.outputs, -1]
         slopes[group] = solve_each(pencil.stiffness, pencil.mass @ steady[..., :-1])[:, pencil.outputs]
-    inverse = _inverse(gains)
+    inverse = invert_each(gains)
     lag = _eigenvalue_sizes(slopes @ inverse).max(axis=1) + delays(system, values).span
     bias = -applied(inverse, offset)
-    return Coupling(plant, values, np.zeros(count), points, gains, inverse, np.ones(count), lag, offset, bias)
+    no_feedback = np.zeros(count)
+    unit_gain = np.ones(count)
+    return Coupling(plant, values, no_feedback, points, gains, inverse, unit_gain, lag, offset, bias)

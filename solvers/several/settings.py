@@ -19,7 +19,9 @@ MOST_INPUTS = 8
 
 MOST_MULTIPLE = 256
 
-_MULTIPLE = Parameter("f", np.nan, "frequency as a multiple of omega", whole(1, MOST_MULTIPLE), True, "dither")
+_MULTIPLE = Parameter(
+    "f", np.nan, "frequency as a multiple of omega", whole(1, MOST_MULTIPLE), static=True, scope="dither"
+)
 
 
 def check_input_count(count: int) -> None:

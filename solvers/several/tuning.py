@@ -67,9 +67,12 @@ def frequencies(values: Values, highest: Array) -> dict[str, Array]:
     usual = usual_multiples(count)
     given = per_input(values, "f", count)
     order = np.argsort(highest, axis=1, kind="stable")
-    multiples = np.where(np.isnan(given), usual[np.argsort(order, axis=1)], given)
-    for member in np.flatnonzero(np.isnan(given).any(axis=1) & ~np.isnan(given).all(axis=1)):
-        left_open = order[member, np.isnan(given[member, order[member]])]
+    ranks = np.argsort(order, axis=1)
+    is_chosen = np.isnan(given)
+    multiples = np.where(is_chosen, usual[ranks], given)
+    # Where the user has set some, the others take the lowest of the usual multiples that are still free.
+    for member in np.flatnonzero(is_chosen.any(axis=1) & ~is_chosen.all(axis=1)):
+        left_open = order[member, is_chosen[member, order[member]]]
         multiples[member, left_open] = np.setdiff1d(usual, given[member])[: len(left_open)]
     return {"omega": (highest / multiples).min(axis=1), **by_input("f", multiples)}
 
@@ -85,7 +88,8 @@ def quadratic_scales(start: Array, optimum: Array, hessian: Array) -> Array:
     loss = np.abs(np.vecdot(error, applied(hessian, error)))
     # A search that starts at the optimum takes the size of that for its scale.
     at_rest = (np.abs(error) <= 1e-9 * np.abs(start)).all(axis=1)
-    loss = np.where(at_rest, least_of_those_with_a_level(curvature * search_scale(start, start) ** 2, start), loss)
+    losses_at_zero = curvature * search_scale(start, start) ** 2
+    loss = np.where(at_rest, least_of_those_with_a_level(losses_at_zero, start), loss)
     return np.asarray(np.maximum(np.abs(error), np.sqrt(loss[:, None] / curvature)))
 
 
@@ -118,6 +122,8 @@ def _stated_scales(plant: Plant, r: Array) -> Array:
         shared = plant.settings.get(name, default)
         return np.array([[plant.settings.get(indexed(name, i), shared) for i in range(plant.input_count)]])
 
-    start, optimum = stated("Theta_0", np.nan), stated("Theta_star", np.nan)
-    optimum = np.where(np.isnan(optimum), np.where(np.isnan(start) & (r != 0), r, USUAL_OPTIMUM), optimum)
+    start = stated("Theta_0", np.nan)
+    optimum = stated("Theta_star", np.nan)
+    unless_stated = np.where(np.isnan(start) & (r != 0), r, USUAL_OPTIMUM)
+    optimum = np.where(np.isnan(optimum), unless_stated, optimum)
     return search_scale(np.nan_to_num(start, nan=USUAL_START), optimum)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import diffrax
 import jax
@@ -18,14 +17,19 @@ from solvers.forward.problem import Problem
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.printing import array_function
 
+Rate = Callable[[jax.Array, jax.Array, None], jax.Array]
+"""y′ from t and y, as Diffrax calls it."""
 
-def _scalar_rate(lines: Lines) -> Callable[..., Any]:
+
+def _scalar_rate(lines: Lines) -> Rate:
     problem = lines.problem
     plant = problem.plant
-    point, front = array_function(*pointwise(plant), jnp), plant.system.front is not None
-    count, (harmonics, terms) = len(lines.points), lines.harmonics.shape
+    point = array_function(*pointwise(plant), jnp)
+    front = plant.system.front is not None
+    count = len(lines.points)
+    (harmonics, terms) = lines.harmonics.shape
 
-    def rate(t: Any, y: Any, _: None) -> Any:
+    def rate(t: jax.Array, y: jax.Array, _: None) -> jax.Array:
         series = jnp.cos(np.arange(terms) * jnp.arccos(jnp.minimum(2 * t / problem.times[-1] - 1, 1)))
         factors = lines.harmonics[:, 0] if terms == 1 else lines.harmonics @ series
         phases = np.arange(harmonics) * problem.signal.omega * t
@@ -39,11 +43,12 @@ def _scalar_rate(lines: Lines) -> Callable[..., Any]:
     return rate
 
 
-def _system_rate(ordinary: Ordinary) -> Callable[..., Any]:
-    problem, points = ordinary.problem, ordinary.points
+def _system_rate(ordinary: Ordinary) -> Rate:
+    problem = ordinary.problem
+    points = ordinary.points
     point = array_function(*point_rates(problem.system), jnp) if len(points) else None
 
-    def rate(t: Any, y: Any, _: None) -> Any:
+    def rate(t: jax.Array, y: jax.Array, _: None) -> jax.Array:
         phases = np.arange(ordinary.harmonics.shape[1]) * problem.signal.omega * t
         signals = (ordinary.harmonics.real * jnp.cos(phases) - ordinary.harmonics.imag * jnp.sin(phases)).sum(axis=1)
         mapped = (ordinary.matrix * jnp.append(y, signals)).sum(axis=1)
@@ -57,9 +62,9 @@ def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
     lines = discretised(problem, degree)
     rate = _scalar_rate(lines) if isinstance(lines, Lines) else _system_rate(lines)
 
-    def solve(tolerance: Any) -> Any:
+    def solve(tolerance: jax.Array) -> jax.Array:
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(rate),
+            diffrax.ODETerm(rate),  # type: ignore[arg-type]
             diffrax.Tsit5(),
             0.0,
             problem.times[-1],
@@ -70,7 +75,7 @@ def chebyshev_tsit5(problem: Problem, degree: int) -> Run:
             adjoint=diffrax.ForwardMode(),
             max_steps=200_000,
             throw=False,
-        ).ys
+        ).ys  # type: ignore[return-value]
 
     def run(tolerance: float) -> Array:
         return lines.output(np.asarray(call_compiled(solve, jax.device_put(tolerance, devices("cpu")[0]))))

@@ -77,28 +77,37 @@ def collocate(problem: Problem, degree: int) -> Lines:
     start = initial.at(nodes)
     left, left_slope, _ = problem.evaluate(scalar.left or EndForm(sp.S.Zero, sp.S.Zero, sp.S.Zero))
     right, right_slope, _ = problem.evaluate(scalar.right)
-    conditions = np.stack([left * identity[0] + left_slope * first[0], right * identity[-1] + right_slope * first[-1]])
+    at_ends = np.stack([left * identity[0] + left_slope * first[0], right * identity[-1] + right_slope * first[-1]])
+    conditions = at_ends[-scalar.order :]  # An equation of first order has only the right one.
     fixed = [0, degree][-scalar.order :]
     inner = np.setdiff1d(np.arange(degree + 1), fixed)
-    known = np.pad(-conditions[-scalar.order :, inner], ((0, 0), (0, 1)))
+
+    # `lift` takes z to u on all nodes, by solving the conditions for the values at the ends.
+    known = np.pad(-conditions[:, inner], ((0, 0), (0, 1)))
     known[0 if system.front else -1, -1] = 1
     lift = np.zeros((degree + 1, len(inner) + 1))
-    lift[inner, :-1], lift[fixed] = np.eye(len(inner)), np.linalg.solve(conditions[-scalar.order :, fixed], known)
+    lift[inner, :-1] = np.eye(len(inner))
+    lift[fixed] = np.linalg.solve(conditions[:, fixed], known)
     maps = np.stack([identity, first, first @ first])[:, inner] @ lift
-    matrix, readout, start = maps.reshape(-1, len(inner) + 1), lift[0], start[inner]
+    matrix = maps.reshape(-1, len(inner) + 1)
+    readout = lift[0]
+    start = start[inner]
     if system.damper is not None:
         # y holds u inside, u at the driven end and u_t inside. The end obeys u_t + c₀ u_x = g′, so θ stands for g′.
         count = len(inner)
         matrix = np.zeros((2 * count + 1, 2 * count + 2))
-        matrix[:count, count + 1 : -1], matrix[count + 1 :, : count + 1] = np.eye(count), maps[2] / length**2
+        matrix[:count, count + 1 : -1] = np.eye(count)
+        matrix[count + 1 :, : count + 1] = maps[2] / length**2
         (gain,) = problem.evaluate((system.damper,))
-        matrix[count, : count + 1], matrix[count, -1] = -gain * first[-1] @ lift / length, 1
+        matrix[count, : count + 1] = -gain * first[-1] @ lift / length
+        matrix[count, -1] = 1
         readout = np.pad(readout, (0, count + 1))
         start = np.concatenate([start, [initial.at(1.0)], problem.start.rates[0].at(nodes[inner])])
         harmonics = harmonics * 1j * problem.signal.omega * np.arange(len(harmonics))[:, None]
     elif system.front:
         matrix = np.insert(np.vstack([matrix, first[-1] @ lift]), -1, 0, axis=1)
-        readout, start = np.eye(len(inner) + 2)[-2], np.append(start, length)
+        readout = np.eye(len(inner) + 2)[-2]
+        start = np.append(start, length)
     elif system.time_invariant:
         factors = problem.evaluate(tuple(scalar.rate.diff(f) for f in (u, u_x, u_xx)), length * nodes[inner, None])
         matrix = sum(factor * maps[k] / length**k for k, factor in enumerate(factors))

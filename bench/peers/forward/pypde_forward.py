@@ -18,7 +18,8 @@ from solvers.runtime.clock import compiling
 
 def banded_pypde(problem: Problem, cells: int) -> Run:
     """Second-order differences on `cells` cells, for a plant that `is_heat_like`."""
-    plant, signal = problem.plant, problem.signal
+    plant = problem.plant
+    signal = problem.signal
     derivatives = {u_x: sp.Symbol("d_dx(u)"), u_xx: sp.Symbol("laplace(u)")}
     numbers = dict(zip(plant.system.symbols, map(sp.Float, problem.p), strict=True))
     equation = scalar_form(plant).rate.xreplace(derivatives | numbers)

@@ -22,14 +22,15 @@ def galerkin_odeint(true: Motion, omega: float, times: Array, degree: int) -> Ru
     grid = grid_at(true.grid.plant, true.grid.numbers, Level(degree))
     motion = true.on(grid)
     jacobian = motion.linearised()
-    _, (stiffness, mass) = jacobian.block(degree)
+    stiffness, mass = jacobian.block(degree).matrices
     free = np.outer(*(np.arange(axis.size) < axis.free for axis in grid.axes)).ravel()
     lift = np.zeros(len(free))
     lift[~free] = -np.linalg.solve(stiffness[~free][:, ~free], jacobian.drive.ravel()[~free])
     per_mass = -np.linalg.inv(mass[free][:, free])
     matrix = per_mass @ stiffness[free][:, free]
     sensor = jacobian.sensor.ravel()
-    rates, harmonics = 1j * omega * motion.orders, motion.inputs[:, 0]
+    rates = 1j * omega * motion.orders
+    harmonics = motion.inputs[:, 0]
     direct = sensor @ lift * (np.exp(np.outer(times, rates)) @ harmonics).real
 
     if grid.plant.linear:
@@ -44,7 +45,7 @@ def galerkin_odeint(true: Motion, omega: float, times: Array, degree: int) -> Ru
         field = lift * theta
         field[free] = z
         state = [field.reshape(1, *grid.shape), (lift * (rates @ waves).real).reshape(1, *grid.shape)]
-        return np.asarray(per_mass @ grid.residual(state, np.array([[theta]]))[0].ravel()[free])
+        return np.asarray(per_mass @ grid.residual(state, np.array([[theta]])).rows.ravel()[free])
 
     start = motion.field.sum(axis=0).real.ravel()[free]
 

@@ -169,13 +169,15 @@ def chebyshev_solve_ivp(method: str, problem: Problem, degree: int) -> Run:
     """`solve_ivp` with one of its methods on a Chebyshev grid."""
     lines = discretised(problem, degree)
     rate, data, jacobian = _spectral(lines)
-    options, size = {"jac": jacobian} if method == "LSODA" else {}, len(lines.start)
+    options = {"jac": jacobian} if method == "LSODA" else {}
+    size = len(lines.start)
 
     def fresh(t: float, y: Array) -> Array:
         return rate(t, y, data, np.empty(size))
 
     def run(tolerance: float) -> Array:
-        span, times = (0, problem.times[-1]), problem.times
+        span = (0, problem.times[-1])
+        times = problem.times
         found = solve_ivp(fresh, span, lines.start, method, times, rtol=tolerance, atol=tolerance, **options)
         return lines.output(found.y.T) if found.success else np.full(len(times), np.nan)
 
@@ -184,7 +186,8 @@ def chebyshev_solve_ivp(method: str, problem: Problem, degree: int) -> Run:
 
 def banded_lsoda(problem: Problem, cells: int) -> Run:
     """`odeint` with a banded Jacobian on second-order differences, for a plant that `is_heat_like`."""
-    rate, data = _compiled(problem.plant).differences.made, _packed(problem, problem.signal.table[0])
+    rate = _compiled(problem.plant).differences.made
+    data = _packed(problem, problem.signal.table[0])
     start = problem.start.values[0].at(np.arange(cells) / cells)
 
     def run(tolerance: float) -> Array:

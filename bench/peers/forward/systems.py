@@ -65,8 +65,9 @@ def _input_harmonics(problem: Problem) -> Array:
 
 def _linear(problem: Problem, resolution: int) -> Ordinary:
     """A peer gets every advantage: the conditions eliminated, a delay as a shift of phase, and the exact start."""
-    system, omega = problem.system, problem.signal.omega
-    values = {"r": np.zeros(1), **dict(zip(system.keys, problem.p[:, None], strict=True))}
+    system = problem.system
+    omega = problem.signal.omega
+    values = problem.as_batch()
     pencil = realised(system, values, resolution)
     size = pencil.source.shape[1]
     A, B, C, D = eliminate(table_of(pencil, np.zeros(size)), size)
@@ -84,8 +85,10 @@ def _linear(problem: Problem, resolution: int) -> Ordinary:
     modal, basis = cdf2rdf(poles, vectors / np.abs(C[0] @ vectors))
     swing = np.linalg.solve(1j * omega * np.eye(len(A)) - A, forcing[1])
     if np.abs(np.linalg.solve(basis, swing)).max() > _MOST_CANCELLED * problem.signal.size / problem.units.unknowns[-1]:
-        modal, basis = A, np.eye(len(A))
-    tone, start = np.linalg.solve(basis, forcing[1]), np.linalg.solve(basis, swing).real
+        modal = A
+        basis = np.eye(len(A))
+    tone = np.linalg.solve(basis, forcing[1])
+    start = np.linalg.solve(basis, swing).real
     matrix = np.column_stack([modal, 0 * start, tone.real, -tone.imag])
     readout = np.append(C[0] @ basis, [mean, direct[1, 0].real, -direct[1, 0].imag])
     one_cosine_sine = np.array([[1, 0], [0, 1], [0, -1j]])
@@ -113,7 +116,8 @@ def _nonlinear(problem: Problem, count: int) -> Ordinary:
     """Rectangular collocation (Driscoll and Hale, IMA J. Numer. Anal. 36, 2016). The conditions must be linear."""
     system = problem.system
     points = discretise(system, count).points
-    fields, inputs = len(system.fields), len(system.inputs)
+    fields = len(system.fields)
+    inputs = len(system.inputs)
     firsts = np.cumsum([0, *(count + field.order for field in system.fields)])
     width = firsts[-1] + inputs + 1
 

@@ -105,7 +105,9 @@ class Differences:
         rows, columns, weights, slots, orders = map(np.concatenate, zip(*stamps, strict=True))
         rows, columns, weights, slots, orders = (part[weights != 0] for part in (rows, columns, weights, slots, orders))
         sorted_rows = self._from_left_to_right(rows, columns)
-        keys, entries = np.unique(sorted_rows.argsort()[rows] * size + columns, return_inverse=True)
+        new_rows = sorted_rows.argsort()[rows]
+        # An entry's key is its place in the flattened matrix. Stamps with one key add up.
+        keys, entries = np.unique(new_rows * size + columns, return_inverse=True)
 
         def slots_of(number: int, length: int) -> Array:
             return number * count + np.arange(length, dtype=np.uint32)

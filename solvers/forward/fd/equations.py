@@ -57,7 +57,7 @@ def midpoint_defect(mesh: Mesh) -> float:
     return 1 / (8 * mesh.cells**2) if mesh.per_cell == 1 else 0.0
 
 
-def is_spread(system: System, term: Term) -> bool:
+def _is_on_every_point(system: System, term: Term) -> bool:
     """Whether the term has a value at every point, as opposed to a single one."""
     return term.unknown < len(system.fields) and term.place is None
 
@@ -96,7 +96,7 @@ def _header(name: str) -> str:
 def _source(name: str, system: System, results: Sequence[sp.Expr], rows: Sequence[int]) -> str:
     """One function. A result that belongs to the row of an equation is wanted at every point, and any other once."""
     variables = (*system.terms, xi, t, *system.symbols)
-    spread = [is_spread(system, term) for term in system.terms.values()]
+    spread = [_is_on_every_point(system, term) for term in system.terms.values()]
     arguments = [f"terms[{j} * n + i]" if is_many else f"term{j}" for j, is_many in enumerate(spread)]
     arguments += ["xi[i]", "t", *(f"p{j}" for j in range(len(system.symbols)))]
     helpers = ""

@@ -1,4 +1,4 @@
-"""Uniform grids: interpolation between their points, rough states on them, and the ladder of ever finer ones."""
+"""Uniform grids: interpolation between their points, rough states on them, and the levels of refinement."""
 
 from __future__ import annotations
 
@@ -29,7 +29,9 @@ class Sparse(NamedTuple):
     @classmethod
     def of(cls, blocks: Iterable[tuple[ArrayLike, ArrayLike]]) -> Sparse:
         """One block of rows under another. Each is (columns, weights), which broadcast to (rows, entries)."""
-        counts, columns, weights = [np.zeros(1, int)], [], []
+        counts = [np.zeros(1, int)]
+        columns = []
+        weights = []
         for block in blocks:
             own_columns, own_weights = np.broadcast_arrays(*np.atleast_2d(*block))
             kept = own_weights != 0
@@ -46,15 +48,20 @@ def interpolation(points: Array, targets: Array) -> tuple[Array, Array]:
     nearest = np.empty((len(targets), _NEIGHBOURS), np.intp)
     weights = np.empty((len(targets), _NEIGHBOURS))
     for i, target in enumerate(targets):
-        low, high = 0, len(points)
+        low = 0
+        high = len(points)
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if points[middle] <= target else (low, middle)
+            if points[middle] <= target:
+                low = middle
+            else:
+                high = middle
         first = min(max(high - _NEIGHBOURS // 2, 0), len(points) - _NEIGHBOURS)
         for j in range(first, first + _NEIGHBOURS):
             weight = 1.0
             for k in range(first, first + _NEIGHBOURS):
-                weight *= (target - points[k]) / (points[j] - points[k]) if k != j else 1.0
+                if k != j:
+                    weight *= (target - points[k]) / (points[j] - points[k])
             nearest[i, j - first] = j
             weights[i, j - first] = weight
     return nearest, weights
@@ -87,6 +94,7 @@ def levels(problem: Problem, cells: float, step: float, power: float, most: floa
     """
     counts = np.ceil(cells * 1.5 ** np.arange(20))
     steps = step * (cells / counts) ** power
-    work = counts * (problem.times[-1] / steps + len(problem.signal.table) * np.arange(1, 21))
+    steps_for_breaks = len(problem.signal.table) * np.arange(1, len(counts) + 1)
+    work = counts * (problem.times[-1] / steps + steps_for_breaks)
     fitting = np.count_nonzero((work <= most) & (counts <= RESOLUTIONS[1]))
-    return (Level(i, int(counts[i]), float(steps[i])) for i in range(fitting * (fitting >= 3)))
+    return (Level(i, int(counts[i]), float(steps[i])) for i in range(fitting if fitting >= 3 else 0))

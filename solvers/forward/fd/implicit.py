@@ -1,7 +1,8 @@
 """Differences of order 2 or 4 in space, with implicit steps: Radau IIA, which damps, or Gauss for a string.
 
 Both conserve whatever the differences conserve linearly, such as the energy of a Stefan front; Gauss also
-conserves the quadratic energy of a string. Neither has a stability limit. Between steps they are of order 4.
+conserves the quadratic energy of a string. Neither has a stability limit. Between steps they are of order 4. See Hairer
+and Wanner, Solving Ordinary Differential Equations II, section IV.5.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def _loops() -> ModuleType:
     return specialise(stepping, "", uses=(curve, lu, assembly, grid, stages, tableau))
 
 
-def _member(problem: Problem, differences: Differences) -> stages.Member:
+def _coefficients(problem: Problem, differences: Differences) -> stages.Coefficients:
     system = differences.system
     tables = differences.tables
     units = np.concatenate([problem.units.unknowns, [1.0]])
@@ -55,7 +56,7 @@ def _member(problem: Problem, differences: Differences) -> stages.Member:
         partials = np.zeros((tables.partial_count, len(tables.points)))
         constant = np.zeros(0)
         forcing = np.zeros((0, 0))
-    return stages.Member(
+    return stages.Coefficients(
         p=p,
         weights=1 / units,
         preference=preference,
@@ -95,9 +96,9 @@ def history(problem: Problem, differences: Differences, level: Level, readout: S
         most_failures=5000 + 2 * counts.sum(),
     )
     functions = equations.functions(None if system.time_invariant else differences.system)
-    member = _member(problem, differences)
+    coefficients = _coefficients(problem, differences)
     rate = differences.numbers(problem.start.rates)
-    return _loops().march(*functions, differences.tables, member, course, y, rate)  # type: ignore[no-any-return]
+    return _loops().march(*functions, differences.tables, coefficients, course, y, rate)  # type: ignore[no-any-return]
 
 
 def _run(order: int, problem: Problem, level: Level) -> Array:
@@ -109,6 +110,7 @@ def _run(order: int, problem: Problem, level: Level) -> Array:
         readout = Sparse.of([differences.stencils(system.unknown_count), *probes])
     out = history(problem, differences, level, readout)
     if system.front:
+        # The run ends where the front reaches zero. Until then the field is w/s (see `equations`).
         out[~(np.minimum.accumulate(out[:, 0]) > 0)] = np.nan
         out[:, 1:] /= out[:, :1]
     return out
@@ -119,7 +121,8 @@ def _levels(order: int, problem: Problem) -> Iterator[Level]:
     system = problem.system
     signal = problem.signal
     pace = problem.pace if signal.table.shape[2] != 2 else 0.0  # Straight pieces get their own steps.
-    step = min(0.3 / max(pace, 1e-300), problem.times[-1] / min(max(len(problem.times) / 3, 32), 333))
+    fewest_steps = min(max(len(problem.times) / 3, 32), 333)
+    step = min(0.3 / max(pace, 1e-300), problem.times[-1] / fewest_steps)
     cells = 32.0 / order
     if not system.time_invariant:
         # Such a field has finer detail than a linear one, which calls for more cells rather than for more steps.
@@ -134,7 +137,8 @@ def _levels(order: int, problem: Problem) -> Iterator[Level]:
         step = min(step, problem.units.time / cells)
     unknowns_per_cell = len(system.fields) * order / 2
     most = _MOST_WORK / unknowns_per_cell / (1 if system.time_invariant else 4)
-    return grid.levels(problem, cells, step, order / 4, most)
+    # The steps are of order 4, so this power makes their error fall as fast as that of the differences.
+    return grid.levels(problem, cells, step, power=order / 4, most=most)
 
 
 def scheme(order: int) -> Scheme:

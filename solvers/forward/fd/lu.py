@@ -20,6 +20,7 @@ class Factors(NamedTuple):
     Attributes:
         starts, middles: row i has its entries of L, which name rows, from `starts[i]` to `middles[i]`. Those of U,
             which name columns, run from there to `starts[i + 1]`.
+        indices, real, pair: for each entry, that row or column, and its value in each matrix.
         pivots: the column that each row determines. The reciprocal of its entry is in `real_scale` and `pair_scale`.
         pivot_rows: the inverse of `pivots`; the number of rows for a column that is still free.
         real_row, pair_row, is_held, free: the row being eliminated, its pattern, and its free columns.
@@ -27,7 +28,7 @@ class Factors(NamedTuple):
 
     starts: Array
     middles: Array
-    names: Array
+    indices: Array
     real: Array
     pair: Array
     pivots: Array
@@ -43,19 +44,19 @@ class Factors(NamedTuple):
 def blank(size: int, room: int) -> Factors:
     """Factors with room for this many entries."""
     return Factors(
-        np.zeros(size + 1, np.uint32),
-        np.zeros(size, np.uint32),
-        np.zeros(room, np.uint32),
-        np.zeros(room),
-        np.zeros(room, np.complex128),
-        np.zeros(size, np.uint32),
-        np.zeros(size, np.uint32),
-        np.zeros(size),
-        np.zeros(size, np.complex128),
-        np.zeros(size),
-        np.zeros(size, np.complex128),
-        np.zeros(size, np.bool_),
-        np.zeros(size + 1, np.uint32),
+        starts=np.zeros(size + 1, np.uint32),
+        middles=np.zeros(size, np.uint32),
+        indices=np.zeros(room, np.uint32),
+        real=np.zeros(room),
+        pair=np.zeros(room, np.complex128),
+        pivots=np.zeros(size, np.uint32),
+        pivot_rows=np.zeros(size, np.uint32),
+        real_scale=np.zeros(size),
+        pair_scale=np.zeros(size, np.complex128),
+        real_row=np.zeros(size),
+        pair_row=np.zeros(size, np.complex128),
+        is_held=np.zeros(size, np.bool_),
+        free=np.zeros(size + 1, np.uint32),
     )
 
 
@@ -68,8 +69,9 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
         f.pivot_rows[column] = size
     used = np.uint32(0)
     for i in range(size):
-        if used + size > len(f.names):
+        if used + size > len(f.indices):
             return False
+        # Scatter row i into the work space.
         earliest = i
         free_count = 0
         for e in range(starts[i], starts[i + 1]):
@@ -82,6 +84,7 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
                 free_count += 1
             f.is_held[column] = True
 
+        # Eliminate the pivots of earlier rows, which gives this row's part of L.
         for k in range(np.uint32(earliest), np.uint32(i)):
             pivot = f.pivots[k]
             if not f.is_held[pivot]:
@@ -90,10 +93,12 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
             pair_factor = f.pair_row[pivot] * f.pair_scale[k]
             f.real_row[pivot] = f.pair_row[pivot] = 0.0
             f.is_held[pivot] = False
-            f.names[used], f.real[used], f.pair[used] = k, real_factor, pair_factor
+            f.indices[used] = k
+            f.real[used] = real_factor
+            f.pair[used] = pair_factor
             used += _ONE
             for e in range(f.middles[k], f.starts[k + _ONE]):
-                column = f.names[e]
+                column = f.indices[e]
                 f.real_row[column] -= real_factor * f.real[e]
                 f.pair_row[column] -= pair_factor * f.pair[e]
                 if not f.is_held[column]:
@@ -102,24 +107,31 @@ def factorise(starts: Array, columns: Array, real: Array, pair: Array, preferenc
                     free_count += f.pivot_rows[column] == size
         f.middles[i] = used
 
+        # Choose the pivot; the other entries are this row's part of U.
         # A row without a free column makes the matrix singular, and the solution NaN.
-        best, best_size = np.uint32(0), -1.0
+        best = np.uint32(0)
+        best_size = -1.0
         for j in range(free_count):
             column = free[j]
             entry = f.pair_row[column]
             weighted = min(abs(f.real_row[column]), abs(entry.real) + abs(entry.imag)) * preference[column]
             if weighted > best_size:
-                best, best_size = column, weighted
+                best = column
+                best_size = weighted
         entry = f.pair_row[best]
+        # Scaled first, so that the square in the reciprocal cannot overflow.
         modulus = abs(entry.real) + abs(entry.imag)
         entry = complex(entry.real / modulus, entry.imag / modulus)
-        f.pivots[i], f.pivot_rows[best] = best, i
+        f.pivots[i] = best
+        f.pivot_rows[best] = i
         f.real_scale[i] = 1 / f.real_row[best]
         f.pair_scale[i] = entry.conjugate() * (1 / (modulus * (entry.real**2 + entry.imag**2)))
         for j in range(free_count):
             column = free[j]
             if column != best:
-                f.names[used], f.real[used], f.pair[used] = column, f.real_row[column], f.pair_row[column]
+                f.indices[used] = column
+                f.real[used] = f.real_row[column]
+                f.pair[used] = f.pair_row[column]
                 used += _ONE
             f.real_row[column] = f.pair_row[column] = 0.0
             f.is_held[column] = False
@@ -134,8 +146,8 @@ def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array
         real = real_right[i]
         pair = pair_right[i]
         for e in range(f.starts[i], f.middles[i]):
-            real -= f.real[e] * real_right[f.names[e]]
-            pair -= f.pair[e] * pair_right[f.names[e]]
+            real -= f.real[e] * real_right[f.indices[e]]
+            pair -= f.pair[e] * pair_right[f.indices[e]]
         real_right[i] = real
         pair_right[i] = pair
     for back in range(len(real_right)):
@@ -143,8 +155,8 @@ def substitute(f: Factors, real_right: Array, pair_right: Array, real_out: Array
         real = real_right[row]
         pair = pair_right[row]
         for e in range(f.middles[row], f.starts[row + _ONE]):
-            real -= f.real[e] * real_out[f.names[e]]
-            pair -= f.pair[e] * pair_out[f.names[e]]
+            real -= f.real[e] * real_out[f.indices[e]]
+            pair -= f.pair[e] * pair_out[f.indices[e]]
         real_out[f.pivots[row]] = real * f.real_scale[row]
         pair_out[f.pivots[row]] = pair * f.pair_scale[row]
 
@@ -154,7 +166,7 @@ def real_factors(starts: Array, columns: Array, weights: Array) -> Factors:
     size = len(starts) - 1
     factors = blank(size, 2 * len(columns) + size)
     while not factorise(starts, columns, weights, weights.astype(complex), np.ones(size), factors):
-        factors = blank(size, 2 * len(factors.names))
+        factors = blank(size, 2 * len(factors.indices))
     return factors
 
 

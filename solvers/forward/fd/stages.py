@@ -30,8 +30,8 @@ SOLVED, SLOW, FAILED, NO_ROOM = range(4)
 """How Newton's method ends: in two iterations, in more, not at all, or with factors that outgrow their arrays."""
 
 
-class Member(NamedTuple):
-    """The numbers of one member.
+class Coefficients(NamedTuple):
+    """What the steps need of one member.
 
     Attributes:
         weights: take each entry of y to the unit of Θ.
@@ -93,6 +93,7 @@ class Work(NamedTuple):
 
 @inner
 def times_row(starts: Array, columns: Array, weights: Array, row: int, y: Array) -> float:
+    """One row of a `Sparse` matrix times y."""
     total = 0.0
     for e in range(starts[row], starts[row + 1]):
         total += weights[e] * y[columns[e]]
@@ -101,6 +102,7 @@ def times_row(starts: Array, columns: Array, weights: Array, row: int, y: Array)
 
 @inner
 def stages_of_row(matrix: Sparse, row: int, z: Array) -> tuple[float, float, float]:
+    """One row of the matrix times each stage of z, which has the shape (3, unknowns)."""
     first = second = third = 0.0
     for e in range(matrix.starts[row], matrix.starts[row + 1]):
         weight = matrix.weights[e]
@@ -124,7 +126,9 @@ def rates(slopes: Array, rate: float, a: float, b: float, c: float) -> tuple[flo
 @inner
 def cardinals(nodes: Array, at: float) -> tuple[float, float, float]:
     """The weights of the three stage increments in the collocation polynomial, `at` steps after its start."""
-    a, b, c = nodes[0], nodes[1], nodes[2]
+    a = nodes[0]
+    b = nodes[1]
+    c = nodes[2]
     return (
         at * (at - b) * (at - c) / (a * (a - b) * (a - c)),
         at * (at - a) * (at - c) / (b * (b - a) * (b - c)),
@@ -142,99 +146,131 @@ def stamp(tables: Tables, partials: Array, jacobians: Array) -> None:
 
 
 @inner
-def factorise(tables: Tables, member: Member, method: Tableau, h: float, w: Work, factors: lu.Factors) -> bool:
+def factorise(
+    tables: Tables, coefficients: Coefficients, method: Tableau, h: float, work: Work, factors: lu.Factors
+) -> bool:
+    """Newton's two matrices for the step h, and their factors; False if those need more room."""
     count = len(tables.columns)
     real_pole = method.real_pole / h
     pair_pole = method.pair_pole * (1 / h)
     for e in range(count):
-        by_value, by_rate, by_acceleration = w.jacobians[e], w.jacobians[count + e], w.jacobians[2 * count + e]
-        w.real[e] = by_value + real_pole * (by_rate + real_pole * by_acceleration)
-        w.pair[e] = by_value + pair_pole * (by_rate + pair_pole * by_acceleration)
-    return lu.factorise(tables.starts, tables.columns, w.real, w.pair, member.preference, factors)  # type: ignore[no-any-return]
+        by_value = work.jacobians[e]
+        by_rate = work.jacobians[count + e]
+        by_acceleration = work.jacobians[2 * count + e]
+        work.real[e] = by_value + real_pole * (by_rate + real_pole * by_acceleration)
+        work.pair[e] = by_value + pair_pole * (by_rate + pair_pole * by_acceleration)
+    return lu.factorise(tables.starts, tables.columns, work.real, work.pair, coefficients.preference, factors)  # type: ignore[no-any-return]
 
 
 @inner
-def linear_defects(tables: Tables, member: Member, method: Tableau, h: float, y: Array, rate: Array, w: Work) -> None:
+def linear_defects(
+    tables: Tables, coefficients: Coefficients, method: Tableau, h: float, y: Array, rate: Array, work: Work
+) -> None:
     """F along the two eigenvectors, for Z = 0. The stages then differ only in the inputs."""
     real_sum = method.to_real[0] + method.to_real[1] + method.to_real[2]
     pair_sum = method.to_pair[0] + method.to_pair[1] + method.to_pair[2]
     for i in range(len(y)):
-        value = member.constant[i] + times_row(tables.starts, tables.columns, w.jacobians, i, y)
-        w.real_defect[i] = real_sum * value
-        w.pair_defect[i] = complex(pair_sum.real * value, pair_sum.imag * value)
-    if member.second_order:
-        by_acceleration = w.jacobians[2 * len(tables.columns) :]
+        value = coefficients.constant[i] + times_row(tables.starts, tables.columns, work.jacobians, i, y)
+        work.real_defect[i] = real_sum * value
+        work.pair_defect[i] = complex(pair_sum.real * value, pair_sum.imag * value)
+    if coefficients.second_order:
+        by_acceleration = work.jacobians[2 * len(tables.columns) :]
         real_sum *= method.real_pole / h
         pair_sum *= method.pair_pole * (1 / h)
         for i in range(len(y)):
             momentum = times_row(tables.starts, tables.columns, by_acceleration, i, rate)
-            w.real_defect[i] -= real_sum * momentum
-            w.pair_defect[i] -= complex(pair_sum.real * momentum, pair_sum.imag * momentum)
-    for k in range(len(member.forcing)):
-        real, pair = 0.0, 0j
+            work.real_defect[i] -= real_sum * momentum
+            work.pair_defect[i] -= complex(pair_sum.real * momentum, pair_sum.imag * momentum)
+    for k in range(len(coefficients.forcing)):
+        real = 0.0
+        pair = 0j
         for s in range(3):
-            real += method.to_real[s] * w.inputs[s, k]
-            pair += method.to_pair[s] * w.inputs[s, k]
+            real += method.to_real[s] * work.inputs[s, k]
+            pair += method.to_pair[s] * work.inputs[s, k]
         for i in range(len(y)):
-            w.real_defect[i] += real * member.forcing[k, i]
-            w.pair_defect[i] += complex(pair.real * member.forcing[k, i], pair.imag * member.forcing[k, i])
+            work.real_defect[i] += real * coefficients.forcing[k, i]
+            work.pair_defect[i] += complex(
+                pair.real * coefficients.forcing[k, i], pair.imag * coefficients.forcing[k, i]
+            )
 
 
 @inner
-def read_start(tables: Tables, y: Array, rate: Array, w: Work) -> None:
+def read_start(tables: Tables, y: Array, rate: Array, work: Work) -> None:
     """What the terms keep during a step: each value, and the rate from which an acceleration is counted."""
     starts, columns, weights = tables.readings
     for i in range(len(tables.reading_slots)):
         if tables.reading_orders[i] == 0:
-            w.at_start[i] = times_row(starts, columns, weights, i, y)
+            work.at_start[i] = times_row(starts, columns, weights, i, y)
         elif tables.reading_orders[i] == 2:
-            w.at_start[i] = times_row(starts, columns, weights, i, rate)
+            work.at_start[i] = times_row(starts, columns, weights, i, rate)
     for k, slot in enumerate(tables.input_slots):
-        for s in range(3 * (slot >= 0)):
-            w.terms[s, slot] = w.inputs[s, k]
+        if slot >= 0:
+            for s in range(3):
+                work.terms[s, slot] = work.inputs[s, k]
 
 
 @inner
-def _defects(rows: CFunc, tables: Tables, member: Member, method: Tableau, t: float, h: float, w: Work) -> None:
+def _defects(
+    rows: CFunc, tables: Tables, coefficients: Coefficients, method: Tableau, t: float, h: float, work: Work
+) -> None:
     """F at the stages, along the two eigenvectors."""
     rate = 1 / h
     for i in range(len(tables.reading_slots)):
-        a, b, c = stages_of_row(tables.readings, i, w.increments)
-        start = w.at_start[i]
+        a, b, c = stages_of_row(tables.readings, i, work.increments)
+        start = work.at_start[i]
         if tables.reading_orders[i] == 0:
-            a, b, c = a + start, b + start, c + start
+            a = a + start
+            b = b + start
+            c = c + start
         else:
             a, b, c = rates(method.slopes, rate, a, b, c)
             if tables.reading_orders[i] == 2:
                 a, b, c = rates(method.slopes, rate, a - start, b - start, c - start)
         slot = tables.reading_slots[i]
-        w.terms[0, slot], w.terms[1, slot], w.terms[2, slot] = a, b, c
+        work.terms[0, slot] = a
+        work.terms[1, slot] = b
+        work.terms[2, slot] = c
     for s in range(3):
         now = t + method.nodes[s] * h
-        rows(len(tables.points), w.terms[s].ctypes, tables.points.ctypes, now, member.p.ctypes, w.rows[s].ctypes)
-    to_real, to_pair = method.to_real, method.to_pair
+        rows(
+            len(tables.points),
+            work.terms[s].ctypes,
+            tables.points.ctypes,
+            now,
+            coefficients.p.ctypes,
+            work.rows[s].ctypes,
+        )
+    to_real = method.to_real
+    to_pair = method.to_pair
     for i, slot in enumerate(tables.row_slots):
-        a, b, c = w.rows[0, slot], w.rows[1, slot], w.rows[2, slot]
-        w.real_defect[i] = to_real[0] * a + to_real[1] * b + to_real[2] * c
-        w.pair_defect[i] = complex(
+        a = work.rows[0, slot]
+        b = work.rows[1, slot]
+        c = work.rows[2, slot]
+        work.real_defect[i] = to_real[0] * a + to_real[1] * b + to_real[2] * c
+        work.pair_defect[i] = complex(
             to_pair[0].real * a + to_pair[1].real * b + to_pair[2].real * c,
             to_pair[0].imag * a + to_pair[1].imag * b + to_pair[2].imag * c,
         )
 
 
 @inner(fastmath={"contract", "reassoc"})
-def correct(member: Member, method: Tableau, factors: lu.Factors, y: Array, w: Work) -> tuple[float, float]:
+def correct(
+    coefficients: Coefficients, method: Tableau, factors: lu.Factors, y: Array, work: Work
+) -> tuple[float, float]:
     """One Newton correction of the increments. Returns its size and the solution's, in the unit of Θ."""
-    lu.substitute(factors, w.real_defect, w.pair_defect, w.real_change, w.pair_change)
-    real, pair = w.real_change, w.pair_change
+    lu.substitute(factors, work.real_defect, work.pair_defect, work.real_change, work.pair_change)
+    real = work.real_change
+    pair = work.pair_change
     for s in range(3):
-        from_real, from_pair = method.from_real[s], method.from_pair[s]
+        from_real = method.from_real[s]
+        from_pair = method.from_pair[s]
         for i in range(len(y)):
-            w.increments[s, i] -= from_real * real[i] + from_pair.real * pair[i].real - from_pair.imag * pair[i].imag
-    change, size = 0.0, 1e-300
+            work.increments[s, i] -= from_real * real[i] + from_pair.real * pair[i].real - from_pair.imag * pair[i].imag
+    change = 0.0
+    size = 1e-300
     for i in range(len(y)):
-        change += member.weights[i] * (abs(real[i]) + abs(pair[i].real) + abs(pair[i].imag))
-        size += member.weights[i] * abs(y[i] + w.increments[2, i])
+        change += coefficients.weights[i] * (abs(real[i]) + abs(pair[i].real) + abs(pair[i].imag))
+        size += coefficients.weights[i] * abs(y[i] + work.increments[2, i])
     return change, size
 
 
@@ -250,12 +286,12 @@ def newton(
     rows: CFunc,
     partials: CFunc,
     tables: Tables,
-    member: Member,
+    coefficients: Coefficients,
     method: Tableau,
     t: float,
     h: float,
     y: Array,
-    w: Work,
+    work: Work,
     factors: lu.Factors,
     is_stale: bool,
 ) -> tuple[int, float]:
@@ -266,18 +302,26 @@ def newton(
     points = tables.points
     before = np.inf
     for iteration in range(12):
-        _defects(rows, tables, member, method, t, h, w)
+        _defects(rows, tables, coefficients, method, t, h, work)
         if iteration % 4 == 0 and (is_stale or iteration > 0):
             middle = t + method.nodes[1] * h
-            partials(len(points), w.terms[1].ctypes, points.ctypes, middle, member.p.ctypes, member.partials.ctypes)
-            stamp(tables, member.partials, w.jacobians)
-            if not factorise(tables, member, method, h, w, factors):
+            partials(
+                len(points),
+                work.terms[1].ctypes,
+                points.ctypes,
+                middle,
+                coefficients.p.ctypes,
+                coefficients.partials.ctypes,
+            )
+            stamp(tables, coefficients.partials, work.jacobians)
+            if not factorise(tables, coefficients, method, h, work, factors):
                 return NO_ROOM, 0.0
-        change, size = correct(member, method, factors, y, w)
+        change, size = correct(coefficients, method, factors, y, work)
         remaining = change * min(1.0, 3 * change / before) if iteration else change
         # The far tail of a pulse underflows, and so has no relative accuracy.
-        negligible = change < 1e-60 * member.largest
-        if negligible or remaining <= member.aim * size or before / 2 < change <= member.noise * size:
+        negligible = change < 1e-60 * coefficients.largest
+        has_stalled = before / 2 < change <= coefficients.noise * size
+        if negligible or has_stalled or remaining <= coefficients.aim * size:
             return (SOLVED if iteration < 2 else SLOW), size
         if not change < 2 * before:
             break

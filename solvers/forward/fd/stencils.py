@@ -60,7 +60,7 @@ class Mesh(NamedTuple):
 
     @property
     def points(self) -> Array:
-        return ((np.arange(self.cells)[:, None] + collocation.gauss(self.per_cell).points) / self.cells).ravel()
+        return collocation.gauss(self.per_cell, self.cells).points
 
     @property
     def size(self) -> int:
@@ -68,7 +68,9 @@ class Mesh(NamedTuple):
         return self.cells * self.per_cell
 
     def _stencils(self, order: int, in_x: int, cells: Array, fractions: Array) -> Stencils:
-        weights = polynomial.polyval(fractions, _splines(order, self.per_cell, in_x)).T * float(self.cells) ** in_x
+        """A derivative at some places, each given by its cell and by its fraction of that cell."""
+        on_unit_cell = polynomial.polyval(fractions, _splines(order, self.per_cell, in_x)).T
+        weights = on_unit_cell * float(self.cells) ** in_x
         return Stencils(cells[:, None] * self.per_cell + np.arange(order + self.per_cell), weights)
 
     def on_points(self, order: int, in_x: int) -> Stencils:

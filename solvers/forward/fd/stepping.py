@@ -13,7 +13,7 @@ from solvers.forward.curve import value_at
 from solvers.forward.fd import lu, stages
 from solvers.forward.fd.assembly import Tables
 from solvers.forward.fd.grid import Sparse
-from solvers.forward.fd.stages import FAILED, NO_ROOM, SOLVED, Member, Work, inner
+from solvers.forward.fd.stages import FAILED, NO_ROOM, SOLVED, Coefficients, Work, inner
 from solvers.forward.fd.tableau import Tableau
 from solvers.parameters import Array
 from solvers.runtime.codegen import kernel
@@ -47,6 +47,7 @@ class Course(NamedTuple):
 
 @inner
 def _read_out(readout: Sparse, weights: tuple[float, float, float], y: Array, z: Array, out: Array) -> None:
+    """The readout inside a step, where its increments z have these `weights`."""
     for row in range(len(out)):
         a, b, c = stages.stages_of_row(readout, row, z)
         start = stages.times_row(readout.starts, readout.columns, readout.weights, row, y)
@@ -54,12 +55,14 @@ def _read_out(readout: Sparse, weights: tuple[float, float, float], y: Array, z:
 
 
 @inner
-def _move_on(member: Member, method: Tableau, h: float, y: Array, rate: Array, z: Array) -> None:
+def _move_on(coefficients: Coefficients, method: Tableau, h: float, y: Array, rate: Array, z: Array) -> None:
     """Take y and y′ to the end of the step."""
     w0, w1, w2 = stages.cardinals(method.nodes, 1.0)
     for i in range(len(y)):
         y[i] += w0 * z[0, i] + w1 * z[1, i] + w2 * z[2, i]
-    for i in range(len(y) * member.second_order):
+    if not coefficients.second_order:
+        return
+    for i in range(len(y)):
         a, b, c = stages.rates(method.slopes, 1 / h, z[0, i], z[1, i], z[2, i])
         rate[i] += w0 * (a - rate[i]) + w1 * (b - rate[i]) + w2 * (c - rate[i])
 
@@ -74,7 +77,9 @@ def _predict(method: Tableau, ratio: float, z: Array) -> None:
     b0, b1, b2 = stages.cardinals(method.nodes, 1 + method.nodes[1] * ratio)
     c0, c1, c2 = stages.cardinals(method.nodes, 1 + method.nodes[2] * ratio)
     for i in range(z.shape[1]):
-        first, second, third = z[0, i], z[1, i], z[2, i]
+        first = z[0, i]
+        second = z[1, i]
+        third = z[2, i]
         z[0, i] = a0 * first + a1 * second + (a2 - 1) * third
         z[1, i] = b0 * first + b1 * second + (b2 - 1) * third
         z[2, i] = c0 * first + c1 * second + (c2 - 1) * third
@@ -85,21 +90,24 @@ def _march(
     rows: CFunc,
     partials: CFunc,
     tables: Tables,
-    member: Member,
+    coefficients: Coefficients,
     course: Course,
     y: Array,
     rate: Array,
-    w: Work,
+    work: Work,
     factors: lu.Factors,
     out: Array,
 ) -> bool:
     """Fill `out` until the end or a blow-up; False if the factors need more room."""
     breaks = course.breaks
     times = course.times
-    stages.stamp(tables, member.partials, w.jacobians)
+    stages.stamp(tables, coefficients.partials, work.jacobians)
     method = course.settling
-    t = factored = last_step = 0.0
-    index = taken = 0
+    t = 0.0
+    factored = 0.0  # The step that the factors are for; 0 if they are stale.
+    last_step = 0.0
+    index = 0  # Of the next output time.
+    taken = 0
     failures_left = course.most_failures
     allowed = course.first_step
     for piece in range(len(course.counts)):
@@ -110,56 +118,64 @@ def _march(
             is_last = stop - t < h * 1.000001
             h = stop - t if is_last else h
             if taken == _SETTLING_STEPS:
-                method, factored = course.usual, 0.0
+                method = course.usual
+                factored = 0.0
             for s in range(3):
                 for k in range(len(course.inputs)):
-                    w.inputs[s, k] = value_at(course.omega, breaks, course.inputs[k], piece, t + method.nodes[s] * h)
+                    work.inputs[s, k] = value_at(course.omega, breaks, course.inputs[k], piece, t + method.nodes[s] * h)
 
-            if member.linear:
-                if h != factored and not stages.factorise(tables, member, method, h, w, factors):
+            if coefficients.linear:
+                if h != factored and not stages.factorise(tables, coefficients, method, h, work, factors):
                     return False
                 factored = h
-                stages.clear(w.increments)
-                stages.linear_defects(tables, member, method, h, y, rate, w)
-                outcome, size = SOLVED, stages.correct(member, method, factors, y, w)[1]
+                stages.clear(work.increments)
+                stages.linear_defects(tables, coefficients, method, h, y, rate, work)
+                _, size = stages.correct(coefficients, method, factors, y, work)
+                outcome = SOLVED
             else:
-                _predict(method, h / last_step, w.increments)
-                stages.read_start(tables, y, rate, w)
+                _predict(method, h / last_step, work.increments)
+                stages.read_start(tables, y, rate, work)
                 outcome, size = stages.newton(
-                    rows, partials, tables, member, method, t, h, y, w, factors, h != factored
+                    rows, partials, tables, coefficients, method, t, h, y, work, factors, h != factored
                 )
                 factored = h if outcome == SOLVED else 0.0
             if outcome == NO_ROOM:
                 return False
             if outcome == FAILED:
-                allowed, last_step = h / 4, 0.0
+                allowed = h / 4
+                last_step = 0.0
                 failures_left -= 1
                 if failures_left < 0 or allowed < 1e-14 * max(t, course.first_step):
                     return True
                 continue
-            if not size < member.largest * len(y):
+            if not size < coefficients.largest * len(y):
                 return True
 
             after = stop if is_last else t + h
             if index == 0:
-                _read_out(course.readout, method.to_start, y, w.increments, out[0])
+                _read_out(course.readout, method.to_start, y, work.increments, out[0])
                 index = 1
             while index < len(times) and times[index] <= after:
                 weights = stages.cardinals(method.nodes, (times[index] - t) / h)
-                _read_out(course.readout, weights, y, w.increments, out[index])
+                _read_out(course.readout, weights, y, work.increments, out[index])
                 index += 1
-            _move_on(member, method, h, y, rate, w.increments)
-            t, last_step = after, h
+            _move_on(coefficients, method, h, y, rate, work.increments)
+            t = after
+            last_step = h
             taken += 1
             allowed = min(3 * allowed, course.grading * max(after, times[1]))
     return True
 
 
-def march(rows: CFunc, partials: CFunc, tables: Tables, member: Member, course: Course, y: Array, rate: Array) -> Array:
+def march(
+    rows: CFunc, partials: CFunc, tables: Tables, coefficients: Coefficients, course: Course, y: Array, rate: Array
+) -> Array:
     """The course's `readout` of y at its `times`, from the start y with its `rate`; NaN from a blow-up on."""
-    w = Work.of(tables)
+    work = Work.of(tables)
     out = np.full((len(course.times), len(course.readout.starts) - 1), np.nan)
     room = 8 * len(tables.columns)
-    while not _march(rows, partials, tables, member, course, y.copy(), rate.copy(), w, lu.blank(len(y), room), out):
+    while not _march(
+        rows, partials, tables, coefficients, course, y.copy(), rate.copy(), work, lu.blank(len(y), room), out
+    ):
         room *= 4
     return out

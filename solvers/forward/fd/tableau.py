@@ -38,15 +38,15 @@ class Tableau(NamedTuple):
         real = np.abs(poles.imag).argmin()
         pair = poles.imag.argmax()
         return cls(
-            nodes,
-            slopes,
-            float(poles[real].real),
-            complex(poles[pair]),
-            components[real].real.copy(),
-            components[pair].copy(),
-            vectors[:, real].real.copy(),
-            2 * vectors[:, pair],
-            tuple(collocation.interpolation(nodes, 0.0).tolist()),
+            nodes=nodes,
+            slopes=slopes,
+            real_pole=float(poles[real].real),
+            pair_pole=complex(poles[pair]),
+            to_real=components[real].real.copy(),
+            to_pair=components[pair].copy(),
+            from_real=vectors[:, real].real.copy(),
+            from_pair=2 * vectors[:, pair],
+            to_start=tuple(collocation.interpolation(nodes, 0.0).tolist()),
         )
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from solvers import collocation
 from solvers.forward import curve
+from solvers.forward.curve import Curve
 from solvers.forward.fitting import density
 from solvers.forward.mol import convolution
 from solvers.forward.problem import Problem
@@ -21,10 +23,13 @@ from solvers.runtime.codegen import specialise
 _MOST_WORK = 1e9
 """Readings of the line in one level."""
 
+_EXACT = Level(0, 0, math.nan)
+
 
 def _line(problem: Problem, at: Array) -> Array:
     """θ at the times `at`; before t = 0, what the initial state says that it was."""
-    out, early = problem.signal.at(at), at < 0
+    out = problem.signal.at(at)
+    early = at < 0
     out[early] = problem.start.values[0].at(1 + at[early] / problem.length)
     return out
 
@@ -52,54 +57,77 @@ def _panels(problem: Problem) -> Iterator[Level]:
     length = problem.length
     signal = problem.signal
     history = problem.start.values[0]
-    pace = max(signal.pace * signal.smooth * length, history.pace * history.smooth, 4.0)
-    cuts = 2 if signal.table.shape[::2] == (1, 1) else pace + len(signal.table) * min(1, length / problem.times[-1])
+    # A curve of several pieces cuts the panels at its own breaks, so only a smooth one counts.
+    radians = max(signal.pace * signal.smooth * length, history.pace * history.smooth, 4.0)
+    pieces, _, terms = signal.table.shape
+    is_periodic = pieces == terms == 1
+    panels_per_time = 2 if is_periodic else radians + pieces * min(1, length / problem.times[-1])
     least = min(max(round(problem.digits / 2 - 0.25), 2), 6)
     for number, points in enumerate((least, least + 1, least + 3, least + 6, 18, 27, 40)):
-        if points * (len(problem.times) * cuts + 10 * pace) <= _MOST_WORK:
-            yield Level(number, points, length / math.ceil(pace))
+        if points * (len(problem.times) * panels_per_time + 10 * radians) <= _MOST_WORK:
+            yield Level(number, points, length / math.ceil(radians))
 
 
 def _distributed_delay(problem: Problem, level: Level) -> Array:
-    weight, length = density(problem), problem.length
+    """Θ(t) = ∫ w(σ) θ(t − σ) dσ, as the part from before t = 0 plus the part from after."""
+    kernel = density(problem)
+    length = problem.length
     count = math.ceil(length / level.step - 1e-9)
     edges = np.arange(count + 1) / count * length
-    edges = edges if weight.smooth else np.union1d(edges, weight.breaks)
-    rest = (weight.breaks, weight.table, edges, *collocation.gauss(level.resolution), problem.times)
+    if not kernel.smooth:
+        edges = np.union1d(edges, kernel.breaks)
+    nodes, weights = collocation.gauss(level.resolution)
+
+    def convolved(signal: Curve) -> Array:
+        return _convolve()(*signal, kernel.breaks, kernel.table, edges, nodes, weights, problem.times)
+
     history = problem.start.values[0].moved(-length, length)
-    return _with_line(problem, _convolve()(*history, *rest) + _convolve()(*problem.signal, *rest))
+    return _with_line(problem, convolved(history) + convolved(problem.signal))
 
 
-def _reflections(problem: Problem) -> tuple[float, int]:
-    """The factor by which a round trip multiplies Θ, and how many trips still matter."""
+class _Echoes(NamedTuple):
+    """The `factor` by which a round trip of the string multiplies Θ, and how many `trips` still matter."""
+
+    factor: float
+    trips: int
+
+
+def _echoes(problem: Problem) -> _Echoes:
     gain = float(problem.evaluate((problem.system.damper,))[0])
-    factor, trips = (gain - 1) / (gain + 1), problem.times[-1] / (2 * problem.length) + 2
-    fading = math.inf if abs(factor) == 1 else -41 / math.log(abs(factor) or 1e-300)
-    return factor, math.ceil(min(trips, fading, _MOST_WORK))
+    factor = (gain - 1) / (gain + 1)
+    in_horizon = problem.times[-1] / (2 * problem.length) + 2
+    # An echo that has faded to e⁻⁴¹ is lost in round-off.
+    until_faded = math.inf if abs(factor) == 1 else -41 / math.log(abs(factor) or 1e-300)
+    return _Echoes(factor, math.ceil(min(in_horizon, until_faded, _MOST_WORK)))
 
 
-def _trips(problem: Problem) -> Iterator[Level]:
-    if _reflections(problem)[1] * (len(problem.times) * (2 * problem.width - 1) + 1000) <= _MOST_WORK:
-        yield Level(0, 0, math.nan)
+def _string_levels(problem: Problem) -> Iterator[Level]:
+    """The one exact level, unless it is too much work."""
+    readings_per_trip = len(problem.times) * (2 * problem.width - 1) + 1000
+    if _echoes(problem).trips * readings_per_trip <= _MOST_WORK:
+        yield _EXACT
 
 
 def _free_end(problem: Problem, at: Array) -> Array:
-    """Θ at the times `at`, from (1 + c₀) Θ(t + D) + (1 − c₀) Θ(t − D) = 2g(t).
+    """Θ at the times `at`, from (1 + c₀) Θ(t + D) + (1 − c₀) Θ(t − D) = 2θ(t).
 
     On |t| ≤ D the initial state decides it: Θ(±x) = u(x) ± ∫₀ˣ u_t.
     """
-    length, (factor, most) = problem.length, _reflections(problem)
+    length = problem.length
+    factor, most_trips = _echoes(problem)
     trips = np.maximum(np.ceil((at - length) / (2 * length)), 0)
-    first = (at - 2 * length * trips) / length
-    momentum = length * np.sign(first) * problem.start.rates[0].antiderivative().at(np.abs(first))
-    out = (problem.start.values[0].at(np.abs(first)) + momentum) * factor**trips
-    for trip in range(most):
-        going = trips > trip
-        out[going] += (1 - factor) * factor**trip * problem.signal.at(at[going] - (2 * trip + 1) * length)
+    origin = (at - 2 * length * trips) / length  # Each time, taken back by whole trips into −1 … 1.
+    momentum = length * np.sign(origin) * problem.start.rates[0].antiderivative().at(np.abs(origin))
+    out = (problem.start.values[0].at(np.abs(origin)) + momentum) * factor**trips
+    for trip in range(most_trips):
+        has_arrived = trips > trip
+        sent = problem.signal.at(at[has_arrived] - (2 * trip + 1) * length)
+        out[has_arrived] += (1 - factor) * factor**trip * sent
     return out
 
 
 def _string(problem: Problem, level: Level) -> Array:
+    """Θ and the field, which by d'Alembert is u(x, t) = [Θ(t + x) + Θ(t − x)]/2."""
     Theta = _free_end(problem, problem.times)
     if not problem.probes:
         return Theta[:, None]
@@ -108,6 +136,6 @@ def _string(problem: Problem, level: Level) -> Array:
     return np.column_stack([Theta, (_free_end(problem, times + x) + _free_end(problem, times - x)) / 2])
 
 
-DELAY = Scheme("the delay line", math.inf, lambda problem: [Level(0, 0, math.nan)], _delay, exact=True)
+DELAY = Scheme("the delay line", math.inf, lambda problem: [_EXACT], _delay, exact=True)
 DISTRIBUTED_DELAY = Scheme("the delay line's Gauss rule", math.inf, _panels, _distributed_delay, resolutions=(1, 100))
-STRING = Scheme("d'Alembert's solution", math.inf, _trips, _string, exact=True)
+STRING = Scheme("d'Alembert's solution", math.inf, _string_levels, _string, exact=True)

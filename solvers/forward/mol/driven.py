@@ -20,10 +20,12 @@ class Driven(NamedTuple):
     """The plant, its inputs, and the unknowns that are `wanted` at `times`, which go into the columns of `out`.
 
     Attributes:
-        omega, breaks, table: the inputs as `Curve`s with the same breaks; `table` has the inputs on its first axis.
+        omega, breaks, table: the inputs as `Curve`s with the same breaks; `table` has the shape
+            (inputs, pieces, harmonics, terms).
         has_front: whether the output is a length, so that the run ends when it reaches zero.
         largest: an unknown has blown up once it passes this many of its unit.
-        inputs, turn, counters: work space: rows of lanes for each input and for e^{iωt}, and three integers.
+        inputs, phasor: work space: rows of lanes for each input, and for the two parts of e^{iωt}.
+        counters: the current piece of the inputs, the next output time, and the steps since the last.
     """
 
     plant: Tables
@@ -36,7 +38,7 @@ class Driven(NamedTuple):
     wanted: Array
     out: Array
     inputs: Array
-    turn: Array
+    phasor: Array
     counters: Array
 
 
@@ -45,8 +47,12 @@ def _chebyshev_sum(table: Array, i: int, piece: int, k: int, y: Lanes) -> tuple[
     """The real and imaginary part of harmonic k of input i, by Clenshaw's recurrence."""
     real = imaginary = real_before = imaginary_before = spread(0.0)
     for j in range(table.shape[3] - 1, 0, -1):
-        real, real_before = 2.0 * y * real + (table[i, piece, k, j].real - real_before), real
-        imaginary, imaginary_before = 2.0 * y * imaginary + (table[i, piece, k, j].imag - imaginary_before), imaginary
+        real_next = 2.0 * y * real + (table[i, piece, k, j].real - real_before)
+        imaginary_next = 2.0 * y * imaginary + (table[i, piece, k, j].imag - imaginary_before)
+        real_before = real
+        imaginary_before = imaginary
+        real = real_next
+        imaginary = imaginary_next
     first = table[i, piece, k, 0]
     return y * real + (first.real - real_before), y * imaginary + (first.imag - imaginary_before)
 
@@ -57,21 +63,22 @@ def _prepare(driven: Driven, s: radau.Stepper, start: float, times: Lanes) -> No
     field.prepare(driven.plant, times)
     table = driven.table
     piece = driven.counters[_PIECE]
-    for lane in range(WIDTH * (table.shape[2] > 1)):
-        phase = driven.omega * driven.plant.terms[TIME, lane]
-        driven.turn[0, lane] = np.cos(phase)
-        driven.turn[1, lane] = np.sin(phase)
-    cosine = read(driven.turn, 0)
-    sine = read(driven.turn, 1)
+    if table.shape[2] > 1:
+        for lane in range(WIDTH):
+            phase = driven.omega * driven.plant.terms[TIME, lane]
+            driven.phasor[0, lane] = np.cos(phase)
+            driven.phasor[1, lane] = np.sin(phase)
+    cosine = read(driven.phasor, 0)
+    sine = read(driven.phasor, 1)
     y = (times - driven.breaks[piece]) * (2 / (driven.breaks[piece + 1] - driven.breaks[piece])) - 1.0
     for i in range(len(table)):
         real = imaginary = spread(0.0)
         for k in range(table.shape[2] - 1, -1, -1):
             own_real, own_imaginary = _chebyshev_sum(table, i, piece, k, y)
-            real, imaginary = (
-                real * cosine - imaginary * sine + own_real,
-                real * sine + imaginary * cosine + own_imaginary,
-            )
+            # Horner's rule in e^{iωt}.
+            real_next = real * cosine - imaginary * sine + own_real
+            imaginary = real * sine + imaginary * cosine + own_imaginary
+            real = real_next
         write(driven.inputs, i, real)
 
 
@@ -90,6 +97,7 @@ def _linearise(driven: Driven, s: radau.Stepper, h: float) -> None:
 
 @inner
 def _record(driven: Driven, s: radau.Stepper, t: float, h: float) -> bool:
+    """Fill in the output times that a step has passed. False if the run must end."""
     times = driven.times
     counters = driven.counters
     for i in range(driven.plant.input):

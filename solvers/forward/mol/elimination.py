@@ -26,10 +26,13 @@ def _subtract(table: Array, row: int, factor: float, source: int, shift: int) ->
 
 @inner
 def _largest(entries: Array, allowed: Array) -> tuple[int, float]:
-    place, size = -1, 0.0
+    """The place and the size of the largest entry under the mask `allowed`; −1 and 0 if all are zero."""
+    place = -1
+    size = 0.0
     for j in range(len(allowed)):
         if allowed[j] and abs(entries[j]) > size:
-            place, size = j, abs(entries[j])
+            place = j
+            size = abs(entries[j])
     return place, size
 
 
@@ -93,8 +96,8 @@ def eliminate(table: Array, size: int) -> tuple[Array, Array, Array, Array]:
     Returns:
         B and D have the shapes (`POWERS`, entries of w, entries of z or readings).
     """
-    alive = np.empty(size, np.bool_)
-    remaining = np.empty(size, np.bool_)
+    alive = np.empty(size, np.bool_)  # The rows that have not been spent on removing an unknown.
+    remaining = np.empty(size, np.bool_)  # The unknowns that have not been removed.
     for i in range(size):
         alive[i] = remaining[i] = True
     pivots = np.empty(size, np.intp)
@@ -108,6 +111,7 @@ def eliminate(table: Array, size: int) -> tuple[Array, Array, Array, Array]:
                 alive[i] = False
                 changed = True
 
+    # The rows that are left are the ODEs, and their pivots are z.
     rows = np.empty(size, np.intp)
     count = 0
     for i in range(size):

@@ -17,7 +17,7 @@ from solvers import collocation
 from solvers.forward import curve
 from solvers.forward.character import carries_waves, least_points, wavenumber
 from solvers.forward.curve import Curve
-from solvers.forward.mol import ladder, polynomials
+from solvers.forward.mol import polynomials, propagation
 from solvers.forward.mol.elimination import POWERS, eliminate
 from solvers.forward.problem import Problem, linear_coefficients
 from solvers.forward.scheme import Level, Scheme
@@ -31,8 +31,10 @@ _WAVY = 4.5
 """With more radians of a wave across the domain, the first grids that diffusion would start on are wasted."""
 _MOST_WORK = 3e10
 """Multiplications in one level."""
-SOURCES, START = -2, -1
-"""Besides the inputs, a constant drives the system, and so does an impulse that stands for the start."""
+
+# After the columns of the inputs come those of a constant, and of an impulse that stands for the start.
+SOURCES = -2
+START = -1
 
 
 class _Stamps(NamedTuple):
@@ -61,10 +63,12 @@ def _stamps(grid: Discretisation, p: tuple[float, ...]) -> _Stamps:
     places = np.arange(fixed.size).reshape(fixed.shape)
     stamps = []
 
+    # As in circuit simulation, a stamp lists where one coefficient, at each point, adds to the table.
     def stamp(source: int, row: int, power: int, columns: slice, matrix: Array | float) -> None:
         targets = places[grid.rows[row], power, columns]
-        parts = np.broadcast_arrays(source * count + np.arange(len(targets))[:, None], matrix, targets)
-        stamps.append([part[parts[1] != 0] for part in parts])
+        sources = source * count + np.arange(len(targets))[:, None]
+        sources, weights, targets = np.broadcast_arrays(sources, matrix, targets)
+        stamps.append([part[weights != 0] for part in (sources, weights, targets)])
 
     for row in range(len(system.rows)):
         stamp(row, row, 0, slice(SOURCES, START), 1.0)
@@ -76,6 +80,7 @@ def _stamps(grid: Discretisation, p: tuple[float, ...]) -> _Stamps:
             block, of_rate, matrix = grid.reading(term, values)
             stamp(source, row, int(of_rate), block, matrix.reshape(matrix.shape[-2:]))
 
+    # The rows that no coefficient enters: a rate is s times its unknown, and an output equals its expression.
     owners = np.full(grid.size, -1)
     is_rate = np.zeros(grid.size, bool)
     for unknown, block in (*enumerate(grid.blocks), *grid.rates.items()):
@@ -100,7 +105,9 @@ def _tabulate(stamps: _Stamps, coefficients: Array, y: Array, readout: Array, un
     for i, target in enumerate(stamps.targets):
         flat[target] += stamps.weights[i] * coefficients.flat[stamps.sources[i]]
     for j in range(size):
-        unit = (units[stamps.owners[j]] if stamps.owners[j] >= 0 else 1.0) / (time if stamps.is_rate[j] else 1.0)
+        unit = units[stamps.owners[j]] if stamps.owners[j] >= 0 else 1.0
+        if stamps.is_rate[j]:
+            unit /= time
         for i in range(size):
             table[i, 0, START] -= table[i, 1, j] * y[j]
             table[i, 0, j] *= unit
@@ -126,7 +133,7 @@ def _sampling(count: int) -> tuple[Array, Array]:
 @cache
 @compiling()
 def _march() -> Callable[..., Array]:
-    return specialise(ladder, "", uses=(curve,)).march  # type: ignore[no-any-return]
+    return specialise(propagation, "", uses=(curve,)).march  # type: ignore[no-any-return]
 
 
 def longest_step(problem: Problem) -> float:
@@ -145,11 +152,14 @@ def _levels(problem: Problem) -> Iterator[Level]:
     count = min(max(round(problem.digits + 0.3), 5), 13)
     radians = wavenumber(problem, problem.pace)
     is_wavy = problem.start.periodic and carries_waves(system) and radians > _WAVY
-    count += 8 * is_wavy
+    if is_wavy:
+        count += 8
     count = max(count, min(least_points(problem), _HIGHEST // 3))
     for number in range(_HIGHEST):
         size = fields * count + 8
-        if count > _HIGHEST or (steps + 20 * len(problem.signal.table) + 10 * size) * size**2 > _MOST_WORK:
+        # Each break of the input takes about 20 short steps, and the set-up as long as 10·size steps.
+        work = (steps + 20 * len(problem.signal.table) + 10 * size) * size**2
+        if count > _HIGHEST or work > _MOST_WORK:
             return
         yield Level(number, count, step)
         # Once a periodic wave is resolved, each further point gains most of a digit.
@@ -182,21 +192,27 @@ def integrate(table: Array, size: int, inputs: tuple[Curve, ...], problem: Probl
         D[1] += B[2] @ C.T
         start = start + B[1, SOURCES] + A @ B[1, START]
 
-    def response(drive: int, power: int, signal: Curve, start: Array) -> Array:
-        column = B[power, drive] if power < 2 else 0 * start
-        kick = B[1, drive] if power == 0 and drive >= 0 else 0 * start
+    zero = np.zeros(len(start))
+
+    def response(drive: int, power: int, signal: Curve, start: Array = zero) -> Array:
+        """The readings under one `signal`, which is that power of s times a drive."""
+        column = B[power, drive] if power < 2 else zero
+        # The derivative of a jump is an impulse, which the signal's pieces do not hold.
+        kick = B[1, drive] if power == 0 and drive >= 0 else zero
         plant = (A, column, kick, C, D[power, drive], start)
         return _march()(*plant, level.step, rule, halves, *signal, problem.times, problem.largest)
 
     out = response(0, 0, inputs[0], start)
     for drive, signal in enumerate(inputs[1:], 1):
-        out += response(drive, 0, signal, 0 * start)
+        out += response(drive, 0, signal)
     if B[0, SOURCES].any() or D[0, SOURCES].any():
-        out += response(SOURCES, 0, Curve.periodic(0.0, [1.0], problem.times[-1]), 0 * start)
-    for drive, signal in enumerate(inputs if has_derivatives else ()):
-        for power in (1, 2):
-            if D[power, drive].any() or (power == 1 and B[power, drive].any()):
-                out += response(drive, power, signal.derivative(power), 0 * start)
+        out += response(SOURCES, 0, Curve.periodic(0.0, [1.0], problem.times[-1]))
+    if has_derivatives:
+        for drive, signal in enumerate(inputs):
+            if B[1, drive].any() or D[1, drive].any():
+                out += response(drive, 1, signal.derivative(1))
+            if D[2, drive].any():
+                out += response(drive, 2, signal.derivative(2))
     return out
 
 

@@ -30,9 +30,10 @@ def _levels(problem: Problem) -> Iterator[Level]:
 
 
 def _run(problem: Problem, level: Level) -> Array:
-    values = {"r": np.zeros(1), **dict(zip(problem.system.keys, problem.p[:, None], strict=True))}
+    values = problem.as_batch()
     pencil = realised(problem.system, values, level.resolution)
-    delay, periodic = float(delays(problem.system, values).span[0]), problem.start.periodic
+    delay = float(delays(problem.system, values).span[0])
+    periodic = problem.start.periodic
     signals = tuple(_delayed(signal, delay, periodic) for signal in problem.inputs)
     start = _periodic_state(pencil, signals, problem.start.mean_output) if periodic else _state_of_rest(pencil)
     return integrate(table_of(pencil, start), len(start), signals, problem, level)
@@ -73,7 +74,9 @@ def _periodic_state(pencil: Pencil, signals: tuple[Curve, ...], mean_output: flo
     size = pencil.source.shape[1]
     harmonics = np.array([signal.table[0, :, 0] for signal in signals]).T
     if len(signals) == 1:
-        bordered = np.block([[pencil.stiffness[0], -pencil.drive[0]], [np.eye(1, size + 1, pencil.outputs.start)]])
+        # The mean input is one more unknown, and the mean output one more row.
+        output_row = np.eye(1, size + 1, pencil.outputs.start)
+        bordered = np.block([[pencil.stiffness[0], -pencil.drive[0]], [output_row]])
         state = np.linalg.solve(bordered, np.append(pencil.source[0], mean_output))[:size]
     else:
         state = np.linalg.solve(pencil.stiffness[0], pencil.source[0] + pencil.drive[0] @ harmonics[0].real)

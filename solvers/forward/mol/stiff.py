@@ -1,4 +1,4 @@
-"""The method of lines for plants that are nonlinear or vary in time."""
+"""The method of lines for plants that are nonlinear or vary in time, by the Radau IIA steps of `solvers.spectral`."""
 
 from __future__ import annotations
 
@@ -39,11 +39,16 @@ def _is_steady_wave(problem: Problem) -> bool:
 def _levels(problem: Problem) -> Iterator[Level]:
     """The first grid suits the tolerance, and the thickness of the input's boundary layer or the length of its wave."""
     system = problem.system
-    pace = 0.0 if problem.signal.table.shape[1:] == (1, 2) else problem.pace  # Samples say little about it.
+    is_sampled = problem.signal.table.shape[1:] == (1, 2)
+    pace = 0.0 if is_sampled else problem.pace  # Straight pieces say little about it.
     # A nonlinear term puts harmonics, and so finer layers, into the field. The last digits come from the highest.
-    for_harmonics = 0 if system.linear or system.front else 4 if _is_steady_wave(problem) else 2
+    for_harmonics = 0
+    if not (system.linear or system.front):
+        for_harmonics = 4 if _is_steady_wave(problem) else 2
     for_digits = 0.25 + 0.7 * problem.digits + max(problem.digits - 7.3, 0)
-    count = int(min(max(for_digits + 0.5 * wavenumber(problem, pace) + for_harmonics, 4 + (for_harmonics > 0)), 32))
+    for_input = 0.5 * wavenumber(problem, pace)
+    fewest = 5 if for_harmonics else 4
+    count = int(min(max(for_digits + for_input + for_harmonics, fewest), 32))
     # A narrow feature that the usual grids only meet takes twice as many points to resolve.
     most = _MOST_POINTS * (2 if _MOST_POINTS / 4 < problem.narrow.points <= _MOST_POINTS else 1)
     for number in itertools.count():
@@ -73,7 +78,7 @@ def integrate(
     compiled = _compiled()
     odd = level % 2 == 1
     out = np.full((len(times), len(wanted)), np.nan)
-    at_stages, turn = vectors.zero_blocks(len(inputs), 2)
+    at_stages, phasor = vectors.zero_blocks(len(inputs), 2)
     problem = compiled.Driven(
         plant=tables.tabulate(grid, values),
         omega=inputs[0].omega,
@@ -85,12 +90,14 @@ def integrate(
         wanted=wanted,
         out=out,
         inputs=at_stages,
-        turn=turn,
+        phasor=phasor,
         counters=np.zeros(3, np.intp),
     )
     y = np.concatenate([start, [curve.value_at(*signal, 0, 0.0) for signal in inputs]])
     stepper = radau.Stepper.of(y, accuracy, thorough=odd)
-    compiled.run(problem, stepper, 0.8**level * accuracy.time, 0.4 if odd else 1.0)
+    first_step = 0.8**level * accuracy.time
+    split = 0.4 if odd else 1.0
+    compiled.run(problem, stepper, first_step, split)
     return out
 
 
@@ -102,12 +109,10 @@ def solve(problem: Problem, count: int, tolerance: float, level: int = 0) -> Arr
     natural = Scales(np.array([units.time]), units.unknowns[None], units.rows[None])
     time = 1 / (problem.pace + 10 / problem.times.item(-1))
     accuracy = tables.accuracy(grid, natural, problem.size, time, tolerance / problem.size, bool(problem.probes))
-    values = {key: problem.p[i : i + 1] for i, key in enumerate(system.keys)}
     start = polynomials.start_vector(problem, grid)
     wanted = np.arange(0 if problem.probes else grid.outputs.start, grid.outputs.start + 1)
-    out = integrate(
-        grid, values, start, problem.inputs, problem.times, accuracy, wanted, level, problem.largest / problem.size
-    )
+    largest = problem.largest / problem.size
+    out = integrate(grid, problem.as_batch(), start, problem.inputs, problem.times, accuracy, wanted, level, largest)
     return out @ polynomials.readout(problem, grid)[:, wanted].T if problem.probes else out
 
 
