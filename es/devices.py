@@ -16,6 +16,9 @@ _SECONDS_TO_COMPILE = 15.0
 _FEWEST = 2048
 """A GPU takes as long for a few members as for thousands, so it beats one thread only on about so many."""
 
+MOST_MEMBERS = 2**16
+"""Of one run of linear loops. So many fill a GPU."""
+
 
 def repays_a_gpu(members: int, seconds: float, programs: int = 1, worth: float = 8) -> bool:
     """Whether loops that take one thread so many `seconds` fill a GPU, and end sooner there.

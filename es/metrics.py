@@ -97,7 +97,7 @@ def supremum(samples: Array, centre: Array, amplitude: Array | float = 0.0) -> A
     centre, amplitude = (np.full(count, v, float) for v in (centre, amplitude))
     wave = np.sin(np.arange(length) * (2 * np.pi / (length - 1)))
     out = np.empty(count)
-    _suprema(np.require(samples, float, ["C", "W"]), centre, amplitude, wave, out)
+    _suprema(np.ascontiguousarray(samples, float), centre, amplitude, wave, out)
     return out
 
 

@@ -51,7 +51,7 @@ def course_of(means: Array, periods: Array, optimum: Array, band: Array, escape:
     table = np.empty((len(Course._fields), len(periods)))
     # Numba compiles anew for each layout of its arrays, so they are all brought to one.
     limits = np.array([optimum, band, escape])
-    _scan(np.require(means, float, ["C", "W"]), periods.astype(np.int64), limits, table)
+    _scan(np.ascontiguousarray(means, float), periods.astype(np.int64), limits, table)
     return Course(*table)
 
 

@@ -19,7 +19,8 @@ from es.laws.structure import structure_of
 from es.linear.accuracy import Errors, estimate, resolved
 from es.linear.cpu import numba_engine, repays_a_gpu
 from es.linear.job import Engine
-from es.linear.resolution import Reduced, Stepping, choose_steps, distinct_plants, reduced
+from es.linear.parts import in_parts
+from es.linear.resolution import LEAN_STEPS, Reduced, Stepping, choose_steps, distinct_plants, reduced
 from es.linear.shape import Line, Shape
 from es.linear.simulation import Run, Scheme, Simulator
 from es.linear.wiring import Wiring, usable, wire
@@ -31,6 +32,7 @@ from solvers.linear.response import Route
 from solvers.parameters import Array, Values, chunks, groups, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options
+from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.plant.notation import a
 from solvers.runtime.hardware import one_blas_thread
@@ -71,6 +73,8 @@ def run(
     engine: Engine | None = None,
 ) -> Loops:
     """The loops of members whose values are inside their domains."""
+    if engine is None and (gpu := _gpu_for_parts(plant, values, objective, dither, options)):
+        return in_parts(lambda part, own: run(plant, part, law, objective, dither, options, own), values, gpu)
     wired = wire(plant, values, law, dither, options)
     wiring = wired.wiring
     stepping = choose_steps(wiring, law, objective, wired.verdicts)
@@ -143,6 +147,20 @@ def _choose_engine(device: str | None, objective: Objective, samples: Array) -> 
     from es.linear.xla import gpu_engine
 
     return gpu_engine(gpu, len(samples))
+
+
+def _gpu_for_parts(
+    plant: Plant, values: Values, objective: Objective, dither: Dither | Method, options: Options
+) -> Engine | None:
+    """The engine, if the batch is for a GPU even at the fewest steps, and its parts can each plan their own dithers."""
+    if size(values) <= devices.MOST_MEMBERS or dither is not truth(plant) or options.keep:
+        return None
+    samples = period_count(values) * LEAN_STEPS
+    engine = _choose_engine(options.device, objective, samples)
+    if engine.device != "gpu":
+        return None
+    check_work(samples.sum(), MOST_STEPS_IN_ALL)
+    return engine
 
 
 def _slabs(

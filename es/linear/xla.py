@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from es.devices import Offload, power_of_two
+from es.devices import MOST_MEMBERS, Offload, power_of_two
 from es.linear.job import Engine, Job
 from es.linear.march import cubic_weights
 from es.linear.shape import LAST_KEPT, OBSERVED, WINDOW, Line, Shape
@@ -26,7 +26,7 @@ from solvers.runtime.hardware import thread_count
 _LONGEST_BLOCK = {"gpu": 8, "cpu": 1}
 """The steps that are compiled as one piece. A GPU would otherwise spend its time launching kernels."""
 
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 """That prepare and judge chunks for one GPU. Each holds a chunk in the host's memory."""
 
 _RUNS_AT_ONCE = 2
@@ -96,7 +96,7 @@ def jax_engine(kind: str | None = None) -> Engine:
         device=device.platform,
         simulate=partial(_simulate, device),
         padded=power_of_two,
-        most_members=2**16,
+        most_members=MOST_MEMBERS,
         most_numbers=2e8,
         threads=min(thread_count(), _MOST_THREADS),
         apply=partial(_apply, device),

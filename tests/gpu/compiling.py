@@ -23,6 +23,7 @@ from es import devices
 from es.batched import xla as batched_xla
 from es.linear import xla
 from es.linear.batch import run
+from es.linear.job import in_numpy
 from es.seeking import checked
 from pinn import ensemble
 from pinn.deep.recipe import State
@@ -65,6 +66,11 @@ def h100():
     return get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1").devices[0]
 
 
+def for_the_h100(function, *arguments):
+    on_host = jax.tree.map(np.asarray, arguments)
+    return compiled(function, *on_host, placement=jax.sharding.SingleDeviceSharding(h100()))
+
+
 def program_of(call):
     try:
         call()
@@ -79,10 +85,16 @@ def loop(name):
 
     def launch(shape, job, *_):
         program = xla.program_for(shape, xla.Layout.of(shape, job, False, "gpu"))
-        raise LaunchError(compiled(program, job, placement=jax.sharding.SingleDeviceSharding(h100())))
+        raise LaunchError(for_the_h100(program, job))
 
-    engine = replace(xla.jax_engine("cpu"), simulate=launch, threads=1)
-    return innermost_loops(program_of(lambda: run(plant, values, law, objective, EXACT, Options(), engine)))
+    def apply(function, *arguments):
+        set_up.append(kernels_in(for_the_h100(xla._in_jax(function), *arguments).as_text().partition("ENTRY")[2]))
+        return in_numpy(function, *arguments)
+
+    set_up = []
+    engine = replace(xla.jax_engine("cpu"), simulate=launch, apply=apply, threads=1)
+    found = innermost_loops(program_of(lambda: run(plant, values, law, objective, EXACT, Options(), engine)))
+    return found | {"set-up": set_up}
 
 
 def nonlinear(name):
@@ -90,11 +102,14 @@ def nonlinear(name):
     devices.gpu_for = lambda *_: jax.devices()[0]
 
     def launch(program, *arguments):
-        on_host = jax.tree.map(np.asarray, arguments)
-        raise LaunchError(compiled(program, *on_host, placement=jax.sharding.SingleDeviceSharding(h100())))
+        raise LaunchError(for_the_h100(program, *arguments))
 
     batched_xla.call_compiled = launch
     return innermost_loops(program_of(lambda: es.seek(name, {"omega": np.linspace(9, 10, 2**15)})))
+
+
+def kernels_in(text):
+    return text.count(" fusion(") + text.count(" custom-call(")
 
 
 def innermost_loops(program):
@@ -105,8 +120,7 @@ def innermost_loops(program):
     ]
     innermost = [body for body in bodies if " while(" not in body]
     copied = Counter(shape for body in innermost for shape in re.findall(r"copy[\w.]* = f64\[([\d,]+)\]", body))
-    kernels = [body.count(" fusion(") + body.count(" custom-call(") for body in innermost]
-    return {"kernels": kernels, "copied": copied, "share": bytes_needed(program) / MEMORY}
+    return {"kernels": [*map(kernels_in, innermost)], "copied": copied, "share": bytes_needed(program) / MEMORY}
 
 
 def adam(members):

@@ -8,6 +8,7 @@ from es import devices
 from es.linear import xla
 from es.linear.cpu import repays_a_gpu
 from solvers import Options
+from tests.gpu.rows import assert_same_rows
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,22 @@ def test_large_runs_of_a_batch_go_to_the_gpu_and_small_ones_to_numba(gpu_or_stan
     assert (by_numba.device, by_both.device) == ("cpu", "gpu")
     assert sizes[:2] == [32, 64]
     assert min(sizes) > 2
-    assert list(by_both.verdicts.reason) == list(by_numba.verdicts.reason)
-    for name, column in by_numba.figures.items():
-        np.testing.assert_allclose(by_both.figures[name], column, rtol=0, atol=1e-10, err_msg=name)
+    assert_same_rows(by_both, by_numba)
+
+
+def test_a_batch_in_parts_has_the_rows_and_dithers_of_the_whole(gpu_or_stand_in, monkeypatch):
+    """The second of three parts is refused whole, since its plants are unstable. The last has one such member."""
+    monkeypatch.setattr(devices, "MOST_MEMBERS", 32)
+    monkeypatch.setattr(xla, "MOST_MEMBERS", 32)
+    omega = np.linspace(9, 10, 96)
+    is_stable = (np.arange(96) < 32) | (np.arange(96) > 64)
+    given = {"omega": omega, "lam": np.where(is_stable, 0.2, 30), "stabilise": 0, "Theta_0": 1.9, "horizon": 10}
+    whole = es.seek("rad", given, law="washout", options=Options("cpu"))
+    in_parts = es.seek("rad", given, law="washout", options=Options("gpu"))
+
+    assert in_parts.device == "gpu"
+    assert_same_rows(in_parts, whole)
+    assert list(in_parts.dither_of >= 0) == list(is_stable)
+    ours, theirs = (loops.plan.dither[loops.dither_of[is_stable]] for loops in (in_parts, whole))
+    np.testing.assert_array_equal(ours.omega, omega[is_stable])
+    np.testing.assert_allclose(ours.harmonics, theirs.harmonics, rtol=1e-13)
