@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 import jax.numpy as jnp
+import sympy as sp
 
 from solvers.planning.problem import Sideways, periodic_problem
 from solvers.planning.solved import solved
@@ -19,10 +20,12 @@ class Equation:
         terms: the orders in (x, t) of the derivatives that g takes.
         highest, partials: g, and its derivatives by the terms, as functions of `Solved.arguments`.
         uniform: whether the equation is linear with constant coefficients.
+        description: all that decides the compiled training, which is kept on disk under it.
     """
 
     def __init__(self, problem: Sideways) -> None:
         self.problem = problem
+        self.description = sp.srepr((problem.residual, problem.start, problem.symbols, problem.linear))
         self.form = solved(problem)
         self.order = problem.order
         self.linear = problem.linear

@@ -19,6 +19,7 @@ from pinn.marching.network import SineLayer
 from pinn.marching.phases import ComplexPhases, Phases, RealPhases, join, split
 from pinn.marching.window import Basis, Window
 from solvers.parameters import Array
+from solvers.runtime.programs import described
 
 LEG = 4
 """Windows to a call at real times. At complex times the line moves after each window, so a leg has only one."""
@@ -83,7 +84,7 @@ def tied_fit(equation: Equation) -> Callable[[Setup[jax.Array]], TiedFit[jax.Arr
         gain = jnp.pad(window.gain(weights), ((0, 0), (0, sources), (0, 0)))
         return TiedFit(basis.layer, join(response), join(gain))
 
-    return fit
+    return described(fit, equation.description)
 
 
 @cache
@@ -113,4 +114,4 @@ def leg(equation: Equation, at_complex_times: bool) -> Callable[..., Leg[jax.Arr
         end, weights = jax.lax.scan(advance, start, length=1 if at_complex_times else LEG)
         return Leg(basis.layer, join(weights), end._replace(inherited=join(end.inherited)))
 
-    return train
+    return described(train, equation.description, at_complex_times)
