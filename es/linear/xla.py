@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from operator import itemgetter
 from threading import Semaphore
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +21,9 @@ from es.linear.step import step_of
 from solvers.parameters import Array
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.hardware import thread_count
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
 
 _LONGEST_BLOCK = {"gpu": 8, "cpu": 1}
 """The steps that are compiled as one piece. A GPU would otherwise spend its time launching kernels."""
@@ -58,22 +60,48 @@ class Layout(NamedTuple):
         return cls(job.ring_length(shape.line), job.law_ring_length(), periods, block, keep)
 
 
+_Rows = tuple[jax.Array, ...]
+
+
 class _Rings(NamedTuple):
     """Past samples, by their index modulo the length: of Q on half-steps, and of the law's delayed signals."""
 
-    line: jax.Array
-    law: tuple[jax.Array, ...]
+    line: Float[jax.Array, "slots members"]
+    law: _Rows
+
+
+class _Block(NamedTuple):
+    """What the steps of a block read. For a whole period, each has the blocks on a further first axis.
+
+    Attributes:
+        ticks: the steps' numbers in the period.
+        phases, ripples: from the tables of the `Job`.
+        memory: the integrands of the period means, as they were a period ago.
+    """
+
+    ticks: Int[jax.Array, "*blocks steps"]
+    phases: Float[jax.Array, "*blocks steps phases"]
+    ripples: Float[jax.Array, "*blocks steps 2 members"]
+    memory: Float[jax.Array, "*blocks steps integrands members"]
+
+
+class _Carried(NamedTuple):
+    """What one block hands to the next. `total` sums Θ over the period so far."""
+
+    state: _Rows
+    rings: _Rings
+    total: Float[jax.Array, " members"]
 
 
 class _Progress(NamedTuple):
-    """What one period hands to the next. `memory` has the integrands of the period means, by block and step."""
+    """What one period hands to the next: the `memory` of a `_Block`, and the results so far."""
 
-    state: tuple[jax.Array, ...]
+    state: _Rows
     rings: _Rings
-    memory: jax.Array
-    means: jax.Array
-    last: jax.Array
-    kept: jax.Array
+    memory: Float[jax.Array, "blocks steps integrands members"]
+    means: Float[jax.Array, "periods members"]
+    last: Float[jax.Array, "samples signals members"]
+    kept: Float[jax.Array, "times observed members"]
 
 
 def _steps_known_ahead(shape: Shape, job: Job) -> float:
@@ -125,37 +153,41 @@ def _in_jax(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *arguments: function(*arguments, jnp)
 
 
-def _taps(shape: Shape, job: Job, ring: Any, now: Any) -> tuple[Any, ...]:
+def _window(ring: Float[jax.Array, "slots members"], newest: jax.Array, length: int) -> jax.Array:
+    """Each member's samples from its `newest` index backwards."""
+    slots = (newest - jnp.arange(length)[:, None]) & (len(ring) - 1)
+    return jnp.take_along_axis(ring, slots, axis=0)
+
+
+def _taps(shape: Shape, job: Job, ring: jax.Array, now: jax.Array) -> _Rows:
     """The taps that `advance` takes, one and two half-steps after `now`."""
-    mask = len(ring) - 1
     if shape.line == Line.KERNEL:
         slots = now - 2 * jnp.arange(len(job.weights))
-        return tuple((job.weights * ring[(slots - back) & mask]).sum(axis=0) for back in (1, 0))
+        return tuple((job.weights * ring[(slots - back) & (len(ring) - 1)]).sum(axis=0) for back in (1, 0))
     taps = []
     if shape.conditions.delay_swing:
+        mean, amplitude, turn = job.swing
         for half in (1, 2):
-            back = job.swing[0] + job.swing[1] * jnp.sin(job.swing[2] * (now + half)) - half
-            window = jnp.take_along_axis(ring, (now + 1 - back.astype(int) - jnp.arange(4)[:, None]) & mask, axis=0)
+            back = mean + amplitude * jnp.sin(turn * (now + half)) - half
+            window = _window(ring, now + 1 - back.astype(int), 4)
             taps.append(sum(weight * sample for weight, sample in zip(cubic_weights(back % 1), window, strict=True)))
         return tuple(taps)
     for line in range(shape.line):
-        window = jnp.take_along_axis(ring, (now + 2 - job.lags[line] - jnp.arange(5)[:, None]) & mask, axis=0)
+        window = _window(ring, now + 2 - job.lags[line], 5)
         taps += [sum(job.weights[4 * line + i] * window[back + i] for i in range(4)) for back in (1, 0)]
     return tuple(taps)
 
 
-def _recalled(job: Job, rings: tuple[Any, ...], step: Any) -> tuple[Any, ...]:
+def _recalled(job: Job, rings: _Rows, step: jax.Array) -> _Rows:
     """Each of the law's delayed signals at the middle and at the end of a step."""
-    readings = []
-    for ring, lags, weights in zip(
-        rings, job.law_lags, job.law_weights.reshape(-1, 2, WINDOW, len(job.periods)), strict=True
-    ):
-        window = jnp.take_along_axis(ring, (step - lags - jnp.arange(WINDOW)[:, None]) & (len(ring) - 1), axis=0)
-        readings += list((weights * window).sum(axis=1))
+    all_weights = job.law_weights.reshape(-1, 2, WINDOW, len(job.periods))
+    readings: list[jax.Array] = []
+    for ring, lags, weights in zip(rings, job.law_lags, all_weights, strict=True):
+        readings.extend((weights * _window(ring, step - lags, WINDOW)).sum(axis=1))
     return tuple(readings)
 
 
-def _written(ring: Any, samples: list[Any], first: Any) -> Any:
+def _written(ring: jax.Array, samples: list[jax.Array], first: jax.Array) -> jax.Array:
     """The ring with `samples` from the index `first` on."""
     if not samples:
         return ring
@@ -163,92 +195,128 @@ def _written(ring: Any, samples: list[Any], first: Any) -> Any:
     return ring.at[places].set(jnp.stack(samples), unique_indices=True, mode="promise_in_bounds")
 
 
-@cache
-def program_for(shape: Shape, layout: Layout) -> Callable[[Job], Any]:
-    """The function from a job to its period means, its last period and, if kept, all its samples."""
-    start, advance, observe = itemgetter("start", "advance", "observe")(step_of(shape).functions(jnp))
-    signals = len(OBSERVED) if layout.keep else LAST_KEPT
+class _Run:
+    """The loops of a job, while their program is traced. A state's first entry is Θ."""
 
-    def program(job: Job) -> tuple[Any, Any, Any]:
-        steps = len(job.feed) - 1
-        blocks = steps // layout.block
-        count = len(job.periods)
-        p = tuple(job.constants)
-        ticks = jnp.arange(steps).reshape(blocks, layout.block)
-        phases = job.phases[2 * ticks[..., None] + jnp.arange(3)].reshape(*ticks.shape, -1)
-        ripples = job.ripple[1:].reshape(-1, *ticks.shape, 2, count)
+    def __init__(self, shape: Shape, layout: Layout, job: Job) -> None:
+        self.shape = shape
+        self.layout = layout
+        self.job = job
+        self.functions = step_of(shape).functions(jnp)
+        self.constants = tuple(job.constants)
+        self.steps = len(job.feed) - 1
+        self.count = len(job.periods)
+        self.ticks = jnp.arange(self.steps).reshape(-1, layout.block)
+        # At the start, the middle and the end of each step.
+        self.phases = job.phases[2 * self.ticks[..., None] + jnp.arange(3)].reshape(*self.ticks.shape, -1)
+        self.ripples = job.ripple[1:].reshape(-1, *self.ticks.shape, 2, self.count)
 
-        def seen(state: Any, tick: Any) -> Any:
-            return jnp.stack(observe(state, p, (*job.phases[2 * tick], job.feed[tick]))[:signals])
+    def whole(self) -> _Progress:
+        """No member needs its samples before the shortest run's last period, unless all are kept."""
+        progress = self._start()
+        unwatched = 0 if self.layout.keep else self.job.periods.min() - 1
+        if not self.layout.keep:
+            progress = lax.fori_loop(0, unwatched, partial(self._period, False), progress)
+        end: _Progress = lax.fori_loop(unwatched, self.job.periods.max(), partial(self._period, True), progress)
+        return end
 
-        def stacked(rows: Any) -> Any:
-            return jnp.stack(rows) if rows else jnp.zeros((0, count))
-
-        def one_block(period: Any, watching: bool, carry: Any, tables: Any) -> tuple[Any, Any]:
-            state, rings, total = carry
-            ticks, phases, ripples, memory = tables
-            first = period * steps + ticks[0]
-            taps = [_taps(shape, job, rings.line, 2 * (first + i)) for i in range(layout.block)]
-            recalled = [_recalled(job, rings.law, first + i) for i in range(layout.block)]
-            # With all reads done before the one write, XLA updates a ring in place, and does not copy it.
-            taps, recalled, rings = lax.optimization_barrier((taps, recalled, rings))
-
-            sent, sources, stored, watched = [], [], [], []
-            for i, tick in enumerate(ticks):
-                draws = tuple(job.noise[job.stream, :, period, tick * job.noise.shape[3] // steps].T)
-                given = (tuple(phases[i]), tuple(ripples[i]), taps[i], tuple(memory[i]), draws, recalled[i])
-                state, integrands, samples, delayed = advance(state, p, *given, 0)
-                total = total + state[0]
-                sent += samples
-                sources.append(delayed)
-                stored.append(stacked(integrands))
-                if watching:
-                    watched.append(seen(state, tick + 1))
-
-            line = _written(rings.line, sent, 2 * first + 1)
-            law = tuple(_written(ring, [row[k] for row in sources], first + 1) for k, ring in enumerate(rings.law))
-            return (state, _Rings(line, law), total), (jnp.stack(stored), stacked(watched))
-
-        def one_period(watching: bool, period: Any, before: _Progress) -> _Progress:
-            tables = (ticks, phases, ripples[jnp.minimum(period, len(ripples) - 1)], before.memory)
-            carry = (before.state, before.rings, before.state[0] / 2)
-            (state, rings, total), (memory, samples) = lax.scan(partial(one_block, period, watching), carry, tables)
-            mean = (total - state[0] / 2) / steps  # By trapezoids.
-            after = before._replace(state=state, rings=rings, memory=memory, means=before.means.at[period].set(mean))
-            if not watching:
-                return after
-            samples = jnp.concatenate([seen(before.state, 0)[None], samples.reshape(steps, signals, count)])
-            last = jnp.where(job.periods == period + 1, samples[:, :LAST_KEPT], before.last)
-            kept = before.kept
-            if layout.keep:
-                kept = lax.dynamic_update_slice_in_dim(kept, samples, period * steps, 0)
-            return after._replace(last=last, kept=kept)
-
-        state, integrands, sources = start(p, 0)
-        history = job.history[-(-jnp.arange(layout.ring) % layout.ring) % len(job.history)]
+    def _start(self) -> _Progress:
+        layout = self.layout
+        history = self.job.history
+        state, integrands, sources = self.functions["start"](self.constants, 0)
+        # Slot k of the ring stands for the half-step k − ring, and slot 0 for t = 0.
+        half_steps_ago = -jnp.arange(layout.ring) % layout.ring
         rings = _Rings(
-            line=jnp.broadcast_to(history, (layout.ring, count)),
-            law=tuple(jnp.broadcast_to(source, (layout.law_ring, count)) for source in sources),
+            line=jnp.broadcast_to(history[-half_steps_ago % len(history)], (layout.ring, self.count)),
+            law=tuple(jnp.broadcast_to(source, (layout.law_ring, self.count)) for source in sources),
         )
-        progress = _Progress(
+        kept_times = layout.keep * (layout.periods * self.steps + 1)
+        return _Progress(
             state,
             rings,
-            memory=jnp.broadcast_to(stacked(integrands), (*ticks.shape, len(integrands), count)),
-            means=jnp.zeros((layout.periods, count)),
-            last=jnp.zeros((steps + 1, LAST_KEPT, count)),
-            kept=jnp.zeros((layout.keep * (layout.periods * steps + 1), len(OBSERVED), count)),
+            memory=jnp.broadcast_to(self._stacked(integrands), (*self.ticks.shape, len(integrands), self.count)),
+            means=jnp.zeros((layout.periods, self.count)),
+            last=jnp.zeros((self.steps + 1, LAST_KEPT, self.count)),
+            kept=jnp.zeros((kept_times, len(OBSERVED), self.count)),
         )
-        # No member needs its samples before the shortest run's last period.
-        unwatched = 0 if layout.keep else job.periods.min() - 1
-        if not layout.keep:
-            progress = lax.fori_loop(0, unwatched, partial(one_period, False), progress)
-        end = lax.fori_loop(unwatched, job.periods.max(), partial(one_period, True), progress)
+
+    def _period(self, watching: bool, period: jax.Array, before: _Progress) -> _Progress:
+        """One period. If `watching`, its samples are taken as well."""
+        ripples = self.ripples[jnp.minimum(period, len(self.ripples) - 1)]
+        blocks = _Block(self.ticks, self.phases, ripples, before.memory)
+        start = _Carried(before.state, before.rings, total=before.state[0] / 2)
+        end, (memory, samples) = lax.scan(partial(self._block, watching, period), start, blocks)
+        mean = (end.total - end.state[0] / 2) / self.steps  # By trapezoids.
+        after = before._replace(
+            state=end.state, rings=end.rings, memory=memory, means=before.means.at[period].set(mean)
+        )
+        if not watching:
+            return after
+
+        opening = self._observed(before.state, 0)
+        samples = jnp.concatenate([opening[None], samples.reshape(self.steps, *opening.shape)])
+        is_last = self.job.periods == period + 1
+        after = after._replace(last=jnp.where(is_last, samples[:, :LAST_KEPT], before.last))
+        if self.layout.keep:
+            after = after._replace(kept=lax.dynamic_update_slice_in_dim(before.kept, samples, period * self.steps, 0))
+        return after
+
+    def _block(
+        self, watching: bool, period: jax.Array, before: _Carried, block: _Block
+    ) -> tuple[_Carried, tuple[jax.Array, jax.Array]]:
+        """A few steps, with the integrands that each stores and, if `watching`, what is observed after each."""
+        job = self.job
+        state, rings, total = before
+        first = period * self.steps + block.ticks[0]
+        taps = [_taps(self.shape, job, rings.line, 2 * (first + i)) for i in range(self.layout.block)]
+        recalled = [_recalled(job, rings.law, first + i) for i in range(self.layout.block)]
+        # With all reads done before the one write, XLA updates a ring in place, and does not copy it.
+        taps, recalled, rings = lax.optimization_barrier((taps, recalled, rings))
+
+        sent: list[jax.Array] = []
+        sources = []
+        stored = []
+        watched = []
+        for i, tick in enumerate(block.ticks):
+            hold = tick * job.noise.shape[3] // self.steps
+            draws = tuple(job.noise[job.stream, :, period, hold].T)
+            given = (tuple(block.phases[i]), tuple(block.ripples[i]), taps[i], tuple(block.memory[i]))
+            state, integrands, samples, delayed = self.functions["advance"](
+                state, self.constants, *given, draws, recalled[i], 0
+            )
+            total = total + state[0]
+            sent += samples
+            sources.append(delayed)
+            stored.append(self._stacked(integrands))
+            if watching:
+                watched.append(self._observed(state, tick + 1))
+
+        line = _written(rings.line, sent, 2 * first + 1)
+        law = tuple(_written(ring, [row[k] for row in sources], first + 1) for k, ring in enumerate(rings.law))
+        return _Carried(state, _Rings(line, law), total), (jnp.stack(stored), self._stacked(watched))
+
+    def _observed(self, state: _Rows, tick: jax.Array | int) -> jax.Array:
+        """Those of `OBSERVED` that are wanted, after so many steps of a period."""
+        given = (*self.job.phases[2 * tick], self.job.feed[tick])
+        signals = self.functions["observe"](state, self.constants, given)
+        return jnp.stack(signals if self.layout.keep else signals[:LAST_KEPT])
+
+    def _stacked(self, rows: Sequence[jax.Array]) -> jax.Array:
+        return jnp.stack(rows) if rows else jnp.zeros((0, self.count))
+
+
+@cache
+def program_for(shape: Shape, layout: Layout) -> Callable[[Job], _Rows]:
+    """The function from a job to its period means, its last period and, if kept, all its samples."""
+
+    def program(job: Job) -> _Rows:
+        end = _Run(shape, layout, job).whole()
         return end.means.T, end.last.transpose(1, 2, 0), end.kept.transpose(1, 2, 0)
 
     return program
 
 
-def _simulate(device: Any, shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+def _simulate(device: jax.Device, shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
     program = program_for(shape, Layout.of(shape, job, keep, device.platform))
     means, last, kept = map(np.asarray, call_compiled(program, jax.device_put(job, device)))
     last_samples = job.periods * (len(job.feed) - 1)
