@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from math import ceil
 from typing import NamedTuple
 
 import diffrax
@@ -110,7 +111,7 @@ class _Carry(NamedTuple):
     """What a step hands on. A ring has the shape (past steps, value and slope, signals, members)."""
 
     state: jax.Array
-    solver_state: object
+    solver_state: tuple[bool | jax.Array | np.ndarray, jax.Array] | None
     commands: jax.Array
     integrals: jax.Array
 
@@ -161,7 +162,7 @@ def _march(
                 rates.extend(plant.rate(state[0], state[law.states :].T).T)
             return jnp.stack(rates) / loop.omega
 
-        return diffrax.ODETerm(rate)
+        return diffrax.ODETerm(rate)  # type: ignore[arg-type]
 
     def advance(step: jax.Array, carry: _Carry) -> _Carry:
         state, _, stages, solver_state, _ = solver.step(
@@ -209,7 +210,7 @@ def stepped_loops(
 
     def stable_stride(rows: Array) -> np.int64:
         interval = 2 * np.pi / (samples * _Loop(*rows.T).omega.min())
-        return np.int64(max(stride, np.ceil(interval * fastest / _STABLE_STEP)))
+        return np.int64(max(stride, ceil(interval * fastest / _STABLE_STEP)))
 
     periods_held = 1 if model else max(1, (values["tau"] * omega).max() / (2 * np.pi))
     ring = 1 << int(periods_held * samples * stable_stride(table) + 3).bit_length()

@@ -8,7 +8,7 @@ miss is run with half the steps as well.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from es.linear.simulation import Run, Scheme, Simulator
 from es.linear.step import step_of
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.parameters import Array
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
 
 _MOST_DOUBLINGS = 5
 
@@ -49,9 +52,9 @@ _OF_THE_REST = 4.0
 class Errors(NamedTuple):
     """The error of Θ in the last period and of any period's mean, and whether both are within `loop_tolerance`."""
 
-    last: Array
-    transient: Array
-    resolved: Array
+    last: Float[Array, " members"]
+    transient: Float[Array, " members"]
+    resolved: Bool[Array, " members"]
 
     def of(self, members: Array) -> Errors:
         return Errors(self.last[members], self.transient[members], self.resolved[members])
@@ -61,7 +64,7 @@ class Estimate(NamedTuple):
     """The estimated errors of a run, and the members for which they must be measured."""
 
     errors: Errors
-    doubtful: Array
+    doubtful: Bool[Array, " members"]
 
 
 class Resolved(NamedTuple):
@@ -198,7 +201,7 @@ def _amplification(run: Run) -> Array | float:
     return np.asarray(np.maximum(stride / _CALM_STRIDE, 1) ** 2)
 
 
-def _largest(table: Array, lengths: Array) -> Array:
+def _largest(table: Float[Array, "members periods"], lengths: Float[Array, " members"]) -> Float[Array, " members"]:
     """The largest magnitude among the first entries of each row. The others lie past a member's horizon."""
     is_read = np.arange(table.shape[1]) < lengths[:, None]
     return np.asarray(np.abs(table).max(axis=1, where=is_read, initial=0.0))

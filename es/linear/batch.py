@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,15 @@ from es.judging.verdict import Actuator, judge
 from es.laws import Law
 from es.laws.algebra import evaluate
 from es.laws.conditions import Conditions
-from es.laws.structure import structure_of
+from es.laws.structure import Structure, structure_of
 from es.linear.accuracy import Errors, estimate, resolved
-from es.linear.cpu import numba_engine, repays_a_gpu
+from es.linear.cpu import numba_engine, repays_a_gpu, whole_lanes
 from es.linear.job import Engine
 from es.linear.parts import in_parts
-from es.linear.resolution import LEAN_STEPS, Reduced, Stepping, choose_steps, distinct_plants, reduced
+from es.linear.resolution import LEAN_STEPS, Stepping, choose_steps
 from es.linear.shape import Line, Shape
 from es.linear.simulation import Run, Scheme, Simulator
+from es.linear.truncation import Reduced, distinct_plants, reduced
 from es.linear.wiring import Wiring, usable, wire
 from es.loops import Judged, Loops, check_kept, check_work
 from es.metrics import Record
@@ -37,10 +39,13 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import a
 from solvers.runtime.hardware import one_blas_thread
 from solvers.runtime.progress import report
-from solvers.runtime.vectors import WIDTH
 from solvers.status import InputError, Status, Verdicts
 
 MOST_STEPS_IN_ALL = 2e12
+
+_FEW_PLANTS = 512
+"""The distinct plants whose modes are held at one time."""
+
 _WORST_ROUND_OFF = 0.01
 """What the round-off of the input may do to the output, as a share of a."""
 
@@ -99,6 +104,7 @@ def run(
     done = 0
 
     def close(simulator: Simulator, may_put_off: bool) -> None:
+        """Run and enter the members that are still `waiting`."""
         nonlocal done
         threads = simulator.engine.threads
         for slab in _slabs(wiring, stepping, np.flatnonzero(waiting), law, objective, simulator.engine):
@@ -168,32 +174,50 @@ def _slabs(
 ) -> Iterator[list[_Chunk]]:
     """The chunks of one slab of members after another. A slab bounds the memory that the plants' modes take."""
     response = wiring.response
-    few_plants = response.route is not Route.MODES or len(distinct_plants(response)[0].gain) <= 512
-    length = max(2**15, 4 * engine.threads * engine.most_members) if few_plants else 512
-    periods, conditions = period_count(wiring.values), Conditions.codes(wiring.values)
-    noisy = is_noisy(wiring.values) | structure_of(law).is_random
-    tabulated = np.where(wiring.primed, 40, 40 + 2 * periods) * stepping.steps
-    numbers_held = tabulated + periods * (1 + NOISE_HOLDS * noisy) + stepping.samples
+    few_plants = response.route is not Route.MODES or len(distinct_plants(response)[0].gain) <= _FEW_PLANTS
+    length = max(2**15, 4 * engine.threads * engine.most_members) if few_plants else _FEW_PLANTS
+    periods = period_count(wiring.values)
+    conditions = Conditions.codes(wiring.values)
+    numbers_held = _numbers_held(wiring, stepping, law)
+
+    def chunks_of(piece: Reduced, own: Array) -> Iterator[_Chunk]:
+        """Those of members with equally many modes, whose places in the batch are `own`."""
+        kinds = {"steps": stepping.steps[own], "line": stepping.line[own], "conditions": conditions[own]}
+        for group in groups(kinds, kinds):
+            # Neighbouring lanes run to the longest horizon among them.
+            group = group[np.argsort(-periods[own[group]], kind="stable")]
+            first = own[group[0]]
+            in_force = Conditions.of(conditions[first])
+            line = Line(stepping.line[first])
+            shape = Shape(law, in_force, objective.expression, objective.timed, piece.modes.pairs, line)
+            for chunk in chunks(len(group), _chunk_size(engine, numbers_held[own[group]])):
+                lanes = group[chunk]
+                chosen = Reduced(own[lanes], piece.modes[lanes], piece.error[lanes])
+                yield _Chunk(shape, int(stepping.steps[first]), chosen)
 
     for part in chunks(len(members), length):
-        slab, found = members[part], []
-        for piece in reduced(wiring[slab], stepping.line[slab], law, stepping.steps[slab]):
-            own = slab[piece.members]
-            kinds = {"steps": stepping.steps[own], "line": stepping.line[own], "conditions": conditions[own]}
-            for group in groups(kinds, kinds):
-                # Neighbouring lanes run to the longest horizon among them.
-                group = group[np.argsort(-periods[own[group]], kind="stable")]
-                first, pairs = own[group[0]], piece.modes.pairs
-                in_force, line = Conditions.of(conditions[first]), Line(stepping.line[first])
-                shape = Shape(law, in_force, objective.expression, objective.timed, pairs, line)
-                fitting = engine.most_numbers // numbers_held[own[group]].max()
-                # Threads share out a group, but a GPU is the faster the larger its chunks are.
-                parts = 1 if engine.offload else engine.threads
-                most = int(min(engine.most_members, fitting, -(-len(group) // parts)))
-                for lanes in (group[chunk] for chunk in chunks(len(group), most + -most % WIDTH or WIDTH)):
-                    chosen = Reduced(own[lanes], piece.modes[lanes], piece.error[lanes])
-                    found.append(_Chunk(shape, int(stepping.steps[first]), chosen))
-        yield found
+        slab = members[part]
+        pieces = reduced(wiring[slab], stepping.line[slab], law, stepping.steps[slab])
+        yield [chunk for piece in pieces for chunk in chunks_of(piece, slab[piece.members])]
+
+
+def _numbers_held(wiring: Wiring, stepping: Stepping, law: Law) -> Array:
+    """About how many numbers each member needs while it runs."""
+    periods = period_count(wiring.values)
+    # Some 40 signals over one period, and after a start from rest the ripple on every half-step.
+    tables = np.where(wiring.primed, 40, 40 + 2 * periods) * stepping.steps
+    draws_numbers = is_noisy(wiring.values) | structure_of(law).is_random
+    means_and_noise = periods * (1 + NOISE_HOLDS * draws_numbers)
+    return np.asarray(tables + means_and_noise + stepping.samples)
+
+
+def _chunk_size(engine: Engine, numbers_held: Array) -> int:
+    """The members in each chunk of a group, whose members hold so many numbers."""
+    fitting = engine.most_numbers // numbers_held.max()
+    # Threads share out a group, but a GPU is the faster the larger its chunks are.
+    parts = 1 if engine.offload else engine.threads
+    most = min(engine.most_members, fitting, ceil(len(numbers_held) / parts))
+    return whole_lanes(max(int(most), 1))
 
 
 @np.errstate(all="ignore")
@@ -214,14 +238,28 @@ def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, may_put_off: bo
 
 def _judge(simulator: Simulator, found: Run, errors: Errors) -> tuple[Verdicts, dict[str, Array]]:
     """An input that cannot be applied comes first, then how the loop behaved, and then the accuracy of the run."""
-    wiring, shape, steps, _, _ = found.scheme
-    values, response = wiring.values, wiring.response
-    count = size(values)
+    scheme = found.scheme
+    wiring = scheme.wiring
+    law = scheme.shape.structure
+    count = size(wiring.values)
     verdicts = Verdicts.passing(count)
+    _fail_round_off(wiring, verdicts)
+    rerun = partial(simulator.rerun, scheme)
+    figures = judge(wiring.values, law, simulator.objective, _actuator(wiring, law), found.record, rerun, verdicts)
+    verdicts.fail(~errors.resolved, Status.INACCURATE, partial(_unresolved, scheme, errors))
 
-    # Round-off has every frequency in it, so it gets through the plant even where the dither hardly does.
+    figures["steps_per_period"] = np.full(count, float(scheme.steps))
+    figures["loop_error"] = errors.last
+    figures["transient_error"] = errors.transient
+    if wiring.response.route is Route.MODES and not scheme.shape.sampled:
+        figures["plant_modes"] = np.full(count, 2.0 * scheme.shape.pairs)
+    return verdicts, figures
+
+
+def _fail_round_off(wiring: Wiring, verdicts: Verdicts) -> None:
+    """Round-off has every frequency in it, so it gets through the plant even where the dither hardly does."""
     peak = np.abs(wiring.sent[:, :, 1:]).sum(axis=(1, 2)) + np.abs(wiring.tones.sent).sum(axis=(1, 2))
-    round_off = np.finfo(float).eps * peak * np.abs(response.gain) / values["a"]
+    round_off = np.finfo(float).eps * peak * np.abs(wiring.response.gain) / wiring.values["a"]
     verdicts.fail(
         round_off > _WORST_ROUND_OFF,
         Status.INACCURATE,
@@ -231,24 +269,22 @@ def _judge(simulator: Simulator, found: Run, errors: Errors) -> tuple[Verdicts, 
         ),
     )
 
-    law = shape.structure
-    asked = evaluate(sum((tone.amplitude for tone in law.tones), law.share * a), wiring.constants(law))
+
+def _actuator(wiring: Wiring, law: Structure) -> Actuator:
+    """What the judge needs of the plant, with the dither that arrives over the one that the law asked for."""
+    constants = wiring.constants(law)
+    asked = evaluate(sum((tone.amplitude for tone in law.tones), law.share * a), constants)
     arrived = 1j * (wiring.arrival[:, 1] + wiring.tones.arrival.sum(axis=1)) / asked
-    actuator = Actuator(response.steady_input, response.lag, arrived, wiring.constants(law))
-    rerun = partial(simulator.rerun, found.scheme)
-    figures = judge(values, law, simulator.objective, actuator, found.record, rerun, verdicts)
-    figures |= {"steps_per_period": np.full(count, float(steps))}
-    figures |= {"loop_error": errors.last, "transient_error": errors.transient}
-    if response.route is Route.MODES and not shape.sampled:
-        figures["plant_modes"] = np.full(count, 2.0 * shape.pairs)
+    return Actuator(wiring.response.steady_input, wiring.response.lag, arrived, constants)
 
-    def unresolved(i: int) -> str:
-        asked = [name for name in ("steps_per_period", "plant_modes") if name in values and values[name][i] > 0]
-        remedy = f"leave {' and '.join(asked)} open" if asked else f"raise loop_tolerance, or {law.lower_gain}"
-        return (
-            f"the run is not resolved: at {steps} steps a period Theta is off by {errors.last[i]:.1e} at the end "
-            f"and {errors.transient[i]:.1e} on the way; {remedy}"
-        )
 
-    verdicts.fail(~errors.resolved, Status.INACCURATE, unresolved)
-    return verdicts, figures
+def _unresolved(scheme: Scheme, errors: Errors, i: int) -> str:
+    """The reason for a member whose errors are too large."""
+    values = scheme.wiring.values
+    asked = [name for name in ("steps_per_period", "plant_modes") if name in values and values[name][i] > 0]
+    lower_gain = scheme.shape.structure.lower_gain
+    remedy = f"leave {' and '.join(asked)} open" if asked else f"raise loop_tolerance, or {lower_gain}"
+    return (
+        f"the run is not resolved: at {scheme.steps} steps a period Theta is off by {errors.last[i]:.1e} at the end "
+        f"and {errors.transient[i]:.1e} on the way; {remedy}"
+    )

@@ -33,7 +33,7 @@ class Clock:
     def __init__(self, law: Equations, expressions: Sequence[sp.Expr]) -> None:
         waves = [wave for wave in waves_of(*expressions) if wave != SINE]
         self.tabulated = [SINE, *(wave for wave in waves if harmonic_of(wave))]
-        self._rates: dict[sp.Expr, sp.Expr] = {}
+        self._rates: dict[sp.Expr, sp.Expr] = {}  # The rate of each carried function's argument.
         growths = sorted(set().union(*(e.atoms(sp.exp) for e in expressions)), key=sp.default_sort_key)
         for function in (*growths, *(wave for wave in waves if not harmonic_of(wave))):
             (argument,) = function.args
@@ -41,8 +41,9 @@ class Clock:
             if t in form and form.keys() <= {t, sp.S.One}:
                 own = [function] if isinstance(function, sp.exp) else [sp.sin(argument), sp.cos(argument)]
                 self._rates |= dict.fromkeys(own, form[t])
-        hidden = dict.fromkeys((*self.tabulated, *self._rates), sp.Dummy())
-        if any(expression.xreplace({f: sp.Dummy() for f in hidden}).has(t) for expression in expressions):
+        # t itself is carried only if something reads it outside those functions.
+        hidden = {function: sp.Dummy() for function in (*self.tabulated, *self._rates)}
+        if any(expression.xreplace(hidden).has(t) for expression in expressions):
             self._rates[t] = sp.S.One
         self.starts = {function: function.xreplace({t: 0}) for function in self._rates}
 
@@ -56,6 +57,7 @@ class Clock:
             elif isinstance(function, sp.exp):
                 moved.append(now[function] * sp.exp(turn))
             else:
+                # The addition theorem.
                 (argument,) = function.args
                 slope = now[sp.cos(argument)] if isinstance(function, sp.sin) else -now[sp.sin(argument)]
                 moved.append(now[function] * sp.cos(turn) + slope * sp.sin(turn))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -33,12 +33,17 @@ def repays_a_gpu(steps: Array) -> bool:
 
 def numba_engine() -> Engine:
     """Vector lanes and threads, on chunks that stay in the cache."""
-    return Engine("cpu", _simulate, lambda count: count + -count % WIDTH, 2048, 8e6, thread_count())
+    return Engine("cpu", _simulate, whole_lanes, most_members=2048, most_numbers=8e6, threads=thread_count())
+
+
+def whole_lanes(count: int) -> int:
+    """The next multiple of `WIDTH`."""
+    return count + -count % WIDTH
 
 
 @cache
 @compiling()
-def _compiled(shape: Shape) -> Any:
+def _compiled(shape: Shape) -> Callable[..., None]:
     """The kernel for a shape."""
     step = step_of(shape)
     switches = {
@@ -58,27 +63,33 @@ def _compiled(shape: Shape) -> Any:
     definitions += "".join(f"{name} = {value}\n" for name, value in switches.items()) + step.source
     row = "".join(f"table[row, {column}], " for column in range(len(step.harmonics)))
     definitions += f"\n@inner\ndef phases_at(table, row):\n    return ({row})\n"
-    return specialise(march, definitions, (stack, tracing, vectors)).march
+    kernel: Callable[..., None] = specialise(march, definitions, (stack, tracing, vectors)).march
+    return kernel
 
 
 def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
     """The period means, the last period, and with `keep` all of `OBSERVED`. The members must fill whole lanes."""
-    steps, count, periods = len(job.feed) - 1, len(job.periods), int(job.periods.max())
+    steps = len(job.feed) - 1
+    count = len(job.periods)
+    periods = int(job.periods.max())
     assert count % WIDTH == 0
     step = step_of(shape)
-    rows = (
-        2 * steps + 1,
-        len(job.weights),
-        job.ring_length(shape.line),
-        steps * step.remembered,
-        (steps + 1) * len(OBSERVED),
-        2,
-        len(step.draws) + 1,
-        2 * step.delays + 1,
-    )
+    # In the order in which `march` names them. Each row holds one number of every lane.
+    scratch_rows = {
+        "own_ripple": 2 * steps + 1,
+        "own_weights": len(job.weights),
+        "ring": job.ring_length(shape.line),
+        "memory": steps * step.remembered,
+        "seen": (steps + 1) * len(OBSERVED),
+        "spare": 2,
+        "draws": len(step.draws) + 1,
+        "recalled": 2 * step.delays + 1,
+    }
+    scratch = tuple(map(zero_rows, scratch_rows.values()))
     length = job.law_ring_length()
     law_rings = zero_rows(step.delays * length).reshape(step.delays, length, WIDTH)
-    means, last = np.empty((count, periods)), np.empty((LAST_KEPT, count, steps + 1))
-    kept = np.full((len(OBSERVED), count, keep * (periods * steps + 1)), np.nan)
-    _compiled(shape)(*job, address, tuple(map(zero_rows, rows)), law_rings, means, last, kept)
+    means = np.empty((count, periods))
+    last = np.empty((LAST_KEPT, count, steps + 1))
+    kept = np.full((len(OBSERVED), count, periods * steps + 1 if keep else 0), np.nan)
+    _compiled(shape)(*job, address, scratch, law_rings, means, last, kept)
     return means, last, kept

@@ -38,10 +38,16 @@ class _Free(NamedTuple):
     pencil: Pencil
     state: Array
 
+    @property
+    def output(self) -> float:
+        return float(self.state[self.pencil.outputs.start])
+
 
 def _decay_of_modes(
     response: Response, switched: Array, rates: Array, omega: float, ticks: int, periods: int, a: float
 ) -> Array:
+    """Find the periodic motion on a grid that resolves it, and let its opposite decay freely."""
+
     def on_grid(points: int) -> _Free:
         pencil = response.pencil(points)
         periodic = sum(pencil.states(np.array([s]))[0] @ c for s, c in zip(rates, switched.T, strict=True))
@@ -49,7 +55,7 @@ def _decay_of_modes(
 
     def settled(coarse: _Free, fine: _Free) -> bool:
         """The dither may be huge at the input and cancel on its way, which the grid must resolve too."""
-        return bool(abs(coarse.state[coarse.pencil.outputs.start] - fine.state[fine.pencil.outputs.start]) < 1e-7 * a)
+        return bool(abs(coarse.output - fine.output) < 1e-7 * a)
 
     free = refine_one((points for points in POINTS if points >= response.points[0]), on_grid, settled)
     assert free is not None
@@ -67,7 +73,7 @@ def _decay_of_modes(
     if response.is_spread:
         taps = response.taps(np.array([step]))[:, 0]
         early = before_the_start(step * np.arange(-len(taps), 1))
-        late = np.pad(_free_output(_Free(pencil, state), step, ticks, periods, a), (0, len(taps)))
+        late = np.pad(_free_output(free, step, ticks, periods, a), (0, len(taps)))
         # The taps are a rule of integration, so a jump at the start counts by half.
         late[0] = (early[-1] + late[0]) / 2
         excess = np.convolve(np.concatenate([early[1:-1], late]), taps, "valid")[:most]
@@ -105,6 +111,7 @@ def _not_yet_arrived(response: Response, switched: Array, rates: Array, times: A
     if system.line is None or system.line.density is None:
         missing = np.outer(times < delay, response.gain * np.exp(-rates * delay))
     else:
+        # The kernel's tail beyond each time, by Gauss quadrature on the cells between the times.
         edges = np.minimum(np.append(times, np.linspace(times[-1], delay, 64)), delay)
         points, weights = collocation.gauss(4)
         delays = edges[:-1, None] + np.diff(edges)[:, None] * points

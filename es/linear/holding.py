@@ -31,23 +31,27 @@ class Hold(NamedTuple):
         """What Θ at the samples 0, 1, ... lacks, if the input Re Σ amplitude·exp(st) is switched on at sample 0."""
         passed = np.exp(-np.outer(np.arange(1, len(self.weights) + 1), turns)) * self.weights[:, None]
         to_come = np.cumsum(passed[::-1], axis=0)[::-1]
-        return np.asarray(-((to_come * np.exp(np.outer(np.arange(len(to_come)), turns))) @ amplitudes).real)
+        inputs = np.exp(np.outer(np.arange(len(to_come)), turns))
+        return np.asarray(-((to_come * inputs) @ amplitudes).real)
 
 
 def hold_of(response: Response, omega: float, samples: int) -> Hold:
     """For a batch of one. The weights are the rises of the response to a unit step, from one sample to the next."""
     gain = float(response.gain[0])
     if response.route is Route.STRING:
-        return Hold(
-            _echoes(float(response.delay[0]) * omega * samples / (2 * np.pi), float(response.reflection[0])), 0.0
-        )
+        crossing = float(response.delay[0]) * omega * samples / (2 * np.pi)
+        return Hold(_echoes(crossing, float(response.reflection[0])), 0.0)
 
     def rises(plant: Response, stride: int) -> Array:
         """A line that is spread out is applied on a grid `stride` times as fine as the samples."""
         stride = stride if plant.is_spread else 1
-        still, ticks = np.zeros(1, complex), samples * stride
-        rest = switched_on(plant, plant.direction.T, still, omega, ticks, MOST_WEIGHTS // samples, 1e3 * abs(gain))
-        return np.diff(np.append(rest[::stride], 0.0) if len(rest) else [-gain, 0.0])
+        constant = np.zeros(1, complex)
+        ticks = samples * stride
+        periods = MOST_WEIGHTS // samples
+        to_come = switched_on(plant, plant.direction.T, constant, omega, ticks, periods, 1e3 * abs(gain))
+        if not len(to_come):
+            return np.array([gain])
+        return np.diff(to_come[::stride], append=0.0)
 
     weights = rises(response, 16)
     if response.route is not Route.MODES:
@@ -61,7 +65,12 @@ def hold_of(response: Response, omega: float, samples: int) -> Hold:
 
 def _echoes(delay: float, reflection: float) -> Array:
     """A string, `delay` samples long, passes (1 + ρ)(−ρ)ᵏ of its input after 2k + 1 crossings."""
-    needed = np.log(_FORGOTTEN) / np.log(abs(reflection)) if 0 < abs(reflection) < 1 else np.inf if reflection else 0
+    if reflection == 0:
+        needed = 0.0
+    elif abs(reflection) < 1:
+        needed = np.log(_FORGOTTEN) / np.log(abs(reflection))
+    else:
+        needed = np.inf
     trips = np.arange(int(min(needed, MOST_WEIGHTS / delay, MOST_WEIGHTS)) + 1)
     lags = np.minimum(np.ceil((2 * trips + 1) * delay), 2 * MOST_WEIGHTS).astype(int)
     return np.bincount(lags - 1, (1 + reflection) * (-reflection) ** trips)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from math import factorial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from es.devices import Offload
 from es.linear import tables
+from es.linear.exponential import step_weights
 from es.linear.shape import Line, Shape
 from es.linear.step import step_of
 from es.linear.wiring import Wiring
@@ -21,6 +21,9 @@ from solvers.linear.delays import lagrange
 from solvers.linear.reduction import Modes
 from solvers.linear.response import Route
 from solvers.parameters import Array, Values, size
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Int
 
 
 class Job(NamedTuple):
@@ -38,22 +41,22 @@ class Job(NamedTuple):
         swing: a varying delay's mean and amplitude in half-steps, and the angle by which it turns in one.
         law_lags, law_weights: for each delay in the law, the lag in whole steps of the newest sample that it reads,
             and `WINDOW` weights each for the middle and the end of the step.
-        noise, stream: the step's draws, of shape (streams, draws, periods, holds), and each member's stream.
+        noise, stream: the step's draws, and each member's stream.
     """
 
-    constants: Array
-    phases: Array
-    ripple: Array
-    feed: Array
-    history: Array
-    lags: Array
-    weights: Array
-    swing: Array
-    law_lags: Array
-    law_weights: Array
-    noise: Array
-    stream: Array
-    periods: Array
+    constants: Float[Array, "constants members"]
+    phases: Float[Array, "half_steps waves"]
+    ripple: Float[Array, "_ members"]
+    feed: Float[Array, "steps members"]
+    history: Float[Array, "_ _"]
+    lags: Int[Array, "2 members"]
+    weights: Float[Array, "taps members"]
+    swing: Float[Array, "3 members"]
+    law_lags: Int[Array, "delays members"]
+    law_weights: Float[Array, "_ members"]
+    noise: Float[Array, "streams draws periods holds"]
+    stream: Int[Array, " members"]
+    periods: Int[Array, " members"]
 
     def ring_length(self, line: Line) -> int:
         """The samples of Q that must be held, as a power of two."""
@@ -97,101 +100,170 @@ class Engine:
         return "cpu" if self.offload and not self.offload.is_used else self.device
 
 
+class _Line(NamedTuple):
+    """A delay line: the fields of these names in a `Job`, and the step's weights on the two newest samples of Q."""
+
+    lags: Int[Array, "2 members"]
+    weights: Float[Array, "taps members"]
+    swing: Float[Array, "3 members"]
+    recent: Float[Array, "2 members"]
+
+
+class _Periodic(NamedTuple):
+    """What the dither causes: the fields of these names in a `Job`, and the step's constants that go with them."""
+
+    ripple: Array
+    feed: Array
+    history: Array
+    constants: dict[str, Array]
+
+
 def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array, apply: Apply) -> Job:
     """Tabulate the loops, each of which takes `steps` in a period."""
-    values, response = wiring.values, wiring.response
-    count, feedback = size(values), response.feedback
+    values = wiring.values
     h = 2 * np.pi / values["omega"] / steps
+    line = _line(shape, wiring, modes, h)
     scale = 1 / wiring.model_gain
-    direct = response.direction[:, 0] * scale
-    law = shape.structure
-    known = wiring.constants(law, sense=sense, Z_0=wiring.start, h=h, missing=np.broadcast_to(np.nan, count))
-    mode_scale = scale
+    if shape.line == Line.ECHO:
+        periodic = _on_a_string(wiring, steps, int(line.lags.max()), apply)
+        scale = scale * (1 + wiring.response.reflection)
+    else:
+        periodic = _through_a_plant(wiring, steps, apply)
 
-    # The step simulates the response to Z − Z(0), so the rest of Z joins the periodic parts.
-    arrival, applied = wiring.arrival.copy(), wiring.applied.copy()
-    arrival[:, 0] += response.gain * wiring.start * scale
-    applied[:, 0] += wiring.start * (direct - feedback * response.gain * scale)
-    known["first"] = arrival.real.sum(axis=1)
+    missing = np.broadcast_to(np.nan, size(values))
+    known = wiring.constants(shape.structure, sense=sense, Z_0=wiring.start, h=h, missing=missing)
+    known |= periodic.constants | _of_the_tones(wiring)
+    known |= {f"recent_{i}": row for i, row in enumerate(line.recent)}
+    delays = tables.law_delays(shape, known)
+    known |= {f"newest{i}": row for i, row in enumerate(delays.newest)}
 
-    lags, weights, history = np.zeros((2, count), np.int64), np.zeros((8, count)), np.zeros((1, 1))
+    step = step_of(shape)
+    read = {name: known[name] for name in step.inputs if name in known}
+    periods = period_count(values).astype(np.int64)
+    noise, stream = _noise(values["seed"], step.draws, periods.max())
+    return Job(
+        constants=apply(_constants_of(shape), read, vars(modes), scale, h),
+        phases=tables.phases(step.harmonics, 2 * steps),
+        ripple=periodic.ripple,
+        feed=periodic.feed,
+        history=periodic.history,
+        lags=line.lags,
+        weights=line.weights,
+        swing=line.swing,
+        law_lags=delays.lags,
+        law_weights=delays.weights,
+        noise=noise,
+        stream=stream,
+        periods=periods,
+    )
+
+
+def _line(shape: Shape, wiring: Wiring, modes: Modes, h: Array) -> _Line:
+    """How the output reads past samples of Q. What a shape does not use is zero."""
+    response = wiring.response
+    count = len(h)
+    lags = np.zeros((2, count), np.int64)
+    weights = np.zeros((8, count))
     swing = np.zeros((3, count))
+    recent = np.zeros((2, count))
     if shape.line == Line.KERNEL:
-        weights = tables.held_weights(wiring) if shape.sampled else response.taps(h)
-        known["recent_0"], known["recent_1"], weights = weights[0], np.zeros(count), weights[1:]
-        lags[0] = len(weights) - np.argmax(weights[::-1] != 0, axis=0)
+        kernel = tables.held_weights(wiring) if shape.sampled else response.taps(h)
+        recent[0] = kernel[0]
+        weights = kernel[1:]
+        trailing_zeros = np.argmax(weights[::-1] != 0, axis=0)
+        lags[0] = len(weights) - trailing_zeros
     elif shape.conditions.delay_swing:
-        swing[:] = 2 * response.delay / h, 2 * values["delay_swing"] / h, values["delay_frequency"] * h / 2
+        swing[0] = 2 * response.delay / h
+        swing[1] = 2 * wiring.values["delay_swing"] / h
+        swing[2] = wiring.values["delay_frequency"] * h / 2
         lags[0] = swing[0] + np.abs(swing[1])
-        known["recent_0"] = known["recent_1"] = np.zeros(count)
     elif shape.line:
         lags[0], taps = _taps(2 * response.delay / h)
         if shape.pairs and response.route is Route.KERNEL:
             # The kernel's state, less what it has carried past the kernel's end.
             taps *= -np.exp(modes.poles[:, 0].real * response.delay)
             taps[0] += 1
-        known["recent_0"], known["recent_1"], weights[:4] = taps[0], taps[1], taps[2:]
+        recent = taps[:2]
+        weights[:4] = taps[2:]
     if shape.line == Line.ECHO:
         lags[1], weights[4:] = lagrange(4 * response.delay / h, 4)
-        # From rest, Θ is constant for |t| < D, and Q(t) is its excess over the periodic response at t + D.
-        rest, resting = values["Theta_0"] * scale + values["input_offset"], ~wiring.primed
-        history = resting * (rest - tables.before_the_start(wiring, arrival, steps, int(lags.max())))
-        waves = np.hstack([arrival, wiring.tones.arrival])
-        earlier = (waves * np.exp(-wiring.waves.rates * response.delay[:, None])).real.sum(axis=1)
-        passing = 1 + response.reflection
-        mode_scale = scale * passing
-        known |= {
-            "first": np.where(resting, rest - wiring.tones.arrival.real.sum(axis=1), known["first"]),
-            "Q_0": history[0],
-            "echo_0": resting * (rest - earlier),
-            "reflection": -response.reflection,
-            "ramp_rate": wiring.ramp_rate * passing,
-            "input_0": np.full(count, 0.5),
-        }
-    arrival[:, 1] += 1j * values["a"]
+    return _Line(lags, weights, swing, recent)
+
+
+def _with_the_start(wiring: Wiring) -> tuple[Complex[Array, "members harmonics"], Complex[Array, "members harmonics"]]:
+    """The harmonics of Θ and of θ. The step simulates the response to Z − Z(0), so Z(0) joins their means."""
+    response = wiring.response
+    held = wiring.start / wiring.model_gain
+    arrival = wiring.arrival.copy()
+    arrival[:, 0] += held * response.gain
+    applied = wiring.applied.copy()
+    applied[:, 0] += held * (response.direction[:, 0] - response.feedback * response.gain)
+    return arrival, applied
+
+
+def _without_the_sine(arrival: Array, a: Array) -> Array:
+    """The harmonics of Θ − a sin ωt, from those of Θ."""
+    rest = arrival.copy()
+    rest[:, 1] += 1j * a
+    return rest
+
+
+def _through_a_plant(wiring: Wiring, steps: int, apply: Apply) -> _Periodic:
+    response = wiring.response
+    arrival, applied = _with_the_start(wiring)
+    first = arrival.real.sum(axis=1)
+    arrival = _without_the_sine(arrival, wiring.values["a"])
     ripple = apply(tables.tabulator(2 * steps), arrival)
-    if shape.line != Line.ECHO:
-        known |= {"input_0": direct, "input_1": -feedback}
-        applied += feedback[:, None] * arrival
-        if not wiring.primed.all():
-            ripple = tables.with_transients(np.asarray(ripple), wiring)
-            known["first"] = ripple[0]
+    if not wiring.primed.all():
+        ripple = tables.with_transients(np.asarray(ripple), wiring)
+        first = ripple[0]
+    # The step takes the inner loop's share of all of Θ − a sin ωt from θ, so the table must not lack it already.
+    feed = apply(tables.tabulator(steps), applied + response.feedback[:, None] * arrival)
+    constants = {"first": first, "input_0": response.direction[:, 0] / wiring.model_gain, "input_1": -response.feedback}
+    return _Periodic(ripple, feed, np.zeros((1, 1)), constants)
 
+
+def _on_a_string(wiring: Wiring, steps: int, reach: int, apply: Apply) -> _Periodic:
+    """From rest, Θ is constant for |t| < D, and Q(t) is its excess over the periodic response at t + D."""
+    values = wiring.values
+    response = wiring.response
+    arrival, applied = _with_the_start(wiring)
+    resting = ~wiring.primed
+    rest = values["Theta_0"] / wiring.model_gain + values["input_offset"]
+    history = resting * (rest - tables.before_the_start(wiring, arrival, steps, reach))
+    waves = np.hstack([arrival, wiring.tones.arrival])
+    a_crossing_ago = (waves * np.exp(-wiring.waves.rates * response.delay[:, None])).real.sum(axis=1)
+    constants = {
+        "first": np.where(resting, rest - wiring.tones.arrival.real.sum(axis=1), arrival.real.sum(axis=1)),
+        "Q_0": history[0],
+        "echo_0": resting * (rest - a_crossing_ago),
+        "reflection": -response.reflection,
+        "ramp_rate": wiring.ramp_rate * (1 + response.reflection),
+        "input_0": np.full(len(rest), 0.5),
+    }
+    ripple = apply(tables.tabulator(2 * steps), _without_the_sine(arrival, values["a"]))
+    return _Periodic(ripple, apply(tables.tabulator(steps), applied), history, constants)
+
+
+def _of_the_tones(wiring: Wiring) -> dict[str, Array]:
+    """The complex amplitudes with which the law's further plans reach Θ and θ, by their names in the step."""
     tones = wiring.tones
-    for name, amplitudes in (
-        ("arrival", tones.arrival),
-        ("applied", tones.applied + feedback[:, None] * tones.arrival),
-    ):
+    applied = tones.applied + wiring.response.feedback[:, None] * tones.arrival
+    constants = {}
+    for name, amplitudes in {"arrival": tones.arrival, "applied": applied}.items():
         for i, amplitude in enumerate(amplitudes.T):
-            known |= {f"{name}{i}.re": amplitude.real, f"{name}{i}.im": amplitude.imag}
-    delays = tables.law_delays(shape, known)
-    known |= {f"newest{i}": row for i, row in enumerate(delays.newest)}
+            constants[f"{name}{i}.re"] = amplitude.real
+            constants[f"{name}{i}.im"] = amplitude.imag
+    return constants
 
-    step, periods = step_of(shape), period_count(values).astype(np.int64)
-    read = {name: known[name] for name in step.inputs if name in known}
-    constants = apply(_constants_of(shape), read, vars(modes), mode_scale, h)
-    noise, stream = np.zeros((1, 1, 1, 1)), np.zeros(count, np.int64)
-    if step.draws:
-        seeds, stream = np.unique(values["seed"], return_inverse=True)
-        draws = [[unit_noise(seed, periods.max(), draw) for draw in step.draws] for seed in seeds]
-        noise = np.reshape(draws, (len(seeds), len(step.draws), -1, NOISE_HOLDS))
-    phases = tables.phases(step.harmonics, 2 * steps)
-    feed = apply(tables.tabulator(steps), applied)
-    return Job(
-        constants,
-        phases,
-        ripple,
-        feed,
-        history,
-        lags,
-        weights,
-        swing,
-        delays.lags,
-        delays.weights,
-        noise,
-        stream,
-        periods,
-    )
+
+def _noise(seeds: Array, draws: list[int], periods: int) -> tuple[Array, Array]:
+    """`noise` and `stream` of a `Job`. Members with one seed share a stream."""
+    if not draws:
+        return np.zeros((1, 1, 1, 1)), np.zeros(len(seeds), np.int64)
+    distinct_seeds, stream = np.unique(seeds, return_inverse=True)
+    noise = [[unit_noise(seed, periods, draw) for draw in draws] for seed in distinct_seeds]
+    return np.reshape(noise, (len(distinct_seeds), len(draws), -1, NOISE_HOLDS)), stream
 
 
 @cache
@@ -201,7 +273,7 @@ def _constants_of(shape: Shape) -> Callable[..., Array]:
     formula_in = cache(lambda library: step.functions(library)["constants"])
 
     def constants(known: Values, modes: Values, scale: Array, h: Array, library: ModuleType) -> Array:
-        known = {**_stepping(Modes(**modes), scale, h, library), **known}
+        known = {**step_weights(Modes(**modes), scale, h, library), **known}
         rows = formula_in(library)(*(known[name] for name in step.inputs))
         columns = [row if np.shape(row) == h.shape else library.full_like(h, row) for row in rows]
         return library.array(columns, float)  # type: ignore[no-any-return]
@@ -215,70 +287,3 @@ def _taps(delay: Array) -> tuple[Array, Array]:
     taps = np.zeros((6, len(delay)))
     np.put_along_axis(taps, np.minimum(newest, 2) + np.arange(4)[:, None], shares, 0)
     return np.maximum(newest, 2), taps
-
-
-def exponential_moments(x: Array, library: ModuleType = np) -> list[Array]:
-    """eˣ, and ∫₀¹ e^{x(1 − σ)} σʲ dσ for j = 0 to 3."""
-    near = abs(x) < 1
-    small = library.where(near, x, 0)
-    series = library.full_like(small, 1 / factorial(19))
-    for term in range(18, 3, -1):
-        series *= small
-        series += 1 / factorial(term)
-    phi = [series]
-    for order in (3, 2, 1, 0):
-        phi.insert(0, 1 / factorial(order) + small * phi[0])
-    # The series runs the recurrence of φ downwards. Away from zero it runs upwards, from the exponential.
-    large = library.where(near, 1, x)
-    reciprocal = 1 / large
-    upwards = library.exp(large)
-    for order in range(5):
-        if order:
-            upwards = (upwards - 1 / factorial(order - 1)) * reciprocal
-        phi[order] = library.where(near, phi[order], upwards)
-    return [phi[0], *(factorial(j) * phi[j + 1] for j in range(4))]
-
-
-def _stepping(modes: Modes, scale: Array, h: Array, library: ModuleType) -> dict[str, Array]:
-    """The step's coefficients for X = `scale`·P z, where z = z₀ + Uhσ + U′h²σ²/2 + qσ³ on 0 < σ < 1.
-
-    Each mode is stored less its share of the newest z, so that advancing it does not wait for q. A pair of modes is
-    stored as its sum and its difference, the latter over i if they are conjugate. `jump` is what they
-    store at rest, per unit of a z that has just jumped.
-    """
-    poles = modes.poles.T.copy()
-    residues = modes.residues.T.copy() * (scale * h)
-    direct, lead = modes.direct * scale, modes.lead * scale
-    decay, *whole = exponential_moments(poles * h, library)
-    half_decay, *half = exponential_moments(poles * (h / 2), library)
-    share = residues * whole[3]
-    drives = (
-        residues * whole[0] + share * (decay - 1),
-        (residues * whole[1] - share) * h,
-        (residues * whole[2] - share) * (h * h / 2),
-    )
-    middle = [
-        (residues * half[j]).real.sum(axis=0) / 2 ** (j + 1) + (direct + 2 * j * lead / h) / 2**j for j in range(4)
-    ]
-    # The predicted q is (U′ − the last U′) h²/6, and the true one is the change in z less hU + U′h²/2.
-    jerk = middle[3] * h * h / 6
-    rows = {
-        "middle": [
-            middle[0] + (share * half_decay).real.sum(axis=0),
-            middle[1] * h,
-            middle[2] * h * h / 2 + jerk,
-            -jerk,
-        ],
-        "amend": [middle[3], -middle[3] * h, -4 * jerk, jerk],
-        "jump": [],
-        "end": [direct + share.real.sum(axis=0), lead],
-    }
-    for i in range(0, len(poles), 2):
-        unit = library.where(poles[i].imag == 0, 1, 1j)
-        mean, gap = (decay[i] + decay[i + 1]).real / 2, (decay[i] - decay[i + 1]) / 2
-        rows[f"mode{i}"] = [*((d[i] + d[i + 1]).real for d in drives), mean, (gap * unit).real]
-        rows[f"mode{i + 1}"] = [*(((d[i] - d[i + 1]) / unit).real for d in drives), (gap / unit).real, mean]
-        rows["jump"] += [-(share[i] + share[i + 1]).real, -((share[i] - share[i + 1]) / unit).real]
-        first, second = half_decay[i], half_decay[i + 1]
-        rows["middle"] += [(first + second).real / 2, ((first - second) * unit).real / 2]
-    return {f"{name}_{i}": entry for name, row in rows.items() for i, entry in enumerate(row)}

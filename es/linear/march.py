@@ -1,6 +1,8 @@
 """The loops around the step on a CPU: `WIDTH` members at a time, from the start to the horizon.
 
-This is a template for `specialise`, which supplies the step. The arrays are those of `Job`.
+This is a template for `specialise`, which supplies the step. The arrays are those of `Job`. Its switches are
+constants to Numba, so a shape pays only for the branches that it takes. A ring has a length that is a power of two,
+and holds the sample of half-step n in row `n & mask`.
 """
 
 from typing import Any
@@ -100,6 +102,23 @@ def _retain(rings: Array, step: int, sources: Any, spare: Array) -> None:
         store(rings[delay], step & (rings.shape[1] - 1), 0, (load(spare, delay, 0),))
 
 
+@inner
+def _draw(noise: Array, stream: Array, column: int, period: int, hold: int, out: Array) -> None:
+    """Write each lane's random numbers for one hold of a period."""
+    for draw in range(DRAWS):
+        for lane in range(WIDTH):
+            out[draw, lane] = noise[stream[column + lane], draw, period, hold]
+
+
+@inner
+def _hand_over(seen: Array, lane: int, steps: int, out: Array, member: int, first: int) -> None:
+    """Copy the signals of one lane's period to `out`, from the sample `first` on."""
+    signals = len(seen) // (steps + 1)
+    for signal in range(len(out)):
+        for i in range(steps + 1):
+            out[signal, member, first + i] = seen[i * signals + signal, lane]
+
+
 @kernel(_nrt=False)
 def march(
     constants: Array,
@@ -125,9 +144,12 @@ def march(
     """Fill `means` (members, periods), `last` (signals, members, steps + 1) and, unless it is empty, `kept`."""
     align_stack()
     own_ripple, own_weights, ring, memory, seen, spare, draws, recalled = scratch
-    steps, signals, mask = len(feed) - 1, len(kept), len(ring) - 1
+    steps = len(feed) - 1
+    signals = len(kept)
+    mask = len(ring) - 1
     keeping = kept.shape[2] > 0
     for column in range(0, len(periods), WIDTH):
+        # Start these lanes: the state, the past that the means and the delays read, and a compact copy of the taps.
         p = load_rows(constants, 0, column, CONSTANTS)
         state, past, sources = start(p, address)
         if DELAYS:
@@ -143,14 +165,19 @@ def march(
             store(ring, -i & mask, 0, (load(history, -i % len(history), column) if ECHOING else zero,))
         longest = reach = 0
         for lane in range(column, column + WIDTH):
-            longest, reach = max(longest, periods[lane]), max(reach, lags[0, lane])
+            longest = max(longest, periods[lane])
+            reach = max(reach, lags[0, lane])
+
         for period in range(longest):
+            # The table's last period stays in force for the rest of the run.
             if 2 * steps * (period + 1) < len(ripple):
                 for i in range(2 * steps + 1):
                     store(own_ripple, i, 0, (load(ripple, 2 * steps * period + i, column),))
+            # Signals are computed only in a period that some lane keeps.
             watching = keeping
             for lane in range(column, column + WIDTH):
                 watching |= periods[lane] == period + 1
+            # The mean of Θ, by the trapezoidal rule. The state starts with Θ − a sin ωt, which has the same mean.
             total = _plus(zero, 0.5 / steps, state[0])
             for i in range(steps + 1):
                 if watching:
@@ -158,7 +185,8 @@ def march(
                     store(seen, i * signals, 0, observe(state, p, given))
                 if i == steps:
                     break
-                j, now = 2 * i, 2 * (period * steps + i)
+                j = 2 * i  # half-steps into the period
+                now = 2 * (period * steps + i)  # half-steps into the run
                 taps = echoes = (zero, zero)
                 if DELAYED:
                     taps = _interpolated(ring, now, lags, 0, column, own_weights)
@@ -171,9 +199,7 @@ def march(
                 if DELAYS:
                     _recall(law_rings, period * steps + i, law_lags, column, law_weights, recalled)
                 if DRAWS:
-                    for draw in range(DRAWS):
-                        for lane in range(WIDTH):
-                            draws[draw, lane] = noise[stream[column + lane], draw, period, i * noise.shape[3] // steps]
+                    _draw(noise, stream, column, period, i * noise.shape[3] // steps, draws)
                 state, past, samples, sources = advance(
                     state,
                     p,
@@ -196,10 +222,6 @@ def march(
                 member = column + lane
                 means[member, period] = spare[0, lane]
                 if periods[member] == period + 1:
-                    for signal in range(len(last)):
-                        for i in range(steps + 1):
-                            last[signal, member, i] = seen[i * signals + signal, lane]
+                    _hand_over(seen, lane, steps, last, member, 0)
                 if keeping and period < periods[member]:
-                    for signal in range(signals):
-                        for i in range(steps + 1):
-                            kept[signal, member, period * steps + i] = seen[i * signals + signal, lane]
+                    _hand_over(seen, lane, steps, kept, member, period * steps)

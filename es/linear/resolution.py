@@ -1,10 +1,9 @@
-"""How finely each member is resolved, in time and in the plant's modes, and the limits on the work that follows."""
+"""How finely each member is resolved in time, and the limits on the work that follows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from es.objective import Objective
 from es.screening import screen_delays
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.linear.delays import kernel_decay
-from solvers.linear.lines import with_plain_delays
-from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.response import Response, Route, alike, of_unit_length
-from solvers.parameters import Array, Values, distinct, groups, size
+from solvers.linear.response import Response, Route
+from solvers.parameters import Array, Values, size
 from solvers.status import Verdicts
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
 
 BASE_STEPS = 64
 """Steps in a period, with a margin for errors that are costly to find."""
@@ -42,54 +42,13 @@ MOST_SAMPLES = 2**21
 MOST_FROM_REST = 2**25
 """Steps of one loop whose start from rest is tabulated."""
 
-_MODE_COUNTS = (4, 6, 8, 12, 16, 20, 32, 48)
-"""Each count is a kernel to compile."""
-
-_MODE_ERROR = 1.5e-6
-"""What the modes that are left out may add to Θ, as a share of a, beside `BASE_STEPS`. That lies below their error."""
-
 
 class Stepping(NamedTuple):
     """Each member's steps in a period, its `Line`, and how many past samples its lines and the law's delays hold."""
 
-    steps: Array
-    line: Array
-    samples: Array
-
-
-@dataclass(frozen=True)
-class SharedModes:
-    """The modes of a few distinct plants, with each member's index into them and how much slower it is.
-
-    They are spread over the members only chunk by chunk, and so in threads.
-    """
-
-    plants: Modes
-    kinds: Array
-    slowness: Array
-
-    @classmethod
-    def unshared(cls, modes: Modes) -> SharedModes:
-        count = len(modes.direct)
-        return cls(modes, np.arange(count), np.ones(count))
-
-    def __getitem__(self, members: Array) -> SharedModes:
-        return SharedModes(self.plants, self.kinds[members], self.slowness[members])
-
-    @property
-    def pairs(self) -> int:
-        return int(self.plants.poles.shape[1] // 2)
-
-    def of_each(self) -> Modes:
-        return self.plants[self.kinds].slowed(self.slowness)
-
-
-class Reduced(NamedTuple):
-    """Some members, and what stands between Z and their delay line. `error` is its effect on Θ, as a share of a."""
-
-    members: Array
-    modes: SharedModes
-    error: Array
+    steps: Float[Array, " members"]
+    line: Int[Array, " members"]
+    samples: Float[Array, " members"]
 
 
 class _Pace(NamedTuple):
@@ -138,16 +97,17 @@ def choose_steps(wiring: Wiring, stated: Law, objective: Objective, verdicts: Ve
     asked = values["steps_per_period"]
     steps = np.where(np.isnan(asked), octave * np.ceil(2 * needed / octave - 0.2) / 2, asked)
     steps = np.where(is_noisy(values) | law.is_random, NOISE_HOLDS * np.ceil(steps / NOISE_HOLDS), steps)
-    steps = np.where(_is_sampled(values), values.get("samples_per_period", 0.0), steps)
+    steps = np.where(is_held(values), values.get("samples_per_period", 0.0), steps)
     verdicts.refuse(
-        (asked < fewest) & ~_is_sampled(values),
+        (asked < fewest) & ~is_held(values),
         lambda i: f"steps_per_period={asked[i]:g} cannot follow this loop; set at least {np.ceil(fewest[i]):g}",
     )
     lags = [evaluate(delay.lag, known) for delay in law.equations.delays.values()]
     return _within_limits(wiring, law, steps, lags, verdicts)
 
 
-def _is_sampled(values: Values) -> Array:
+def is_held(values: Values) -> Array:
+    """Whether each member's controller is sampled, and holds its input."""
     return np.asarray(values.get("samples_per_period", np.zeros(size(values))) > 0)
 
 
@@ -228,7 +188,7 @@ def _within_limits(wiring: Wiring, law: Structure, steps: Array, lags: list[Arra
     values = wiring.values
     response = wiring.response
     period = 2 * np.pi / values["omega"]
-    is_sampled = _is_sampled(values)
+    is_sampled = is_held(values)
     delay_steps = response.delay / period * steps
     line = _lines(response, delay_steps)
     if is_sampled.any():
@@ -262,75 +222,9 @@ def _lines(response: Response, delay_steps: Array) -> Array:
     if response.route is not Route.KERNEL:
         lines = {Route.DELAY: Line.DELAY, Route.STRING: Line.ECHO}
         return np.broadcast_to(lines[response.route], len(delay_steps))
-    if (decay := kernel_decay(response.system)) is None:
+    decay = kernel_decay(response.system)
+    if decay is None:
         return np.broadcast_to(Line.KERNEL, len(delay_steps))
     # One state carries an exponential kernel, unless that state would grow or the kernel is shorter than a step.
-    return np.where(
-        (response.system.evaluate(decay, response.values) >= 0) & (delay_steps > 2), Line.DELAY, Line.KERNEL
-    )
-
-
-def reduced(wiring: Wiring, line: Array, law: Law, steps: Array) -> list[Reduced]:
-    """The batch in pieces of equally many modes, which are as accurate as so many `steps` in a period."""
-    response = wiring.response
-    if response.route is Route.MODES:
-        is_held = _is_sampled(wiring.values)
-        held = np.flatnonzero(is_held)
-        if not len(held):
-            return _truncated(wiring, law, steps)
-        others = np.flatnonzero(~is_held)
-        among_others = _truncated(wiring[others], law, steps[others]) if len(others) else []
-        pieces = [piece._replace(members=others[piece.members]) for piece in among_others]
-        errors = np.array([hold.error for hold in wiring.holds[held]])
-        return [*pieces, Reduced(held, SharedModes.unshared(Modes.static(response.gain[held])), errors)]
-    if (decay := kernel_decay(response.system)) is None:
-        return [Reduced(np.arange(len(line)), SharedModes.unshared(Modes.static(response.gain)), np.zeros(len(line)))]
-    pieces = []
-    for members in groups({"line": line}, ["line"]):
-        modes = Modes.static(np.ones(len(members)))
-        if line[members[0]] == Line.DELAY:
-            mu, length = response.system.evaluate(decay, response.values)[members], response.delay[members]
-            weight = np.divide(mu, -np.expm1(-mu * length), 1 / length, where=mu != 0)
-            modes = Modes(np.outer(mu, [-1 + 0j, -1]), np.outer(weight, [1 + 0j, 0]), modes.lead, modes.lead)
-        pieces.append(Reduced(members, SharedModes.unshared(modes), np.zeros(len(members))))
-    return pieces
-
-
-def distinct_plants(response: Response) -> tuple[Response, Array, Array]:
-    """The plants that differ by more than their pace; each member's index into them; and how much slower it is."""
-    values, slowness = of_unit_length(response.system, with_plain_delays(response.system, response.values))
-    first, kinds = distinct({**values, "k": response.feedback, "points": response.points}, (*values, "k", "points"))
-    return replace(response, values=values)[first], kinds, slowness
-
-
-def _truncated(wiring: Wiring, law: Law, steps: Array) -> list[Reduced]:
-    """Keep the fewest modes whose error in Θ, which is that of W times U′, is small enough."""
-    values = wiring.values
-    plants, kinds, slowness = distinct_plants(wiring.response)
-    omega = values["omega"]
-    structure = structure_of(law)
-    known = wiring.constants(structure, sense=np.ones(len(omega)))
-    speed = 5 * omega if structure.top_speed is None else evaluate(structure.top_speed, known) / values["a"]
-    jerk = np.abs(np.minimum(evaluate(structure.corner, known), 10 * omega) * speed) * slowness**2
-    # Steps that were added to follow a fast controller make a run no more accurate, so they need no more modes.
-    refinement = np.where(np.isnan(values["steps_per_period"]), np.minimum(steps, BASE_STEPS), steps) / BASE_STEPS
-    allowed = _MODE_ERROR * np.maximum(refinement**-4, 1e-3) / jerk
-
-    pieces = []
-    for group in alike(plants.system, plants.points):
-        balanced = Balanced.of(plants[group].pencil())
-        members = np.flatnonzero(np.isin(kinds, group))
-        own = np.searchsorted(group, kinds[members])
-        available = balanced.hankel.shape[1] - 2
-        options = [count for count in _MODE_COUNTS if count <= available]
-        # Past the floor of round-off, further modes add nothing.
-        floor = 1e-13 * balanced.errors[own, 0]
-        too_few = balanced.errors[:, options[:-1]][own] > np.maximum(allowed[members], floor)[:, None]
-        asked = np.minimum(values["plant_modes"][members], available - available % 2)
-        counts = np.where(np.isnan(asked), np.take(options, too_few.sum(axis=1)), asked).astype(int)
-        for same in groups({"modes": counts}, ["modes"]):
-            wanted, which = np.unique(own[same], return_inverse=True)
-            count, chosen = counts[same[0]], members[same]
-            modes = SharedModes(balanced.truncated(wanted, count), which, slowness[chosen])
-            pieces.append(Reduced(chosen, modes, 2 * balanced.hankel[own[same], count] * jerk[chosen]))
-    return pieces
+    has_a_state = (response.system.evaluate(decay, response.values) >= 0) & (delay_steps > 2)
+    return np.where(has_a_state, Line.DELAY, Line.KERNEL)

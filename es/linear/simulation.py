@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from es.linear.cpu import numba_engine
 from es.linear.job import Engine, make_job
-from es.linear.resolution import reduced
 from es.linear.shape import LAST_KEPT, OBSERVED, Shape
 from es.linear.tables import arrival_times
+from es.linear.truncation import reduced
 from es.linear.wiring import Wiring
 from es.loops import Trajectory
 from es.metrics import Record
@@ -20,6 +20,10 @@ from es.objective import Objective
 from es.settings import NOISES, period_count
 from solvers.linear.reduction import Modes
 from solvers.parameters import Array, Values, chunks, size
+from solvers.runtime.vectors import WIDTH
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 class Scheme(NamedTuple):
@@ -29,7 +33,7 @@ class Scheme(NamedTuple):
     shape: Shape
     steps: int
     modes: Modes
-    truncation: Array
+    truncation: Float[Array, " members"]
 
     def of(self, members: Array) -> Scheme:
         return Scheme(self.wiring[members], self.shape, self.steps, self.modes[members], self.truncation[members])
@@ -52,15 +56,15 @@ class Run(NamedTuple):
     """What a scheme gave: the period means, the last period of the first `OBSERVED`, and all of them if kept."""
 
     scheme: Scheme
-    means: Array
-    last: Array
-    kept: Array
+    means: Float[Array, "members periods"]
+    last: Float[Array, "_ members samples"]
+    kept: Float[Array, "_ members times"]
 
     def of(self, members: Array) -> Run:
         return Run(self.scheme.of(members), self.means[members], self.last[:, members], self.kept[:, members])
 
-    def signal(self, name: str) -> Array:
-        """The last period, of shape (members, steps + 1)."""
+    def signal(self, name: str) -> Float[Array, "members samples"]:
+        """The last period, with both of its ends."""
         return np.asarray(self.last[OBSERVED.index(name)])
 
     @property
@@ -83,8 +87,10 @@ def _warping(wiring: Wiring, times: Array) -> Array:
     """What the plan for a varying delay adds to θ: it sends each value of the dither in time for its arrival."""
     delay, waves = wiring.response.delay, wiring.waves
     warped = arrival_times(wiring.values, delay, times) - delay[:, None]
-    pairs = zip(waves.rates.T[1:, :, None], waves.applied.T[1:, :, None], strict=True)
-    return np.sum([(c * (np.exp(s * warped) - np.exp(s * times))).real for s, c in pairs], axis=0)
+    added = np.zeros_like(times)
+    for rate, amplitude in zip(waves.rates.T[1:, :, None], waves.applied.T[1:, :, None], strict=True):
+        added += (amplitude * (np.exp(rate * warped) - np.exp(rate * times))).real
+    return added
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,7 @@ class Simulator:
     objective: Objective
 
     def run(self, scheme: Scheme, keep: bool = False) -> Run:
+        """One call of the engine. Lanes that would stay empty repeat the last member."""
         wiring, modes = scheme.wiring, scheme.modes
         count = size(wiring.values)
         engine = self.engine
@@ -123,10 +130,12 @@ class Simulator:
         last = np.empty((LAST_KEPT, len(members), scheme.steps + 1))
         # Neighbouring lanes run to the longest horizon among them.
         order = np.argsort(-periods, kind="stable")
-        held = periods.max() * (1 if wiring.primed.all() else 2 * scheme.steps)
-        for chunk in chunks(len(order), max(int(self.engine.most_numbers // held), 8)):
+        # A start from rest is tabulated on half-steps.
+        numbers_held = periods.max() * (1 if wiring.primed.all() else 2 * scheme.steps)
+        most_members = max(int(self.engine.most_numbers // numbers_held), WIDTH)
+        for chunk in chunks(len(order), most_members):
             found = self.run(chosen.of(order[chunk]))
             width = min(found.means.shape[1], means.shape[1])
             means[order[chunk], :width] = found.means[:, :width]
             last[:, order[chunk]] = found.last
-        return Run(chosen, means, last, last[:, :, :0]).record
+        return Run(chosen, means, last, kept=last[:, :, :0]).record

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from math import ceil
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,17 @@ from es.settings import period_count
 from solvers.linear.delays import lagrange
 from solvers.parameters import Array, Values
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Int
+
 
 @cache
 def _circle(points: int) -> Array:
     return np.exp(2j * np.pi * (np.arange(points + 1) % points) / points)
 
 
-def _turns(harmonics: Array, points: int) -> Array:
+def _turns(harmonics: Int[Array, " harmonics"], points: int) -> Complex[Array, "phases harmonics"]:
+    """e^{ikφ} at `points` + 1 phases. They are read from one circle, so that equal angles give equal numbers."""
     return np.asarray(_circle(points)[np.outer(np.arange(points + 1), harmonics) % points])
 
 
@@ -54,8 +59,10 @@ def before_the_start(wiring: Wiring, arrival: Array, steps: int, reach: int) -> 
     table = tabulator(2 * steps)(arrival * turn)[:-1]
     if not tones.rates.shape[1]:
         return table
+    # The tones do not repeat, so the table must hold all that the line reaches.
     table = np.tile(table, ((reach + 8) // len(table) + 1, 1))
-    times = delay - np.outer(-np.arange(len(table)) % len(table), np.pi / (values["omega"] * steps))
+    half_steps_back = -np.arange(len(table)) % len(table)
+    times = delay - np.outer(half_steps_back, np.pi / (values["omega"] * steps))
     return np.asarray(table + (tones.arrival * np.exp(tones.rates * times[..., None])).real.sum(axis=2))
 
 
@@ -63,7 +70,7 @@ def with_transients(ripple: Array, wiring: Wiring) -> Array:
     """One period's table, repeated for as long as any member's start from rest shows, and once more."""
     ticks = len(ripple) - 1
     transients = {i: _transient(wiring[np.array([i])], ticks) for i in np.flatnonzero(~wiring.primed).tolist()}
-    periods = -(-max(map(len, transients.values())) // ticks) + 1
+    periods = ceil(max(map(len, transients.values())) / ticks) + 1
     table = ripple[np.arange(periods * ticks + 1) % ticks]
     for member, excess in transients.items():
         table[: len(excess), member] += excess
@@ -112,9 +119,9 @@ def held_weights(wiring: Wiring) -> Array:
 class Delays(NamedTuple):
     """`law_lags` and `law_weights` of a `Job`, and the weight of a sampled law's delays on their newest source."""
 
-    lags: Array
-    weights: Array
-    newest: Array
+    lags: Int[Array, "delays members"]
+    weights: Float[Array, "_ members"]
+    newest: Float[Array, "delays members"]
 
 
 def law_delays(shape: Shape, known: Values) -> Delays:
@@ -126,10 +133,13 @@ def law_delays(shape: Shape, known: Values) -> Delays:
         if shape.sampled:
             # A sample's source is stored at the end of its step, and a step reads what the next sample needs.
             samples = evaluate(sampled(law).buffers[name].lag, known)
-            lags[i], newest[i], weights[i, 1, 0] = np.maximum(samples - 2, 0), samples == 1, samples > 1
+            lags[i] = np.maximum(samples - 2, 0)
+            newest[i] = samples == 1
+            weights[i, 1, 0] = samples > 1
             continue
         middle = evaluate(delay.lag, known) / known["h"] - 0.5
         lags[i], weights[i, 0] = lagrange(middle, WINDOW)
+        # The end of the step is read from the same samples as its middle.
         end = middle - 0.5 - lags[i]
         for node in range(WINDOW):
             weights[i, 1, node] = np.prod([(end - k) / (node - k) for k in range(WINDOW) if k != node], axis=0)

@@ -9,9 +9,9 @@ for the plant's own sources, such as an ambient temperature. Of a complex θ, `a
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
@@ -32,18 +32,26 @@ from solvers.plant.description import Plant
 from solvers.several.settings import for_each_input
 from solvers.status import InputError, Status, Verdicts
 
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Complex, Float, Shaped
+
 
 @dataclass(frozen=True)
 class Waves:
-    """Signals Re Σ c·exp(rate·t), with members first and rates last. The others are their c, as in `Wiring`."""
+    """Signals Re Σ c·exp(rate·t), where the other fields are the c of one signal each, as in `Wiring`."""
 
-    rates: Array
-    sent: Array
-    arrival: Array
-    applied: Array
+    rates: Complex[Array, "members waves"]
+    sent: Complex[Array, "members inputs waves"]
+    arrival: Complex[Array, "members waves"]
+    applied: Complex[Array, "members waves"]
 
     def __getitem__(self, members: Array) -> Waves:
         return Waves(self.rates[members], self.sent[members], self.arrival[members], self.applied[members])
+
+    def split(self, count: int) -> tuple[Waves, Waves]:
+        """The first so many waves, and the others."""
+        tables = (self.rates, self.sent, self.arrival, self.applied)
+        return Waves(*(table[..., :count] for table in tables)), Waves(*(table[..., count:] for table in tables))
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,8 @@ class Wiring:
         primed: whether the plant starts on its periodic motion, and not at rest.
         start: Z at t = 0.
         ramp_rate: on a string, the steady rate of Θ that a mean in the dither's slope causes.
-        sent: the harmonics of each real input besides the law's, of shape (members, inputs, harmonics).
-        arrival, applied: harmonics of shape (members, harmonics). The mean of `arrival` is the static error of Θ.
+        sent: the harmonics of each real input besides the law's.
+        arrival, applied: the harmonics of Θ and of θ. The mean of `arrival` is the static error of Θ.
         tones: the law's plans besides the steady one at ω.
         holds: the `Hold` of each member whose controller is sampled. Its `arrival` is right at the samples only.
     """
@@ -66,20 +74,30 @@ class Wiring:
     values: Values
     derived: Values
     model: Model
-    model_gain: Array
-    primed: Array
-    start: Array
-    ramp_rate: Array
-    sent: Array
-    arrival: Array
-    applied: Array
+    model_gain: Float[Array, " members"]
+    primed: Bool[Array, " members"]
+    start: Float[Array, " members"]
+    ramp_rate: Float[Array, " members"]
+    sent: Complex[Array, "members inputs harmonics"]
+    arrival: Complex[Array, "members harmonics"]
+    applied: Complex[Array, "members harmonics"]
     tones: Waves
-    holds: Array
+    holds: Shaped[Array, " members"]
 
     def __getitem__(self, members: Array) -> Wiring:
-        derived = take(self.derived, members) if self.derived else {}
         return Wiring(
-            take(self.values, members), derived, *(getattr(self, field.name)[members] for field in fields(self)[2:])
+            values=take(self.values, members),
+            derived=take(self.derived, members) if self.derived else {},
+            model=self.model[members],
+            model_gain=self.model_gain[members],
+            primed=self.primed[members],
+            start=self.start[members],
+            ramp_rate=self.ramp_rate[members],
+            sent=self.sent[members],
+            arrival=self.arrival[members],
+            applied=self.applied[members],
+            tones=self.tones[members],
+            holds=self.holds[members],
         )
 
     @property
@@ -90,9 +108,11 @@ class Wiring:
     def waves(self) -> Waves:
         """The harmonics, and then the tones."""
         rates = 1j * np.outer(self.values["omega"], np.arange(self.arrival.shape[1]))
-        harmonics = Waves(rates, self.sent, self.arrival, self.applied)
         return Waves(
-            *(np.concatenate([getattr(w, f.name) for w in (harmonics, self.tones)], -1) for f in fields(Waves))
+            rates=np.concatenate([rates, self.tones.rates], axis=-1),
+            sent=np.concatenate([self.sent, self.tones.sent], axis=-1),
+            arrival=np.concatenate([self.arrival, self.tones.arrival], axis=-1),
+            applied=np.concatenate([self.applied, self.tones.applied], axis=-1),
         )
 
     def constants(self, law: Structure, **others: Array) -> dict[str, Array]:
@@ -149,6 +169,7 @@ def wire(plant: Plant, values: Values, stated: Law, dither: Dither | Method, opt
     verdicts, model = model_of(plant, values)
     screen_limits(values, model.true.feedback, verdicts)
     is_string = model.true.route is Route.STRING
+    # The signals are filled in below, and stay unknown if no member can run.
     unknown = np.broadcast_to(np.nan + 0j, (count, inputs, 2))
     wiring = Wiring(
         values,
@@ -194,23 +215,31 @@ def _dithers(
     sloped, is_complex = system.damper is not None, len(system.inputs) > 1
     if isinstance(source, Dither):
         given = _at_zero(source) if source.schedule == "r" and not system.homogeneous else source
-        for wrong, fault in (
-            (given.schedule, f"depends on {given.schedule}"),
-            (given.slope is None and sloped, "has no slope"),
-            ((given.imaginary is not None) != is_complex, "is real" if is_complex else "is complex"),
-        ):
-            if wrong:
-                raise InputError(f"this dither {fault}, so it was not planned for {plant.name}; plan one for it")
+        fault = _misfit(given, sloped, is_complex)
+        if fault:
+            raise InputError(f"this dither {fault}, so it was not planned for {plant.name}; plan one for it")
         index = members if len(source) > 1 else np.zeros_like(members)
     elif law.planned:
         return planned_at_zero(plant, model, source, options)
     else:
+        # The law adds a plain sine to the input.
         first, index = distinct(model, ("omega", "a"))
         sine = np.outer(model["a"][first], [0, -1j])[:, None]
         given = Dither(
             model["omega"][first], sine, 0 * sine if sloped else None, imaginary=0 * sine if is_complex else None
         )
     return Plan(given, np.full(len(given), np.nan), Verdicts.passing(len(given))), index
+
+
+def _misfit(dither: Dither, needs_slope: bool, is_complex: bool) -> str | None:
+    """What shows that a dither is for another plant."""
+    if dither.schedule:
+        return f"depends on {dither.schedule}"
+    if needs_slope and dither.slope is None:
+        return "has no slope"
+    if (dither.imaginary is not None) != is_complex:
+        return "is real" if is_complex else "is complex"
+    return None
 
 
 def _at_zero(dither: Dither) -> Dither:
@@ -264,7 +293,8 @@ def _through_string(wiring: Wiring, signal: Array, slope: Array) -> Wiring:
 
 def _kicked(wiring: Wiring) -> Wiring:
     """On a string that starts from rest, Z starts at Θ₀ − F(0), since the input cannot jump. A held input does."""
-    kick = wiring.waves.sent[:, 0, 1:].real.sum(axis=1) * (~wiring.primed & (wiring.values["samples_per_period"] == 0))
+    is_kicked = ~wiring.primed & (wiring.values["samples_per_period"] == 0)
+    kick = is_kicked * wiring.waves.sent[:, 0, 1:].real.sum(axis=1)
     for harmonics in (wiring.sent[:, 0], wiring.arrival, wiring.applied):
         harmonics[:, 0] += kick * (1 / wiring.model_gain - 1)
     return replace(wiring, start=wiring.start - kick)
@@ -314,14 +344,9 @@ def _with_holds(wiring: Wiring, law: Structure, going: Array) -> Wiring:
         turns = waves.rates[i, 1:] * 2 * np.pi / (omega[i] * samples[i])
         waves.arrival[i, 1:] = waves.sent[i, 0, 1:] * holds[i].transfer(turns)
         waves.applied[i] = waves.sent[i, 0] - response.feedback[i] * waves.arrival[i]
-    count = wiring.arrival.shape[1]
+    harmonics, others = waves.split(wiring.arrival.shape[1])
     return replace(
-        wiring,
-        sent=waves.sent[..., :count],
-        arrival=waves.arrival[:, :count],
-        applied=waves.applied[:, :count],
-        tones=Waves(*(getattr(waves, field.name)[..., count:] for field in fields(Waves))),
-        holds=holds,
+        wiring, sent=harmonics.sent, arrival=harmonics.arrival, applied=harmonics.applied, tones=others, holds=holds
     )
 
 

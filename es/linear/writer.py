@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 import sympy as sp
 
@@ -30,16 +30,20 @@ class Writer:
         self.lines += [f"{name} = {source}[{i}]" for i, name in enumerate(symbols)]
         return symbols
 
+    def _varies(self, expression: sp.Expr) -> bool:
+        return not self.variables.isdisjoint(expression.free_symbols)
+
     def hoist(self, expression: sp.Expr) -> sp.Expr:
-        if isinstance(expression, sp.Piecewise) and not self.variables.isdisjoint(expression.free_symbols):
+        """The expression with each of its largest constant parts replaced by an entry of `p`."""
+        if isinstance(expression, sp.Piecewise) and self._varies(expression):
             pieces = (map(self.hoist, piece.args) for piece in expression.args)
             return sp.Piecewise(*map(tuple, pieces), evaluate=False)
         if not isinstance(expression, sp.Expr):  # A condition, which stays one.
             return expression.func(*map(self.hoist, expression.args)) if expression.args else expression
-        if self.variables.isdisjoint(expression.free_symbols):
+        if not self._varies(expression):
             return self.hoisted.setdefault(expression, sp.Symbol(f"p[{len(self.hoisted)}]"))
         if expression.is_Add or expression.is_Mul:
-            moving = [term for term in expression.args if not self.variables.isdisjoint(term.free_symbols)]
+            moving = [term for term in expression.args if self._varies(term)]
             fixed = expression.func(*(term for term in expression.args if term not in moving))
             return expression.func(fixed if fixed.is_Integer else self.hoist(fixed), *map(self.hoist, moving))
         if expression.is_Pow:
@@ -48,16 +52,25 @@ class Writer:
         return expression.func(*map(self.hoist, expression.args), evaluate=False) if expression.args else expression
 
     def let(self, *expressions: sp.Expr) -> list[sp.Symbol]:
-        """Assign each expression to a new variable."""
+        """Assign each expression to a new variable. Terms that they have in common are computed once."""
         targets = self._named(*(f"v{len(self.variables) + i}" for i in range(len(expressions))))
-        assignments = [(str(t), self.hoist(sp.sympify(e))) for t, e in zip(targets, expressions, strict=True)]
-        self.lines += straight_line(assignments, f"{targets[0]}_") if targets else []
+        if targets:
+            hoisted = [self.hoist(sp.sympify(expression)) for expression in expressions]
+            self.lines += straight_line(list(zip(map(str, targets), hoisted, strict=True)), f"{targets[0]}_")
         return targets
+
+    def assign(self, expression: sp.Expr) -> sp.Symbol:
+        """`let` for one expression."""
+        return self.let(expression)[0]
+
+    def assign_each(self, expressions: Mapping[Hashable, sp.Expr]) -> dict[Hashable, sp.Expr]:
+        """`let` for named expressions."""
+        return dict(zip(expressions, self.let(*expressions.values()), strict=True))
 
     def objective(self, at: sp.Expr, time: sp.Expr | None) -> sp.Symbol:
         """Assign y at Θ = `at`, by the map's expression or else by a call, which may take the `time` too."""
         if self.map is not None:
-            return self.let(self.map.xreplace({Theta: at}))[0]
+            return self.assign(self.map.xreplace({Theta: at}))
         arguments = self.let(at) if time is None else self.let(at, time)
         self.lines.append(f"{arguments[0]} = call_each(address, {', '.join(map(str, arguments))})")
         return arguments[0]
@@ -65,11 +78,15 @@ class Writer:
     def early(self, expression: sp.Expr, late: sp.Symbol | None) -> sp.Expr:
         """A linear expression, with all but its term in `late` summed first, so that the processor need not wait."""
         if late is None:
-            return self.let(expression)[0]
-        return self.let(expression.xreplace({late: 0}))[0] + expression.diff(late) * late
+            return self.assign(expression)
+        return self.assign(expression.xreplace({late: 0})) + expression.diff(late) * late
 
     def function(self, header: str, *results: Iterable[sp.Expr]) -> str:
         """Close the lines so far as a function that returns each of `results` as a tuple."""
-        tuples = ", ".join(f"({''.join(f'{name}, ' for name in self.let(*group))})" for group in results)
-        body, self.lines = [*self.lines, f"return {tuples}"], []
+        tuples = []
+        for group in results:
+            entries = "".join(f"{name}, " for name in self.let(*group))
+            tuples.append(f"({entries})")
+        body = [*self.lines, f"return {', '.join(tuples)}"]
+        self.lines = []
         return f"@traced\ndef {header}:\n" + "".join(f"    {line}\n" for line in body)

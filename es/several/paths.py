@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from es.linear.job import exponential_moments
-from es.linear.resolution import distinct_plants
+from es.linear.exponential import exponential_moments
+from es.linear.truncation import distinct_plants
 from solvers.linear.delays import whole_lags
 from solvers.linear.pencil import Pencil
 from solvers.linear.reduction import Balanced, Modes

@@ -16,7 +16,8 @@ def true_errors(plant, law, given, loops):
     """Of Θ in the last period and of any period's mean, for loops that all took the same steps and periods."""
     steps = int(loops.figures["steps_per_period"][0])
     coarse = es.seek(plant, given, law=law, options=KEEP).trajectory.Theta
-    fine = es.seek(plant, {**given, "steps_per_period": 8 * steps}, law=law, options=KEEP).trajectory.Theta
+    finely = {"steps_per_period": 8 * steps} | ({"plant_modes": 8} if plant == "diffusion" else {})
+    fine = es.seek(plant, given | finely, law=law, options=KEEP).trajectory.Theta
     difference = (coarse - fine[:, ::8])[:, 1:].reshape(len(coarse), -1, steps)
     return np.abs(difference[:, -1]).max(axis=1), np.abs(difference.mean(axis=2)).max(axis=1)
 

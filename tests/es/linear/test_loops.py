@@ -108,7 +108,7 @@ def spoiled(plant, given):
     ids=["robin", "integrator"],
 )
 def test_the_recorded_input_gives_the_recorded_output_on_a_users_plant(plant):
-    given = {"horizon": 40, "steps_per_period": 512, "plant_modes": 12, "input_offset": 0.2}
+    given = {"horizon": 40, "steps_per_period": 512, "plant_modes": 8, "input_offset": 0.2}
     loops = es.seek(plant, given, dither=spoiled(plant, {}), options=KEEP)
     assert loops.verdicts.ok.all()
     kept, k = loops.trajectory, loops.figures["feedback"]

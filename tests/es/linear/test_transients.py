@@ -12,6 +12,8 @@ from solvers import EXACT, Options, load_plant
 from tests.reference import CONTROLLER, FILTERED_LAW, LINEAR, NONLINEAR, REFERENCE_LAWS
 
 KEEP = Options(keep=True)
+CUT_SHORT = {"horizon": 5, "steps_per_period": 64, "loop_tolerance": 1e-2}
+"""Such loops need no trial and no finer run, each of which JAX would compile anew."""
 
 
 def seek_with_jax(plant, given, options):
@@ -87,7 +89,7 @@ def test_the_wave_needs_its_damper_and_the_long_wave_its_predictor():
 
 
 def test_the_scheme_is_of_fourth_order():
-    given = {"Theta_0": 1, "horizon": 8, "plant_modes": 6}
+    given = {"Theta_0": 1, "horizon": 8, "plant_modes": 8}
     runs = [
         es.seek("diffusion", {**given, "steps_per_period": n}, law="washout", options=KEEP).trajectory.Theta[
             0, :: n // 32
@@ -121,8 +123,8 @@ def test_the_chosen_steps_resolve_awkward_loops(plant, given):
     ("plant", "given", "keep"),
     [
         ("diffusion", {"noise": 0.01, "seed": [3, 4, 3], "Q3": 0.2}, False),
-        ("exponential-delay", {"mu": -0.5, "D": [0.3, 0.5, 0.9]}, True),
-        ("wave", {"c0": [1, 0.6, 0.8], "D": [1, 0.4, 1.7]}, True),
+        ("exponential-delay", {"mu": -0.5, "D": [0.3, 0.5, 0.9], **CUT_SHORT}, True),
+        ("wave", {"c0": [1, 0.6, 0.8], "D": [1, 0.4, 1.7], **CUT_SHORT}, True),
     ],
 )
 def test_numba_and_jax_agree(plant, given, keep):
