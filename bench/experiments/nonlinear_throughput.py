@@ -17,6 +17,7 @@ from es.batched.grouping import close
 from es.batched.refining import Runs, levels_of
 from es.batched.running import group_of
 from es.batched.simulation import Group, simulate
+from es.devices import gpu_for
 from es.field.history import SAMPLES
 from es.field.screening import screened
 from es.objective import QUADRATIC
@@ -86,15 +87,20 @@ def _errors(group: Group, runs: Runs, exact: Array) -> Row:
     return {"last": last.max(), "transient": transient, "of_estimate": (last / runs.error[: len(exact)]).max()}
 
 
+def _device() -> str:
+    """Diffrax runs on the GPU if there is one, and so do we, whatever the size of the batch."""
+    return "gpu" if gpu_for(None, is_repaid=True) else "cpu"
+
+
 def _ours(name: str, given: dict[str, Array], law: str, exact: Array, counts: tuple[int, ...]) -> Iterator[Row]:
     group = _group(name, take(given, slice(max(counts[0], len(exact)))), law)
     errors = _errors(group, close(group, group.values["Theta_star"]), exact)
     es.seek(name, take(given, slice(counts[0])), law=law)
     for count in counts:
         with Stopwatch() as watch:
-            loops = es.seek(name, take(given, slice(count)), law=law)
+            loops = es.seek(name, take(given, slice(count)), law=law, options=Options(_device()))
         row = {"loops": count, "seconds": watch.seconds, "converged": loops.verdicts.ok.mean()}
-        yield {"solver": "batched", **row, **errors}
+        yield {"solver": "batched", "device": loops.device, **row, **errors}
 
 
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
@@ -106,7 +112,13 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
     few = scale.pick(1, 4 if is_dear else FEWEST - 2, FEWEST - 2)
     with Stopwatch() as watch:
         loops = es.seek(name, take(given, slice(few)))
-    yield {"solver": "stiff", "loops": few, "seconds": watch.seconds, "converged": loops.verdicts.ok.mean()}
+    yield {
+        "solver": "stiff",
+        "device": "cpu",
+        "loops": few,
+        "seconds": watch.seconds,
+        "converged": loops.verdicts.ok.mean(),
+    }
 
 
 def _race(scale: Scale) -> Iterator[Row]:
@@ -118,7 +130,8 @@ def _race(scale: Scale) -> Iterator[Row]:
         return
     from bench.peers import diffrax_field
 
-    group = _group("burgers", take(given, slice(64 * thread_count())), "washout")
+    filling = 2**14 if _device() == "gpu" else 64 * thread_count()
+    group = _group("burgers", take(given, slice(filling)), "washout")
     wanted = exact[:, :: SAMPLES // _COMPARED]
     best: Row = {}
     for points, fastest in ((6, np.inf), (7, 600), (7, 900), (7, np.inf)):
@@ -136,7 +149,7 @@ def _race(scale: Scale) -> Iterator[Row]:
                     best = {"solver": "Diffrax", "loops": len(group), "seconds": seconds, "setup": setup, **errors}
                 break
     if best:
-        yield best
+        yield best | {"device": _device()}
 
 
 def measure(scale: Scale) -> pd.DataFrame:
@@ -155,9 +168,11 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "transient": "error in the transient",
         "of_estimate": "error over its estimate",
     }
+    is_on_gpu = "device" in rows and (rows["device"] == "gpu").any()
+    where = "one GPU (the stiff solver on all cores)" if is_on_gpu else "all cores"
     yield Table(
         "nonlinear_loops",
-        f"Warm calls of `es.seek` for {_HORIZON} s on all cores, with ω scattered from 7 to 12 and K from 0.15 to "
+        f"Warm calls of `es.seek` for {_HORIZON} s on {where}, with ω scattered from 7 to 12 and K from 0.15 to "
         "0.25. Planning, the error estimate and scoring are included. Errors in Θ are the worst of the first members, "
         "against the stiff solver at a tolerance of 1e-8; in the transient, at the instants that both have. The "
         f"washout law runs {_RACE_PERIODS} periods from Θ₀ = 1.5. Diffrax is given our planned motion and our modes, "

@@ -111,6 +111,7 @@ def washout_loops(own: tuple[Array, ...], shared: tuple[Array, ...], tolerance: 
         given = jax.device_put((tuple(part[members] for part in own), shared, np.float64(tolerance)), device)
         return np.asarray(call_compiled(_program(samples), *given))
 
+    chunk = _CHUNK if device.platform == "cpu" else len(order)
     with ThreadPoolExecutor(thread_count()) as pool:
-        found = np.concatenate(list(pool.map(solve, np.split(order, range(_CHUNK, len(order), _CHUNK)))))
+        found = np.concatenate(list(pool.map(solve, np.split(order, range(chunk, len(order), chunk)))))
     return found[np.argsort(order)]
