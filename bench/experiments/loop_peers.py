@@ -115,7 +115,7 @@ def _rows(race: _Race, scale: Scale, on_gpu: bool) -> Iterator[Row]:
     """Ours first, and then each peer that can run these loops."""
     yield _ours(race, 2**19 if on_gpu else scale.pick(1024, 2**16, 2**17), on_gpu)
     if (race.plant, race.law) == (_PLANTS[0], _LAWS[0]) and not on_gpu:
-        yield _scanned(race, scale.pick(128, 1024, 8192), scale.pick((64,), (32, 64, 128), (32, 64, 128)))
+        yield _scanned(race, scale.pick(128, 1024, 8192), scale.pick((64,), (128,), (32, 64, 128, 256)))
     if find_spec("diffrax") is None:
         yield {"solver": _STEPPED, "setup": "skipped: diffrax is not installed"}
         return
