@@ -54,7 +54,7 @@ def true_field(network: TrainedNetwork, x: ArrayLike, t: ArrayLike, name: str | 
     places, index = np.unique(x.ravel(), return_inverse=True)
     harmonics = np.full((len(places), motion.lumped.shape[2]), np.nan, complex)
     for unknown in unknowns:
-        if posed.stated.is_lumped(unknown):
+        if posed.formulation.is_lumped(unknown):
             harmonics[:] = motion.lumped[0, unknown - len(system.fields)]
             continue
         start, width = posed.extent(unknown, 0.0)
@@ -82,7 +82,7 @@ def draw_network(network: TrainedNetwork, name: str | None = None, path: str | P
 
     origin = _origin(network)
     posed = pose(origin)
-    problem = posed.stated.problem
+    problem = posed.formulation.problem
     label = name or problem.names[0]
     last = problem.layers[-1]
     x = np.linspace(0, posed.evaluate(last.start + last.width), _PLACES)[:, None]

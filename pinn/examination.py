@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,10 +14,10 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from pinn.deep.formulation import Aids, Ansatz, Formulation, LossTerm, Region
+from pinn.deep.formulation import PINNED_TIMES, Aids, Ansatz, Formulation, LossTerm, Region
 from pinn.deep.jets import Jet
 from pinn.deep.mlp import Tensor
-from pinn.deep.problems import Problem, periodic, response_problems
+from pinn.deep.problems import ResidualProblem, periodic, response_problems
 from pinn.deep.scaling import forward_scaling, periodic_scaling
 from pinn.trained import Origin, TrainedNetwork, is_traced
 from solvers import collocation
@@ -26,10 +27,11 @@ from solvers.plant.notation import t
 from solvers.runtime.printing import array_function
 from solvers.system.normal_form import xi
 
-_IN_X, _IN_T = collocation.gauss(48), collocation.gauss(96)
+_IN_X = collocation.gauss(48)
+_IN_T = collocation.gauss(96)
 
 
-class _Bare(Formulation):
+class _BareFormulation(Formulation):
     """For a function that takes (ξ, t) to the unknowns themselves."""
 
     def _inputs(self) -> tuple[sp.Expr, ...]:
@@ -43,37 +45,38 @@ class _Bare(Formulation):
         return self.jet([self.problem.equations[field].expression], self.problem.terms)
 
 
-class Posed(NamedTuple):
+class PosedProblem(NamedTuple):
     """A network's problem, with the values of its symbols."""
 
-    stated: _Bare
+    formulation: _BareFormulation
     numbers: Array
 
-    def evaluate(self, formula: sp.Expr, times: Tensor | float = 0.0) -> Any:
+    def evaluate(self, formula: sp.Expr, times: Tensor | float = 0.0) -> Tensor:
         """A formula in t and the symbols. It is traced only if `times` are."""
         library = jnp if isinstance(times, jax.Array) else np
-        return array_function((t, *self.stated.symbols), formula, library)(times, *self.numbers)
+        return array_function((t, *self.formulation.symbols), formula, library)(times, *self.numbers)  # type: ignore[no-any-return]
 
     def layers_of(self, name: str | None) -> list[int]:
         """The unknowns that have this name, by default the first's. A field has one in each layer."""
-        names = self.stated.problem.names
+        names = self.formulation.problem.names
         if name is not None and name not in names:
             raise unknown_name("unknown", name, dict.fromkeys(filter(None, names)))
         return [number for number, own in enumerate(names) if own == (name or names[0])]
 
     def extent(self, unknown: int, times: Tensor | float) -> tuple[Tensor, Tensor]:
         """The start and the width of an unknown's layer."""
-        layer = 0 if self.stated.is_lumped(unknown) else self.stated.system.fields[unknown].layer
-        start, width = self.stated.problem.layers[layer]
+        layer = 0 if self.formulation.is_lumped(unknown) else self.formulation.system.fields[unknown].layer
+        start, width = self.formulation.problem.layers[layer]
         return self.evaluate(start, times), self.evaluate(width, times)
 
 
 @cache
-def _bare(problem: Problem) -> _Bare:
-    return _Bare(problem, Aids(scaled=True), ())
+def _bare(problem: ResidualProblem) -> _BareFormulation:
+    return _BareFormulation(problem, Aids(scaled=True), ())
 
 
-def pose(origin: Origin) -> Posed:
+def pose(origin: Origin) -> PosedProblem:
+    """The problem that a network was trained on, without the aids that its training had."""
     plant, values = origin.problem()
     if origin.from_rest:
         (problem,) = response_problems(plant, values)
@@ -81,7 +84,7 @@ def pose(origin: Origin) -> Posed:
     else:
         problem = periodic(plant)
         scaling = periodic_scaling(periodic_problem(plant).system, values)
-    return Posed(_bare(problem), _bare(problem).numbers(values, scaling)[0])
+    return PosedProblem(_bare(problem), _bare(problem).numbers(values, scaling)[0])
 
 
 def residual(network: TrainedNetwork, x: ArrayLike, t: ArrayLike, name: str | None) -> Array:
@@ -102,12 +105,14 @@ def _residual(network: TrainedNetwork, places: jax.Array, times: jax.Array, name
     places, times = jnp.broadcast_arrays(places, times)
     found = None
     for field in posed.layers_of(name):
-        if posed.stated.is_lumped(field):
-            fields = (each.name for each in posed.stated.system.fields)
+        if posed.formulation.is_lumped(field):
+            fields = (each.name for each in posed.formulation.system.fields)
             raise unknown_name("field", str(name), dict.fromkeys(filter(None, fields)))
         start, width = posed.extent(field, times)
         points = jnp.stack([(places - start) / width, times, jnp.zeros_like(times)]).reshape(3, -1)
-        in_layer = posed.stated.equation(field)(_unknowns(network, posed), points, posed.numbers).reshape(places.shape)
+        in_layer = posed.formulation.equation(field)(_unknowns(network, posed), points, posed.numbers).reshape(
+            places.shape
+        )
         found = in_layer if found is None else jnp.where(places >= start, in_layer, found)
     return jnp.asarray(found)
 
@@ -115,7 +120,7 @@ def _residual(network: TrainedNetwork, places: jax.Array, times: jax.Array, name
 @eqx.filter_jit
 def _losses(network: TrainedNetwork) -> OrderedDict[str, jax.Array]:
     posed = pose(network.known_origin())
-    duration = posed.evaluate(posed.stated.problem.duration)
+    duration = posed.evaluate(posed.formulation.problem.duration)
 
     def mean_square(term: LossTerm) -> jax.Array:
         in_x, in_t = _rules(term.region)
@@ -124,7 +129,7 @@ def _losses(network: TrainedNetwork) -> OrderedDict[str, jax.Array]:
         squares = term(_unknowns(network, posed), jnp.asarray(points), posed.numbers) ** 2
         return jnp.sum(squares @ np.outer(in_x.weights, in_t.weights).ravel())
 
-    return OrderedDict((term.name, mean_square(term)) for term in posed.stated.terms)
+    return OrderedDict((term.name, mean_square(term)) for term in posed.formulation.terms)
 
 
 def _rules(region: Region) -> tuple[collocation.Rule, collocation.Rule]:
@@ -135,15 +140,15 @@ def _rules(region: Region) -> tuple[collocation.Rule, collocation.Rule]:
 
     if region == "in time":
         return only(0.0), _IN_T
-    return _IN_X, {"start": only(0.0), "both ends of time": only(1.0)}.get(region, _IN_T)
+    return _IN_X, only(PINNED_TIMES[region]) if region in PINNED_TIMES else _IN_T
 
 
-def _unknowns(network: TrainedNetwork, posed: Posed) -> Any:
-    """The function that `_Bare` takes."""
+def _unknowns(network: TrainedNetwork, posed: PosedProblem) -> Callable[[jax.Array], jax.Array]:
+    """The function that `_BareFormulation` takes."""
 
     def at_point(point: jax.Array) -> jax.Array:
         place, time = point
-        extents = (posed.extent(number, time) for number in range(posed.stated.problem.count))
+        extents = (posed.extent(number, time) for number in range(posed.formulation.problem.count))
         return jnp.stack([network.unknown(k, start + width * place, time) for k, (start, width) in enumerate(extents)])
 
     return at_point

@@ -61,7 +61,8 @@ def read(
 def check_shapes(arrays: Mapping[str, Array], shapes: Shapes) -> None:
     """Refuse arrays that differ from what an architecture calls for."""
     for name in {**shapes, **arrays}:
-        found, needed = arrays[name].shape if name in arrays else "absent", shapes.get(name, "absent")
+        found = arrays[name].shape if name in arrays else "absent"
+        needed = shapes.get(name, "absent")
         if found != needed:
             raise InputError(f"array {name!r} is {found}, but by the architecture it is {needed}")
 
@@ -81,6 +82,7 @@ def load_network(
         expected: entries that its architecture must have, such as `width=100`.
     """
     kind, architecture, arrays = _open(path)
+    # A parametric network has a module too, and a family beside it.
     is_deep = ("module" in architecture and "family" not in architecture) or kind in _DEEP_BEFORE_FORMAT_3
     if not is_deep and kind not in method_names():
         raise InputError(f"{path} is of kind {kind!r}, not a network of {', '.join(method_names())}")
@@ -92,7 +94,8 @@ def load_network(
 
             network = restore(kind, architecture, arrays, trainer)
         else:  # The file of the method that trained it supplies `restore`.
-            network = importlib.import_module(f"pinn.methods.{kind.replace('-', '_')}").restore(architecture, arrays)
+            module = importlib.import_module(f"pinn.methods.{kind.replace('-', '_')}")
+            network = module.restore(architecture, arrays)
     except KeyError as error:
         raise InputError(f"{path} does not fit a {kind} network: it lacks {error}") from None
     except (ValueError, TypeError) as error:
@@ -108,7 +111,7 @@ def _for_plant(path: Path | str, network: TrainedNetwork, plant: Plant) -> Train
     if stored.plant_name != plant.name and {stored.plant_name, plant.name} & set(plant_names()):
         raise InputError(f"{path} has plant={stored.plant_name!r}, but this needs plant={plant.name!r}")
     origin = replace(stored, plant=plant)
-    origin.problem()
+    origin.problem()  # It refuses a plant whose parameters the network has no values for.
     return replace(network, origin=origin)
 
 
@@ -140,6 +143,7 @@ def _open(path: Path | str) -> tuple[str, dict[str, Any], dict[str, Array]]:
 
 
 def _compare(path: Path | str, found: Mapping[str, Any], expected: Mapping[str, Any], who: str = "this needs") -> None:
+    """Compare as JSON, in which a tuple is a list, and whose text makes NaN equal to itself."""
     for name, value in dict(json.loads(json.dumps(expected))).items():
         if json.dumps(found.get(name)) != json.dumps(value) and found.get(name) != value:
             has = f"{name}={found[name]!r:.80}" if name in found else f"no {name}"

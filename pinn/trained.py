@@ -46,6 +46,7 @@ class Origin:
         if "plant" not in architecture:
             return None
         settings = {str(name): float(value) for name, value in dict(architecture["settings"]).items()}
+        # Before format 3 there is no such entry, and a response is known by its lack of a tolerance.
         from_rest = bool(architecture.get("from_rest", "tolerance" not in settings))
         return cls(str(architecture["plant"]), settings, from_rest)
 

@@ -34,9 +34,9 @@ class Balancing(Weighting):
     def update(self, multipliers: Multipliers, loss: Loss, weights: Weights, settings: Settings) -> Multipliers:
         sizes = [self.sizes(loss.only(index), weights)[:, None] for index in range(len(loss.terms))]
         total = sum(size.sum() for size in sizes)
-        kept = settings["balance_decay"]
+        decay = settings["balance_decay"]
         return tuple(
-            jnp.where(size > 0, kept * last + (1 - kept) * total / size, last)
+            jnp.where(size > 0, decay * last + (1 - decay) * total / size, last)
             for last, size in zip(multipliers, sizes, strict=True)
         )
 

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as
 from pinn.deep.mlp import Tensor
 from pinn.deep.sines import sine_and_cosine
 
-_WAVES = (jax.lax.sin_p, jax.lax.cos_p)
+_SINE_AND_COSINE = (jax.lax.sin_p, jax.lax.cos_p)
 
 Arrays = dict[int, Tensor]
 """Some of an operation's arguments or results, by position."""
@@ -47,16 +47,19 @@ def carry(
 
     for equation in program.eqns:
         names = list(dict.fromkeys(name for name in equation.invars if not isinstance(name, Literal)))
-        results = _through(_operation(program, equation, names), list(map(read, names)), curvatures)
+        arguments = [read(name) for name in names]
+        results = _through(_operation(program, equation, names), arguments, curvatures)
         known.update(zip(equation.outvars, results, strict=True))
     value, *derivatives = read(program.outvars[0])
-    return [value, *(derivatives or [jnp.zeros_like(value)] * (len(channels) - 1))]
+    if not derivatives:  # The result does not depend on the point.
+        derivatives = [jnp.zeros_like(value)] * (len(channels) - 1)
+    return [value, *derivatives]
 
 
 def _operation(program: Jaxpr, equation: JaxprEqn, arguments: list[Var]) -> Callable[..., list[Tensor]]:
     """One equation of a traced program as a function. Sines and cosines take the faster way that an `MLP` does."""
-    if equation.primitive in _WAVES and arguments:
-        return lambda z: [sine_and_cosine(jnp.asarray(z))[_WAVES.index(equation.primitive)]]
+    if equation.primitive in _SINE_AND_COSINE and arguments:
+        return lambda z: [sine_and_cosine(jnp.asarray(z))[_SINE_AND_COSINE.index(equation.primitive)]]
     alone = program.replace(constvars=[], invars=arguments, eqns=[equation], outvars=equation.outvars)
     return jaxpr_as_fun(ClosedJaxpr(alone, ()))  # type: ignore[no-any-return]
 
@@ -69,16 +72,23 @@ def _through(
     varying = {i: channels for i, channels in enumerate(arguments) if len(channels) > 1}
     if not varying:
         return [[result] for result in operation(*values)]
-    point, *directions = (dict(zip(varying, channel, strict=True)) for channel in zip(*varying.values(), strict=True))
+    # The same arrays by channel: first the values of the varying arguments, then each of their derivatives.
+    by_channel = zip(*varying.values(), strict=True)
+    point, *directions = (dict(zip(varying, channel, strict=True)) for channel in by_channel)
 
     def evaluate(varied: Arrays) -> tuple[Arrays, list[Tensor]]:
         results = operation(*(varied.get(i, value) for i, value in enumerate(values)))
-        return {i: result for i, result in enumerate(results) if jnp.issubdtype(result.dtype, jnp.inexact)}, results
+        smooth = {i: result for i, result in enumerate(results) if jnp.issubdtype(result.dtype, jnp.inexact)}
+        return smooth, results
 
+    def smooth_results(varied: Arrays) -> Arrays:
+        return evaluate(varied)[0]
+
+    # Every channel passes through the first derivative. Those of higher order then gain their curvatures.
     smooth, linear, results = jax.linearize(evaluate, point, has_aux=True)
     passed = [smooth, *map(linear, directions)]
     for channel, factor, along in curvatures:
-        derivative: Callable[[Arrays], Arrays] = lambda varied: evaluate(varied)[0]  # noqa: E731
+        derivative: Callable[[Arrays], Arrays] = smooth_results
         for direction in along:
             derivative = _derivative(derivative, directions[direction - 1])
         for i, curvature in derivative(point).items():

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import numpy as np
 
 from pinn import files
+from pinn.deep.history import Log
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
 
@@ -24,6 +25,10 @@ INTERVAL = 30.0
 """Seconds of training between saves."""
 
 _KIND = "checkpoint"
+_IN_LOG = "log."
+"""Starts the names of the log's columns in a file. The other arrays are numbered."""
+
+Tree = TypeVar("Tree")
 
 
 @cache
@@ -33,11 +38,12 @@ def _code() -> bytes:
 
 
 class Checkpoints:
-    """Saves records, which are pytrees of arrays with a growing table under "log". Without a folder it does nothing."""
+    """The checkpoints of one call, which may train several jobs. Without a folder it does nothing."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = None if folder is None else Path(folder)
-        self.started = self.saved = time.monotonic()
+        self.started = time.monotonic()
+        self.saved = self.started
         self.paths: list[Path] = []
 
     def job(self, identity: Callable[[], PyTree]) -> Checkpoint:
@@ -65,28 +71,33 @@ class Checkpoint:
         digest = hashlib.sha256(_code() + str(structure).encode())
         for leaf in leaves:
             digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode())
-        self.store.paths.append(self.store.folder / f"{digest.hexdigest()[:24]}.npz")
-        return self.store.paths[-1]
+        path = self.store.folder / f"{digest.hexdigest()[:24]}.npz"
+        self.store.paths.append(path)
+        return path
 
-    def resume(self, fresh: dict[str, Any]) -> dict[str, Any]:
-        """The saved record of this job, or `fresh` if there is none."""
+    def resume(self, fresh: Tree) -> tuple[Tree, Log]:
+        """The saved progress of this job and its log. Without a file, `fresh` and an empty log."""
         folder = self.store.folder
         if folder is None or not any(folder.glob("*.npz")) or not self.path.exists():
-            return fresh
+            return fresh, {}
         leaves, structure = jax.tree.flatten(fresh)
         try:
             _, arrays = files.read(self.path, _KIND, {"job": self.path.stem})
-            log = {name.removeprefix("log."): arrays.pop(name) for name in list(arrays) if name.startswith("log.")}
-            files.check_shapes(arrays, {str(i): leaf.shape for i, leaf in enumerate(leaves)})
+            numbered = {name: array for name, array in arrays.items() if not name.startswith(_IN_LOG)}
+            files.check_shapes(numbered, {str(i): leaf.shape for i, leaf in enumerate(leaves)})
         except InputError as error:
             raise InputError(f"cannot resume; delete {self.path} to train from the start: {error}") from None
-        return {**jax.tree.unflatten(structure, [arrays[str(i)] for i in range(len(leaves))]), "log": log}
+        progress = jax.tree.unflatten(structure, [numbered[str(i)] for i in range(len(leaves))])
+        log = {name.removeprefix(_IN_LOG): array for name, array in arrays.items() if name not in numbered}
+        return progress, log
 
-    def save_if_due(self, record: dict[str, Any], finished: bool) -> None:
+    def save_if_due(self, progress: PyTree, log: Log, finished: bool) -> None:
         """Save every `INTERVAL`. Once a run has lasted that long, each of its jobs is also saved when `finished`."""
         store = self.store
-        if store.folder is not None and time.monotonic() - (store.started if finished else store.saved) >= INTERVAL:
-            arrays = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves({**record, "log": {}}))}
-            arrays |= {f"log.{name}": column for name, column in record["log"].items()}
-            files.write(self.path, _KIND, {"job": self.path.stem}, arrays)
-            store.saved = time.monotonic()
+        since = store.started if finished else store.saved
+        if store.folder is None or time.monotonic() - since < INTERVAL:
+            return
+        arrays = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(progress))}
+        arrays |= {_IN_LOG + name: column for name, column in log.items()}
+        files.write(self.path, _KIND, {"job": self.path.stem}, arrays)
+        store.saved = time.monotonic()

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pinn.deep.reading import harmonics, lumped_harmonics
-from pinn.deep.training import Networks
+from pinn.deep.training import NetworkBatch
 from pinn.ensemble import Ensemble
 from solvers.parameters import Array, size
 from solvers.planning.dither import Dither
@@ -26,9 +26,11 @@ from solvers.planning.windows.scheme import Windowed
 from solvers.status import Verdicts
 
 _SAFETY = 1.05
+"""The factor on the correction's distance, which keeps the estimate above the error."""
 _SWING_SHARE = 0.1
-_TOLERANCE_SHARE, _LOOSEST = 1e-3, 1e-9
-"""A correction is refined to this share of the tolerance, and at least this far."""
+_TOLERANCE_SHARE = 1e-3
+"""A correction is refined to this share of the tolerance, and at least to `_LOOSEST`."""
+_LOOSEST = 1e-9
 
 
 class Estimator:
@@ -40,12 +42,12 @@ class Estimator:
     def __init__(self) -> None:
         self._kept: dict[int, Plan] = {}
 
-    def __call__(self, networks: Networks, ensemble: Ensemble, dither: Dither, raw: Dither) -> tuple[Array, Array]:
+    def __call__(self, networks: NetworkBatch, ensemble: Ensemble, dither: Dither, raw: Dither) -> tuple[Array, Array]:
         """Estimates of the `Dither.distance` to the truth: of each dither, and of the raw signal behind it.
 
         A large mean would hide a wrong oscillation, so they are at least a tenth of the oscillation's own error.
         """
-        floor = periodic_problem(networks.stated.problem.plant).floor(networks.values)
+        floor = periodic_problem(networks.formulation.problem.plant).floor(networks.values)
         corrected = self._corrected(networks, ensemble, dither)
         whole = dither.distance(corrected.dither, *floor)[0]
         swing = _swing(dither).distance(_swing(corrected.dither), *floor)[0]
@@ -54,22 +56,25 @@ class Estimator:
         unprojected = raw.distance(corrected.dither, floor.signal, floor.slope, RAW_PHASES)[0]
         return estimate, np.fmax(estimate, unprojected + corrected.error_estimate)
 
-    def _corrected(self, networks: Networks, ensemble: Ensemble, dither: Dither) -> Plan:
+    def _corrected(self, networks: NetworkBatch, ensemble: Ensemble, dither: Dither) -> Plan:
         members = networks.members.tolist()
+        # Each piece holds places in this batch, and the corrections for them.
         pieces = [(np.array([i]), self._kept[member]) for i, member in enumerate(members) if member in self._kept]
         new = np.flatnonzero([member not in self._kept for member in members])
         if len(new):
-            found = _correct(networks.subset(new), ensemble, dither[new])
-            pieces.append((new, found))
-            for i in np.flatnonzero(found.error_estimate <= networks.values["tolerance"][new]):
-                self._kept[members[new[i]]] = found[np.array([i])]
+            corrected = _correct(networks.subset(new), ensemble, dither[new])
+            pieces.append((new, corrected))
+            converged = corrected.error_estimate <= networks.values["tolerance"][new]
+            for i in np.flatnonzero(converged):
+                self._kept[members[new[i]]] = corrected[np.array([i])]
         return pieces[0][1] if len(pieces) == 1 else Plan.gather(len(members), pieces)
 
 
-def _correct(networks: Networks, ensemble: Ensemble, dither: Dither) -> Plan:
+def _correct(networks: NetworkBatch, ensemble: Ensemble, dither: Dither) -> Plan:
     """The corrected dithers, with estimates of the error that is left in them."""
-    problem = periodic_problem(networks.stated.problem.plant)
-    values = {**networks.values, "tolerance": np.minimum(_TOLERANCE_SHARE * networks.values["tolerance"], _LOOSEST)}
+    problem = periodic_problem(networks.formulation.problem.plant)
+    tolerance = np.minimum(_TOLERANCE_SHARE * networks.values["tolerance"], _LOOSEST)
+    values = {**networks.values, "tolerance": tolerance}
     if problem.sideways and problem.uniform:
         return by_exponential(problem.sideways, values)
     scheme: Scheme
@@ -84,8 +89,8 @@ def _correct(networks: Networks, ensemble: Ensemble, dither: Dither) -> Plan:
 class _Correction(Windowed):
     """The periodic solver's ladder, with Newton's method started from the networks at each level."""
 
-    def __init__(self, networks: Networks, ensemble: Ensemble, dither: Dither) -> None:
-        super().__init__(periodic_problem(networks.stated.problem.plant), networks.values)
+    def __init__(self, networks: NetworkBatch, ensemble: Ensemble, dither: Dither) -> None:
+        super().__init__(periodic_problem(networks.formulation.problem.plant), networks.values)
         self.networks = networks
         self.ensemble = ensemble
         self.dither = dither
@@ -100,7 +105,7 @@ class _Correction(Windowed):
 
         if system.front:
             lumped = _with_front(networks, self.dither[members])
-        elif networks.stated.problem.data:
+        elif networks.formulation.problem.data:
             lumped = self.dither[members].harmonics
         else:
             lumped = lumped_harmonics(networks, self.ensemble)
@@ -109,7 +114,7 @@ class _Correction(Windowed):
         return Plan(corrected, motion.error_estimate, Verdicts.passing(len(members)))
 
 
-def _with_front(networks: Networks, dither: Dither) -> Array:
+def _with_front(networks: NetworkBatch, dither: Dither) -> Array:
     """The harmonics of a front at r + a sin ωt, and of the input."""
     front = np.zeros((size(networks.values), 1, dither.harmonics.shape[2]), complex)
     front[:, 0, 0] = networks.values["r"]
@@ -118,6 +123,8 @@ def _with_front(networks: Networks, dither: Dither) -> Array:
 
 
 def _swing(dither: Dither) -> Dither:
+    """The oscillation alone: the dither less its mean."""
+
     def centred(table: Array) -> Array:
         return table * (np.arange(table.shape[2]) > 0)
 

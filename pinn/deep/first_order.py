@@ -14,7 +14,7 @@ import optax
 from pinn.deep.keywords import keyword_parameters, settle_static
 from pinn.deep.loss import Loss, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.parts import STEPS, Batch, Demand, Optimiser, Settings
+from pinn.deep.parts import FLOAT_BYTES, STEPS, Demand, Optimiser, Settings, TrainingBatch
 from solvers.parameters import NON_NEGATIVE, POSITIVE, SWITCH, Domain, Parameter, Values, size, whole
 from solvers.planning.method import tolerance
 from solvers.status import InputError
@@ -51,7 +51,7 @@ class FirstOrder(Optimiser):
     against_overflow = "lower learning_rate"
     against_error = "tune learning_rate and steps, or use soap or gauss-newton"
 
-    def choose(self, batch: Batch) -> tuple[Values, list[Self]]:
+    def choose(self, batch: TrainingBatch) -> tuple[Values, list[Self]]:
         values = batch.values
         largest = np.maximum(values["points"], values.get("edge_points", 0))
         return {"batch_size": np.fmin(values["batch_size"], largest)}, [self] * size(values)
@@ -63,7 +63,7 @@ class FirstOrder(Optimiser):
         return ""
 
     def member_bytes(self, demand: Demand, settings: Settings) -> float:
-        return 8 * 8 * demand.weights
+        return FLOAT_BYTES * 8 * demand.weights  # The gradient, the moments, the update and their copies.
 
 
 class FromOptax(FirstOrder):
@@ -111,6 +111,7 @@ class OwnOptimiser(FromOptax):
         return self.make(**own, **{name: value for name, value in supplied.items() if name in self.arguments})
 
     def _try(self, settings: Settings) -> None:
+        """Take one step on a tiny problem, so that a wrong optimiser fails before any training."""
         weights = Weights(weight=jnp.ones((2, 2)))
         made = self.transformation(jnp.ones(()), {**settings, "steps": 100})
         if not isinstance(made, optax.GradientTransformation):
@@ -122,4 +123,7 @@ class OwnOptimiser(FromOptax):
 
 def rate_at(number: Tensor | int, settings: Settings) -> Tensor:
     """The learning rate at a step. An optimiser without these settings does not use it."""
-    return settings.get("learning_rate", 1.0) * settings.get("rate_decay", 1.0) ** (number / settings["steps"])  # type: ignore[no-any-return]
+    first = settings.get("learning_rate", 1.0)
+    decay = settings.get("rate_decay", 1.0)
+    rate: Tensor = first * decay ** (number / settings["steps"])
+    return rate

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pinn.deep.formulation import Aids, Formulation, formulate
 from pinn.deep.network import separate
-from pinn.deep.parts import Batch
+from pinn.deep.parts import TrainingBatch
 from pinn.deep.problems import response_problems
 from pinn.deep.recipe import choose_recipes, settings_of
 from pinn.deep.scaling import forward_scaling
@@ -33,7 +33,7 @@ _NAMES = {parameter.name for parameter in _TRAINING}
 
 
 @dataclass(frozen=True)
-class Response:
+class LearnedResponse:
     """Each member's `DeepNetwork`, and its `loss`, `steps_taken` and `stop`.
 
     There is no error estimate, and so no status: compare with `solvers.solve`.
@@ -46,7 +46,7 @@ class Response:
 
 def fit_response(
     plant: Plant | str, given: Mapping[str, ArrayLike] | None = None, options: Options | None = None
-) -> Response:
+) -> LearnedResponse:
     """Learn the fields and states for 0 < t < `horizon`, from zero and under the input θ = a sin ωt.
 
     `given` holds numbers or equally long lists for the plant's parameters, `omega` (5), `a` (1), `horizon` (2) and the
@@ -65,19 +65,21 @@ def fit_response(
     scaling = forward_scaling(system, values)
     problems = response_problems(plant, values)
 
-    def formulation(member: int) -> Formulation:
+    def formulation_of(member: int) -> Formulation:
         return formulate(problems[member], Aids(scaled=bool(values["scaled"][member])))
 
-    chosen, recipes = choose_recipes(
-        PARTS, Batch(problems[0], values, scaling), formulation, device_kind(options.device)
-    )
+    batch = TrainingBatch(problems[0], values, scaling)
+    chosen, recipes = choose_recipes(PARTS, batch, formulation_of, device_kind(options.device))
     values |= chosen
     for member, recipe in enumerate(recipes):
         if excess := recipe.excess(settings_of(values, member)):
             raise InputError(excess)
 
-    waves = train(recipes, values, scaling, options)
-    order = np.argsort(np.concatenate([wave.networks.members for wave in waves]))
-    figures = {name: np.concatenate([wave.figures[name] for wave in waves])[order] for name in waves[0].figures}
-    networks = np.concatenate([separate(METHOD.name, wave.networks) for wave in waves])
-    return Response(networks[order], figures, waves[0].device)
+    batches = train(recipes, values, scaling, options)
+    # Members come back grouped by recipe.
+    order = np.argsort(np.concatenate([trained.networks.members for trained in batches]))
+    figures = {}
+    for name in batches[0].figures:
+        figures[name] = np.concatenate([trained.figures[name] for trained in batches])[order]
+    networks = np.concatenate([separate(METHOD.name, trained.networks) for trained in batches])
+    return LearnedResponse(networks[order], figures, batches[0].device)

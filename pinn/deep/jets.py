@@ -8,6 +8,8 @@ point alone. L commutes with a linear layer, and passes an activation by Faà di
 where π runs over the ways to split the differentiations in α into two or more groups. Only derivatives below α appear
 in that sum, so all others that enter an expression linearly share one channel: u_t − u_xx takes three (u, u_x and
 itself). An `MLP` has these steps written out. For any other module, `chain_rule.py` derives them.
+
+This is forward propagation of Taylor coefficients (Griewank and Walther, Evaluating Derivatives, 2008, chapter 13).
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ from sympy.utilities.iterables import multiset_partitions
 
 from pinn.deep.chain_rule import Curvature, carry
 from pinn.deep.mlp import MLP, Tensor, is_weight
+from solvers.parameters import chunks
 from solvers.plant.notation import symbol, t
 from solvers.runtime.printing import array_function
 from solvers.system.normal_form import Term, xi
@@ -35,16 +38,16 @@ GIVEN = symbol("given value")
 """A number that comes with each point, such as a measurement."""
 
 
-class Order(NamedTuple):
+class DerivativeOrder(NamedTuple):
     """A derivative: how often in ξ, and how often in t."""
 
     in_x: int
     in_t: int
 
 
-VALUE = Order(0, 0)
+VALUE = DerivativeOrder(0, 0)
 
-Operator = dict[Order, sp.Expr]
+Operator = dict[DerivativeOrder, sp.Expr]
 """The coefficient of each derivative."""
 
 Channels = list[Tensor]
@@ -72,7 +75,9 @@ class Jet:
         for place in dict.fromkeys(term.place for term in used.values()):
             here = {name: term for name, term in used.items() if term.place == place}
             operators, readings, reduced = _collapse(reduced, here, used, f"sum@{place}")
-            used = {**used, **dict.fromkeys(readings.keys() - used.keys(), Term(0))}
+            # A sum that was made for this place is one more unknown to the places that follow.
+            sums = readings.keys() - used.keys()
+            used = {**used, **dict.fromkeys(sums, Term(0))}
             self._passes.append(_Pass(operators, readings, inputs, place, point))
         read = [name for each in self._passes for name in each.readings]
         self._finish = array_function((*read, *point), reduced, jnp)
@@ -96,35 +101,41 @@ class Jet:
             values = self(eqx.combine(weights, rest), point[:, None], numbers)[:, 0]
             return values, values
 
-        slopes, values = jax.vmap(jax.jacrev(at_point, has_aux=True), (None, 1), 1)(weights, points)
-        return values, jnp.concatenate([leaf.reshape(*values.shape, -1) for leaf in jax.tree.leaves(slopes)], axis=2)
+        slopes, values = jax.vmap(jax.jacrev(at_point, has_aux=True), in_axes=(None, 1), out_axes=1)(weights, points)
+        by_array = [leaf.reshape(*values.shape, -1) for leaf in jax.tree.leaves(slopes)]
+        return values, jnp.concatenate(by_array, axis=2)
 
     def _mlp_jacobian(self, mlp: MLP, points: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Points do not interact, so one backward pass for each expression gives every point its own sensitivity to
         every neuron. The derivative by a weight is that sensitivity times the weight's input.
         """
         count = points.shape[1]
+        # A zero is added to what leaves each layer in each pass. The derivative by that zero is the sensitivity.
         nudges = [
             [jnp.zeros((each.channels, count, len(bias)), bias.dtype) for bias in mlp.biases] for each in self._passes
         ]
-        values, backward, entering = jax.vjp(lambda n: self._evaluate(mlp, points, numbers, n), nudges, has_aux=True)
+        values, backward, entering = jax.vjp(partial(self._evaluate, mlp, points, numbers), nudges, has_aux=True)
 
         def of_expression(selector: Tensor) -> Tensor:
-            (pulls,) = backward(jnp.broadcast_to(selector[:, None], values.shape))
+            """The derivatives of the expression that a unit vector selects, of shape (points, weights)."""
+            (sensitivities,) = backward(jnp.broadcast_to(selector[:, None], values.shape))
             by_weight = []
             by_bias = []
             for layer in range(len(mlp.weights)):
-                pairs = [
-                    pair
-                    for channels, pull in zip(entering, pulls, strict=True)
-                    for pair in zip(channels[layer], pull[layer], strict=True)
+                products = [
+                    h[:, :, None] * sensitivity[:, None, :]
+                    for inputs, of_pass in zip(entering, sensitivities, strict=True)
+                    for h, sensitivity in zip(inputs[layer], of_pass[layer], strict=True)
                 ]
-                by_weight.append(jnp.reshape(sum(h[:, :, None] * p[:, None, :] for h, p in pairs), (count, -1)))
-                by_bias.append(sum(pull[layer][0] for pull in pulls))
+                by_weight.append(jnp.reshape(sum(products), (count, -1)))
+                # A bias enters only the first channel, the value.
+                by_bias.append(sum(of_pass[layer][0] for of_pass in sensitivities))
             return jnp.concatenate([*by_weight, *by_bias], axis=1)
 
         selectors = jnp.eye(self.count, dtype=values.dtype)
-        return values, of_expression(selectors[0])[None] if self.count == 1 else jax.vmap(of_expression)(selectors)
+        if self.count == 1:
+            return values, of_expression(selectors[0])[None]
+        return values, jax.vmap(of_expression)(selectors)
 
     def _evaluate(
         self, network: eqx.Module, points: Tensor, numbers: Tensor, nudges: Sequence[Sequence[Tensor] | None]
@@ -136,20 +147,33 @@ class Jet:
             outputs, layers = each.run(network, points, numbers, nudge)
             read += [outputs[channel][:, output] for channel, output in each.readings.values()]
             entering.append(layers)
-        return jnp.stack(_columns(self._finish(*read, *points, *numbers), points)), entering
+        expressions = self._finish(*read, *points, *numbers)
+        return jnp.stack(_columns(expressions, points)), entering
 
 
-class _Reading(NamedTuple):
+class _ChannelOutput(NamedTuple):
+    """Where a symbol's value is found after a pass through the network."""
+
     channel: int
     output: int
 
 
+class _Collapsed(NamedTuple):
+    """The operator of each channel at one place, where each symbol is read, and the expressions in those symbols."""
+
+    operators: list[Operator]
+    readings: dict[sp.Symbol, _ChannelOutput]
+    expressions: list[sp.Expr]
+
+
 def _collapse(
     expressions: Sequence[sp.Expr], here: Mapping[sp.Symbol, Term], unknowns: Mapping[sp.Symbol, Term], label: str
-) -> tuple[list[Operator], dict[sp.Symbol, _Reading], list[sp.Expr]]:
-    """The channels for the terms at one place, where each symbol is read, and the expressions in those symbols."""
-    orders = {name: Order(term.in_x, term.in_t) for name, term in here.items()}
+) -> _Collapsed:
+    """The fewest channels for the terms `here`, which share a place."""
+    orders = {name: DerivativeOrder(term.in_x, term.in_t) for name, term in here.items()}
     slopes = {(row, name): e.diff(name) for row, e in enumerate(expressions) for name in here if e.has(name)}
+
+    # A derivative needs a channel of its own if Faà di Bruno's formula reads it, or if it enters nonlinearly.
     below = {lower for order in orders.values() for lower in _below(order)}
     in_branches = {name for e in expressions for branch in e.atoms(sp.Rel) for name in branch.free_symbols}
     nonlinear = {orders[name] for (_, name), slope in slopes.items() if slope.has(*unknowns) or name in in_branches}
@@ -166,14 +190,16 @@ def _collapse(
 
     plain = sorted(alone)
     operators: list[Operator] = [{order: sp.S.One} for order in plain]
-    readings = {name: _Reading(plain.index(orders[name]), here[name].unknown) for name in here if orders[name] in alone}
+    readings = {
+        name: _ChannelOutput(plain.index(orders[name]), here[name].unknown) for name in here if orders[name] in alone
+    }
     reduced = list(expressions)
     for (row, output), coefficients in sums.items():
         total = symbol(f"{label} {row} {output}")
-        readings[total] = _Reading(len(operators), output)
+        readings[total] = _ChannelOutput(len(operators), output)
         operators.append({orders[name]: slope for name, slope in coefficients.items()})
         reduced[row] = reduced[row].xreplace(dict.fromkeys(coefficients, sp.S.Zero)) + total
-    return operators, readings, reduced
+    return _Collapsed(operators, readings, reduced)
 
 
 class _Pass:
@@ -182,7 +208,7 @@ class _Pass:
     def __init__(
         self,
         operators: Sequence[Operator],
-        readings: Mapping[sp.Symbol, _Reading],
+        readings: Mapping[sp.Symbol, _ChannelOutput],
         inputs: Sequence[sp.Expr],
         place: sp.Expr | None,
         point: Sequence[sp.Symbol],
@@ -190,28 +216,31 @@ class _Pass:
         self.readings = readings
         self.channels = len(operators)
         self._inputs = len(inputs)
+        # The channel of each derivative that travels alone, and the channel and order of each of second order or more.
         self._channel_of = {order: i for i, L in enumerate(operators) for order in L if [*L.values()] == [1]}
         self._curved = [(i, order) for i, L in enumerate(operators) for order in L if sum(order) > 1]
         self._highest = max(sum(order) for L in operators for order in L)
 
-        def derivative(expression: sp.Expr, order: Order) -> sp.Expr:
-            found = differentiate(expression, order)
-            return found if place is None else found.xreplace({xi: place})
+        def derivative(expression: sp.Expr, order: DerivativeOrder) -> sp.Expr:
+            anywhere = differentiate(expression, order)
+            return anywhere if place is None else anywhere.xreplace({xi: place})
 
+        # The channels start as each operator applied to each input.
         seeds = [sum(c * derivative(entry, order) for order, c in L.items()) for L in operators for entry in inputs]
-        self._coefficients = array_function(point, [*(operators[i][order] for i, order in self._curved), *seeds], jnp)
+        coefficients = [operators[channel][order] for channel, order in self._curved]
+        self._coefficients_and_seeds = array_function(point, [*coefficients, *seeds], jnp)
 
     def run(
         self, network: eqx.Module, points: Tensor, numbers: Tensor, nudges: Sequence[Tensor] | None
     ) -> tuple[Channels, list[Channels]]:
         """The outputs, and what enters each layer. `nudges` are added to what leaves each layer."""
-        columns = _columns(self._coefficients(*points, *numbers), points)
+        columns = _columns(self._coefficients_and_seeds(*points, *numbers), points)
         coefficients = columns[: len(self._curved)]
         seeds = columns[len(self._curved) :]
-        fan = self._inputs
-        entering: list[Channels] = [[jnp.stack(seeds[i : i + fan], axis=1) for i in range(0, len(seeds), fan)]]
+        inputs = [jnp.stack(seeds[own], axis=1) for own in chunks(len(seeds), self._inputs)]
+        entering: list[Channels] = [inputs]
         if type(network) is not MLP:
-            return self._through_any(network, entering[0], coefficients), entering
+            return self._through_any(network, inputs, coefficients), entering
         mlp = network
         for layer, (weight, bias) in enumerate(zip(mlp.weights, mlp.biases, strict=True)):
             z = [h @ weight for h in entering[-1]]
@@ -234,6 +263,7 @@ class _Pass:
         return jax.vmap(at_point)(inputs, coefficients)
 
     def _activate(self, mlp: MLP, z: Channels, coefficients: Sequence[Tensor]) -> Channels:
+        """The formula at the top of this file. `sigma[k]` is the kth derivative of σ."""
         sigma = mlp.activation(z[0], self._highest)
         passed = [sigma[0], *(sigma[1] * channel for channel in z[1:])]
         for (channel, order), coefficient in zip(self._curved, coefficients, strict=True):
@@ -243,28 +273,30 @@ class _Pass:
         return passed
 
 
-def differentiate(expression: sp.Expr, order: Order) -> sp.Expr:
+def differentiate(expression: sp.Expr, order: DerivativeOrder) -> sp.Expr:
     """A derivative of an explicit expression in ξ and t."""
     for variable in (xi,) * order.in_x + (t,) * order.in_t:
         expression = expression.diff(variable)
     return expression
 
 
-def _below(order: Order) -> list[Order]:
-    lower = (Order(*pair) for pair in product(range(order.in_x + 1), range(order.in_t + 1)))
+def _below(order: DerivativeOrder) -> list[DerivativeOrder]:
+    """The derivatives on the way to this one."""
+    lower = (DerivativeOrder(*pair) for pair in product(range(order.in_x + 1), range(order.in_t + 1)))
     return [each for each in lower if each != order]
 
 
 @cache
-def _splits(order: Order) -> Counter[tuple[Order, ...]]:
+def _splits(order: DerivativeOrder) -> Counter[tuple[DerivativeOrder, ...]]:
     """The ways to split a derivative's differentiations into two or more groups, and how often each occurs."""
     steps = "x" * order.in_x + "t" * order.in_t
 
-    def order_of(group: list[int]) -> Order:
+    def order_of(group: list[int]) -> DerivativeOrder:
         in_x = sum(steps[i] == "x" for i in group)
-        return Order(in_x, len(group) - in_x)
+        return DerivativeOrder(in_x, len(group) - in_x)
 
-    return Counter(tuple(sorted(map(order_of, split))) for split in multiset_partitions(len(steps)) if len(split) > 1)
+    splits = (split for split in multiset_partitions(len(steps)) if len(split) > 1)
+    return Counter(tuple(sorted(map(order_of, split))) for split in splits)
 
 
 def _columns(entries: Sequence[Tensor], points: Tensor) -> list[Tensor]:

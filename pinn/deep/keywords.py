@@ -37,7 +37,8 @@ def keyword_parameters(function: Callable, supplied: Collection[str], role: str)
         elif isinstance(default, bool):
             found.append(Parameter(name, int(default), meaning, SWITCH, static=True))
         elif isinstance(default, Integral):
-            found.append(_FAMILIAR.get(name, Parameter(name, 0, meaning, _INTEGER, static=True)).at(int(default)))
+            integer = _FAMILIAR.get(name, Parameter(name, 0, meaning, _INTEGER, static=True))
+            found.append(integer.at(int(default)))
         elif isinstance(default, Real):
             found.append(Parameter(name, float(default), meaning))
     return tuple(found)
@@ -60,5 +61,5 @@ def settle_static(parameters: tuple[Parameter, ...], trial: Callable[[Settings],
 
     if can_trace([p.name for p in parameters if not p.static]):
         return parameters
-    jax.eval_shape(lambda: trial(defaults))
+    jax.eval_shape(lambda: trial(defaults))  # An error that plain numbers also cause is the user's to see.
     return tuple(p if p.static or can_trace([p.name]) else replace(p, static=True) for p in parameters)

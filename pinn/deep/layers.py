@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -36,7 +38,7 @@ class FourierFeatures(eqx.Module):
 
     @classmethod
     def draw(cls, random: np.random.Generator, inputs: int, count: int, scale: Tensor | float) -> FourierFeatures:
-        return cls(scale * random.normal(size=(inputs, -(-count // 2))), count)
+        return cls(scale * random.normal(size=(inputs, math.ceil(count / 2))), count)
 
     def __call__(self, z: Tensor) -> Tensor:
         angles = z @ jax.lax.stop_gradient(self.frequencies)

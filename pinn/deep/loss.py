@@ -39,7 +39,9 @@ class Collocated(NamedTuple):
 
     def factors(self, chosen: Tensor | slice = slice(None)) -> Tensor:
         """What multiplies the squared residuals of the chosen points."""
-        return self.shares[chosen] if self.multipliers is None else self.shares[chosen] * self.multipliers[:, chosen]
+        if self.multipliers is None:
+            return self.shares[chosen]
+        return self.shares[chosen] * self.multipliers[:, chosen]
 
 
 class Minibatch(NamedTuple):
@@ -81,8 +83,11 @@ class Loss:
         def value(weights: Weights) -> Tensor:
             return self._sum_over_blocks(lambda part: part, weights)
 
+        def backward(gradient: Weights, cotangent: Tensor) -> tuple[Weights]:
+            return (jax.tree.map(lambda array: cotangent * array, gradient),)
+
         # A loop of unknown length cannot be run backwards, so each block is differentiated by itself.
-        value.defvjp(self.value_and_gradient, lambda slope, pull: (jax.tree.map(lambda g: pull * g, slope),))
+        value.defvjp(self.value_and_gradient, backward)
         return value(weights)
 
     def gradient(self, weights: Weights) -> Weights:
@@ -104,8 +109,11 @@ class Loss:
 
     def pde_residuals(self, weights: Weights, places: Tensor, times: Tensor) -> Tensor:
         """The first of `residuals`, at other fractions of the length and of the duration."""
-        points = jnp.stack([places, times * self.duration, jnp.zeros_like(places)])
-        return self.terms[0].term(self.network(weights), points, self.numbers)
+        return self.terms[0].term(self.network(weights), self.points_at(places, times), self.numbers)
+
+    def points_at(self, places: Tensor, times: Tensor) -> Tensor:
+        """Points as `Collocated` holds them, from fractions of the length and of the duration."""
+        return jnp.stack([places, times * self.duration, jnp.zeros_like(places)])
 
     def vector(self, weights: Weights) -> Tensor:
         """The weighted residuals in one vector, whose square is the loss."""
@@ -128,6 +136,7 @@ class Loss:
     ) -> Total:
         """The minibatch's loss, or whatever linear `transform` makes of it. A block stays in the CPU's cache."""
         minibatch = self.minibatch
+        dtype = self.numbers.dtype
 
         def add_term(total: Total, each: Collocated) -> Total:
             pool = len(each.shares)
@@ -137,7 +146,9 @@ class Loss:
             def add_block(index: Tensor | int, total: Total) -> Total:
                 offsets = index * block + jnp.arange(block)
                 chosen = (minibatch.number * batch + offsets) % pool
-                factors = jnp.where(offsets < batch, each.factors(chosen) * (pool / batch).astype(dtype), 0)
+                # The shares of the whole pool sum to 1, so those of a batch are raised to do so on average.
+                raised = each.factors(chosen) * (pool / batch).astype(dtype)
+                factors = jnp.where(offsets < batch, raised, 0)
 
                 def part(weights: Weights) -> Tensor:
                     residuals = each.term(self.network(weights), each.points[:, chosen], self.numbers)
@@ -149,8 +160,8 @@ class Loss:
                 return add_block(0, total)
             return jax.lax.fori_loop(0, -(-batch // block), add_block, total)
 
-        dtype = self.numbers.dtype
-        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(transform(lambda _: jnp.zeros((), dtype)), weights))
+        layout = jax.eval_shape(transform(lambda _: jnp.zeros((), dtype)), weights)
+        total = jax.tree.map(jnp.zeros_like, layout)
         for each in self.terms:
             total = add_term(total, each)
         return total

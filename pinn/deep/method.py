@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from pinn.deep import planner
 from pinn.deep.own_network import OwnNetwork
-from pinn.deep.parts import Architecture, Optimiser, Part, Sampler, Weighting, find_part
+from pinn.deep.parts import Architecture, MethodPart, Optimiser, Sampler, Weighting, find_part
 from pinn.deep.recipe import Known, Parts
 from pinn.methods import split_name
 from solvers.parameters import AMPLITUDE, OMEGA, OPERATING_POINT, SEED, Parameter, unknown_name
@@ -67,26 +66,28 @@ def combine(
     defaults: Mapping[str, float] | None = None,
 ) -> Parts:
     """The arguments of `deep_method` as parts, with the settings of them all."""
-    if callable(optimiser) or (isinstance(optimiser, tuple) and hasattr(optimiser, "update")):
+    is_from_optax = isinstance(optimiser, tuple) and hasattr(optimiser, "update")
+    if is_from_optax or (callable(optimiser) and not _is_part_class(optimiser)):
         from pinn.deep.first_order import OwnOptimiser  # Gauss–Newton starts sooner without Optax.
 
-        optimiser = OwnOptimiser(optimiser) if not _is_part_class(optimiser) else optimiser  # type: ignore[arg-type]
+        optimiser = OwnOptimiser(optimiser)  # type: ignore[arg-type]
     if callable(network) and not _is_part_class(network):
         network = OwnNetwork(network)
     minimiser = find_part("optimiser", Optimiser, optimiser)  # type: ignore[type-abstract]
     architecture = find_part("network", Architecture, minimiser.network if network is None else network)  # type: ignore[type-abstract]
     listed = weighting if isinstance(weighting, list | tuple) else [weighting]
-    weightings = tuple(map(partial(find_part, "weighting", Weighting), listed))  # type: ignore[type-abstract]
+    weightings = tuple(find_part("weighting", Weighting, each) for each in listed)  # type: ignore[type-abstract]
     points = find_part("sampler", Sampler, minimiser.sampler if sampler is None else sampler)  # type: ignore[type-abstract]
     parameters = _all_parameters((minimiser, architecture, points, *weightings), defaults or {})
     return Parts(architecture, minimiser, weightings, points, parameters)
 
 
 def _is_part_class(given: object) -> bool:
-    return isinstance(given, type) and issubclass(given, Part)
+    return isinstance(given, type) and issubclass(given, MethodPart)
 
 
-def _all_parameters(parts: Iterable[Part], defaults: Mapping[str, float]) -> tuple[Parameter, ...]:
+def _all_parameters(parts: Iterable[MethodPart], defaults: Mapping[str, float]) -> tuple[Parameter, ...]:
+    """The seed and the settings of all parts. Two parts may share a setting only if they state it alike."""
     found = {SEED.name: SEED}
     for part in parts:
         for parameter in part.parameters:

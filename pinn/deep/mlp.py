@@ -57,8 +57,11 @@ class MLP(eqx.Module):
             return [(sine, cosine, -sine, -cosine)[k % 4] for k in range(order + 1)]
         value = jnp.tanh(z)
         slope = 1 - value**2
-        higher = (sum(c * value**power for power, c in _tanh_ratio(k)) * slope for k in range(2, order + 1))
-        return [value, slope, *higher]
+        derivatives = [value, slope]
+        for k in range(2, order + 1):
+            ratio = sum(coefficient * value**power for power, coefficient in _tanh_ratio(k))
+            derivatives.append(ratio * slope)
+        return derivatives
 
 
 @cache

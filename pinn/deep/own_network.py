@@ -35,6 +35,7 @@ class OwnNetwork(Architecture):
         return self.make(key=jnp.asarray(blueprint.key), inputs=blueprint.inputs, outputs=blueprint.outputs, **own)
 
     def _try(self, settings: Settings) -> None:
+        """Build a module and call it once, so that a wrong one fails before any training."""
         module = self.build(Blueprint(3, 1, np.random.default_rng(0), key_of(0)), settings)
         if not callable(module):
             raise InputError(f"the network's maker returns {type(module).__name__}, not a module that can be called")

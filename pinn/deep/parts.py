@@ -25,7 +25,7 @@ import numpy as np
 from pinn.deep.formulation import Region
 from pinn.deep.loss import Loss, Multipliers, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.problems import Problem
+from pinn.deep.problems import ResidualProblem
 from pinn.deep.scaling import Scaling
 from pinn.methods import part_names
 from solvers.parameters import SWITCH, Array, Parameter, Values, size, unknown_name, whole
@@ -41,14 +41,16 @@ POINTS = Parameter("points", 512, "collocation points inside the domain", whole(
 EDGE_POINTS = Parameter("edge_points", 64, "points of each loss but the PDE's", whole(1, 100_000), static=True)
 STEPS = Parameter("steps", 5000, "most training steps", whole(1, 10_000_000))
 
+FLOAT_BYTES = 8
+
 Settings = Mapping[str, Any]
 """One member's settings by name: Python numbers, or traced scalars."""
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """The members that are about to be trained, for a part to choose its sizes from."""
 
-    problem: Problem
+    problem: ResidualProblem
     values: Values
     scaling: Scaling
 
@@ -71,7 +73,10 @@ class Blueprint(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Points as fractions of the length and of the duration, and their shares of the mean, which sum to 1."""
+    """Points as fractions of the length and of the duration, and their shares of the mean, which sum to 1.
+
+    All three are of shape (points,).
+    """
 
     places: Array
     times: Array
@@ -92,20 +97,20 @@ class Demand(NamedTuple):
     floats_per_point: int
 
 
-class Part:
+class MethodPart:
     """What all four have in common. Members whose parts compare equal run through the same compiled code."""
 
     parameters: tuple[Parameter, ...] = ()
 
-    def choose(self, batch: Batch) -> tuple[Values, list[Self]]:
+    def choose(self, batch: TrainingBatch) -> tuple[Values, list[Self]]:
         """The settings that were left open (NaN), and the part for each member."""
         return {}, [self] * size(batch.values)
 
 
-class Architecture(Part, ABC):
+class Architecture(MethodPart, ABC):
     """A kind of network."""
 
-    def rescale(self, batch: Batch) -> Scaling:
+    def rescale(self, batch: TrainingBatch) -> Scaling:
         """The sizes that its outputs stand for."""
         return batch.scaling
 
@@ -117,7 +122,7 @@ class Architecture(Part, ABC):
         """
 
 
-class Optimiser(Part, ABC):
+class Optimiser(MethodPart, ABC):
     """A way to lower the loss. Its `parameters` include `steps` and `tolerance`.
 
     With `margin` among them, a member stops as soon as it is accurate. With `batch_size`, the loss is a minibatch's.
@@ -155,7 +160,7 @@ class Optimiser(Part, ABC):
         return False
 
 
-class Weighting(Part, ABC):
+class Weighting(MethodPart, ABC):
     """Factors on the squared residuals, which start at 1. Those of several weightings are multiplied."""
 
     def period(self, settings: Settings) -> int:
@@ -167,7 +172,7 @@ class Weighting(Part, ABC):
         """The next multipliers: anything that broadcasts to the last ones. `loss` is free of multipliers. Traced."""
 
 
-class Sampler(Part, ABC):
+class Sampler(MethodPart, ABC):
     """Where the residuals are taken. Its `parameters` include `points`."""
 
     parameters: tuple[Parameter, ...] = (POINTS, EDGE_POINTS)
@@ -189,7 +194,7 @@ class Sampler(Part, ABC):
         raise NotImplementedError
 
 
-Kind = TypeVar("Kind", bound=Part)
+Kind = TypeVar("Kind", bound=MethodPart)
 
 
 def find_part(role: str, kind: type[Kind], given: object) -> Kind:

@@ -10,13 +10,14 @@ import numpy as np
 
 from pinn.deep.estimate import Estimator
 from pinn.deep.formulation import Aids, Formulation, formulate
+from pinn.deep.history import Log, Stop
 from pinn.deep.network import separate
-from pinn.deep.parts import Batch
+from pinn.deep.parts import TrainingBatch
 from pinn.deep.problems import periodic
 from pinn.deep.reading import read_dither
 from pinn.deep.recipe import Known, Parts, choose_recipes, settings_of
 from pinn.deep.scaling import periodic_scaling
-from pinn.deep.training import Log, Networks, Wave, pick, train
+from pinn.deep.training import NetworkBatch, TrainedBatch, pick, train
 from pinn.ensemble import Ensemble, device_kind
 from solvers.parameters import Array, Values, size, take
 from solvers.planning.batch import blank_plan
@@ -44,41 +45,42 @@ class Planner:
             raise InputError(f"{self.name} needs equations on an interval, and {plant.name} has none; use marching")
         if plant.input_count > 1:
             return superposed(self, plant, values, options)
-        return _solve(self.name, self.parts, self.known, plant, values, options)
+        return self._plan(plant, values, options)
 
+    def _plan(self, plant: Plant, values: Values, options: Options) -> Plan:
+        problem = periodic(plant)
+        scaling = periodic_scaling(periodic_problem(plant).system, values)
+        scaling = self.parts.architecture.rescale(TrainingBatch(problem, values, scaling))
+        batch = TrainingBatch(problem, values, scaling)
+        formulation_of = partial(self._formulation, batch)
+        chosen, recipes = choose_recipes(self.parts, batch, formulation_of, device_kind(options.device))
+        values = {**values, **chosen}
 
-def _solve(name: str, parts: Parts, known: Mapping[str, Known], plant: Plant, values: Values, options: Options) -> Plan:
-    problem = periodic(plant)
-    count = size(values)
-    scaling = periodic_scaling(periodic_problem(plant).system, values)
-    scaling = parts.architecture.rescale(Batch(problem, values, scaling))
+        excess = [recipe.excess(settings_of(values, member)) for member, recipe in enumerate(recipes)]
+        verdicts = Verdicts.passing(size(values))
+        verdicts.refuse(np.array(excess) != "", excess.__getitem__)
+        members = np.flatnonzero(verdicts.ok)
+        if not len(members):
+            return blank_plan(plant, values, verdicts)
 
-    def formulation(member: int) -> Formulation:
+        recipes = [recipes[member] for member in members]
+        examiner = partial(examine, Estimator())
+        batches = train(recipes, take(values, members), scaling.subset(members), options, examiner, self.known)
+        pieces = [(members[trained.networks.members], plan_of(self.name, trained, options.keep)) for trained in batches]
+        whole = Plan.gather(size(values), pieces)
+        whole.verdicts.absorb(verdicts)
+        whole.figures |= chosen
+        return whole
+
+    def _formulation(self, batch: TrainingBatch, member: int) -> Formulation:
         # An aid that the method offers no switch for is always on.
-        switches = {aid: aid not in values or bool(values[aid][member]) for aid in _SWITCHES}
-        left, right = (switches["scaled"] and bool(rate) for rate in scaling.boundary_layers[member])
-        return formulate(problem, Aids(**switches, left_layer=left, right_layer=right), tuple(sorted(known)))
-
-    chosen, recipes = choose_recipes(parts, Batch(problem, values, scaling), formulation, device_kind(options.device))
-    values = {**values, **chosen}
-    excess = [recipe.excess(settings_of(values, member)) for member, recipe in enumerate(recipes)]
-    verdicts = Verdicts.passing(count)
-    verdicts.refuse(np.array(excess) != "", excess.__getitem__)
-    members = np.flatnonzero(verdicts.ok)
-    if not len(members):
-        return blank_plan(plant, values, verdicts)
-
-    examiner = partial(examine, Estimator())
-    waves = train(
-        [recipes[i] for i in members], take(values, members), scaling.subset(members), options, examiner, known
-    )
-    whole = Plan.gather(count, [(members[wave.networks.members], plan_of(name, wave, options.keep)) for wave in waves])
-    whole.verdicts.absorb(verdicts)
-    whole.figures |= chosen
-    return whole
+        switches = {aid: aid not in batch.values or bool(batch.values[aid][member]) for aid in _SWITCHES}
+        left, right = (switches["scaled"] and bool(rate) for rate in batch.scaling.boundary_layers[member])
+        aids = Aids(**switches, left_layer=left, right_layer=right)
+        return formulate(batch.problem, aids, tuple(sorted(self.known)))
 
 
-def examine(estimate: Estimator, networks: Networks, ensemble: Ensemble) -> Log:
+def examine(estimate: Estimator, networks: NetworkBatch, ensemble: Ensemble) -> Log:
     """The networks' dithers and error estimates, as columns of the log."""
     with np.errstate(all="ignore"):
         dither, raw = read_dither(networks, ensemble)
@@ -93,39 +95,45 @@ def _columns(label: str, dither: Dither) -> Log:
     return {f"{label} {name}": table for name, table in tables.items() if table is not None}
 
 
-def plan_of(method: str, wave: Wave, keep: bool) -> Plan:
+def _dither_in(log: Log, label: str, schedule: str) -> Dither:
+    """The reverse of `_columns`."""
+    tables = {name: log[f"{label} {name}"] for name in _TABLES if f"{label} {name}" in log}
+    further = log.get(f"{label} further")
+    return Dither(**tables, schedule=schedule, further=() if further is None else tuple(further.swapaxes(0, 1)))
+
+
+def plan_of(method: str, trained: TrainedBatch, keep: bool) -> Plan:
     """The dithers of trained networks, with their verdicts."""
+    schedule = "s" if trained.networks.formulation.system.moving else ""
 
     def dither(log: Log, label: str = "dither") -> Dither:
-        tables = {name: log[key] for name in _TABLES if (key := f"{label} {name}") in log}
-        further = tuple(log[key].swapaxes(0, 1)) if (key := f"{label} further") in log else ()
-        return Dither(**tables, schedule="s" if wave.networks.stated.system.moving else "", further=further)
+        return _dither_in(log, label, schedule)
 
-    optimiser = wave.networks.recipe.parts.optimiser
-    tolerance = wave.networks.values["tolerance"]
-    error = wave.last["estimate"]
+    optimiser = trained.networks.recipe.parts.optimiser
+    tolerance = trained.networks.values["tolerance"]
+    error = trained.last["estimate"]
     verdicts = Verdicts.passing(len(error))
     verdicts.fail(
-        (wave.stop == "not finite") | ~dither(wave.last).finite(),
+        (trained.stop == Stop.NOT_FINITE.text) | ~dither(trained.last).finite(),
         Status.DIVERGED,
-        lambda i: f"training overflowed by step {wave.last['step'][i]}; {optimiser.against_overflow}",
+        lambda i: f"training overflowed by step {trained.last['step'][i]}; {optimiser.against_overflow}",
     )
     verdicts.fail(
         ~(error <= tolerance),
         Status.INACCURATE,
         lambda i: (
             f"the error estimate is {error[i]:.1e}, above tolerance={tolerance[i]:g}, at a loss of "
-            f"{wave.last['loss'][i]:.1e}; {optimiser.against_error}"
+            f"{trained.last['loss'][i]:.1e}; {optimiser.against_error}"
         ),
     )
-    dtype = wave.networks.recipe.dtype
-    plan = Plan(dither(wave.last), error, verdicts, wave.figures, dtype=dtype, device=wave.device)
-    plan.raw = dither(wave.last, "raw")
+    dtype = trained.networks.recipe.dtype
+    plan = Plan(dither(trained.last), error, verdicts, trained.figures, dtype=dtype, device=trained.device)
+    plan.raw = dither(trained.last, "raw")
     if keep:
         history: Array = np.empty(len(error), object)
         for i in range(len(error)):
-            log = pick(wave.log, wave.log["member"] == i)
+            log = pick(trained.log, trained.log["member"] == i)
             history[i] = Snapshots(log["step"], log["loss"], dither(log), dither(log, "raw"), log["seconds"])
         plan.history = history
-        plan.networks = separate(method, wave.networks)
+        plan.networks = separate(method, trained.networks)
     return plan

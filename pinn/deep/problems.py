@@ -18,10 +18,12 @@ from solvers.plant.notation import a, omega, r, symbol, t, u, u_t, u_tt, u_x, u_
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import Layer, System, Term, xi
 
-HORIZON, FIRST_FRONT = symbol("horizon"), symbol("front")
+HORIZON = symbol("horizon")
+FIRST_FRONT = symbol("front")
+_PERIOD = 2 * sp.pi / omega
 
 
-class Row(NamedTuple):
+class SizedRow(NamedTuple):
     """An expression that should vanish, and its size in the symbols of `scaling.placeholders`."""
 
     expression: sp.Expr
@@ -29,10 +31,12 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ResidualProblem:
     """Rows in the first `count` unknowns of the plant's system, for 0 < ξ < 1 and 0 < t < `duration`.
 
     Attributes:
+        terms: the derivative of an unknown that each symbol in the rows stands for.
+        equations, conditions: the rows that hold inside the domain, and those that depend on t alone.
         settings: the symbols that the rows hold besides the plant's parameters.
         layers: where each layer lies in the x that a trained network is called with.
         data: the field and its derivatives in ξ at ξ = 0, where `conditions` say only that.
@@ -42,8 +46,8 @@ class Problem:
     plant: Plant
     count: int
     terms: Mapping[sp.Symbol, Term]
-    equations: tuple[Row, ...]
-    conditions: tuple[Row, ...]
+    equations: tuple[SizedRow, ...]
+    conditions: tuple[SizedRow, ...]
     duration: sp.Expr
     settings: tuple[sp.Symbol, ...]
     layers: tuple[Layer, ...]
@@ -60,7 +64,7 @@ class Problem:
 
 @cache
 @compiling()
-def periodic(plant: Plant) -> Problem:
+def periodic(plant: Plant) -> ResidualProblem:
     """The system with its output at r + a sin ωt, and the inputs among the unknowns."""
     system = plant.system
     if system.scalar:
@@ -68,32 +72,45 @@ def periodic(plant: Plant) -> Problem:
     targets = (system.outputs[0] - r - a * sp.sin(omega * t), *system.outputs[1:])
     rows = _sized(system, (*system.equations, *system.conditions, *targets))
     split = len(system.equations)
-    period = 2 * sp.pi / omega
-    return Problem(
-        plant, system.unknown_count, system.terms, rows[:split], rows[split:], period, (omega, a, r), system.layers
+    return ResidualProblem(
+        plant,
+        count=system.unknown_count,
+        terms=system.terms,
+        equations=rows[:split],
+        conditions=rows[split:],
+        duration=_PERIOD,
+        settings=(omega, a, r),
+        layers=system.layers,
     )
 
 
-def _from_data(plant: Plant) -> Problem:
+def _from_data(plant: Plant) -> ResidualProblem:
     """A scalar plant's wanted output completes the data at x = 0. The input is read off the field afterwards."""
-    stated = sideways(plant)
-    length = stated.length
+    scalar = sideways(plant)
+    length = scalar.length
     possible = {u: Term(0), u_x: Term(0, 1), u_xx: Term(0, 2), u_t: Term(0, 0, 1), u_tt: Term(0, 0, 2)}
-    terms = {name: term for name, term in possible.items() if stated.residual.has(name)}
-    residual = stated.residual.xreplace({x: length * xi, u_x: u_x / length, u_xx: u_xx / length**2})
+    terms = {name: term for name, term in possible.items() if scalar.residual.has(name)}
+    residual = scalar.residual.xreplace({x: length * xi, u_x: u_x / length, u_xx: u_xx / length**2})
     swing = placeholders(plant.system).swing[0, 0]
     conditions = []
-    for in_x, value in enumerate(stated.start):
+    for in_x, value in enumerate(scalar.start):
         name = symbol(f"datum {in_x}")
         terms[name] = Term(0, in_x, 0, sp.S.Zero)
-        conditions.append(Row(name / length**in_x - value, swing / length**in_x))
-    data = tuple(value * length**in_x for in_x, value in enumerate(stated.start))
-    equations = _sized(plant.system, (residual,))
-    layers = (Layer(sp.S.Zero, length),)
-    return Problem(plant, 1, terms, equations, tuple(conditions), 2 * sp.pi / omega, (omega, a, r), layers, data)
+        conditions.append(SizedRow(name / length**in_x - value, swing / length**in_x))
+    return ResidualProblem(
+        plant,
+        count=1,
+        terms=terms,
+        equations=_sized(plant.system, (residual,)),
+        conditions=tuple(conditions),
+        duration=_PERIOD,
+        settings=(omega, a, r),
+        layers=(Layer(sp.S.Zero, length),),
+        data=tuple(value * length**in_x for in_x, value in enumerate(scalar.start)),
+    )
 
 
-def response_problems(plant: Plant, values: Values) -> list[Problem]:
+def response_problems(plant: Plant, values: Values) -> list[ResidualProblem]:
     """Each member's `from_rest`."""
     system = plant.system
     gains = np.zeros(size(values)) if system.damper is None else system.evaluate(system.damper, values)
@@ -102,7 +119,7 @@ def response_problems(plant: Plant, values: Values) -> list[Problem]:
 
 @cache
 @compiling()
-def from_rest(plant: Plant, damped: bool) -> Problem:
+def from_rest(plant: Plant, damped: bool) -> ResidualProblem:
     """The system under the input θ = a sin ωt, from zero.
 
     A melting front starts at `front`, behind liquid at its melting point. A `damped` end gives way to the slope
@@ -112,8 +129,11 @@ def from_rest(plant: Plant, damped: bool) -> Problem:
     theta = a * sp.sin(omega * t)
     inputs = dict(zip(system.inputs, (theta, sp.S.Zero), strict=False))
     rows = _sized(system, tuple(row.xreplace(inputs) for row in (*system.equations, *system.conditions)))
-    equations, conditions = rows[: len(system.equations)], rows[len(system.equations) :]
-    terms, count, layers = dict(system.terms), system.first_input, system.layers
+    equations = rows[: len(system.equations)]
+    conditions = rows[len(system.equations) :]
+    terms = dict(system.terms)
+    count = system.first_input
+    layers = system.layers
     initial = (sp.S.Zero,) * count
     settings: tuple[sp.Symbol, ...] = (omega, a, HORIZON)
 
@@ -123,19 +143,24 @@ def from_rest(plant: Plant, damped: bool) -> Problem:
         layers = (Layer(sp.S.Zero, sp.S.One),)
     elif system.scalar and len(layers) == 1:
         # The field alone: the integral behind a kernel serves only the output, and a damper's is differentiated away.
-        count, equations, conditions = 1, equations[:1], conditions[: system.scalar.order]
+        count = 1
+        equations = equations[:1]
+        conditions = conditions[: system.scalar.order]
     if system.damper is not None:
         value, speed, slope = (symbol(f"end's {name}") for name in ("value", "speed", "slope"))
         terms |= {value: Term(0, 0, 0, sp.S.One), speed: Term(0, 0, 1, sp.S.One), slope: Term(0, 1, 0, sp.S.One)}
         yielding = (speed + system.damper * slope / system.length - theta.diff(t)) / omega
-        conditions = (conditions[0], Row(yielding if damped else value - theta, a))
+        conditions = (conditions[0], SizedRow(yielding if damped else value - theta, a))
     terms = {name: term for name, term in terms.items() if term.unknown < count}
-    return Problem(plant, count, terms, equations, conditions, HORIZON, settings, layers, initial=initial[:count])
+    return ResidualProblem(
+        plant, count, terms, equations, conditions, HORIZON, settings, layers, initial=initial[:count]
+    )
 
 
-def _sized(system: System, expressions: tuple[sp.Expr, ...]) -> tuple[Row, ...]:
+def _sized(system: System, expressions: tuple[sp.Expr, ...]) -> tuple[SizedRow, ...]:
     """Expressions that stand for the first rows of the system. An equation grows along ξ with its field."""
     known = placeholders(system)
     envelopes = [sp.exp(growth * xi) for growth in known.growth[0, : len(system.equations)]]
-    sizes = known.rows[0] * (envelopes + [1] * (len(system.rows) - len(envelopes)))
-    return tuple(map(Row, expressions, sizes))
+    envelopes += [1] * (len(system.rows) - len(envelopes))  # Conditions and outputs have none.
+    sizes = known.rows[0] * envelopes
+    return tuple(map(SizedRow, expressions, sizes))

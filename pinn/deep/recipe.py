@@ -12,12 +12,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pinn.deep.formulation import Formulation
+from pinn.deep.formulation import PINNED_TIMES, Formulation
 from pinn.deep.loss import Collocated, Loss, Minibatch, Multipliers, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.parts import Architecture, Batch, Demand, Optimiser, Part, Sample, Sampler, Settings, Weighting
+from pinn.deep.parts import (
+    FLOAT_BYTES,
+    Architecture,
+    Demand,
+    Kind,
+    Optimiser,
+    Sample,
+    Sampler,
+    Settings,
+    TrainingBatch,
+    Weighting,
+)
 from pinn.deep.scaling import Scaling
-from pinn.deep.template import Static, Template, Traits, key_of
+from pinn.deep.template import ModuleTraits, Static, Template, key_of
 from solvers.parameters import Array, Parameter, Values, groups, size
 from solvers.status import InputError
 
@@ -29,7 +40,9 @@ Known = Callable[[Values, Array, Array], Array]
 
 Tree = TypeVar("Tree")
 
-_SMALL_BLOCK, _LARGE_BLOCK = 128, 1000
+_SMALL_BLOCK = 128
+_LARGE_BLOCK = 1000
+"""The points that a CPU takes through a network at once: in a minibatch of a few thousand, and in any larger one."""
 
 
 class Parts(NamedTuple):
@@ -42,7 +55,7 @@ class Parts(NamedTuple):
     parameters: tuple[Parameter, ...]
 
 
-class State(NamedTuple):
+class TrainingState(NamedTuple):
     """All that a step changes.
 
     Attributes:
@@ -58,13 +71,18 @@ class State(NamedTuple):
 
 
 class TrainingSet(NamedTuple):
-    """All that stays fixed for a member. `points` (the rows ξ, t and a given value) and `shares` go by loss term."""
+    """All that stays fixed for a member.
+
+    Attributes:
+        numbers: the values of the formulation's symbols.
+        points, shares: for each loss term, as in `Collocated`.
+    """
 
     numbers: Tensor
     duration: Tensor
     points: tuple[Tensor, ...]
     shares: tuple[Tensor, ...]
-    traits: Traits
+    traits: ModuleTraits
 
 
 @dataclass(frozen=True)
@@ -76,7 +94,7 @@ class Recipe:
     """
 
     parts: Parts
-    stated: Formulation
+    formulation: Formulation
     static: Static
     block: int
     one_block: bool
@@ -86,7 +104,7 @@ class Recipe:
         architecture = self.parts.architecture
         own = {parameter.name for parameter in architecture.parameters}
         static = tuple((name, value) for name, value in self.static if name in own)
-        return Template(architecture, len(self.stated.inputs), len(self.stated.ansatz), static)
+        return Template(architecture, len(self.formulation.inputs), len(self.formulation.ansatz), static)
 
     @property
     def dtype(self) -> str:
@@ -95,11 +113,12 @@ class Recipe:
     @cache  # noqa: B019  Recipes are kept anyway, as the keys of compiled code.
     def demand(self) -> Demand:
         shapes = self.template.shapes().values()
-        terms = self.stated.terms
+        terms = self.formulation.terms
         residuals = sum(term.jet.count * self.parts.sampler.count(term.region, dict(self.static)) for term in terms)
         neurons = sum(max(shape) for shape in shapes if len(shape) > 1)
         channels = max(term.jet.channels for term in terms)
-        return Demand(sum(map(math.prod, shapes)), residuals, max(neurons, 1) * channels)
+        weights = sum(math.prod(shape) for shape in shapes)
+        return Demand(weights, residuals, floats_per_point=max(neurons, 1) * channels)
 
     def excess(self, settings: Settings) -> str:
         """Why a member with these settings asks for too much work or memory, if it does."""
@@ -111,7 +130,8 @@ class Recipe:
         static = dict(self.static)
         sees_all = self.parts.weightings or self.parts.sampler.period(static)
         at_once = max(self.block, _LARGE_BLOCK, demand.residuals if sees_all else 0)
-        passes = 8 * 4 * (at_once * demand.floats_per_point + demand.residuals)
+        forward = FLOAT_BYTES * (at_once * demand.floats_per_point + demand.residuals)
+        passes = 4 * forward  # The backward pass holds several arrays for each of the forward pass.
         return passes + self.parts.optimiser.member_bytes(demand, static)
 
     def loss(self, weights: Weights, fixed: TrainingSet) -> Tensor:
@@ -119,19 +139,21 @@ class Recipe:
         return self.full_loss(fixed)(weights)
 
     def full_loss(self, fixed: TrainingSet) -> Loss:
-        terms = tuple(map(Collocated, self.stated.terms, fixed.points, fixed.shares))
+        terms = tuple(map(Collocated, self.formulation.terms, fixed.points, fixed.shares))
         network = self.template.assembler(fixed.traits)
         return Loss(terms, network, fixed.numbers, fixed.duration, Minibatch(np.inf, 0, self.block))
 
-    def advance(self, state: State, fixed: TrainingSet, first: Tensor, last: Tensor) -> State:
+    def advance(self, state: TrainingState, fixed: TrainingSet, first: Tensor, last: Tensor) -> TrainingState:
         """The steps from one number to another."""
         settings = {**fixed.traits.settings, **dict(self.static)}
+        # The optimiser starts here and not on the host, so that its start needs no compiled code of its own.
         fresh = self.parts.optimiser.start(state.weights, settings)
         state = state._replace(memory=jax.tree.map(partial(jnp.where, first == 0), fresh, state.memory))
         step = partial(self._step, self.full_loss(fixed), fixed.traits.key, settings)
         return jax.lax.fori_loop(first, last, step, state)
 
-    def _step(self, loss: Loss, key: Tensor, settings: Settings, number: Tensor, state: State) -> State:
+    def _step(self, loss: Loss, key: Tensor, settings: Settings, number: Tensor, state: TrainingState) -> TrainingState:
+        """The three lines at the top of `parts.py`. `is_new` notes whether the loss differs from the last step's."""
         is_new = number == 0
         if period := self.parts.sampler.period(settings):
             due = (number % period == 0) & (number > 0)
@@ -156,17 +178,18 @@ class Recipe:
         loss = replace(loss, minibatch=Minibatch(batch_size, number, self.block, self.one_block), is_new=is_new)
         stepped = self.parts.optimiser.step(loss, state.weights, state.memory, number, settings)
         weights, memory = _like(stepped, (state.weights, state.memory))
-        return State(weights, memory, tuple(multipliers), state.inside)
+        return TrainingState(weights, memory, tuple(multipliers), state.inside)
 
-    def _redraw(self, loss: Loss, key: Tensor, settings: Settings, state: State) -> State:
+    def _redraw(self, loss: Loss, key: Tensor, settings: Settings, state: TrainingState) -> TrainingState:
         places, times = self.parts.sampler.redraw(key, _moved(loss, state), state.weights, settings)
-        inside = jnp.stack([places, times * loss.duration, jnp.zeros_like(places)])
+        inside = loss.points_at(places, times)
         # What was learned about the old points does not hold for the new, except on average.
         multipliers = tuple((pde.mean(axis=1, keepdims=True), *others) for pde, *others in state.multipliers)
         return _like(state._replace(multipliers=multipliers, inside=inside), state)
 
 
-def _moved(loss: Loss, state: State) -> Loss:
+def _moved(loss: Loss, state: TrainingState) -> Loss:
+    """The loss with the PDE's points where the sampler last put them."""
     assert state.inside is not None
     return replace(loss, terms=(loss.terms[0]._replace(points=state.inside), *loss.terms[1:]))
 
@@ -192,12 +215,13 @@ def static_of(parameters: Iterable[Parameter], settings: Mapping[str, float]) ->
 
 
 def choose_recipes(
-    parts: Parts, batch: Batch, formulate: Callable[[int], Formulation], device: str
+    parts: Parts, batch: TrainingBatch, formulate: Callable[[int], Formulation], device: str
 ) -> tuple[Values, list[Recipe]]:
     """The settings that were left open, and each member's recipe on a device of this kind."""
     chosen: dict[str, Array] = {}
 
-    def choose(part: Part) -> list:
+    def choose(part: Kind) -> list[Kind]:
+        """Each part sees what those before it have chosen."""
         columns, each = part.choose(batch._replace(values={**batch.values, **chosen}))
         chosen.update(columns)
         return each
@@ -219,59 +243,73 @@ def choose_recipes(
     for i in range(size(values)):
         own = Parts(architectures[i], optimisers[i], tuple(w[i] for w in weightings), samplers[i], parts.parameters)
         static = static_of(parts.parameters, settings_of(values, i))
-        recipes.append(Recipe(own, formulate(i), static, int(block[i]), device == "gpu"))
+        recipes.append(Recipe(own, formulate(i), static, int(block[i]), one_block=device == "gpu"))
     return chosen, recipes
 
 
-def traits_of(parameters: Iterable[Parameter], values: Values) -> Traits:
+def traits_of(parameters: Iterable[Parameter], values: Values) -> ModuleTraits:
     """Of a batch, in float64."""
     traced = (p.name for p in parameters if not p.static and p.name in values and p.name != "seed")
-    return Traits(np.stack([key_of(seed) for seed in values["seed"]]), {name: values[name] for name in traced})
+    return ModuleTraits(np.stack([key_of(seed) for seed in values["seed"]]), {name: values[name] for name in traced})
 
 
-def prepare(recipe: Recipe, values: Values, scaling: Scaling, known: Mapping[str, Known]) -> tuple[State, TrainingSet]:
+def prepare(
+    recipe: Recipe, values: Values, scaling: Scaling, known: Mapping[str, Known]
+) -> tuple[TrainingState, TrainingSet]:
     """The first state and the fixed arrays of members of one recipe. Each draws from its own seed alone."""
-    stated = recipe.stated
-    sampler = recipe.parts.sampler
-    static = dict(recipe.static)
-
-    def draw(member: int) -> tuple[Weights, list[Sample]]:
-        own = scaling.subset(np.array([member]))
-        settings = {**settings_of(values, member), **static}
-        for_weights, *for_terms = np.random.default_rng(int(settings["seed"])).spawn(1 + len(stated.terms))
-        pairs = zip(for_terms, stated.terms, strict=True)
-        samples = [sampler.draw(random, term.region, own, settings) for random, term in pairs]
-        for term, sample in zip(stated.terms, samples, strict=True):
-            if {np.shape(row) for row in sample} != {(count := sampler.count(term.region, settings),)}:
-                raise InputError(f"the sampler must draw {count} places, times and shares for the {term.name} loss")
-        return recipe.template.draw(for_weights, float(own.radians[0]), settings), samples
-
+    formulation = recipe.formulation
     count = size(values)
-    weights, samples = jax.tree.map(lambda *entries: np.stack(entries), *map(draw, range(count)))
-    evaluate = stated.system.evaluate
-    duration = evaluate(stated.problem.duration, values)
+    drawn = [_draw(recipe, values, scaling, member) for member in range(count)]
+    weights, samples = jax.tree.map(lambda *of_members: np.stack(of_members), *drawn)
+    duration = formulation.system.evaluate(formulation.problem.duration, values)
+
     points = []
     shares = []
-    for term, sample in zip(stated.terms, samples, strict=True):
-        pinned = {"start": 0.0, "both ends of time": 1.0}.get(term.region)
-        fractions = sample.times if pinned is None else np.full_like(sample.times, pinned)
+    shapes = []  # Of each term's multipliers.
+    for term, sample in zip(formulation.terms, samples, strict=True):
+        fractions = sample.times
+        if term.region in PINNED_TIMES:
+            fractions = np.full_like(fractions, PINNED_TIMES[term.region])
         times = fractions * duration[:, None]
         given = np.zeros_like(times)
         if term.name in known:
-            places = sample.places * evaluate(stated.problem.layers[0].width, values, t=times)
-            given = known[term.name](values, places, times)
+            length = formulation.system.evaluate(formulation.problem.layers[0].width, values, t=times)
+            given = known[term.name](values, sample.places * length, times)
         points.append(np.stack([sample.places, times, given], axis=1))
-        shares.append(sample.shares * np.reshape(values.get(f"{term.name}_weight", 1.0), (-1, 1)))
+        weight = values.get(f"{term.name}_weight", 1.0)
+        shares.append(sample.shares * np.reshape(weight, (-1, 1)))
+        shapes.append((count, term.jet.count, times.shape[1]))
 
     traits = traits_of(recipe.parts.parameters, values)
-    fixed = TrainingSet(stated.numbers(values, scaling), duration, tuple(points), tuple(shares), traits)
-    shapes = [(count, term.jet.count, each.shape[1]) for term, each in zip(stated.terms, shares, strict=True)]
+    fixed = TrainingSet(formulation.numbers(values, scaling), duration, tuple(points), tuple(shares), traits)
     multipliers = tuple(tuple(map(np.ones, shapes)) for _ in recipe.parts.weightings)
-    state = State(weights, None, multipliers, points[0] if sampler.period(static) else None)
+    points_move = recipe.parts.sampler.period(dict(recipe.static)) > 0
+    state = TrainingState(weights, None, multipliers, points[0] if points_move else None)
     with np.errstate(over="ignore"):
-        state, fixed = jax.tree.map(lambda v: v.astype(recipe.dtype) if v.dtype.kind == "f" else v, (state, fixed))
+        state, fixed = jax.tree.map(partial(_in_precision, recipe.dtype), (state, fixed))
     memory = jax.tree.map(lambda like: np.zeros((count, *like.shape), like.dtype), _memory_layout(recipe))
     return state._replace(memory=memory), fixed
+
+
+def _draw(recipe: Recipe, values: Values, scaling: Scaling, member: int) -> tuple[Weights, list[Sample]]:
+    """A member's first weights, and its points for each loss term. Each has a random stream of its own."""
+    terms = recipe.formulation.terms
+    sampler = recipe.parts.sampler
+    own_scaling = scaling.subset(np.array([member]))
+    settings = {**settings_of(values, member), **dict(recipe.static)}
+    for_weights, *for_terms = np.random.default_rng(int(settings["seed"])).spawn(1 + len(terms))
+    samples = []
+    for random, term in zip(for_terms, terms, strict=True):
+        sample = sampler.draw(random, term.region, own_scaling, settings)
+        count = sampler.count(term.region, settings)
+        if any(np.shape(row) != (count,) for row in sample):
+            raise InputError(f"the sampler must draw {count} places, times and shares for the {term.name} loss")
+        samples.append(sample)
+    return recipe.template.draw(for_weights, float(own_scaling.radians[0]), settings), samples
+
+
+def _in_precision(dtype: str, array: Array) -> Array:
+    return array.astype(dtype) if array.dtype.kind == "f" else array
 
 
 @cache
@@ -288,4 +326,6 @@ def state_bytes(recipe: Recipe) -> int:
     """What the host holds of one member."""
     demand = recipe.demand()
     memory = sum(like.size for like in jax.tree.leaves(_memory_layout(recipe)))
-    return 8 * (demand.weights + memory + (8 + len(recipe.parts.weightings)) * demand.residuals)
+    # A residual has its point and its share, with a copy of each in float64, and a multiplier for each weighting.
+    per_residual = 8 + len(recipe.parts.weightings)
+    return FLOAT_BYTES * (demand.weights + memory + per_residual * demand.residuals)

@@ -18,8 +18,11 @@ from solvers.system.scales import Scales, coefficients, scales, uniform_state
 from solvers.system.waves import spatial_roots
 
 _REST_TERMS = 6
+"""Of the polynomial that stands for the state of rest."""
 _GRID_POINTS = 32
+"""Of the coarse grid on which the state of rest and the linearised swing are solved for."""
 _PLACES = np.linspace(0, 1, 33)
+"""The ξ at which profiles are fitted."""
 _POWERS = _PLACES ** np.arange(_REST_TERMS)[:, None]
 _MIDDLE = np.array([0.5])
 _MOST_GROWTH = 40.0
@@ -64,12 +67,19 @@ class Scaling(NamedTuple):
 def placeholders(system: System) -> Scaling:
     """A `Scaling` of one member whose entries are symbols, for use in formulas."""
     count = system.unknown_count
-    shapes = ((count, _REST_TERMS), (count,), (count,), (count,), (len(system.rows),), (), (2,))
 
-    def named(name: str, shape: tuple[int, ...]) -> Array:
+    def named(name: str, *shape: int) -> Array:
         return np.array([symbol(f"{name} {index}") for index in np.ndindex(shape)], object).reshape(1, *shape)
 
-    return Scaling(*map(named, Scaling._fields, shapes))
+    return Scaling(
+        rest=named("rest", count, _REST_TERMS),
+        swing=named("swing", count),
+        drift=named("drift", count),
+        growth=named("growth", count),
+        rows=named("rows", len(system.rows)),
+        radians=named("radians"),
+        boundary_layers=named("boundary_layers", 2),
+    )
 
 
 def periodic_scaling(system: System, values: Values) -> Scaling:
@@ -95,19 +105,23 @@ def _periodic(system: System, values: Values) -> Scaling:
     swing = values["a"][:, None] * natural.unknowns
     growth = np.zeros_like(swing)
     boundary_layers = np.zeros((size(values), 2))
+    # The κ for which exp(κξ + iωt) solves the linearised equations, of shape (members, roots).
     roots = spatial_roots(system, values, 1j * values["omega"][:, None], _MIDDLE)[:, 0, 0]
     survey = _survey(system, values, natural)
 
     if system.scalar:
         # From the data at x = 0 the field turns with its slower root, and grows with the larger real part.
         integrals = sum(not field.name for field in system.fields)
-        radians = np.sort(np.abs(roots))[:, integrals : integrals + len(system.layers)].sum(axis=1)
+        # Each integral, which is a field without a name, adds a root at zero.
+        slowest = np.sort(np.abs(roots))[:, integrals : integrals + len(system.layers)]
+        radians = slowest.sum(axis=1)
         growth[:, 0] = np.clip(roots.real.max(axis=1), 0, _MOST_GROWTH)
     else:
         thin = np.abs(roots.real) > np.maximum(_THIN, 4 * np.abs(roots.imag))
         radians = np.where(thin, 0, np.abs(roots)).max(axis=1)
         rates = np.where(thin, roots.real, 0)
         boundary_layers = np.stack([-rates, rates], axis=1).max(axis=2).clip(min=0)
+        # The swing and its growth are the intercept and the slope of a line through the logarithm of the amplitude.
         line = np.log(np.fmax(survey.amplitudes, swing[..., None])) @ _fit(2)
         swing = np.exp(line[..., 0])
         growth = line[..., 1]
@@ -124,8 +138,10 @@ def _forward(system: System, values: Values) -> Scaling:
     swing = values["a"][:, None] * natural.unknowns / natural.unknowns[:, system.first_input, None]
     if not system.scalar:
         swing = np.fmax(_forced_swing(system, values, natural), _LEAST_SHARE * swing)
+    # What is left of an equation or a condition when all unknowns are zero is its source.
     at_zero = {xi.name: _PLACES[None, 1:], **{name.name: np.zeros((1, 1)) for name in (t, *system.terms)}}
-    sources = np.abs(system.evaluate_all(system.rows[: -len(system.outputs)], values, at_zero)).mean(axis=2).T
+    left_over = system.evaluate_all(system.rows[: -len(system.outputs)], values, at_zero)
+    sources = np.abs(left_over).mean(axis=2).T
     in_output_units = np.nan_to_num(sources / natural.rows[:, : sources.shape[1]], posinf=0).max(axis=1)
     drift = in_output_units[:, None] * natural.unknowns
     growth = np.zeros_like(swing)
@@ -141,34 +157,34 @@ def _fit(terms: int) -> Array:
     return np.linalg.pinv(_POWERS[:terms])
 
 
-class _Survey(NamedTuple):
+class _CoarseProfiles(NamedTuple):
     """The state of rest and the amplitude of the linearised swing, each of shape (members, unknowns, `_PLACES`)."""
 
     at_rest: Array
     amplitudes: Array
 
 
-def _survey(system: System, values: Values, natural: Scales) -> _Survey:
+def _survey(system: System, values: Values, natural: Scales) -> _CoarseProfiles:
     """Solve on a coarse grid. A scalar plant needs no amplitudes, and where the grid fails they are NaN."""
     shape = (size(values), system.unknown_count, len(_PLACES))
     unknown = np.full(shape, np.nan)
     if system.scalar and system.homogeneous and not values["r"].any():
-        return _Survey(np.zeros(shape), unknown)
+        return _CoarseProfiles(np.zeros(shape), unknown)
     grid = discretise(system, _GRID_POINTS)
     rest = steady_state(grid, values)
     at_rest = _profiles(grid, rest.y, rest.inputs)
     if not np.isfinite(at_rest).all():
-        return _Survey(np.broadcast_to(uniform_state(system, values)[..., None], shape), unknown)
-    return _Survey(at_rest, unknown if system.scalar else np.abs(_linear_swing(grid, values, natural, rest)))
+        return _CoarseProfiles(np.broadcast_to(uniform_state(system, values)[..., None], shape), unknown)
+    return _CoarseProfiles(at_rest, unknown if system.scalar else np.abs(_linear_swing(grid, values, natural, rest)))
 
 
 def _linear_swing(grid: Discretisation, values: Values, natural: Scales, rest: Rest) -> Array:
     """The profiles that make the output a·exp(iωt). The outputs are known, so the inputs take their place."""
     known = grid.outputs.start
-    found = grid.linearise(values, rest.y, rest.inputs)
+    linear = grid.linearise(values, rest.y, rest.inputs)
     units = np.hstack([grid.units(natural)[:, :known], natural.unknowns[:, grid.system.first_input :]])
-    pencil = found.by_state + 1j * values["omega"][:, None, None] * found.by_rate
-    matrix = np.concatenate([pencil[..., :known], found.by_input], axis=2)
+    pencil = linear.by_state + 1j * values["omega"][:, None, None] * linear.by_rate
+    matrix = np.concatenate([pencil[..., :known], linear.by_input], axis=2)
     response = _solve_in_units(matrix, -values["a"][:, None] * pencil[..., known], units)
     return _profiles(grid, response[:, :known], response[:, known:])
 
@@ -176,14 +192,16 @@ def _linear_swing(grid: Discretisation, values: Values, natural: Scales, rest: R
 def _forced_swing(system: System, values: Values, natural: Scales) -> Array:
     """Each unknown's largest linear response to the input a·exp(st). With Re s = 1/horizon, resonances stay bounded."""
     grid = discretise(system, _GRID_POINTS)
-    found = grid.linearise(values)
-    rate = 1j * values["omega"] + 1 / values["horizon"]
-    pencil = found.by_state + rate[:, None, None] * found.by_rate
-    response = _solve_in_units(pencil, -values["a"][:, None] * found.by_input[..., 0], grid.units(natural))
-    return np.abs(_profiles(grid, response, np.outer(values["a"], np.ones(len(system.inputs))))).max(axis=2)
+    linear = grid.linearise(values)
+    s = 1j * values["omega"] + 1 / values["horizon"]
+    pencil = linear.by_state + s[:, None, None] * linear.by_rate
+    response = _solve_in_units(pencil, -values["a"][:, None] * linear.by_input[..., 0], grid.units(natural))
+    inputs = np.outer(values["a"], np.ones(len(system.inputs)))
+    return np.abs(_profiles(grid, response, inputs)).max(axis=2)
 
 
 def _solve_in_units(matrix: Array, right: Array, units: Array) -> Array:
+    """Solve each member's system with its columns in natural units, and each row divided by its largest entry."""
     scaled = matrix * units[:, None]
     largest = np.abs(scaled).max(axis=2, keepdims=True)
     return solve_each(scaled / largest, right[..., None] / largest)[..., 0] * units
@@ -194,7 +212,9 @@ def _profiles(grid: Discretisation, y: Array, inputs: Array) -> Array:
     count = len(grid.system.fields)
     along = [grid.basis(field, _PLACES) @ y[:, grid.blocks[field], None] for field in range(count)]
     lumped = np.hstack([*(y[:, block] for block in grid.blocks[count:]), inputs])
-    return np.hstack([np.concatenate(along, axis=2).swapaxes(1, 2), lumped[..., None].repeat(len(_PLACES), axis=2)])
+    fields = np.concatenate(along, axis=2).swapaxes(1, 2)
+    constants = lumped[..., None].repeat(len(_PLACES), axis=2)
+    return np.hstack([fields, constants])
 
 
 def _row_sizes(system: System, values: Values, swing: Array, growth: Array, radians: Array) -> Array:

@@ -21,7 +21,7 @@ Static = tuple[tuple[str, float], ...]
 """The values of static settings, by name."""
 
 
-class Traits(NamedTuple):
+class ModuleTraits(NamedTuple):
     """What tells a member's module from the others of its template, besides the weights: its key and settings."""
 
     key: Tensor
@@ -42,14 +42,18 @@ class Template:
         blueprint = Blueprint(self.inputs, self.outputs, random, key_of(settings["seed"]), radians)
         return weights_of(self.architecture.build(blueprint, settings))
 
-    def assembler(self, traits: Traits) -> Callable[[Weights], eqx.Module]:
+    def assembler(self, traits: ModuleTraits) -> Callable[[Weights], eqx.Module]:
         """Puts weights into a member's module.
 
         The module is built anew, so that whatever it keeps outside its weights, even in a closure, is the member's own.
         """
         blueprint = Blueprint(self.inputs, self.outputs, np.random.default_rng(0), traits.key)
         skeleton = self.architecture.build(blueprint, {**traits.settings, **dict(self.static)})
-        return lambda weights: jax.tree.map_with_path(lambda path, leaf: weights.get(_name(path), leaf), skeleton)
+
+        def assemble(weights: Weights) -> eqx.Module:
+            return jax.tree.map_with_path(lambda path, leaf: weights.get(_name(path), leaf), skeleton)
+
+        return assemble
 
     @cache  # noqa: B019  Templates are kept anyway, as the keys of compiled code.
     def shapes(self) -> dict[str, tuple[int, ...]]:

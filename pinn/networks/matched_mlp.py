@@ -6,26 +6,37 @@ import numpy as np
 
 from pinn.deep.difficulty import SLOW_RADIANS, needed_sizes
 from pinn.deep.mlp import MLP
-from pinn.deep.parts import DEPTH, SINE, WIDTH, Architecture, Batch, Blueprint, Settings
+from pinn.deep.parts import DEPTH, SINE, WIDTH, Architecture, Blueprint, Settings, TrainingBatch
 from pinn.deep.scaling import Scaling
 from solvers.parameters import Values, size
+
+# These are empirical.
+_TYPICAL_PLACE = 0.7
+"""A field whose growth is not divided out is scaled by its size at this ξ."""
+_LEAST_GAIN_IN_X = 2.0
+_GAIN_PER_RADIAN = 0.4
+_GAIN_IN_TIME = 0.3
 
 
 class Matched(Architecture):
     parameters = (WIDTH.at(np.nan), DEPTH.at(2), SINE.at(np.nan))
 
-    def rescale(self, batch: Batch) -> Scaling:
+    def rescale(self, batch: TrainingBatch) -> Scaling:
         """Sine neurons learn a slow, linear field sooner as it is than with its exponential growth divided out."""
         scaling = batch.scaling
         if not (batch.problem.data and batch.problem.plant.system.linear):
             return scaling
         flat = (scaling.radians < SLOW_RADIANS) & (batch.values["sine"] != 0)
         dropped = scaling.growth * flat[:, None]
-        typical = np.exp(0.7 * dropped[:, :1])
-        sizes = {name: getattr(scaling, name) * typical for name in ("swing", "drift", "rows")}
-        return scaling._replace(growth=scaling.growth - dropped, **sizes)
+        typical = np.exp(_TYPICAL_PLACE * dropped[:, :1])
+        return scaling._replace(
+            growth=scaling.growth - dropped,
+            swing=scaling.swing * typical,
+            drift=scaling.drift * typical,
+            rows=scaling.rows * typical,
+        )
 
-    def choose(self, batch: Batch) -> tuple[Values, list[Self]]:
+    def choose(self, batch: TrainingBatch) -> tuple[Values, list[Self]]:
         values = batch.values
         needed = needed_sizes(batch)
         chosen = {
@@ -40,7 +51,8 @@ class Matched(Architecture):
         sine = bool(settings["sine"])
         hidden = [settings["width"]] * settings["depth"]
         first, *others = MLP.glorot(random, [blueprint.inputs, *hidden, blueprint.outputs]).weights
-        gains = np.array([max(2.0, 0.4 * blueprint.radians), *[0.3] * (blueprint.inputs - 1)])
+        gains = np.full(blueprint.inputs, _GAIN_IN_TIME)
+        gains[0] = max(_LEAST_GAIN_IN_X, _GAIN_PER_RADIAN * blueprint.radians)
         biases = [random.normal(0, 1.0 if sine else 0.5, (width,)) for width in hidden]
         return MLP((first * gains[:, None], *others), (*biases, np.zeros(blueprint.outputs)), sine)
 

@@ -4,13 +4,14 @@ With r the weighted residuals and J their Jacobian, a step factors JᵀJ + λI o
 
     d ← −(JᵀJ + λI)⁻¹ Jᵀ (r(w + d) − J d),    from d = 0.
 
-The first iterate is the Levenberg–Marquardt step and the second adds geodesic acceleration. The later ones follow the
-curved valley further, each for the price of one residual, and are sped up by Anderson's mixing (J. ACM 12, 1965). The
-best is taken if it lowers the loss; else λ rises.
+The first iterate is the Levenberg–Marquardt step, and the second adds geodesic acceleration (Transtrum and Sethna,
+arXiv:1201.5885). The later ones follow the curved valley further, each for the price of one residual, and are sped up
+by Anderson's mixing (J. ACM 12, 1965). The best is taken if it lowers the loss; else λ rises.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -24,16 +25,23 @@ from jax.flatten_util import ravel_pytree
 
 from pinn.deep.loss import Loss, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.parts import STEPS, Demand, Optimiser, Settings
+from pinn.deep.parts import FLOAT_BYTES, STEPS, Demand, Optimiser, Settings
 from solvers.parameters import Array, Parameter, between
 from solvers.planning.method import tolerance
 
 _ITERATES = 10
+"""The most for one damping."""
 _ATTEMPTS = 12
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-4, 1e-24, 1e16
-_AFTER_SUCCESS, _AFTER_FAILURE = 1 / 4, 4
+"""The most dampings that one step tries."""
+_FIRST_DAMPING = 1e-4
+_LEAST_DAMPING = 1e-24
+_MOST_DAMPING = 1e16
+_AFTER_SUCCESS = 1 / 4
+_AFTER_FAILURE = 4
+"""The factors on the damping."""
 _OUTPUT_UNIT = 3
-_STRIP, _MOST_STRIPS = 200, 4
+_STRIP_ROWS = 200
+_MOST_STRIPS = 4
 _MOST_ENTRIES = 1e8
 """Of the Jacobian."""
 
@@ -58,7 +66,7 @@ class _Iterate(NamedTuple):
     improving: Tensor | bool
 
 
-class _Attempt(NamedTuple):
+class _DampingTrial(NamedTuple):
     """The best change at one damping with its loss, the damping to go on with, and the attempts made."""
 
     change: Tensor
@@ -86,7 +94,7 @@ class GaussNewton(Optimiser):
         return ""
 
     def member_bytes(self, demand: Demand, settings: Settings) -> float:
-        return 8 * 6 * demand.residuals * demand.weights
+        return FLOAT_BYTES * 6 * demand.residuals * demand.weights  # The Jacobian, its copies and the Gram matrix.
 
     def start(self, weights: Weights, settings: Settings) -> Tensor:
         return jnp.array(_FIRST_DAMPING)
@@ -99,28 +107,32 @@ class GaussNewton(Optimiser):
         residuals, by_weights = loss.linearise(weights)
         jacobian = by_weights * units
         value = residuals @ residuals
+        # (JᵀJ + λI)⁻¹Jᵀ = Jᵀ(JJᵀ + λI)⁻¹, so the smaller of the two matrices is factored.
         wide = jacobian.shape[0] < jacobian.shape[1]
         gram = _gram(jacobian if wide else jacobian.T)
         still = jnp.zeros_like(flat)
 
-        def attempt(last: _Attempt) -> _Attempt:
-            factor = jax.lax.linalg.cholesky(jnp.eye(len(gram)) * last.damping + gram, symmetrize_input=False)
+        def residuals_at(change: Tensor) -> Tensor:
+            return loss.vector(rebuild(flat + units * change))
+
+        def attempt(last: _DampingTrial) -> _DampingTrial:
+            damped = jnp.eye(len(gram)) * last.damping + gram
+            factor = jax.lax.linalg.cholesky(damped, symmetrize_input=False)
             solve = partial(jax.scipy.linalg.cho_solve, (factor, True))
 
             def proposal(change: Tensor, reached: Tensor) -> Tensor:
                 target = jacobian @ change - reached
                 return solve(target) @ jacobian if wide else solve(target @ jacobian)
 
-            found = _follow_valley(
-                proposal, lambda change: loss.vector(rebuild(flat + units * change)), residuals, still
-            )
-            damping = last.damping * jnp.where(found.least < value, _AFTER_SUCCESS, _AFTER_FAILURE)
-            return _Attempt(found.best, found.least, jnp.clip(damping, _LEAST_DAMPING, _MOST_DAMPING), last.made + 1)
+            final = _follow_valley(proposal, residuals_at, residuals, still)
+            damping = last.damping * jnp.where(final.least < value, _AFTER_SUCCESS, _AFTER_FAILURE)
+            damping = jnp.clip(damping, _LEAST_DAMPING, _MOST_DAMPING)
+            return _DampingTrial(final.best, final.least, damping, last.made + 1)
 
-        def has_failed(last: _Attempt) -> Tensor:
+        def has_failed(last: _DampingTrial) -> Tensor:
             return ~(last.loss < value) & (last.made < _ATTEMPTS)
 
-        taken = jax.lax.while_loop(has_failed, attempt, _Attempt(still, value, memory, 0))
+        taken = jax.lax.while_loop(has_failed, attempt, _DampingTrial(still, value, damping=memory, made=0))
         return rebuild(flat + units * taken.change), taken.damping
 
     def stalled(self, memory: Tensor) -> Array:
@@ -151,17 +163,31 @@ def _follow_valley(
         best = jnp.where(value < last.least, change, last.best)
         # The first iterate may well leave the valley, and the second is there to bring it back.
         improving = (value < last.residuals @ last.residuals) | (last.number == 0)
-        return _Iterate(last.number + 1, change, reached, proposal, move, best, jnp.fmin(value, last.least), improving)
+        least = jnp.fmin(value, last.least)
+        return _Iterate(last.number + 1, change, reached, proposal, move, best, least, improving)
 
-    start = _Iterate(0, still, first, still, still, still, first @ first, True)
+    start = _Iterate(
+        number=0,
+        change=still,
+        residuals=first,
+        proposal=still,
+        move=still,
+        best=still,
+        least=first @ first,
+        improving=True,
+    )
     return jax.lax.while_loop(lambda last: last.improving & (last.number < _ITERATES), iterate, start)
 
 
 def _gram(rows: Tensor) -> jax.Array:
     """The lower triangle of `rows @ rows.T`, which is all that Cholesky's method reads, by strips of its rows."""
     count = len(rows)
-    edges = np.linspace(0, count, min(-(-count // _STRIP), _MOST_STRIPS) + 1).astype(int)
-    strips = [jnp.pad(rows[low:high] @ rows[:high].T, ((0, 0), (0, count - high))) for low, high in pairwise(edges)]
+    strip_count = min(math.ceil(count / _STRIP_ROWS), _MOST_STRIPS)
+    edges = np.linspace(0, count, strip_count + 1).astype(int)
+    strips = []
+    for low, high in pairwise(edges):
+        up_to_diagonal = rows[low:high] @ rows[:high].T
+        strips.append(jnp.pad(up_to_diagonal, ((0, 0), (0, count - high))))
     return jnp.concatenate(strips)
 
 

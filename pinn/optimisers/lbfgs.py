@@ -14,7 +14,7 @@ import optax
 from pinn.deep.first_order import SHARED, FromOptax
 from pinn.deep.loss import Loss, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.parts import Demand, Settings
+from pinn.deep.parts import FLOAT_BYTES, Demand, Settings
 from solvers.parameters import Parameter, whole
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class LBFGS(FromOptax):
         return jax.lax.cond(is_stale, loss.value_and_gradient, lambda _: (value, gradient), weights)
 
     def member_bytes(self, demand: Demand, settings: Settings) -> float:
-        return 8 * (8 + 4 * settings["memory"]) * demand.weights
+        return FLOAT_BYTES * (8 + 4 * settings["memory"]) * demand.weights
 
 
 PART = LBFGS()

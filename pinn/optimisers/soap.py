@@ -18,14 +18,14 @@ import scipy.linalg  # noqa: F401  JAX factors with SciPy's LAPACK, whose thread
 from pinn.deep.first_order import FirstOrder, rate_at
 from pinn.deep.loss import Loss, Weights
 from pinn.deep.mlp import Tensor
-from pinn.deep.parts import Demand, Settings
+from pinn.deep.parts import FLOAT_BYTES, Demand, Settings
 from solvers.parameters import Domain, Parameter, whole
 
 _EPSILON = 1e-12
 _DECAY = Domain("from 0 to below 1", lambda v: (v >= 0) & (v < 1))
 
 
-class Moments(NamedTuple):
+class SoapMoments(NamedTuple):
     """Of one array. A matrix has (L, R) for `covariances` and (Q_L, Q_R) for `bases`, and any other has none."""
 
     first: Tensor
@@ -34,7 +34,7 @@ class Moments(NamedTuple):
     bases: tuple[Tensor, ...]
 
 
-Memory = dict[str, Moments]
+Memory = dict[str, SoapMoments]
 
 
 class Soap(FirstOrder):
@@ -47,9 +47,9 @@ class Soap(FirstOrder):
     against_error = "tune learning_rate and steps, or use gauss-newton"
 
     def start(self, weights: Weights, settings: Settings) -> Memory:
-        def moments(array: Tensor) -> Moments:
+        def moments(array: Tensor) -> SoapMoments:
             bases = tuple(jnp.eye(side, dtype=array.dtype) for side in array.shape) if array.ndim == 2 else ()
-            return Moments(jnp.zeros_like(array), jnp.zeros_like(array), tuple(map(jnp.zeros_like, bases)), bases)
+            return SoapMoments(jnp.zeros_like(array), jnp.zeros_like(array), tuple(map(jnp.zeros_like, bases)), bases)
 
         return {name: moments(array) for name, array in weights.items()}
 
@@ -59,6 +59,7 @@ class Soap(FirstOrder):
         beta1 = settings["beta1"]
         beta2 = settings["beta2"]
         gradient = loss.gradient(weights)
+        # Adam's correction for the moments' bias towards zero.
         # Step 0 only finds the first bases, so the moments count from step 1.
         rate = rate_at(number, settings) * jnp.sqrt(1 - beta2**number) / (1 - beta1 ** jnp.maximum(number, 1))
         stepped = Weights()
@@ -71,28 +72,31 @@ class Soap(FirstOrder):
             stepped[name] = weights[name] - rate * _turned(direction, tuple(Q.T for Q in last.bases))
             products = (G @ G.T, G.T @ G) if last.bases else ()
             means = (beta2 * old + (1 - beta2) * new for old, new in zip(last.covariances, products, strict=True))
-            remembered[name] = Moments(first, second, tuple(means), last.bases)
+            remembered[name] = SoapMoments(first, second, tuple(means), last.bases)
 
-        def for_all(renew: Callable[[Moments], Moments]) -> Callable[[Memory], Memory]:
+        def for_all(renew: Callable[[SoapMoments], SoapMoments]) -> Callable[[Memory], Memory]:
             return lambda memory: {name: renew(moments) for name, moments in memory.items()}
 
+        # The bases are found at step 0, improved once in each period, and otherwise left as they are.
+        renewals = [for_all(_diagonalise), for_all(_iterate), dict]
         case = jnp.select([number == 0, number % settings["soap_period"] == 0], [0, 1], 2)
-        return stepped, jax.lax.switch(case, [for_all(_diagonalise), for_all(_iterate), dict], remembered)
+        return stepped, jax.lax.switch(case, renewals, remembered)
 
     def member_bytes(self, demand: Demand, settings: Settings) -> float:
-        return 8 * 20 * demand.weights
+        return FLOAT_BYTES * 20 * demand.weights
 
 
 def _turned(array: Tensor, bases: tuple[Tensor, ...]) -> Tensor:
+    """Q_Lᵀ · array · Q_R."""
     return bases[0].T @ array @ bases[1] if bases else array
 
 
-def _diagonalise(moments: Moments) -> Moments:
+def _diagonalise(moments: SoapMoments) -> SoapMoments:
     """The eigenvectors, largest first."""
     return moments._replace(bases=tuple(jnp.linalg.eigh(C).eigenvectors[:, ::-1] for C in moments.covariances))
 
 
-def _iterate(moments: Moments) -> Moments:
+def _iterate(moments: SoapMoments) -> SoapMoments:
     """One step of orthogonal iteration. That sorts the vectors by eigenvalue, so the moments are sorted alike."""
     second = moments.second
     bases = []

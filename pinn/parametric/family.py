@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,19 +17,20 @@ from pinn.deep.parts import Sample, Settings
 from pinn.deep.problems import periodic
 from pinn.deep.recipe import Recipe, TrainingSet, traits_of
 from pinn.deep.scaling import Scaling, periodic_scaling
-from pinn.deep.training import Networks
+from pinn.deep.training import NetworkBatch
 from pinn.parametric.ranges import Box
 from pinn.samplers.uniform import Uniform
 from solvers.parameters import Values, size
 from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 
-POINTS_EACH, EDGE_POINTS_EACH = 6, 2
+EDGE_POINTS_EACH = 2
+POINTS_EACH = 6
 """Of each set of parameters that the network is trained on. Many sets with few points cover the box best."""
 
 BY_PARAMETER = "by_parameter"
 """The first layer's weights on the further inputs, of shape (varying parameters, width). They come first."""
-_FIRST_BIAS = "biases.0"
+FIRST_BIAS = "biases.0"
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -47,7 +47,7 @@ class Stratified(Uniform):
 PARTS = combine("matched-mlp", "gauss-newton", (), Stratified())
 
 
-class Shape(NamedTuple):
+class NetworkShape(NamedTuple):
     """What the network's arrays and inputs depend on, besides the plant and the box."""
 
     width: int
@@ -58,47 +58,61 @@ class Shape(NamedTuple):
 
     def recipe(self, plant: Plant) -> Recipe:
         """That of the network at one set of parameters."""
-        stated = formulate(periodic(plant), Aids(True, True, True, self.left_layer, self.right_layer), ())
-        static = {"width": self.width, "depth": self.depth, "sine": self.sine}
-        static |= {"points": POINTS_EACH, "edge_points": EDGE_POINTS_EACH}
-        return Recipe(PARTS, stated, tuple(static.items()), POINTS_EACH, True)
+        aids = Aids(
+            scaled=True, periodic=True, hard_boundary=True, left_layer=self.left_layer, right_layer=self.right_layer
+        )
+        formulation = formulate(periodic(plant), aids, ())
+        static = self.sizes() | {"points": POINTS_EACH, "edge_points": EDGE_POINTS_EACH}
+        return Recipe(PARTS, formulation, tuple(static.items()), block=POINTS_EACH, one_block=True)
+
+    def sizes(self) -> dict[str, int]:
+        """The settings of its MLP."""
+        return {"width": self.width, "depth": self.depth, "sine": self.sine}
+
+
+class TrainingFigures(NamedTuple):
+    """What the rows say of a network's training."""
+
+    loss: float
+    steps_taken: int
+    stop: str
+
+
+UNTRAINED = TrainingFigures(np.inf, 0, "")
 
 
 def folded(weights: Weights, inputs: Tensor) -> Weights:
     """The weights of the MLP at one set of parameters."""
     own = Weights(weights)
-    own[_FIRST_BIAS] = own[_FIRST_BIAS] + inputs @ own.pop(BY_PARAMETER)
+    own[FIRST_BIAS] = own[FIRST_BIAS] + inputs @ own.pop(BY_PARAMETER)
     return own
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
-    """A trained network, which stands for an ordinary one at each point of its box.
-
-    Attributes:
-        figures: what the rows say of its training: its `loss`, `steps_taken` and the reason for its `stop`.
-    """
+class NetworkFamily:
+    """A trained network, which stands for an ordinary one at each point of its box."""
 
     box: Box
-    shape: Shape
+    shape: NetworkShape
     weights: Weights
-    figures: Mapping[str, Any]
+    figures: TrainingFigures = UNTRAINED
 
-    def networks(self, plant: Plant, values: Values) -> Networks:
+    def networks(self, plant: Plant, values: Values) -> NetworkBatch:
         """The members' MLPs. Each is folded alone, so that its bits do not depend on the batch."""
         recipe = self.shape.recipe(plant)
         count = size(values)
-        values = {"seed": np.zeros(count), **values, **{name: np.full(count, 1.0 * n) for name, n in recipe.static[:3]}}
-        numbers = recipe.stated.numbers(values, periodic_scaling(periodic_problem(plant).system, values))
-        unfolded = Networks(recipe, np.arange(count), values, numbers, traits_of((), values), Weights())
+        sizes = {name: np.full(count, float(number)) for name, number in self.shape.sizes().items()}
+        values = {"seed": np.zeros(count), **values, **sizes}
+        numbers = recipe.formulation.numbers(values, periodic_scaling(periodic_problem(plant).system, values))
+        unfolded = NetworkBatch(recipe, np.arange(count), values, numbers, traits_of((), values), Weights())
         return self.refold(unfolded)
 
-    def refold(self, networks: Networks) -> Networks:
+    def refold(self, networks: NetworkBatch) -> NetworkBatch:
         """The same members, with the weights of this family."""
         each = [folded(self.weights, inputs) for inputs in self.box.inputs(networks.values)]
         return networks._replace(weights=jax.tree.map(lambda *arrays: np.stack(arrays), *each))
 
-    def with_weights(self, weights: Weights) -> Family:
+    def with_weights(self, weights: Weights) -> NetworkFamily:
         return replace(self, weights=jax.tree.map(np.asarray, weights))
 
 
@@ -121,9 +135,10 @@ class MeanLoss:
         return jax.vmap(at_one)(self.fixed, self.inputs).ravel()
 
     def linearise(self, weights: Weights) -> tuple[Tensor, Tensor]:
+        # The columns of the first bias, in the Jacobian of the folded MLP.
         names = [name for name in weights if name != BY_PARAMETER]
-        start = sum(weights[name].size for name in names[: names.index(_FIRST_BIAS)])
-        first_bias = slice(start, start + weights[_FIRST_BIAS].size)
+        start = sum(weights[name].size for name in names[: names.index(FIRST_BIAS)])
+        first_bias = slice(start, start + weights[FIRST_BIAS].size)
 
         def at_one(fixed: TrainingSet, inputs: Tensor) -> tuple[Tensor, Tensor]:
             residuals, by_own = self._loss(fixed).linearise(folded(weights, inputs))
@@ -135,4 +150,5 @@ class MeanLoss:
         return residuals.ravel(), jacobian.reshape(residuals.size, -1)
 
     def _loss(self, fixed: TrainingSet) -> Loss:
-        return self.recipe.full_loss(fixed._replace(shares=tuple(each / len(self.inputs) for each in fixed.shares)))
+        shares = tuple(each / len(self.inputs) for each in fixed.shares)
+        return self.recipe.full_loss(fixed._replace(shares=shares))

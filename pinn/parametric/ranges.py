@@ -18,7 +18,8 @@ from solvers.settings import column_names
 from solvers.status import Verdicts
 from solvers.tuning import with_dither_chosen
 
-_FREQUENCIES, _LENGTHS = (0.5, 2.0), (0.5, 1.5)
+_FREQUENCIES = (0.5, 2.0)
+_LENGTHS = (0.5, 1.5)
 """The widest default ranges, as factors on the plant's defaults."""
 _WIDEST_UP_TO = 3.5
 """For a field that turns through more radians than this, they narrow in proportion."""
@@ -28,12 +29,16 @@ _OPERATING_RANGE = 10
 _SLACK = 1e-9
 
 
-class Range(NamedTuple):
+class ParameterRange(NamedTuple):
     """The values of the parameter `key` from `low` to `high`. With equal ends it is fixed, and no input."""
 
     key: str
     low: float
     high: float
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
 
     def holds(self, value: Array) -> Array:
         slack = _SLACK * max(abs(self.low), abs(self.high))
@@ -46,6 +51,7 @@ class Range(NamedTuple):
         return 2 * (value - self.low) / (self.high - self.low) - 1
 
     def from_input(self, place: Array) -> Array:
+        """The reverse of `to_input`."""
         share = (place + 1) / 2
         if self.low > 0:
             return self.low * (self.high / self.low) ** share
@@ -56,10 +62,10 @@ class Range(NamedTuple):
 class Box:
     """The ranges of one network. A parameter that scales out of the problem, so that any value will do, has none."""
 
-    ranges: tuple[Range, ...]
+    ranges: tuple[ParameterRange, ...]
 
     @property
-    def varying(self) -> tuple[Range, ...]:
+    def varying(self) -> tuple[ParameterRange, ...]:
         return tuple(each for each in self.ranges if each.low < each.high)
 
     def inputs(self, values: Values) -> Array:
@@ -89,7 +95,7 @@ class Box:
 
     def ends(self, plant: Plant, count: int) -> dict[str, Array]:
         """The columns that record the ranges in `count` rows."""
-        known = {each.key: each[1:] for each in self.ranges}
+        known = {each.key: each.ends for each in self.ranges}
         return {
             setting.name: np.full(count, end)
             for key, settings in range_settings(plant).items()
@@ -120,30 +126,34 @@ def box_of(plant: Plant, member: Mapping[str, float]) -> Box | str:
         if settings := range_settings(plant).get(key):
             low, high = (member.get(setting.name, np.nan) for setting in settings)
             if low <= high:
-                ranges[key] = Range(key, low, high)
+                ranges[key] = ParameterRange(key, low, high)
             elif not np.isnan([low, high]).all():
                 return f"a range needs both {settings[0].name} and {settings[1].name}, the first no larger; set them so"
     system = plant.system
-    if system.linear and system.homogeneous and ranges["r"][1:] == (0, 0) and np.isnan(member.get("a_min", np.nan)):
+    is_proportional = system.linear and system.homogeneous and ranges["r"].ends == (0, 0)
+    if is_proportional and np.isnan(member.get("a_min", np.nan)):
         del ranges["a"]  # The field is proportional to a, and so is the factor on the network's output.
     return Box(tuple(ranges.values()))
 
 
-def _default_range(plant: Plant, key: str, member: Mapping[str, float]) -> Range:
+def _default_range(plant: Plant, key: str, member: Mapping[str, float]) -> ParameterRange:
     """Ranges of one width tile the axis, from the plant's default on. A member takes the one that holds it."""
     value = member[key]
     centre = _defaults(plant)[key]
     linear = plant.system.linear
     if key == "omega" or (key == plant.length_key and linear):
         low, high = np.array(_FREQUENCIES if key == "omega" else _LENGTHS) ** _narrowing(plant)
-        shift = (high / low) ** _tile(np.log(value / (centre * low)) / np.log(high / low))
-        return Range(key, float(centre * low * shift), float(centre * high * shift))
+        position = np.log(value / (centre * low)) / np.log(high / low)
+        shift = (high / low) ** _tile(position)
+        return ParameterRange(key, float(centre * low * shift), float(centre * high * shift))
     if key == "r" and not linear:
         width = _OPERATING_RANGE * member["a"]
         start = centre + width * (_tile((value - centre) / width + 0.5) - 0.5)
-        # A front must stay clear of the wall.
-        return Range(key, max(start, min(value, 2 * member["a"])) if plant.system.front else start, start + width)
-    return Range(key, value, value)
+        end = start + width
+        if plant.system.front:  # A front must stay clear of the wall.
+            start = max(start, min(value, 2 * member["a"]))
+        return ParameterRange(key, start, end)
+    return ParameterRange(key, value, value)
 
 
 def _tile(position: float) -> float:

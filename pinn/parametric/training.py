@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -17,15 +17,24 @@ from threadpoolctl import threadpool_limits
 from pinn.deep.checkpoints import Checkpoints
 from pinn.deep.difficulty import SLOW_RADIANS
 from pinn.deep.estimate import Estimator
+from pinn.deep.history import Log, Stop, extended, has_levelled_off, next_examination
 from pinn.deep.loss import Loss, Weights
 from pinn.deep.mlp import Tensor
 from pinn.deep.parts import Demand
 from pinn.deep.planner import examine
 from pinn.deep.recipe import Recipe, TrainingSet, prepare
 from pinn.deep.scaling import periodic_scaling
-from pinn.deep.training import next_mark, pick
+from pinn.deep.training import pick
 from pinn.ensemble import Ensemble
-from pinn.parametric.family import BY_PARAMETER, PARTS, POINTS_EACH, Family, MeanLoss, Shape
+from pinn.parametric.family import (
+    BY_PARAMETER,
+    PARTS,
+    POINTS_EACH,
+    MeanLoss,
+    NetworkFamily,
+    NetworkShape,
+    TrainingFigures,
+)
 from pinn.parametric.ranges import Box
 from solvers.parameters import Array
 from solvers.planning.problem import periodic_problem
@@ -33,19 +42,29 @@ from solvers.plant.description import Plant
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 
-_EASY, _HARD = (16, 1536), (22, 2304)
-"""The width, and the points for each parameter that varies: on a slow, linear, scalar plant, and on any other."""
-_MOST_CORNERS, _INNER_CHECKS = 16, 4
+
+class _DefaultSize(NamedTuple):
+    """A default size: the width, and the points for each parameter that varies."""
+
+    width: int
+    points_each_way: int
+
+
+_EASY = _DefaultSize(16, 1536)
+"""On a slow, linear, scalar plant."""
+_HARD = _DefaultSize(22, 2304)
+_MOST_CORNERS = 16
+_INNER_CHECKS = 4
 _STRIDE = 5
 """Steps between reports of progress."""
 
 
-class Job(NamedTuple):
+class TrainingJob(NamedTuple):
     """All that decides a network."""
 
     plant: Plant
     box: Box
-    shape: Shape
+    shape: NetworkShape
     points: int
     seed: int
     steps: int
@@ -59,24 +78,46 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingHistory:
     """A network at each of its examinations, and the seconds spent in steps until then. The last is the result."""
 
-    stages: list[Family]
+    stages: list[NetworkFamily]
     seconds: Array
 
 
-def job_of(plant: Plant, box: Box, member: Mapping[str, float]) -> Job:
+class _DampedWeights(NamedTuple):
+    """What a step of Gauss–Newton changes."""
+
+    weights: Weights
+    damping: Tensor
+
+
+class _Saved(NamedTuple):
+    """What a checkpoint holds besides the log. The state is a batch of one."""
+
+    state: _DampedWeights
+    step: Array
+    seconds: Array
+
+
+def job_of(plant: Plant, box: Box, member: Mapping[str, float]) -> TrainingJob:
     """The job for a member's settings, with the sizes that it leaves open chosen from the middle of the box."""
     radians, left, right = _survey(plant, box)
     easy = plant.system.linear and plant.system.scalar is not None and radians < SLOW_RADIANS
     width, points_each_way = _EASY if easy else _HARD
     chosen = {"width": width, "points": points_each_way * max(len(box.varying), 1), "sine": plant.system.linear}
     sizes = {name: int(default if np.isnan(member[name]) else member[name]) for name, default in chosen.items()}
-    shape = Shape(sizes["width"], int(member["depth"]), sizes["sine"], left, right)
+    shape = NetworkShape(sizes["width"], int(member["depth"]), sizes["sine"], left, right)
     points = max(sizes["points"] // POINTS_EACH, 1) * POINTS_EACH
-    return Job(
-        plant, box, shape, points, int(member["seed"]), int(member["steps"]), member["tolerance"], member["margin"]
+    return TrainingJob(
+        plant,
+        box,
+        shape,
+        points,
+        seed=int(member["seed"]),
+        steps=int(member["steps"]),
+        tolerance=member["tolerance"],
+        margin=member["margin"],
     )
 
 
@@ -90,15 +131,14 @@ def _survey(plant: Plant, box: Box) -> tuple[float, bool, bool]:
 
 
 @lru_cache(maxsize=64)
-def train(job: Job, device: str | None, folder: Path | None) -> Training:
+def train(job: TrainingJob, device: str | None, folder: Path | None) -> TrainingHistory:
     """The trained network. It is remembered, because a loop or a sweep asks for its dithers a few at a time.
 
     Training stops by the error estimates at the box's corners and a few points inside, none of which it trains on.
     """
     recipe = job.shape.recipe(job.plant)
     weights, fixed, inputs = _draw(job, recipe)
-    family = Family(job.box, job.shape, weights, {})
-    rebuild = ravel_pytree(weights)[1]
+    family = NetworkFamily(job.box, job.shape, weights)
     checked = job.box.values(job.plant, _checks(len(job.box.varying)))
     checks = family.networks(job.plant, checked | {"tolerance": np.full_like(checked["a"], job.tolerance)})
     readers = Ensemble(len(checks.members), recipe.member_bytes(), device)
@@ -106,62 +146,68 @@ def train(job: Job, device: str | None, folder: Path | None) -> Training:
     estimator = Estimator()
 
     checkpoints = Checkpoints(folder)
-    checkpoint = checkpoints.job(lambda: (job[1:], repr(recipe.stated.system.rows), weights, fixed))
-    state = jax.tree.map(lambda array: np.asarray(array)[None], (weights, PARTS.optimiser.start(weights, {})))
-    record = checkpoint.resume({"state": state, "step": np.array(0), "seconds": np.array(0.0), "log": {}})
+    # A plant has no lasting `repr`, so its equations stand for it.
+    identity = (job._replace(plant=None), repr(recipe.formulation.system.rows), weights, fixed)  # type: ignore[arg-type]
+    checkpoint = checkpoints.job(lambda: identity)
+    start = _DampedWeights(weights, PARTS.optimiser.start(weights, {}))
+    as_batch = jax.tree.map(lambda array: np.asarray(array)[None], start)
+    saved, log = checkpoint.resume(_Saved(as_batch, step=np.array(0), seconds=np.array(0.0)))
     with threadpool_limits(1):  # Then the bits do not depend on the number of cores.
-        while not (stop := _stop(job, record)):
-            first = int(record["step"])
-            mark = min(next_mark(first), job.steps)
-            last = min(first + _STRIDE, mark)
+        while (stop := _stop(job, saved, log)) is Stop.RUNNING:
+            first = int(saved.step)
+            examination = min(next_examination(first), job.steps)
+            last = min(first + _STRIDE, examination)
             with Stopwatch() as watch:
                 shared = (fixed, inputs, np.int64(last - first))
-                record["state"], loss = trainer.map(_advance(recipe), record["state"], shared=shared)
-            record |= {"step": np.array(last), "seconds": record["seconds"] + watch.seconds}
-            if last == mark:
-                now = family.with_weights(pick(record["state"][0], 0))
+                state, loss = trainer.map(_advance(recipe), saved.state, shared=shared)
+            saved = _Saved(state, np.array(last), saved.seconds + watch.seconds)
+            if last == examination:
+                now = family.with_weights(pick(state.weights, 0))
                 graded = examine(estimator, now.refold(checks), readers)
-                entry = {name: graded[name].max(keepdims=True) for name in ("estimate", "raw estimate")}
-                entry |= {"step": np.array([last]), "seconds": np.atleast_1d(record["seconds"]), "loss": loss}
-                entry["weights"] = np.concatenate([array.ravel() for array in now.weights.values()])[None]
-                log = record["log"]
-                record["log"] = {name: np.concatenate([log.get(name, new[:0]), new]) for name, new in entry.items()}
-            checkpoint.save_if_due(record, finished=False)
+                line = {name: graded[name].max(keepdims=True) for name in ("estimate", "raw estimate")}
+                line |= {"step": np.array([last]), "seconds": np.atleast_1d(saved.seconds), "loss": loss}
+                line["weights"] = np.concatenate([array.ravel() for array in now.weights.values()])[None]
+                log = extended(log, line)
+            checkpoint.save_if_due(saved, log, finished=False)
             progress.report("training", last, job.steps)
     checkpoints.remove()
-
-    def stages(log: Mapping[str, Array]) -> Iterator[Family]:
-        for flat, step, loss in zip(log["weights"], log["step"], log["loss"], strict=True):
-            figures = {"loss": float(loss), "steps_taken": int(step), "stop": stop}
-            yield replace(family.with_weights(rebuild(flat)), figures=figures)
-
-    return Training(list(stages(record["log"])), record["log"]["seconds"])
+    return _history(family, log, stop)
 
 
-def _stop(job: Job, record: Mapping[str, Any]) -> str:
-    """Why training ends here, in the words of the other deep methods, or "" if it goes on."""
-    log = record["log"]
-    if not log or log["step"][-1] != record["step"]:
-        return ""
+def _history(untrained: NetworkFamily, log: Log, stop: Stop) -> TrainingHistory:
+    """The network at each line of its log."""
+    _, rebuild = ravel_pytree(untrained.weights)
+    stages = []
+    for flat, step, loss in zip(log["weights"], log["step"], log["loss"], strict=True):
+        figures = TrainingFigures(float(loss), int(step), stop.text)
+        stages.append(replace(untrained.with_weights(rebuild(flat)), figures=figures))
+    return TrainingHistory(stages, log["seconds"])
+
+
+def _stop(job: TrainingJob, saved: _Saved, log: Log) -> Stop:
+    """Whether training ends here, and why. It ends only at an examination."""
+    if not log or log["step"][-1] != saved.step:
+        return Stop.RUNNING
     *earlier, loss = log["loss"]
     estimate = log["estimate"][-1]
     if not np.isfinite(loss):
-        return "not finite"
+        return Stop.NOT_FINITE
     if estimate <= job.margin * job.tolerance and log["raw estimate"][-1] <= job.tolerance:
-        return "tolerance met"
-    if earlier and loss > earlier[-1] / 2 and estimate <= job.tolerance:
-        return "tolerance met"
-    if np.all(PARTS.optimiser.stalled(record["state"][1])):
-        return "stalled"
-    return "steps used" if record["step"] == job.steps else ""
+        return Stop.TOLERANCE_MET
+    if earlier and has_levelled_off(loss, earlier[-1]) and estimate <= job.tolerance:
+        return Stop.TOLERANCE_MET
+    if np.all(PARTS.optimiser.stalled(saved.state.damping)):
+        return Stop.STALLED
+    return Stop.STEPS_USED if saved.step == job.steps else Stop.RUNNING
 
 
-def _draw(job: Job, recipe: Recipe) -> tuple[Weights, TrainingSet, Array]:
+def _draw(job: TrainingJob, recipe: Recipe) -> tuple[Weights, TrainingSet, Array]:
     """The first weights, and the points and further inputs of each set of parameters."""
     random = np.random.default_rng(job.seed)
     varying = len(job.box.varying)
     count = job.points // POINTS_EACH
-    shares = qmc.Sobol(max(varying, 1), seed=random).random_base2((count - 1).bit_length())[:count, :varying]
+    sobol = qmc.Sobol(max(varying, 1), seed=random)
+    shares = sobol.random_base2((count - 1).bit_length())[:count, :varying]
     # The sets crowd towards the faces of the box, where a fit has no neighbours on one side.
     inputs = -np.cos(np.pi * shares)
     values = job.box.values(job.plant, inputs) | {"seed": random.integers(2**32, size=count).astype(float)}
@@ -176,27 +222,32 @@ def _draw(job: Job, recipe: Recipe) -> tuple[Weights, TrainingSet, Array]:
 
 
 def _checks(varying: int) -> Array:
-    """The further inputs at which the error is estimated."""
+    """The further inputs at which the error is estimated, of shape (checks, varying)."""
+    if not varying:
+        return np.zeros((1, 0))
     random = np.random.default_rng(0)
-    corners = random.choice([-1.0, 1.0], (8 * _MOST_CORNERS, varying))
-    first = np.sort(np.unique(corners, axis=0, return_index=True)[1]) if varying else np.zeros(1, int)
-    return np.vstack([corners[first[:_MOST_CORNERS]], random.uniform(-1, 1, (_INNER_CHECKS * (varying > 0), varying))])
-
-
-State = tuple[Weights, Tensor]
-"""The weights, and the optimiser's memory."""
+    # Corners are drawn and not listed, since there are 2ⁿ of them.
+    drawn = random.choice([-1.0, 1.0], (8 * _MOST_CORNERS, varying))
+    _, first_drawn = np.unique(drawn, axis=0, return_index=True)
+    corners = drawn[np.sort(first_drawn)[:_MOST_CORNERS]]
+    inside = random.uniform(-1, 1, (_INNER_CHECKS, varying))
+    return np.vstack([corners, inside])
 
 
 @cache
-def _advance(recipe: Recipe) -> Callable[[State, TrainingSet, Tensor, Tensor], tuple[State, Tensor]]:
-    def advance(state: State, fixed: TrainingSet, inputs: Tensor, steps: Tensor) -> tuple[State, Tensor]:
+def _advance(recipe: Recipe) -> Callable[[_DampedWeights, TrainingSet, Tensor, Tensor], tuple[_DampedWeights, Tensor]]:
+    """The function that takes some steps, and gives the loss after them."""
+
+    def advance(
+        state: _DampedWeights, fixed: TrainingSet, inputs: Tensor, steps: Tensor
+    ) -> tuple[_DampedWeights, Tensor]:
         loss = MeanLoss(recipe, fixed, inputs)
 
-        def step(number: Tensor, state: State) -> State:
-            return PARTS.optimiser.step(cast(Loss, loss), *state, number, {})
+        def step(number: Tensor, last: _DampedWeights) -> _DampedWeights:
+            return _DampedWeights(*PARTS.optimiser.step(cast(Loss, loss), last.weights, last.damping, number, {}))
 
         state = jax.lax.fori_loop(0, steps, step, state)
-        residuals = loss.vector(state[0])
+        residuals = loss.vector(state.weights)
         return state, residuals @ residuals
 
     return advance

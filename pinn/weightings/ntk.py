@@ -4,6 +4,8 @@ Wang, Yu and Perdikaris, "When and why PINNs fail to train: a neural tangent ker
 Computational Physics 449, 2022.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -26,7 +28,8 @@ class TangentKernel(Balancing):
             return jnp.sum(jacobian**2, axis=2).T
 
         count = len(collocated.shares)
-        blocks = jnp.resize(jnp.arange(count), (-(-count // _AT_ONCE), _AT_ONCE))
+        # The last block is filled up with the first points, which are cut off again below.
+        blocks = jnp.resize(jnp.arange(count), (math.ceil(count / _AT_ONCE), _AT_ONCE))
         entries = jax.lax.map(lambda block: diagonal(collocated.points[:, block]), blocks)
         return mean_over(collocated, entries.reshape(blocks.size, -1)[:count].T)
 

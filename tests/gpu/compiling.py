@@ -26,7 +26,7 @@ from es.linear.batch import run
 from es.linear.job import in_numpy
 from es.seeking import checked
 from pinn import ensemble
-from pinn.deep.recipe import State
+from pinn.deep.recipe import TrainingState
 from solvers import EXACT, Options, load_plant, plan
 from solvers.runtime.accelerator import bytes_needed, compiled
 
@@ -132,7 +132,7 @@ def adam(members):
 
     def launch(function, chunk, shared, placement):
         program = compiled(function, chunk, shared, placement=placement)
-        if shared and isinstance(chunk[0], State):
+        if shared and isinstance(chunk[0], TrainingState):
             raise LaunchError(program)
         return jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), program.out_info)
 

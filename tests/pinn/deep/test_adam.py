@@ -100,7 +100,7 @@ def test_a_network_saves_and_loads(tmp_path):
 
 def test_an_interrupted_job_resumes_to_the_same_result(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "INTERVAL", 0.0)
-    monkeypatch.setattr(training, "_WAVE_BYTES", 1)
+    monkeypatch.setattr(training, "_BATCH_BYTES", 1)
     given, reports = {**TUNED, "seed": [1, 2], "steps": 50}, []
 
     def interrupt(stage, done, total):
