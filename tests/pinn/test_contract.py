@@ -1,6 +1,6 @@
 """What holds for every method and every part, ours or a user's: a member's result does not depend on its batch."""
 
-from itertools import cycle, islice
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,12 @@ import pinn
 from pinn.methods import ROLES
 from solvers import Options, plan
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_method.py"
 PARTS = [pinn.part_names(role) for role in ROLES]
-COMBINATIONS = ["+".join(parts) for parts in islice(zip(*map(cycle, PARTS), strict=True), max(map(len, PARTS)))]
-"""The fewest that hold every part."""
+COMBINATIONS = ["+".join(filter(None, parts)) for parts in zip_longest(*PARTS)]
+"""The fewest that hold every part, each once."""
 
 SMALL = {"width": 4, "depth": 1, "points": 24, "edge_points": 8, "hard_boundary": 0, "memory": 3}
 SMALL |= {"resample_period": 4, "balance_period": 3, "soap_period": 2}

@@ -90,6 +90,7 @@ def test_a_file_names_a_users_plant_but_never_loads_it(tmp_path):
 
 
 @pytest.mark.parametrize("coupled", [False, True])
+@pytest.mark.usefixtures("unoptimised")
 def test_several_inputs_have_a_raw_error_too(coupled):
     rod = Plant("u_t = u_xx", left="u = theta1", right="u = theta2", output=["u(0.3)", "u(0.8)"])
     plant = rod if coupled else SideBySide("diffusion", "diffusion")

@@ -14,6 +14,7 @@ from pinn.parametric.family import MeanLoss
 from pinn.parametric.ranges import box_of
 from solvers import InputError
 from solvers.runtime import progress
+from tests.pinn.compiler import jit
 
 RANGES = {"omega_min": 8, "omega_max": 12, "D_min": 0.8, "D_max": 1.2}
 SMALL = {**RANGES, "width": 10, "points": 480, "margin": 0.5}
@@ -112,8 +113,8 @@ def test_the_jacobian_is_that_of_automatic_differentiation():
     weights, fixed, inputs = training._draw(tiny, recipe)
     loss = MeanLoss(recipe, fixed, inputs)
     flat, rebuild = ravel_pytree(weights)
-    expected = jax.jit(jax.jacfwd(lambda flat: loss.vector(rebuild(flat))))(flat)
-    np.testing.assert_allclose(jax.jit(loss.linearise)(weights)[1], expected, rtol=1e-9, atol=1e-12)
+    expected = jit(jax.jacfwd(lambda flat: loss.vector(rebuild(flat))))(flat)
+    np.testing.assert_allclose(jit(loss.linearise)(weights)[1], expected, rtol=1e-9, atol=1e-12)
 
 
 def test_an_interrupted_training_resumes_to_the_same_bits(tmp_path, monkeypatch):

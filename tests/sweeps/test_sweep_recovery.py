@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -94,12 +95,15 @@ def test_a_failed_write_stops_the_sweep_and_leaves_the_store_readable(probe, sch
     finishes(probe, scheduler, probe.stored())
 
 
-def test_a_second_sweep_into_a_folder_waits_for_the_first(probe, scheduler):
+def test_a_second_sweep_into_a_folder_waits_for_the_first(probe, scheduler, caplog):
     first = probe.start_held("--scheduler", scheduler, workers=1)
-    second = probe.start("--scheduler", scheduler)
-    assert "waiting for it to end" in second.stderr.readline()
-    probe.forget("hold")
-    assert [summary_of(client)["computed"] for client in (first, second)] == [CELLS, 0]
+    with ThreadPoolExecutor(1) as thread:
+        second = thread.submit(bench.sweep, probe.spec, probe.out, scheduler=scheduler)
+        try:
+            wait_for(lambda: "waiting for it to end" in caplog.text)
+        finally:
+            probe.forget("hold")
+    assert (summary_of(first)["computed"], second.result().computed) == (CELLS, 0)
     assert probe.complete()
 
 

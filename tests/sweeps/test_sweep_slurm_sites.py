@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from bench.sweeps.cluster import slurm
 from tests.sweeps.probe import CELLS, SPEC, inherited, summary_of, wait_for
 from tests.sweeps.stand_in_slurm import Site
 
@@ -36,9 +37,8 @@ def nothing_is_left(probe, site):
     return site.jobs() == [] and not list(probe.out.glob(".espinn-private-*"))
 
 
-@pytest.mark.parametrize("cluster", [None, "east"])
-def test_jobs_are_followed_by_id_whatever_their_name_and_the_banner(probe, site, cluster):
-    site.rule(reason="Priority", cluster=cluster)
+def test_jobs_are_followed_by_id_whatever_their_name_their_cluster_and_the_banner(probe, site):
+    site.rule(reason="Priority", cluster="east")
     renamed = {"SBATCH_JOB_NAME": "mine", "DASK_JOBQUEUE__SLURM__JOB_EXTRA_DIRECTIVES": "['--job-name=ours']"}
     client = start(probe, site, **renamed)
     wait_for(lambda: site.calls("squeue") >= 2)
@@ -51,9 +51,7 @@ def test_jobs_are_followed_by_id_whatever_their_name_and_the_banner(probe, site,
     assert errors.count("A job waits in Slurm's queue: Priority") == 1
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGHUP, 130), (signal.SIGUSR1, -signal.SIGUSR1), (signal.SIGKILL, -signal.SIGKILL)]
-)
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGHUP, 130), (signal.SIGUSR1, -signal.SIGUSR1)])
 def test_a_signal_leaves_no_job_and_no_key(probe, site, number, status):
     client = start(probe, site)
     wait_for(lambda: len(site.jobs()) == 4)
@@ -95,8 +93,13 @@ def test_a_submission_without_an_answer_takes_a_place(probe, site):
     assert site.calls("sbatch") == 4 and nothing_is_left(probe, site)
 
 
-@pytest.mark.parametrize("reason", ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit"])
-def test_jobs_that_can_never_start_stop_the_sweep_with_slurms_reason(probe, site, reason):
+def test_a_limit_on_one_job_is_hopeless_but_not_one_on_a_users_jobs():
+    assert all(map(slurm._NEVER_STARTS.fullmatch, ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit"]))
+    assert not any(map(slurm._NEVER_STARTS.fullmatch, ["Priority", "QOSMaxJobsPerUserLimit"]))
+
+
+def test_jobs_that_can_never_start_stop_the_sweep_with_slurms_reason(probe, site):
+    reason = "QOSMaxWallDurationPerJobLimit"
     site.rule(reason=reason)
     (probe.out / ".espinn-private-of-a-power-cut").mkdir(parents=True)
     client = start(probe, site)

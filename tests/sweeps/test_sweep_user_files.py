@@ -64,12 +64,12 @@ def after_loading(monkeypatch, action):
     monkeypatch.setattr(running, "expand", expand_and_act)
 
 
-def test_a_map_finds_its_data_file_wherever_the_command_starts(study):
+def test_a_map_finds_its_data_file_wherever_the_command_starts(study, scheduler):
     write_map(study, 'import json\nwith open(__file__.replace("map.py", "peak.json")) as file: PEAK = json.load(file)')
     (study / "peak.json").write_text("1.5")
     spec = SPEC.replace('"map.py"', '["quadratic", "map.py"]').replace("[0.2, 0.3]", '"0.1:0.3:5"')
     (study / "spec.toml").write_text(spec)
-    assert main(["sweep", "project/study/spec.toml", "--workers", "1"]) == 0
+    assert main(["sweep", "project/study/spec.toml", "--scheduler", scheduler]) == 0
     assert sorted(pd.read_parquet("runs/rows")["Theta_star"]) == pytest.approx([1.5] * 5 + [2] * 5)
 
 

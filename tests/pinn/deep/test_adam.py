@@ -77,6 +77,7 @@ def test_weights_scale_their_terms_and_batches_are_masked_exactly():
     assert sizes[0] != sizes[1] != sizes[2] == sizes[3]
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 def test_the_data_loss_pulls_the_network_to_the_data():
     method = informed(data=lambda values, x, t: x - t)
     given = {**PLAIN, "steps": 600, "learning_rate": 1e-2, "pde_weight": 0, "boundary_weight": 0, "initial_weight": 0}

@@ -11,6 +11,8 @@ from pinn.deep.problems import from_rest
 from pinn.deep.scaling import forward_scaling
 from solvers import InputError, Plant
 
+pytestmark = pytest.mark.usefixtures("lightly_optimised")
+
 SMALL = {"width": 12, "depth": 2, "points": 300, "edge_points": 40, "precision": 32, "batch_size": 128}
 TUNED = {**SMALL, "steps": 3000, "learning_rate": 2e-2, "rate_decay": 0.02}
 

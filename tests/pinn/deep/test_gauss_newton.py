@@ -44,6 +44,7 @@ def test_a_member_is_the_same_alone_and_in_a_batch():
     np.testing.assert_array_equal(alone.dither.harmonics[0], batch.dither.harmonics[1])
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 @pytest.mark.parametrize(
     ("plant", "physics", "settings"),
     [
@@ -60,6 +61,7 @@ def test_the_estimate_follows_the_error_from_rough_to_converged(plant, physics, 
     assert (error <= found.error_estimate).all() and (found.error_estimate < 3 * error).all()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_tiny_loss_with_a_wrong_dither_is_not_ok():
     """Twelve points are fitted exactly, by a field that is wrong between them."""
     found, error = trained("diffusion", {"a": [1e-3, 0.2], "omega": [10, 100]}, points=12, steps=100)
@@ -67,11 +69,12 @@ def test_a_tiny_loss_with_a_wrong_dither_is_not_ok():
     assert (found.verdicts.status == "inaccurate").all() and "tolerance" in found.verdicts.reason[0]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_large_mean_does_not_hide_a_wrong_oscillation():
     found, error = trained("diffusion", {"r": 2, "a": 1e-6}, steps=1, tolerance=1e-4)
     assert error[0] < 1e-4 and found.verdicts.status[0] == "inaccurate"
 
 
 def test_a_network_too_large_is_refused_alone():
-    found, _ = trained("diffusion", width=[1024, 16], depth=[16, 2])
+    found, _ = trained("diffusion", width=[1024, 14], depth=[16, 2])
     assert list(found.verdicts.status) == ["invalid", "ok"] and "lower width" in found.verdicts.reason[0]

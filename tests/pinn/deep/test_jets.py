@@ -14,6 +14,7 @@ from solvers.plant.notation import symbol, t
 from solvers.runtime import accelerator  # noqa: F401
 from solvers.runtime.printing import array_function
 from solvers.system.normal_form import Term, xi
+from tests.pinn.compiler import jit
 
 k = symbol("k")
 INPUTS = (xi**2 - 1, sp.cos(k * t), xi * sp.sin(k * t))
@@ -85,8 +86,8 @@ def test_values_and_jacobian_match_autodiff(expressions, sine):
         values = jnp.stack(finish(*map(read, used.values()), place, time, *numbers))
         return values, values
 
-    jacobian, values = jax.jit(jax.vmap(jax.jacrev(nested, has_aux=True), (None, 0, 0), 1))(weights, *points[:2])
-    found = jax.jit(Jet(expressions, TERMS, INPUTS, [k]).jacobian)(mlp, points, numbers)
+    jacobian, values = jit(jax.vmap(jax.jacrev(nested, has_aux=True), (None, 0, 0), 1))(weights, *points[:2])
+    found = jit(Jet(expressions, TERMS, INPUTS, [k]).jacobian)(mlp, points, numbers)
     for mine, theirs in zip(found, (values, jacobian), strict=True):
         np.testing.assert_allclose(mine, theirs, rtol=1e-11, atol=1e-12)
 
@@ -106,9 +107,7 @@ def test_the_highest_mixed_derivatives_match_cauchys_integral(sine):
 
     beam = derivative(0, 2) + derivative(0, 1) + derivative(4, 0) + numbers[0] * derivative(4, 1)
     for expression, expected in ((BEAM, beam), (term(0, 4, 2), derivative(4, 2))):
-        np.testing.assert_allclose(
-            jax.jit(Jet([expression], TERMS, INPUTS, [k]))(mlp, points, numbers)[0], expected, 1e-7
-        )
+        np.testing.assert_allclose(jit(Jet([expression], TERMS, INPUTS, [k]))(mlp, points, numbers)[0], expected, 1e-7)
 
 
 def _sample(sine):
@@ -143,7 +142,7 @@ def test_any_module_gets_the_channels_and_the_jacobian_of_nested_autodiff():
         value = in_t[0] - place * in_xx[0] + field(place, time)[1]
         return value, value
 
-    slopes, values = jax.jit(jax.vmap(jax.grad(nested, has_aux=True), (None, 0, 0)))(module, *points[:2])
-    found = jax.jit(Jet([u_t - xi * u_xx + term(1)], TERMS, INPUTS, [k]).jacobian)(module, points, numbers)
+    slopes, values = jit(jax.vmap(jax.grad(nested, has_aux=True), (None, 0, 0)))(module, *points[:2])
+    found = jit(Jet([u_t - xi * u_xx + term(1)], TERMS, INPUTS, [k]).jacobian)(module, points, numbers)
     np.testing.assert_allclose(found[0][0], values, rtol=1e-11)
     np.testing.assert_allclose(found[1][0], slopes.weight.reshape(len(values), -1), rtol=1e-10, atol=1e-13)

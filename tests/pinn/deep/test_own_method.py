@@ -16,6 +16,8 @@ from pinn.deep import checkpoints, training
 from solvers import InputError, Options, Parameter, plan
 from solvers.runtime import progress
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 EXAMPLE = Path(__file__).parents[3] / "examples" / "custom_method.py"
 SMALL = {"points": 16, "steps": 20}
 

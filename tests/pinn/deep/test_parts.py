@@ -11,6 +11,7 @@ from pinn.deep.loss import Collocated, Loss, Minibatch
 from pinn.deep.parts import Architecture, Blueprint, Optimiser, Sampler, Weighting, find_part
 from pinn.deep.template import key_of
 from solvers import InputError
+from tests.pinn.compiler import jit
 
 KINDS = {"network": Architecture, "optimiser": Optimiser, "weighting": Weighting, "sampler": Sampler}
 WEIGHTS = OrderedDict(w=np.array(2.0))
@@ -46,12 +47,12 @@ def loss_of(*terms, fixed_weight=1.0):
 def updated(name, loss, last=1.0, **changes):
     weighting, settings = part("weighting", name, **changes)
     multipliers = tuple(np.full((1, len(PLACES)), last) for _ in loss.terms)
-    return jax.jit(lambda: weighting.update(multipliers, loss, WEIGHTS, settings))()
+    return jit(lambda: weighting.update(multipliers, loss, WEIGHTS, settings))()
 
 
 def test_the_blocks_of_a_loss_sum_to_its_value_and_gradient():
     loss = loss_of(Power(3, 1), Power(1, 0))
-    value, gradient = jax.jit(jax.value_and_grad(loss))(WEIGHTS)
+    value, gradient = jit(jax.value_and_grad(loss))(WEIGHTS)
     squares = 9 * np.mean(PLACES**2) + 1
     assert (value, gradient["w"]) == pytest.approx((4 * squares, 4 * squares))
 
@@ -80,7 +81,7 @@ def test_a_slab_waits_for_those_nearer_to_the_data():
 def test_points_are_redrawn_with_the_density_of_the_residual():
     """With r = ξ the density is (2ξ + 1)/2, whose mean is 7/12. A draw without replacement falls a little short."""
     sampler, settings = part("sampler", "adaptive", points=20_000)
-    places, times = jax.jit(lambda: sampler.redraw(key_of(1), loss_of(Power(1, 1)), WEIGHTS, settings))()
+    places, times = jit(lambda: sampler.redraw(key_of(1), loss_of(Power(1, 1)), WEIGHTS, settings))()
     assert len(np.unique(places)) == 20_000
     assert (np.mean(np.asarray(places)), np.mean(np.asarray(times))) == pytest.approx((7 / 12, 1 / 2), abs=0.012)
 
@@ -93,7 +94,7 @@ def test_soap_takes_the_same_steps_in_any_basis():
     U, V = np.linalg.qr(random.normal(size=(2, 3, 3))).Q
     soap, settings = part("optimiser", "soap", steps=300, soap_period=3, learning_rate=0.1, beta1=0.9)
 
-    @jax.jit
+    @jit
     def path(A, B):
         def term(weights, points, numbers):
             return (A @ weights["W"] @ B - target).reshape(9, 1) + 0 * points[:1]
@@ -119,7 +120,7 @@ def test_a_pirate_net_starts_as_a_sum_of_fourier_features_whose_frequencies_stay
     net = built("pirate", blocks=2, fourier_scale=3.0)
     z = np.array([0.3, -0.2, 0.5])
     angles = z @ net.features.frequencies
-    value, slopes = jax.jit(jax.value_and_grad(lambda net: net(z)[0]))(net)
+    value, slopes = jit(jax.value_and_grad(lambda net: net(z)[0]))(net)
     assert value == pytest.approx(np.append(np.cos(angles), np.sin(angles)) @ net.last.weight[:, 0])
     assert not np.any(slopes.features.frequencies) and all(block.alpha != 0 for block in slopes.blocks)
 
@@ -129,7 +130,7 @@ def test_the_modified_mlp_mixes_its_two_encodings():
     z = np.array([0.3, -0.2, 0.5])
     U, V, H = (np.tanh(z @ layer.weight) for layer in (*net.encoders, net.first))
     Z = np.tanh(H @ net.gates[0].weight)
-    np.testing.assert_allclose(jax.jit(lambda: net(z))(), ((1 - Z) * U + Z * V) @ net.last.weight)
+    np.testing.assert_allclose(jit(lambda: net(z))(), ((1 - Z) * U + Z * V) @ net.last.weight)
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,14 @@ def on_reference(name, method, keep=False, **settings):
 
 
 @pytest.mark.parametrize("name", ["rod", "reactor", "radiating", "beam", "schrodinger"])
+@pytest.mark.usefixtures("lightly_optimised")
 def test_gauss_newton_meets_the_references_and_says_when_it_does_not(name):
     found, error = on_reference(name, GAUSS_NEWTON, steps=[2, 300])
     assert list(found.verdicts.status) == ["inaccurate", "ok"]
     assert error[1] <= 1e-6 and (error <= 1.1 * found.error_estimate).all()
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 def test_layers_join_into_one_field_that_saves_and_loads(tmp_path):
     found, error = on_reference("layers", GAUSS_NEWTON, keep=True)
     assert found.verdicts.ok[0] and error[0] <= 1e-6
@@ -50,6 +52,7 @@ def test_layers_join_into_one_field_that_saves_and_loads(tmp_path):
         network(0.0, times, "u")
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 def test_a_network_with_a_very_thin_boundary_layer_survives_a_file_and_a_pickle(tmp_path):
     found, _ = on_reference("reactor", GAUSS_NEWTON, keep=True, Dax=1e-5)
     found.networks[0].save(tmp_path / "net.npz")
@@ -59,6 +62,7 @@ def test_a_network_with_a_very_thin_boundary_layer_survives_a_file_and_a_pickle(
         assert network.settings["Dax"] == 1e-5
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 def test_a_nonlinear_system_with_a_state_an_input_inside_and_an_integral_output():
     physics = {"omega": 5, "a": 0.05, "r": 0.3}
     found = plan(HEATED, {**physics, "width": 14, "points": 240, "tolerance": 1e-4, "margin": 1}, GAUSS_NEWTON)
@@ -73,6 +77,7 @@ def test_a_nonlinear_system_with_a_state_an_input_inside_and_an_integral_output(
 
 @pytest.mark.parametrize(("method", "settings"), [(GAUSS_NEWTON, {"steps": 3}), (ADAM, SMALL)], ids=["gn", "adam"])
 @pytest.mark.parametrize("left", ["T_x = 0", "k*T_x = h*(T - Ta)"], ids=["scalar", "general"])
+@pytest.mark.usefixtures("unoptimised")
 def test_units_change_no_figure(method, settings, left):
     output = "T(0)" if left == "T_x = 0" else "T(L/4)"
     parameters = {"C": 1, "k": 1, "h": 1, "Ta": 1, "L": 1, "gain": 1}
@@ -93,11 +98,13 @@ def test_units_change_no_figure(method, settings, left):
 
 
 @pytest.mark.parametrize("name", ["drill_string", "ginzburg_landau"])
+@pytest.mark.usefixtures("unoptimised")
 def test_adams_estimate_is_no_less_than_its_error(name):
     found, error = on_reference(name, ADAM, **SMALL)
     assert found.verdicts.status[0] == "inaccurate" and error[0] <= 1.1 * found.error_estimate[0] < np.inf
 
 
+@pytest.mark.usefixtures("lightly_optimised")
 def test_a_parameter_may_be_named_like_a_setting():
     plant = Plant("u_t = scaled*u_xx", left="u_x = 0", right="u = theta", parameters={"scaled": 2})
     found = plan(plant, {"omega": 10, "a": 0.2}, GAUSS_NEWTON)
@@ -105,6 +112,7 @@ def test_a_parameter_may_be_named_like_a_setting():
     assert found.dither.harmonics[0, 0, 1] == pytest.approx(-0.2j * np.cosh(np.sqrt(5j)), abs=1e-6)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_an_input_far_smaller_than_the_output_is_judged_in_its_own_units():
     film = Plant("u_t = Ds*u_xx", left="u_x = 0", right="Ds*u_x = theta", parameters={"D": 5e-6, "Ds": 1e-14})
     physics = {"omega": 0.005, "a": 100}
