@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -143,7 +142,7 @@ def _rules(region: Region) -> tuple[collocation.Rule, collocation.Rule]:
     return _IN_X, only(PINNED_TIMES[region]) if region in PINNED_TIMES else _IN_T
 
 
-def _unknowns(network: TrainedNetwork, posed: PosedProblem) -> Callable[[jax.Array], jax.Array]:
+def _unknowns(network: TrainedNetwork, posed: PosedProblem) -> eqx.Module:
     """The function that `_BareFormulation` takes."""
 
     def at_point(point: jax.Array) -> jax.Array:
@@ -151,4 +150,4 @@ def _unknowns(network: TrainedNetwork, posed: PosedProblem) -> Callable[[jax.Arr
         extents = (posed.extent(number, time) for number in range(posed.formulation.problem.count))
         return jnp.stack([network.unknown(k, start + width * place, time) for k, (start, width) in enumerate(extents)])
 
-    return at_point
+    return eqx.nn.Lambda(at_point)

@@ -68,9 +68,9 @@ def _printed_orders() -> dict[str, Any]:
         low, high = (low, middle) if stable else (middle, high)
     return {
         "kind": "orders",
-        "Theta_order": fit("a", a, along_a["sup_Theta"])[0],
-        "y_order": fit("a", a, along_a["sup_y"])[0],
-        "theta_growth": fit(GROWTH, np.sqrt(omega / 2), along_omega["sup_theta"])[0],
+        "Theta_order": fit("a", a, along_a["sup_Theta"]).value,
+        "y_order": fit("a", a, along_a["sup_y"]).value,
+        "theta_growth": fit(GROWTH, np.sqrt(omega / 2), along_omega["sup_theta"]).value,
         "largest_floquet": max(along_a["floquet"].max(), along_omega["floquet"].max()),
         "stable_from": high,
     }

@@ -28,7 +28,7 @@ MOST_FAMILIES = 1000
 
 
 @dataclass(frozen=True)
-class Axis:
+class CellAxis:
     """Parameters that vary together. Each column, by scoped name, gives its values at positions along the axis."""
 
     length: int
@@ -36,7 +36,7 @@ class Axis:
 
 
 @dataclass
-class Family:
+class CellFamily:
     """The cells of one task: one block of crossed axes for each kind of case, numbered one block after another.
 
     `keep` says whether their "curves" and "networks" are stored.
@@ -44,7 +44,7 @@ class Family:
 
     task: Task
     files: UserFiles | None
-    blocks: list[list[Axis]] = field(default_factory=list)
+    blocks: list[list[CellAxis]] = field(default_factory=list)
     keep: frozenset[str] = frozenset()
 
     @cached_property
@@ -73,18 +73,23 @@ class Family:
         """The full batch of these cells, whose numbers ascend."""
         starts = np.cumsum([0, *self.sizes])
         pieces = np.split(cells, np.searchsorted(cells, starts[1:-1]))
-        found = [
+        batches = [
             self._block_values(block, piece - start)
             for block, piece, start in zip(self.blocks, pieces, starts, strict=False)
             if len(piece)
         ]
-        return found[0] if len(found) == 1 else {name: np.concatenate([v[name] for v in found]) for name in found[0]}
+        if len(batches) == 1:
+            return batches[0]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def _block_values(self, block: list[Axis], cells: Array) -> dict[str, Array]:
+    def _block_values(self, block: list[CellAxis], cells: Array) -> dict[str, Array]:
+        """A cell's number is read as digits, one for each axis, of which the last runs fastest."""
         given: dict[str, Array] = {}
         rest = cells
         for axis in reversed(block):
-            rest, positions = np.divmod(rest, axis.length) if axis.length > 1 else (rest, np.zeros(1, int))
+            positions = np.zeros(1, int)  # A constant column stays one number, which is then hashed only once.
+            if axis.length > 1:
+                rest, positions = np.divmod(rest, axis.length)
             given |= {name: column(positions) for name, column in axis.columns.items()}
         return {name: np.broadcast_to(column, len(cells)) for name, column in self.task.values(given).items()}
 
@@ -92,7 +97,8 @@ class Family:
 def dither_method(task: Task) -> Method | None:
     """The method that finds this task's dithers, if it names one."""
     labels = task.labels()
-    if isinstance(own := getattr(task, "dither", getattr(task, "method", None)), Method):
+    own = getattr(task, "dither", getattr(task, "method", None))
+    if isinstance(own, Method):
         return own
     name = labels.get("dither", labels.get("method", ""))
     return find_method(name, task.plant) if is_ours(name) else None
@@ -104,14 +110,15 @@ def is_learned(task: Task) -> bool:
     return method is not None and method not in (NUMERICAL, EXACT)
 
 
-def expand(spec: Spec) -> list[Family]:
+def expand(spec: Spec) -> list[CellFamily]:
     """The spec's families. A parameter or choice applies to the tasks that have it, and at least one must."""
-    if (combinations := sum(math.prod(map(len, cases.choices.values())) for cases in spec.cases)) > MOST_FAMILIES:
+    combinations = sum(math.prod(map(len, cases.choices.values())) for cases in spec.cases)
+    if combinations > MOST_FAMILIES:
         raise InputError(
             f"{combinations:,} combinations of plants, choices and kinds of case are past the limit of "
             f"{MOST_FAMILIES:,}; split the spec"
         )
-    families: dict[object, Family] = {}
+    families: dict[object, CellFamily] = {}
     known: list[Parameter] = []
     for cases in spec.cases:
         chosen = list(_empty_families(cases, spec.folder))
@@ -129,7 +136,7 @@ def expand(spec: Spec) -> list[Family]:
     return list(families.values())
 
 
-def _mark_kept(families: Iterable[Family], keep: frozenset[str]) -> None:
+def _mark_kept(families: Iterable[CellFamily], keep: frozenset[str]) -> None:
     training = [family for family in families if "method" in family.labels and is_learned(family.task)]
     if not training:
         raise InputError("keep needs the task dither or run, with a method that trains networks; remove it")
@@ -148,14 +155,14 @@ def _names(parameters: Iterable[Parameter]) -> set[str]:
     return {name for parameter in parameters for name in (parameter.name, parameter.scoped_name)}
 
 
-def _empty_families(cases: Cases, folder: Path) -> Iterator[Family]:
+def _empty_families(cases: Cases, folder: Path) -> Iterator[CellFamily]:
     for task, plant in itertools.product(cases.choices["task"], cases.choices["plant"]):
         own = {name: cases.choices[name] for name in choice_names(task) if name in cases.choices}
         for chosen in itertools.product(*own.values()):
-            yield Family(*load_task(task, plant, dict(zip(own, chosen, strict=True)), folder))
+            yield CellFamily(*load_task(task, plant, dict(zip(own, chosen, strict=True)), folder))
 
 
-def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
+def _axes(spec: Spec, cases: Cases, task: Task) -> list[CellAxis]:
     """The axes, slowest first, so that cells that share compiled code, and then a dither, are neighbours."""
     parameters = task.parameters()
     in_cases = _meanings(cases.columns, parameters)
@@ -173,6 +180,7 @@ def _axes(spec: Spec, cases: Cases, task: Task) -> list[Axis]:
 
     method = dither_method(task)
     planning = {p.key for p in (*task.plant.dither_parameters, *(method.parameters if method else ()))}
+    # Static settings come first, then those of the dither, then the rest.
     rank = {p.scoped_name: (not p.static, p.key not in planning, i) for i, p in enumerate(parameters)}
     return sorted(axes, key=lambda axis: min(rank[name] for name in axis.columns))
 
@@ -189,19 +197,19 @@ def _meanings(names: Iterable[str], parameters: tuple[Parameter, ...]) -> dict[s
     return found
 
 
-def _listed_axis(columns: dict[str, Array], meanings: dict[str, Parameter], task: Task) -> Axis:
+def _listed_axis(columns: dict[str, Array], meanings: dict[str, Parameter], task: Task) -> CellAxis:
     for name, parameter in meanings.items():
         if np.isnan(columns[name]).any():
             task.values({parameter.scoped_name: AUTO})  # The task refuses it if nothing chooses this setting.
     length = len(columns[next(iter(meanings))])
-    return Axis(length, {parameter.scoped_name: columns[name].take for name, parameter in meanings.items()})
+    return CellAxis(length, {parameter.scoped_name: columns[name].take for name, parameter in meanings.items()})
 
 
-def _sobol_axis(sobol: Sobol, meanings: dict[str, Parameter]) -> Axis:
+def _sobol_axis(sobol: Sobol, meanings: dict[str, Parameter]) -> CellAxis:
     columns: dict[str, Callable[[Array], Array]] = {}
     for name, parameter in meanings.items():
         span = sobol.ranges[name]
         if parameter.domain.whole and span.high < math.ceil(span.low):
             raise InputError(f"sobol.ranges.{name} holds no whole number, which {name} must be; widen it")
         columns[parameter.scoped_name] = partial(sobol.column, name, whole=parameter.domain.whole)
-    return Axis(sobol.points, columns)
+    return CellAxis(sobol.points, columns)

@@ -119,6 +119,7 @@ class Isolation:
             spec = inspect.getattr_static(module, "__spec__", None)
             if spec is None:
                 continue
+            # A namespace package has folders in place of a file.
             places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
             if places and not self._is_library(places[0]):
                 names.append(name)

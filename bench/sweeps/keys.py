@@ -53,17 +53,22 @@ def cell_keys(task: Task, source: str, values: Values) -> Array:
     for name, column in values.items():
         constant = column.strides == (0,)
         numbers = column[:1] if constant else column
+        # All NaNs get the same bits, and adding 0.0 turns −0.0 into 0.0.
         bits = np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
-        rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
-        first, second = np.frombuffer(_digest([stem, name]), "<u8").reshape(2, 2, 1)
+        half = 1 << (_DROPPED_BITS - 1)
+        rounded = (bits + half) >> _DROPPED_BITS
+        first_salt, second_salt = np.frombuffer(_digest([stem, name]), "<u8").reshape(2, 2, 1)
         total = shared if constant else lanes
-        total += _mix(_mix(rounded ^ first) + second)
+        total += _mix(_mix(rounded ^ first_salt) + second_salt)
     lanes += shared
     return np.ascontiguousarray(lanes.T).view(KEY)[:, 0]
 
 
 def _mix(bits: Array) -> Array:
-    """The finaliser of SplitMix64: a bijection in which each output bit depends on every input bit."""
+    """A bijection in which each output bit depends on every input bit.
+
+    It is the finaliser of SplitMix64 (Steele, Lea and Flood, OOPSLA 2014).
+    """
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> 31)

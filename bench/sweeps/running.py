@@ -7,19 +7,41 @@ from collections.abc import Mapping
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-from bench.sweeps.cells import Family, expand
-from bench.sweeps.cluster.placement import Placement
-from bench.sweeps.ledger import Batch, Ledger, batch_size, split, trains_deep_networks
+from bench.sweeps.cells import CellFamily, expand
+from bench.sweeps.cluster.placement import ClusterPlacement
+from bench.sweeps.ledger import CellBatch, Ledger, batch_size, split, trains_deep_networks
 from bench.sweeps.spec import Spec, read_spec
 from bench.sweeps.store import Store, notes_of
 from bench.sweeps.summary import NOT_STORED, Summary, failures_in, merged
 from bench.sweeps.user_files import digest_of
 from solvers.runtime import progress
+
+
+class _Stocktaking(NamedTuple):
+    """What the store holds of a spec.
+
+    Attributes:
+        families: a line for each, as in `Summary`.
+        batches: those of the missing cells.
+        tallies: of the failures among the stored rows.
+    """
+
+    families: pd.DataFrame
+    batches: list[CellBatch]
+    tallies: list[pd.DataFrame]
+
+
+class _MissingBatch(NamedTuple):
+    """A batch that gave no rows: a line of `Summary.missing_batches`."""
+
+    cells: int
+    which: str
+    reason: str
 
 
 def sweep(
@@ -43,17 +65,21 @@ def sweep(
     read = read_spec(spec)
     families = expand(read)
     deep = any(trains_deep_networks(family.task) for family in families)
-    place = Placement.choose(read, workers, scheduler, device, deep)
+    place = ClusterPlacement.choose(read, workers, scheduler, device, deep)
     store = Store(Path(out).expanduser().absolute())
     with contextlib.nullcontext() if dry_run else store.writing():
-        lines, batches, tallies = _survey(families, store, read, place.on_gpu)
-        lost = _compute(batches, place, store, tallies) if batches and not dry_run else []
-    missing_batches = pd.DataFrame(lost, columns=["cells", "which", "reason"])
+        stock = _take_stock(families, store, read, place.on_gpu)
+        tallies = list(stock.tallies)
+        lost: list[_MissingBatch] = []
+        if stock.batches and not dry_run:
+            new_tallies, lost = _compute(stock.batches, place, store)
+            tallies += new_tallies
+    missing_batches = pd.DataFrame(lost, columns=_MissingBatch._fields)
     if lost:
         tallies.append(missing_batches.rename(columns={"cells": "members"}).assign(status=NOT_STORED))
     failures = merged(tallies)
-    cells = int(lines["cells"].sum())
-    reused = int(lines["reused"].sum())
+    cells = int(stock.families["cells"].sum())
+    reused = int(stock.families["reused"].sum())
     missing = cells - reused if dry_run else int(missing_batches["cells"].sum())
     return Summary(
         cells=cells,
@@ -61,19 +87,16 @@ def sweep(
         reused=reused,
         failed=int(failures["cells"].sum()),
         missing=missing,
-        batches=len(batches),
+        batches=len(stock.batches),
         folder=store.folder,
-        families=lines,
+        families=stock.families,
         failures=failures,
         missing_batches=missing_batches,
         _cells=families,
     )
 
 
-def _survey(
-    families: list[Family], store: Store, spec: Spec, gpu: bool
-) -> tuple[pd.DataFrame, list[Batch], list[pd.DataFrame]]:
-    """A line for each family, the batches of the missing cells, and the failures among the stored ones."""
+def _take_stock(families: list[CellFamily], store: Store, spec: Spec, gpu: bool) -> _Stocktaking:
     digest_now = cache(digest_of)
 
     def outdated(table: pa.Table) -> bool:
@@ -83,30 +106,34 @@ def _survey(
     ledger = Ledger(families)
     counts = [int(missing.sum()) for missing in ledger.missing]
     tallies = [tally for table in ledger.tick_off(store, outdated) for tally in failures_in(table)]
-    lines, batches = [], []
+    lines = []
+    batches = []
     for family, count, missing in zip(families, counts, ledger.missing, strict=True):
         own = list(split(family, missing, spec.batch or batch_size(family, sum(counts), gpu)))
         batches += own
         lines.append({"cells": count, "reused": count - int(missing.sum()), "batches": len(own)})
     labels = pd.DataFrame([family.labels for family in families]).fillna("")
-    return labels.join(pd.DataFrame(lines)), batches, tallies
+    return _Stocktaking(labels.join(pd.DataFrame(lines)), batches, tallies)
 
 
-def _compute(batches: list[Batch], place: Placement, store: Store, tallies: list[pd.DataFrame]) -> list[dict[str, Any]]:
-    """Store each batch as it arrives and add its failures to `tallies`. Returns a line for each batch without rows."""
+def _compute(
+    batches: list[CellBatch], place: ClusterPlacement, store: Store
+) -> tuple[list[pd.DataFrame], list[_MissingBatch]]:
+    """Store each batch as it arrives. Gives the tallies of their failures, and the batches that gave no rows."""
     from bench.sweeps.cluster.dispatch import Lost, connect
 
     total = sum(len(batch.cells) for batch in batches)
     done = 0
+    tallies = []
     lost = []
     progress.report("cells", 0, total)
     with connect(place, store.folder, len(batches)) as cluster:
         for batch, result in cluster.compute(batches):
             if isinstance(result, Lost):
-                lost.append({"cells": len(batch.cells), "which": batch.describe(), "reason": result.reason})
+                lost.append(_MissingBatch(len(batch.cells), batch.describe(), result.reason))
             else:
                 store.add(result.name, result.content, result.files)
                 tallies += result.failures
             done += len(batch.cells)
             progress.report("cells", done, total)
-    return lost
+    return tallies, lost

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, StrictStr, TypeAdapter, model_validator
 
 from bench.settings import parse_values
-from bench.sweeps.validation import MOST_CELLS, OneOrMore, Table, Whole, between, dotted, must_be
+from bench.sweeps.validation import MOST_CELLS, OneOrMore, TomlTable, Whole, between, dotted, must_be
 from solvers import Array, InputError
+
+if TYPE_CHECKING:
+    from jaxtyping import Integer
 
 _BITS = 30
 _STRIDE = 2**14
@@ -20,7 +23,7 @@ _LIST = TypeAdapter[list[Any]](OneOrMore[Any])
 
 
 @dataclass(frozen=True)
-class Range:
+class SampledRange:
     """The interval of one parameter, sampled evenly in its value or in its logarithm."""
 
     low: float
@@ -28,7 +31,7 @@ class Range:
     log: bool
 
     @classmethod
-    def read(cls, given: Any) -> Range:
+    def read(cls, given: Any) -> SampledRange:
         """From "LOW:HIGH", "LOW:HIGH:log" or [LOW, HIGH]."""
         parts = [part.strip() for part in given.split(":")] if isinstance(given, str) else _LIST.validate_python(given)
         log = parts[-1] == "log"
@@ -45,17 +48,19 @@ class Range:
         return np.floor(points) if whole else points
 
 
-_Range = Annotated[
-    Range, PlainValidator(Range.read), must_be('"LOW:HIGH" or "LOW:HIGH:log", with LOW below HIGH, and above 0 for log')
+_SampledRange = Annotated[
+    SampledRange,
+    PlainValidator(SampledRange.read),
+    must_be('"LOW:HIGH" or "LOW:HIGH:log", with LOW below HIGH, and above 0 for log'),
 ]
 
 
-class Sobol(Table, title="sobol"):
+class Sobol(TomlTable, title="sobol"):
     """The first `points` points of SciPy's scrambled sequence. Dimensions go to the names in alphabetical order."""
 
     points: Annotated[Whole, between(1, MOST_CELLS)] = 0
     seed: Annotated[Whole, between(0, 2**32 - 1)] = 0
-    ranges: Annotated[dict[StrictStr, _Range], BeforeValidator(dotted)] = Field({})
+    ranges: Annotated[dict[StrictStr, _SampledRange], BeforeValidator(dotted)] = Field({})
 
     @model_validator(mode="after")
     def _require_points_and_ranges(self) -> Sobol:
@@ -65,12 +70,14 @@ class Sobol(Table, title="sobol"):
 
     def column(self, name: str, points: Array, whole: bool) -> Array:
         """One parameter at these positions in the sequence."""
-        fine, coarse = (part[sorted(self.ranges).index(name)] for part in self._tables)
+        dimension = sorted(self.ranges).index(name)
+        fine, coarse = (table[dimension] for table in self._tables)
+        # Both tables hold the scrambling's shift, which is point 0, so it would cancel without the third term.
         digits = coarse[points // _STRIDE] ^ fine[points % _STRIDE] ^ fine[0]
         return self.ranges[name].spread(digits / 2**_BITS, whole)
 
     @cached_property
-    def _tables(self) -> tuple[Array, Array]:
+    def _tables(self) -> tuple[Integer[Array, "dimensions fine"], Integer[Array, "dimensions coarse"]]:
         """The first points, and every `_STRIDE`th. The binary digits of a point are affine in those of its position."""
         from scipy.stats import qmc
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import (
@@ -153,9 +153,16 @@ def _interpret(spec: Mapping[str, Any], folder: Path) -> Spec:
     choices = {name: _alternatives(name, given[name]) for name in choosable if name in given}
     grid = _read_grid(sections.grid)
     cases = _read_cases(sections.cases, choices, choosable)
-    keep = frozenset(sections.keep)
     return Spec(
-        folder, cases, grid, sections.sobol, sections.slurm, sections.device, sections.batch, keep, sections.grid
+        folder,
+        cases,
+        grid,
+        sobol=sections.sobol,
+        slurm=sections.slurm,
+        device=sections.device,
+        batch=sections.batch,
+        keep=frozenset(sections.keep),
+        typed=sections.grid,
     )
 
 
@@ -184,19 +191,27 @@ def _identity(choice: object) -> Hashable:
 def _read_grid(table: dict[str, Any]) -> dict[str, Array]:
     grid = {}
     for name, given in table.items():
-        grid[name] = _axis_values(f"grid.{name}", given)
+        key = f"grid.{name}"
+        grid[name] = parse_values(key, check(_AXIS, given, key), MOST_CELLS)
         if sum(map(len, grid.values())) > MOST_CELLS:  # Stop before the axes alone fill the memory.
             raise too_many(math.prod(map(len, grid.values())))
     return grid
 
 
-def _axis_values(key: str, given: Any) -> Array:
-    return parse_values(key, check(_AXIS, given, key), MOST_CELLS)
+class _CasesAlike(NamedTuple):
+    """Cases that make the same choices and set the same parameters, with the numbers of each case."""
+
+    choices: dict[str, list[Any]]
+    numbers: list[dict[str, float]]
+
+    def as_columns(self) -> Cases:
+        columns = {name: np.array([case[name] for case in self.numbers], float) for name in self.numbers[0]}
+        return Cases(self.choices, columns)
 
 
 def _read_cases(given: list[dict[str, Any]], choices: dict[str, list[Any]], choosable: list[str]) -> list[Cases]:
     """Gather the cases into columns. What a case states overrides the rest of the spec."""
-    kinds: dict[str, tuple[dict[str, list[Any]], list[dict[str, float]]]] = {}
+    kinds: dict[str, _CasesAlike] = {}
     for position, case in enumerate(given, 1):
         own = choices | {name: _alternatives(name, case[name]) for name in choosable if name in case}
         if "plant" not in own:
@@ -210,9 +225,6 @@ def _read_cases(given: list[dict[str, Any]], choices: dict[str, list[Any]], choo
             number = check(_CASE_VALUE, value, f"{name} in case {position}")
             numbers[name] = math.nan if number == AUTO else number
         chosen = {name: list(map(_identity, alternatives)) for name, alternatives in own.items()}
-        _, alike = kinds.setdefault(repr((chosen, sorted(numbers))), (own, []))
-        alike.append(numbers)
-    return [
-        Cases(own, {name: np.array([case[name] for case in alike], float) for name in alike[0]})
-        for own, alike in kinds.values()
-    ]
+        label = repr((chosen, sorted(numbers)))
+        kinds.setdefault(label, _CasesAlike(own, [])).numbers.append(numbers)
+    return [kind.as_columns() for kind in kinds.values()]

@@ -11,8 +11,9 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -46,10 +47,13 @@ def encode(rows: pd.DataFrame, keys: Array, versions: Mapping[str, str], notes: 
         elif not pa.types.is_null(column.type):
             columns[name] = column.cast(pa.string()) if name in ("status", "reason") else column.cast(_TEXT)
     own = {name: pa.repeat(pa.scalar(text, _TEXT), len(rows)) for name, text in versions.items()}
-    own["key"] = pa.array(np.frombuffer(keys.tobytes().hex().encode(), "S32")).cast(pa.string())
-    found = (*schema.figures(rows), "key")
-    repeated = [name for name in columns | own if name not in found or name.endswith("seconds")]
-    return _parquet(pa.table(columns | own, metadata={"espinn": json.dumps(notes)}), use_dictionary=repeated)
+    hexadecimal = np.frombuffer(keys.tobytes().hex().encode(), "S32")
+    own["key"] = pa.array(hexadecimal).cast(pa.string())
+    # Parquet's dictionaries pay only for columns whose values repeat.
+    varied = (*schema.figures(rows), "key")
+    repeated = [name for name in columns | own if name not in varied or name.endswith("seconds")]
+    table = pa.table(columns | own, metadata={"espinn": json.dumps(notes)})
+    return _parquet(table, use_dictionary=repeated)
 
 
 def _parquet(table: pa.Table, **options: Any) -> bytes:
@@ -83,13 +87,36 @@ def _free_name(path: Path) -> Path:
     return next(name for name in itertools.chain([path], numbered) if not name.exists())
 
 
+class _Section(IntEnum):
+    """The parts of a row, in their order."""
+
+    LABELS = 0
+    SETTINGS = 1
+    RESULTS = 2
+    PROVENANCE = 3
+
+
+class _Column(NamedTuple):
+    section: _Section
+    field: pa.Field
+
+
+def _section_of(name: str, columns: pa.Schema) -> _Section:
+    if name in (*schema.PROVENANCE, *OWN_COLUMNS):
+        return _Section.PROVENANCE
+    if columns.get_field_index(name) >= columns.get_field_index("status"):
+        return _Section.RESULTS
+    return _Section.LABELS if name in schema.LABELS else _Section.SETTINGS
+
+
 class Store:
     """The rows under a folder. Anyone may read; one sweep at a time writes, inside `writing()`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.rows = folder, folder / "rows"
+        self.folder = folder
+        self.rows = folder / "rows"
         self._writing = False
-        self._fields: dict[str, tuple[int, pa.Field]] = {}
+        self._fields: dict[str, _Column] = {}
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -165,11 +192,11 @@ class Store:
 
     def _learn(self, columns: pa.Schema) -> bool:
         """Note a file's columns, each with its section of the row, and say whether any was new."""
-        before, verdict = len(self._fields), columns.get_field_index("status")
-        for position, field in enumerate(columns):
-            closing = field.name in (*schema.PROVENANCE, *OWN_COLUMNS)
-            section = 3 if closing else 2 if position >= verdict else 0 if field.name in schema.LABELS else 1
-            known = self._fields.setdefault(field.name, (section, field))[1]
+        before = len(self._fields)
+        for field in columns:
+            if field.name not in self._fields:
+                self._fields[field.name] = _Column(_section_of(field.name, columns), field)
+            known = self._fields[field.name].field
             if known.type != field.type:
                 raise InputError(
                     f"the column {field.name!r} holds {known.type} in {self.rows}, but {field.type} in other rows; "
@@ -178,7 +205,7 @@ class Store:
         return len(self._fields) > before
 
     def _write_columns(self) -> None:
-        fields = [field for _, field in sorted(self._fields.values(), key=lambda entry: entry[0])]
+        fields = [column.field for column in sorted(self._fields.values(), key=lambda column: column.section)]
         self._write(self.rows / COLUMNS, _parquet(pa.schema(fields).empty_table()))
 
     def _write(self, path: Path, content: bytes) -> None:

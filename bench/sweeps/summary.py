@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench.summary import failures
-from bench.sweeps.cells import Family
+from bench.sweeps.cells import CellFamily
 from bench.sweeps.keeping import curves_of
 from bench.sweeps.ledger import Ledger
 from bench.sweeps.store import Store
@@ -76,7 +76,7 @@ class Summary:
     families: pd.DataFrame = field(repr=False)
     failures: pd.DataFrame = field(repr=False)
     missing_batches: pd.DataFrame = field(repr=False)
-    _cells: list[Family] = field(repr=False)
+    _cells: list[CellFamily] = field(repr=False)
 
     def counts(self) -> dict[str, int]:
         """The numbers above, by name."""

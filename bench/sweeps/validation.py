@@ -87,7 +87,7 @@ def dotted(table: Any) -> Any:
     return flat
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     """A TOML table with fixed keys. A subclass gives its name as `title`."""
 
     model_config = ConfigDict(frozen=True)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from bench.report.style import COLOURS, REFERENCE, new_figure, save_figure
 from bench.theorem.check import GROWTH
+from solvers import Array
 
 LABELS = {
     "omega": "ω (rad/s)",
@@ -34,7 +38,7 @@ def plot_checks(rows: pd.DataFrame, points: pd.DataFrame) -> Figure:
     """One panel for each of one plant's checks that has a sweep."""
     swept = rows[rows["against"].fillna("") != ""]
     columns = min(len(swept), 3)
-    figure, axes = new_figure(-(-len(swept) // columns), columns, height=2.1)
+    figure, axes = new_figure(math.ceil(len(swept) / columns), columns, height=2.1)
     for panel, (_, row) in zip(axes.flat, swept.iterrows(), strict=False):
         _draw(panel, row, points[points["check"] == row["check"]])
     for panel in axes.flat[len(swept) :]:
@@ -45,8 +49,9 @@ def plot_checks(rows: pd.DataFrame, points: pd.DataFrame) -> Figure:
     return figure
 
 
-def _draw(panel: Any, row: pd.Series, points: pd.DataFrame) -> None:
-    against, passed = row["against"], row["status"] == "ok"
+def _draw(panel: Axes, row: pd.Series, points: pd.DataFrame) -> None:
+    against = row["against"]
+    passed = row["status"] == "ok"
     panel.set(xlabel=LABELS.get(against, against), ylabel=LABELS[row["quantity"]])
     found = f"slope {round(row['slope'], 3) + 0.0:.3f}, {row['verdict']}" if np.isfinite(row["slope"]) else "no slope"
     title = f"{row['check']} {row['where']}, {row['law']} law\n{found}{'' if passed else ' (failed)'}"
@@ -62,17 +67,24 @@ def _draw(panel: Any, row: pd.Series, points: pd.DataFrame) -> None:
         if np.isfinite(slope):
             panel.plot(x, y[start] * np.exp(slope * run), **style)
     panel.set(xscale="linear" if against == GROWTH else "log", yscale="log")
+    tick_count = 5 if x.min() > 0.01 else 3  # Small numbers make long labels.
+    _tick(panel.xaxis, x[:: math.ceil(len(x) / tick_count)])
+    _frame_ordinate(panel)
+
+
+def _frame_ordinate(panel: Axes) -> None:
+    """Show a factor of 2 at least, so that a flat line looks flat, and put ticks between the powers of ten."""
     low, high = panel.get_ylim()
     margin = max(1, np.sqrt(2 * low / high))
     panel.set_ylim(low / margin, high * margin)
-    _tick(panel.xaxis, x[:: -(-len(x) // (5 if x.min() > 0.01 else 3))])
     if high < 30 * low:
-        ladder = np.outer(10.0 ** (np.floor(np.log10(low / margin)) + np.arange(3)), (1, 2, 5)).ravel()
-        _tick(panel.yaxis, ladder if high > 6 * low else np.outer(ladder[::3], (1, 1.5, 2, 3, 4, 5, 7)).ravel())
+        decades = 10.0 ** (np.floor(np.log10(low / margin)) + np.arange(3))
+        digits = (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
+        _tick(panel.yaxis, np.outer(decades, digits).ravel())
     panel.yaxis.set_minor_locator(NullLocator())
 
 
-def _tick(axis: Any, places: np.ndarray) -> None:
+def _tick(axis: Axis, places: Array) -> None:
     axis.set(major_locator=FixedLocator(places.tolist()), minor_locator=NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}" if value >= 1e3 else f"{value:.3g}"))
 

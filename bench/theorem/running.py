@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from bench.settings import parse_values
 from bench.tasks import seek
 from bench.tasks.task import method_label
 from bench.theorem.catalogue import Catalogue
-from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, judge
-from bench.theorem.sweep import Sweep, covers, measure
+from bench.theorem.check import FEWEST_POINTS, FIELDS, Check, Finding, judge
+from bench.theorem.sweep import SWEPT, SweptLoops, covers, measure
 from es.laws.law import LawLike
 from es.model import model_of
 from es.periodic.periodicity import NOT_PERIODIC, check_periodic
@@ -31,7 +31,6 @@ from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.settings import by_scoped_name, column_names, resolve
 
-SWEPT = ("omega", "a", "K")
 MOST_POINTS = 64
 SHOWN = ("check", "where", "law", "slope", "slope_low", "slope_high", "value", "expected", "verdict", "status")
 
@@ -64,6 +63,14 @@ class Bounds:
         return str(self.rows[["plant", *SHOWN]]._repr_html_())
 
 
+class _PlannedCheck(NamedTuple):
+    """A check, with the task and the nominal loop of its plant."""
+
+    task: seek.SeekTask
+    nominal: Values
+    check: Check
+
+
 def bounds(
     plant: str | Path | Plant | None = None,
     *,
@@ -88,9 +95,10 @@ def check_bounds(
     law: LawLike = "default",
 ) -> Bounds:
     """`bounds`, with settings that may bear any name."""
-    plants = (
-        [load_plant(plant)] if plant is not None else [p for p in map(load_plant, plant_names()) if p.system.linear]
-    )
+    if plant is None:
+        plants = [each for each in map(load_plant, plant_names()) if each.system.linear]
+    else:
+        plants = [load_plant(plant)]
     if plants[0].input_count > 1:
         raise InputError(f"{plants[0].name} has {plants[0].input_count} inputs, but the bounds are for one input")
     tasks = [seek.make(each, law, dither) for each in plants]
@@ -101,15 +109,16 @@ def check_bounds(
     numbers, grids = _split({resolve(known, name).key: given for name, given in settings.items()})
     nominals = [_nominal(task, numbers, grids) for task in tasks]
     planned = [
-        (task, nominal, check)
+        _PlannedCheck(task, nominal, check)
         for task, nominal in zip(tasks, nominals, strict=True)
         for check in _checks(task, nominal, grids)
     ]
     left_out = tuple(check.name for task, nominal, check in planned if not covers(task, check.settings, nominal))
-    planned = [entry for entry in planned if entry[2].name not in left_out]
+    planned = [entry for entry in planned if entry.check.name not in left_out]
     with new_folder(out, "bounds" if plant is None else f"bounds-{Path(plants[0].name).stem}") as folder:
         each_row, each_sweep = zip(*_run(planned, numbers), strict=True)
-        rows, points = schema.joined(each_row), pd.concat(each_sweep, ignore_index=True)
+        rows = schema.joined(each_row)
+        points = pd.concat(each_sweep, ignore_index=True)
         if folder:
             from bench.theorem.plot import save_plots
 
@@ -130,7 +139,7 @@ def _checks(task: seek.SeekTask, nominal: Values, grids: Values) -> list[Check]:
 
 
 def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
-    """(the settings with one value, the grids)"""
+    """The settings that have one value, and those that are grids."""
     parsed = {name: np.unique(parse_values(name, given)) for name, given in settings.items()}
     grids = {name: column for name, column in parsed.items() if len(column) > 1}
     for name, grid in grids.items():
@@ -152,8 +161,11 @@ def _nominal(task: seek.SeekTask, numbers: Values, grids: Values) -> Values:
         if not verdicts.ok.all():
             raise InputError(verdicts.reason[~verdicts.ok][0])
     nominal = task.chosen(_batch(task, given))
-    for name in (name for name in (*NOISES, *NOT_PERIODIC) if name in nominal and nominal[name][0]):
-        raise InputError(f"{name}={nominal[name][0]:g} leaves no periodic orbit to bound; study it with `espinn seek`")
+    for name in (*NOISES, *NOT_PERIODIC):
+        if name in nominal and nominal[name][0]:
+            raise InputError(
+                f"{name}={nominal[name][0]:g} leaves no periodic orbit to bound; study it with `espinn seek`"
+            )
     if not covers(task, {}, nominal):
         assert task.stored is not None
         own = task.stored.dither.omega[0]
@@ -172,32 +184,41 @@ def _response(plant: Plant, nominal: Values) -> Response:
     return model.true
 
 
-def _run(planned: list[tuple[seek.SeekTask, Values, Check]], numbers: Values) -> Iterator[tuple[pd.DataFrame, ...]]:
+def _run(planned: list[_PlannedCheck], numbers: Values) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """The row and the points of each check. Checks that read the same sweep share it.
 
     The theorem is about a quadratic map, so `Q3` reaches only the check that asks for it.
     """
-    sweeps: dict[str, Sweep] = {}
+    sweeps: dict[str, SweptLoops] = {}
     for done, (task, nominal, check) in enumerate(planned):
         progress.report("checks", done, len(planned))
         grid = {name: np.asarray(value).tolist() for name, value in check.settings.items()}
         key = repr((task.plant.name, check.law, check.by_run, grid))
         with Stopwatch() as watch:
-            sweep = sweeps[key] = sweeps.get(key) or measure(task, check, {**numbers, "Q3": 0}, nominal)
+            if key not in sweeps:
+                sweeps[key] = measure(task, check, {**numbers, "Q3": 0}, nominal)
+            sweep = sweeps[key]
             if not check.against and sweep.verdicts.refused[0]:
                 raise InputError(sweep.verdicts.reason[0])
-            x, y = check.abscissa(sweep.values), sweep.figure(task.plant, check.quantity)
-            found = judge(check, x, y, sweep.floor(check), sweep.fault(check))
-        verdicts = Verdicts.passing(1)
-        verdicts.fail(True, Status(found["status"]), found["reason"])
-        law = seek.law_label(es.load_law(check.law))
-        labels = {"task": "bounds", "plant": task.plant.name, "law": law, "dither": method_label(task.dither)}
-        labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
-        fixed = {name: c[:1] if (c == c[0]).all() else np.array([np.nan]) for name, c in sweep.values.items()}
-        names = column_names(task.parameters(), {*schema.FIXED_COLUMNS, *labels, *FIELDS, "loops"})
-        fixed = {names.get(key, key): column for key, column in fixed.items()}
-        figures = {name: found[name] for name in FIELDS} | {"loops": size(sweep.values)}
-        figures |= {"seconds": watch.seconds, "compile_seconds": watch.compile_seconds, "dtype": "float64"}
+            x = check.abscissa(sweep.values)
+            y = sweep.figure(task.plant, check.quantity)
+            finding = judge(check, x, y, sweep.floor(check), sweep.fault(check))
         points = pd.DataFrame({"plant": task.plant.name, "check": check.name, "x": x, "y": y})
-        yield schema.assemble(labels, fixed, verdicts, figures, "cpu"), points
+        yield _row(task, check, sweep.values, finding, watch), points
     progress.report("checks", len(planned), len(planned))
+
+
+def _row(task: seek.SeekTask, check: Check, loops: Values, finding: Finding, watch: Stopwatch) -> pd.DataFrame:
+    verdicts = Verdicts.passing(1)
+    verdicts.fail(True, Status(finding.status), finding.reason)
+    law = seek.law_label(es.load_law(check.law))
+    labels = {"task": "bounds", "plant": task.plant.name, "law": law, "dither": method_label(task.dither)}
+    labels |= {"check": check.name, "where": check.where, "quantity": check.quantity, "against": check.against}
+    names = column_names(task.parameters(), {*schema.FIXED_COLUMNS, *labels, *FIELDS, "loops"})
+    settings = {}
+    for key, column in loops.items():
+        is_swept = (column != column[0]).any()
+        settings[names.get(key, key)] = np.array([np.nan]) if is_swept else column[:1]
+    figures = {name: getattr(finding, name) for name in FIELDS} | {"loops": size(loops)}
+    figures |= {"seconds": watch.seconds, "compile_seconds": watch.compile_seconds, "dtype": "float64"}
+    return schema.assemble(labels, settings, verdicts, figures, "cpu")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -22,6 +22,9 @@ from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol, t
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import Term, xi
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 Tree = TypeVar("Tree")
 
@@ -69,12 +72,16 @@ class LossTerm:
     region: Region
     jet: Jet
 
-    def __call__(self, network: eqx.Module, points: Tensor, numbers: Tensor) -> Tensor:
-        """What should vanish, of shape (expressions, points)."""
+    def __call__(
+        self, network: eqx.Module, points: Float[Tensor, "3 points"], numbers: Float[Tensor, " symbols"]
+    ) -> Float[Tensor, "expressions points"]:
+        """What should vanish."""
         return self._over_region(lambda points: self.jet(network, points, numbers), points)
 
-    def jacobian(self, network: eqx.Module, points: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, and its derivatives by the weights along a last axis."""
+    def jacobian(
+        self, network: eqx.Module, points: Float[Tensor, "3 points"], numbers: Float[Tensor, " symbols"]
+    ) -> tuple[Float[Tensor, "expressions points"], Float[Tensor, "expressions points weights"]]:
+        """The same, and its derivatives by the weights."""
         return self._over_region(lambda points: self.jet.jacobian(network, points, numbers), points)
 
     def _over_region(self, evaluate: Callable[[Tensor], Tree], points: Tensor) -> Tree:
@@ -105,8 +112,8 @@ class Formulation:
         self.ansatz = [self._ansatz(unknown) for unknown in range(problem.count)]
         self.terms = self._loss_terms(known)
 
-    def numbers(self, values: Values, scaling: Scaling) -> Array:
-        """The values of `symbols`, of shape (members, symbols)."""
+    def numbers(self, values: Values, scaling: Scaling) -> Float[Array, "members symbols"]:
+        """The values of `symbols`."""
         settings = [values[name.name] for name in self.problem.settings]
         return np.column_stack([self.system.table(values), *settings, scaling.table()])
 

@@ -19,7 +19,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
@@ -33,6 +33,9 @@ from solvers.parameters import chunks
 from solvers.plant.notation import symbol, t
 from solvers.runtime.printing import array_function
 from solvers.system.normal_form import Term, xi
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 GIVEN = symbol("given value")
 """A number that comes with each point, such as a measurement."""
@@ -87,12 +90,16 @@ class Jet:
         """How many arrays of neurons are carried through each layer."""
         return sum(each.channels for each in self._passes)
 
-    def __call__(self, network: eqx.Module, points: Tensor, numbers: Tensor) -> Tensor:
-        """The expressions, of shape (expressions, points), at `points` with the rows ξ, t and `GIVEN`."""
+    def __call__(
+        self, network: eqx.Module, points: Float[Tensor, "3 points"], numbers: Float[Tensor, " symbols"]
+    ) -> Float[Tensor, "expressions points"]:
+        """The expressions at `points` with the rows ξ, t and `GIVEN`."""
         return self._evaluate(network, points, numbers, [None] * len(self._passes))[0]
 
-    def jacobian(self, network: eqx.Module, points: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """The expressions, and their derivatives by the weights along a last axis, in the order of `ravel_pytree`."""
+    def jacobian(
+        self, network: eqx.Module, points: Float[Tensor, "3 points"], numbers: Float[Tensor, " symbols"]
+    ) -> tuple[Float[Tensor, "expressions points"], Float[Tensor, "expressions points weights"]]:
+        """The expressions, and their derivatives by the weights, in the order of `ravel_pytree`."""
         if type(network) is MLP:
             return self._mlp_jacobian(network, points, numbers)
         weights, rest = eqx.partition(network, is_weight)
@@ -237,7 +244,7 @@ class _Pass:
         columns = _columns(self._coefficients_and_seeds(*points, *numbers), points)
         coefficients = columns[: len(self._curved)]
         seeds = columns[len(self._curved) :]
-        inputs = [jnp.stack(seeds[own], axis=1) for own in chunks(len(seeds), self._inputs)]
+        inputs: Channels = [jnp.stack(seeds[own], axis=1) for own in chunks(len(seeds), self._inputs)]
         entering: list[Channels] = [inputs]
         if type(network) is not MLP:
             return self._through_any(network, inputs, coefficients), entering

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,6 +13,9 @@ import jax.numpy as jnp
 
 from pinn.deep.formulation import LossTerm
 from pinn.deep.mlp import Tensor
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 Weights = OrderedDict[str, Tensor]
 """A module's real arrays by their paths in it, such as "layers.0.weight", and in its order."""
@@ -27,15 +30,15 @@ class Collocated(NamedTuple):
     """A loss term at its points: Σ share · multiplier · residual².
 
     Attributes:
-        points: the rows ξ, t and a given value, of shape (3, points).
+        points: the rows ξ, t and a given value.
         shares: each point's share of the mean, times the term's fixed weight.
-        multipliers: those of the weightings, if any, of shape (expressions, points).
+        multipliers: those of the weightings, if any.
     """
 
     term: LossTerm
-    points: Tensor
-    shares: Tensor
-    multipliers: Tensor | None = None
+    points: Float[Tensor, "3 points"]
+    shares: Float[Tensor, " points"]
+    multipliers: Float[Tensor, "expressions points"] | None = None
 
     def factors(self, chosen: Tensor | slice = slice(None)) -> Tensor:
         """What multiplies the squared residuals of the chosen points."""
@@ -71,8 +74,8 @@ class Loss:
 
     terms: tuple[Collocated, ...]
     network: Callable[[Weights], eqx.Module]
-    numbers: Tensor
-    duration: Tensor
+    numbers: Float[Tensor, " symbols"]
+    duration: Float[Tensor, ""]
     minibatch: Minibatch
     is_new: Tensor | bool = True
 
@@ -107,20 +110,22 @@ class Loss:
         network = self.network(weights)
         return tuple(each.term(network, each.points, self.numbers) for each in self.terms)
 
-    def pde_residuals(self, weights: Weights, places: Tensor, times: Tensor) -> Tensor:
+    def pde_residuals(
+        self, weights: Weights, places: Float[Tensor, " points"], times: Float[Tensor, " points"]
+    ) -> Float[Tensor, "expressions points"]:
         """The first of `residuals`, at other fractions of the length and of the duration."""
         return self.terms[0].term(self.network(weights), self.points_at(places, times), self.numbers)
 
-    def points_at(self, places: Tensor, times: Tensor) -> Tensor:
+    def points_at(self, places: Float[Tensor, " points"], times: Float[Tensor, " points"]) -> Float[Tensor, "3 points"]:
         """Points as `Collocated` holds them, from fractions of the length and of the duration."""
         return jnp.stack([places, times * self.duration, jnp.zeros_like(places)])
 
-    def vector(self, weights: Weights) -> Tensor:
+    def vector(self, weights: Weights) -> Float[Tensor, " residuals"]:
         """The weighted residuals in one vector, whose square is the loss."""
         pairs = zip(self.terms, self.residuals(weights), strict=True)
         return jnp.concatenate([(jnp.sqrt(each.factors()) * residuals).ravel() for each, residuals in pairs])
 
-    def linearise(self, weights: Weights) -> tuple[Tensor, Tensor]:
+    def linearise(self, weights: Weights) -> tuple[Float[Tensor, " residuals"], Float[Tensor, "residuals weights"]]:
         """`vector`, and its Jacobian by the weights in the order of `ravel_pytree`."""
         vectors = []
         jacobians = []

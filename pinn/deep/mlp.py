@@ -57,7 +57,7 @@ class MLP(eqx.Module):
             return [(sine, cosine, -sine, -cosine)[k % 4] for k in range(order + 1)]
         value = jnp.tanh(z)
         slope = 1 - value**2
-        derivatives = [value, slope]
+        derivatives: list[Tensor] = [value, slope]
         for k in range(2, order + 1):
             ratio = sum(coefficient * value**power for power, coefficient in _tanh_ratio(k))
             derivatives.append(ratio * slope)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,15 +24,18 @@ from solvers.plant.notation import omega, symbol
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, Term
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
+
 _BLOCK = 32
 """Places at which a network is evaluated at once. Any number of them above 1 then runs through the same code."""
 
 
 class _Spectra(NamedTuple):
-    """The harmonics that can occur, and all those of the samples at `RAW_PHASES`. The harmonic is the last axis."""
+    """The harmonics that can occur, and all those of the samples at `RAW_PHASES`."""
 
-    projected: Array
-    raw: Array
+    projected: Complex[Array, "*leading harmonics"]
+    raw: Complex[Array, "*leading raw_harmonics"]
 
 
 def read_dither(networks: NetworkBatch, ensemble: Ensemble) -> tuple[Dither, Dither]:
@@ -70,8 +73,8 @@ def _read_from_field(networks: NetworkBatch, ensemble: Ensemble) -> tuple[Dither
     return dither, Dither(dither.omega, np.concatenate([dither.harmonics, cut], axis=2))
 
 
-def lumped_harmonics(networks: NetworkBatch, ensemble: Ensemble) -> Array:
-    """The states and then the inputs, of shape (members, states + inputs, harmonics)."""
+def lumped_harmonics(networks: NetworkBatch, ensemble: Ensemble) -> Complex[Array, "members lumped harmonics"]:
+    """The states and then the inputs."""
     return _lumped_spectra(networks, ensemble).projected
 
 
@@ -82,8 +85,10 @@ def _lumped_spectra(networks: NetworkBatch, ensemble: Ensemble) -> _Spectra:
     return _Spectra(spectra.projected[:, 0, fields:], spectra.raw[:, 0, fields:])
 
 
-def harmonics(networks: NetworkBatch, ensemble: Ensemble, places: Array) -> Array:
-    """Each unknown at `places` in ξ, of shape (members, places, unknowns, harmonics).
+def harmonics(
+    networks: NetworkBatch, ensemble: Ensemble, places: Float[Array, " places"]
+) -> Complex[Array, "members places unknowns harmonics"]:
+    """Each unknown at `places` in ξ.
 
     Where the field is the only unknown, its slope in ξ follows it, since the input may depend on that.
     """
@@ -91,7 +96,7 @@ def harmonics(networks: NetworkBatch, ensemble: Ensemble, places: Array) -> Arra
 
 
 def _spectra(networks: NetworkBatch, ensemble: Ensemble, places: Array, raw: bool) -> _Spectra:
-    """Each of shape (members, places, unknowns, harmonics). Without `raw`, there are no raw harmonics."""
+    """As `harmonics`. Without `raw`, there are no raw harmonics."""
     system = networks.formulation.system
     count = kept_harmonics(system)
     phases = _phases(system)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from solvers.system.discretisation import Discretisation, discretise
 from solvers.system.normal_form import System, xi
 from solvers.system.scales import Scales, coefficients, scales, uniform_state
 from solvers.system.waves import spatial_roots
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Inexact, Shaped
 
 _REST_TERMS = 6
 """Of the polynomial that stands for the state of rest."""
@@ -34,12 +37,12 @@ _THIN = 16.0
 
 
 class Scaling(NamedTuple):
-    """For a batch, with the members first and then the unknowns or rows of the `System`.
+    """The sizes of the unknowns and the rows of a `System`: numbers, or the symbols of `placeholders`.
 
     An unknown is about rest(ξ) + (swing + drift)·exp(growth·ξ)·(a number near 1).
 
     Attributes:
-        rest: the coefficients, along a last axis, of a polynomial in ξ near the state of rest.
+        rest: the coefficients of a polynomial in ξ near the state of rest.
         swing: the size at ξ = 0 of the motion that the input causes.
         drift: the size of what `rest` leaves of the mean.
         rows: the size at ξ = 0 of the swing's largest term in each row.
@@ -47,18 +50,18 @@ class Scaling(NamedTuple):
         boundary_layers: the rates in ξ at which the boundary layers at ξ = 0 and ξ = 1 decay; 0 without one.
     """
 
-    rest: Array
-    swing: Array
-    drift: Array
-    growth: Array
-    rows: Array
-    radians: Array
-    boundary_layers: Array
+    rest: Shaped[Array, "members unknowns powers"]
+    swing: Shaped[Array, "members unknowns"]
+    drift: Shaped[Array, "members unknowns"]
+    growth: Shaped[Array, "members unknowns"]
+    rows: Shaped[Array, "members rows"]
+    radians: Shaped[Array, " members"]
+    boundary_layers: Shaped[Array, "members 2"]
 
     def subset(self, members: Array) -> Scaling:
         return Scaling(*(array[members] for array in self))
 
-    def table(self) -> Array:
+    def table(self) -> Shaped[Array, "members numbers"]:
         """All numbers of each member in one row."""
         return np.hstack([array.reshape(len(array), -1) for array in self])
 
@@ -158,10 +161,10 @@ def _fit(terms: int) -> Array:
 
 
 class _CoarseProfiles(NamedTuple):
-    """The state of rest and the amplitude of the linearised swing, each of shape (members, unknowns, `_PLACES`)."""
+    """The state of rest and the amplitude of the linearised swing, at `_PLACES`."""
 
-    at_rest: Array
-    amplitudes: Array
+    at_rest: Float[Array, "members unknowns places"]
+    amplitudes: Float[Array, "members unknowns places"]
 
 
 def _survey(system: System, values: Values, natural: Scales) -> _CoarseProfiles:
@@ -207,8 +210,8 @@ def _solve_in_units(matrix: Array, right: Array, units: Array) -> Array:
     return solve_each(scaled / largest, right[..., None] / largest)[..., 0] * units
 
 
-def _profiles(grid: Discretisation, y: Array, inputs: Array) -> Array:
-    """Each unknown at `_PLACES`, of shape (members, unknowns, places)."""
+def _profiles(grid: Discretisation, y: Array, inputs: Array) -> Inexact[Array, "members unknowns places"]:
+    """Each unknown at `_PLACES`."""
     count = len(grid.system.fields)
     along = [grid.basis(field, _PLACES) @ y[:, grid.blocks[field], None] for field in range(count)]
     lumped = np.hstack([*(y[:, block] for block in grid.blocks[count:]), inputs])

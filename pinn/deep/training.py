@@ -31,7 +31,7 @@ from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 
 if TYPE_CHECKING:
-    from jaxtyping import PyTree
+    from jaxtyping import Float, Int, PyTree
 
 _CALL_SECONDS = 3.0
 _WITHIN_REACH = 30
@@ -46,9 +46,9 @@ class NetworkBatch(NamedTuple):
     """Networks of one recipe. `members` are their places in the job, and `numbers` the values of its symbols."""
 
     recipe: Recipe
-    members: Array
+    members: Int[Array, " members"]
     values: Values
-    numbers: Array
+    numbers: Float[Array, "members symbols"]
     traits: ModuleTraits
     weights: Weights
 
@@ -160,10 +160,10 @@ class _TrainingProgress(NamedTuple):
     """
 
     state: TrainingState
-    step: Array
-    stop: Array
-    loss: Array
-    seconds: Array
+    step: Int[Array, ""]
+    stop: Int[Array, " members"]
+    loss: Float[Array, " members"]
+    seconds: Float[Array, " members"]
 
     @property
     def running(self) -> Array:

@@ -78,7 +78,7 @@ class Soap(FirstOrder):
             return lambda memory: {name: renew(moments) for name, moments in memory.items()}
 
         # The bases are found at step 0, improved once in each period, and otherwise left as they are.
-        renewals = [for_all(_diagonalise), for_all(_iterate), dict]
+        renewals = [for_all(_diagonalise), for_all(_iterate), for_all(lambda moments: moments)]
         case = jnp.select([number == 0, number % settings["soap_period"] == 0], [0, 1], 2)
         return stepped, jax.lax.switch(case, renewals, remembered)
 

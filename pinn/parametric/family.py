@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,9 @@ from pinn.samplers.uniform import Uniform
 from solvers.parameters import Values, size
 from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 EDGE_POINTS_EACH = 2
 POINTS_EACH = 6
@@ -126,15 +129,15 @@ class MeanLoss:
 
     recipe: Recipe
     fixed: TrainingSet
-    inputs: Tensor
+    inputs: Float[Tensor, "sets varying"]
 
-    def vector(self, weights: Weights) -> Tensor:
+    def vector(self, weights: Weights) -> Float[Tensor, " residuals"]:
         def at_one(fixed: TrainingSet, inputs: Tensor) -> Tensor:
             return self._loss(fixed).vector(folded(weights, inputs))
 
         return jax.vmap(at_one)(self.fixed, self.inputs).ravel()
 
-    def linearise(self, weights: Weights) -> tuple[Tensor, Tensor]:
+    def linearise(self, weights: Weights) -> tuple[Float[Tensor, " residuals"], Float[Tensor, "residuals weights"]]:
         # The columns of the first bias, in the Jacobian of the folded MLP.
         names = [name for name in weights if name != BY_PARAMETER]
         start = sum(weights[name].size for name in names[: names.index(FIRST_BIAS)])

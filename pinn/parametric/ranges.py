@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from solvers.runtime.clock import compiling
 from solvers.settings import column_names
 from solvers.status import Verdicts
 from solvers.tuning import with_dither_chosen
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _FREQUENCIES = (0.5, 2.0)
 _LENGTHS = (0.5, 1.5)
@@ -68,11 +71,11 @@ class Box:
     def varying(self) -> tuple[ParameterRange, ...]:
         return tuple(each for each in self.ranges if each.low < each.high)
 
-    def inputs(self, values: Values) -> Array:
-        """The further inputs of each member, of shape (members, varying)."""
+    def inputs(self, values: Values) -> Float[Array, "members varying"]:
+        """The further inputs of each member."""
         return np.array([each.to_input(values[each.key]) for each in self.varying]).reshape(-1, size(values)).T
 
-    def values(self, plant: Plant, inputs: Array) -> dict[str, Array]:
+    def values(self, plant: Plant, inputs: Float[Array, "members varying"]) -> dict[str, Array]:
         """The batch that has these `inputs`."""
         numbers = {**_defaults(plant), **{each.key: each.low for each in self.ranges}}
         fixed = {key: np.full(len(inputs), number) for key, number in numbers.items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -41,6 +41,9 @@ from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 class _DefaultSize(NamedTuple):
@@ -221,8 +224,8 @@ def _draw(job: TrainingJob, recipe: Recipe) -> tuple[Weights, TrainingSet, Array
     return weights, pick(fixed, chosen), inputs[chosen]
 
 
-def _checks(varying: int) -> Array:
-    """The further inputs at which the error is estimated, of shape (checks, varying)."""
+def _checks(varying: int) -> Float[Array, "checks varying"]:
+    """The further inputs at which the error is estimated."""
     if not varying:
         return np.zeros((1, 0))
     random = np.random.default_rng(0)

@@ -85,9 +85,9 @@ def test_a_list_replaces_the_sweep():
 
 def test_no_slope_is_fitted_to_round_off():
     x, check = np.array([1.0, 2, 4]), Check("c", "", "sup_vartheta", "a", 1, 0.1, 1)
-    assert judge(check, x, 1e-6 * x, 1e-13, None)["status"] == "ok"
+    assert judge(check, x, 1e-6 * x, 1e-13, None).status == "ok"
     row = judge(check, x, 1e-15 * x, 1e-13, None)
-    assert (row["status"], row["verdict"], np.isnan(row["slope"])) == ("inaccurate", "undecided", True)
+    assert (row.status, row.verdict, np.isnan(row.slope)) == ("inaccurate", "undecided", True)
 
 
 def test_the_interval_is_that_of_a_regression():

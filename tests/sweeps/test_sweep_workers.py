@@ -99,12 +99,12 @@ def test_each_local_worker_gets_one_of_the_visible_gpus(monkeypatch):
     monkeypatch.setattr(placement, "_COUNT_GPUS", "print(2)")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setenv("ESPINN_THREADS", "9")
-    gpus = placement.Placement(None, None, None, None, deep=True).local_gpus
+    gpus = placement.ClusterPlacement(None, None, None, None, deep=True).local_gpus
     pool = LocalPool("unused", None, gpus, Path("unused"), batches=10)
     environments = [pool.environment(slot) for slot in range(pool.size)]
     assert [(env["CUDA_VISIBLE_DEVICES"], env["OMP_NUM_THREADS"]) for env in environments] == [("3", "4"), ("5", "4")]
     with pytest.raises(InputError, match="use --workers 2"):
-        assert placement.Placement(None, None, 3, "gpu", deep=False).local_gpus
+        assert placement.ClusterPlacement(None, None, 3, "gpu", deep=False).local_gpus
 
 
 def test_workers_that_never_start_end_the_sweep(probe, monkeypatch):

@@ -1,1 +1,1 @@
-"""PINN libraries on the planning problem of diffusion, each in a process of its own."""
+"""PINN libraries on the planning problem of a plant, each in a process of its own."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -22,10 +21,10 @@ _LOSS_SCALE = 1e12
 """PyTorch's L-BFGS skips updates whose curvature is below a fixed 1e-10, so a small loss would stall it."""
 
 
-def _model(setup: Setup) -> Any:
+def _model(setup: Setup) -> dde.Model:
     """The problem and the network, of (x, t)."""
 
-    def residual(z: Any, u: Any) -> Any:
+    def residual(z: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
         return dde.grad.jacobian(u, z, j=1) - dde.grad.hessian(u, z)
 
     domain = dde.geometry.GeometryXTime(dde.geometry.Interval(0, 1), dde.geometry.TimeDomain(0, PERIOD))
@@ -65,7 +64,7 @@ def main(setup: Setup) -> None:
             model.compile("L-BFGS", loss_weights=[_LOSS_SCALE], verbose=0)
             calls = 1
         batch = model.data.train_next_batch()
-        trace = Trace(setup, seed, "gpu" if torch.cuda.is_available() else "cpu", 0.0)
+        trace = Trace(setup, seed, "gpu" if torch.cuda.is_available() else "cpu", compile_seconds=0.0)
         while trace.going:
             with trace.training():
                 for _ in range(calls):

@@ -16,15 +16,19 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-AMPLITUDE, OMEGA = 0.2, 10.0
+AMPLITUDE = 0.2
+OMEGA = 10.0
 PERIOD = 2 * np.pi / OMEGA
 PROBE = np.linspace(0, PERIOD, 255, endpoint=False)
 """The times at which a peer's dither is scored, as ours is."""
-ROW, GO_ON = "ROW ", "go on\n"
+ROW = "ROW "
+"""Starts the lines of a peer's output that are meant for the judge."""
+GO_ON = "go on\n"
 
 
-class Problem(NamedTuple):
+class PeerProblem(NamedTuple):
     """u_t = u_xx + `rest`(u, u_x) on 0 < x < 1, about the operating point `r`. `rest` takes any library's arrays."""
 
     rest: Callable[[Any, Any], Any] | None
@@ -32,9 +36,9 @@ class Problem(NamedTuple):
 
 
 PROBLEMS = {
-    "diffusion": Problem(None),
-    "rad": Problem(lambda u, u_x: u_x + 0.2 * u),
-    "burgers": Problem(lambda u, u_x: -u * u_x, r=2.0),
+    "diffusion": PeerProblem(None),
+    "rad": PeerProblem(lambda u, u_x: u_x + 0.2 * u),
+    "burgers": PeerProblem(lambda u, u_x: -u * u_x, r=2.0),
 }
 
 
@@ -83,14 +87,16 @@ class Setup:
         return cls(**json.loads(text))
 
 
-def collocation(setup: Setup) -> tuple[Any, Any]:
+def collocation(setup: Setup) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """x and t of the points: staggered rows on Gauss nodes in x when tuned, else random."""
     if not setup.tuned:
-        return tuple(np.random.default_rng(0).random((2, setup.points)) * [[1], [PERIOD]])
+        places, fractions = np.random.default_rng(0).random((2, setup.points))
+        return places, fractions * PERIOD
     rows = setup.rows
     phases = round(setup.points / rows)
     places = (np.polynomial.legendre.leggauss(rows)[0] + 1) / 2
-    times = (np.arange(phases) + np.arange(rows)[:, None] % 2 / 2) * (PERIOD / phases)
+    stagger = np.arange(rows)[:, None] % 2 / 2
+    times = (np.arange(phases) + stagger) * (PERIOD / phases)
     return places.repeat(phases), times.ravel()
 
 
@@ -110,7 +116,7 @@ class Trace:
         self.row["seconds"] += time.perf_counter() - start
         self.row["steps"] += self.setup.stride
 
-    def record(self, dithers: Any) -> None:
+    def record(self, dithers: ArrayLike) -> None:
         """Hand in each member's S at the times `PROBE`, and wait for the answer."""
         print(ROW + json.dumps({**self.row, "S": np.atleast_2d(dithers).tolist()}), flush=True)
         self.going = sys.stdin.readline() == GO_ON

@@ -11,8 +11,10 @@ import sys
 import time
 import typing
 import warnings
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 import equinox as eqx
@@ -24,7 +26,7 @@ import optax
 from bench.peers.training.harness import AMPLITUDE, OMEGA, PERIOD, PROBE, PROBLEMS, Setup, Trace, collocation
 
 
-def _import_jinns() -> Any:
+def _import_jinns() -> ModuleType:
     """jinns calls `TypeVar(name=...)`, which crashes CPython 3.12.1 to 3.12.3: pass the name by position."""
     original = typing.TypeVar
 
@@ -42,22 +44,22 @@ def _import_jinns() -> Any:
         import jinns
     finally:
         typing.TypeVar = original  # type: ignore[misc]
-    return jinns
+    return typing.cast(ModuleType, jinns)
 
 
-def _derivative(function: Any, axis: int) -> Any:
+def _derivative(function: Callable[[jax.Array], jax.Array], axis: int) -> Callable[[jax.Array], jax.Array]:
     return lambda z: jax.jvp(function, (z,), (jnp.zeros_like(z).at[axis].set(1),))[1]
 
 
-def _wanted(setup: Setup, t: Any) -> Any:
+def _wanted(setup: Setup, t: jax.Array) -> jax.Array:
     return PROBLEMS[setup.plant].r + AMPLITUDE * jnp.sin(OMEGA * t)
 
 
-def _envelope(setup: Setup, x: Any) -> Any:
+def _envelope(setup: Setup, x: jax.Array) -> jax.Array | float:
     return jnp.exp(setup.growth * x) if setup.growth else 1.0
 
 
-def _network(jinns: Any, setup: Setup, seed: int) -> tuple[Any, Any]:
+def _network(jinns: ModuleType, setup: Setup, seed: int) -> tuple[Any, Any]:
     """The network, of (t, x), and its parameters."""
     sizes = [3 if setup.tuned else 2, *[setup.width] * setup.depth]
     activation = (jnp.sin if setup.sine else jnp.tanh,)
@@ -84,7 +86,7 @@ def _problem(jinns: Any, setup: Setup, u: Any, params: Any) -> tuple[Any, Any]:
     rest = PROBLEMS[setup.plant].rest
 
     class Equation(jinns.loss.PDENonStatio):
-        def equation(self, z: Any, u: Any, params: Any) -> Any:
+        def equation(self, z: jax.Array, u: Any, params: Any) -> Any:
             field = partial(u, params=params)
             along_x = jnp.zeros_like(z).at[1].set(1)
             # One nested pass gives u, u_x and u_xx together.
@@ -93,11 +95,11 @@ def _problem(jinns: Any, setup: Setup, u: Any, params: Any) -> tuple[Any, Any]:
             return (residual - rest(value, slope) if rest else residual) / _envelope(setup, z[1])
 
     class BothAtZero(jinns.loss.BoundaryConditionAbstract):
-        def equation_u(self, z: Any, u: Any, params: Any) -> Any:
+        def equation_u(self, z: jax.Array, u: Any, params: Any) -> Any:
             field = partial(u, params=params)
             return field(z[..., 0]), _derivative(field, 1)(z[..., 0])
 
-        def equation_f(self, z: Any, params: Any, gridify: bool = False) -> Any:
+        def equation_f(self, z: jax.Array, params: Any, gridify: bool = False) -> Any:
             return _wanted(setup, z[:1, 0]), jnp.zeros(1)
 
     places, times = collocation(setup)
@@ -126,7 +128,7 @@ def callback_gradient(params: Any, batch: Any, loss: Any) -> Any:
     return jax.grad(callback_value)(params, batch, loss)
 
 
-def _optimiser(jinns: Any, setup: Setup) -> tuple[Any, dict[str, Any] | None]:
+def _optimiser(jinns: ModuleType, setup: Setup) -> tuple[Any, dict[str, Any] | None]:
     """The optimiser, and what `jinns.solve` must pass to it."""
     if setup.optimiser == "adam":
         return optax.adam(1e-3), None
@@ -159,7 +161,7 @@ def main(setup: Setup) -> None:
             n_iter=setup.stride, init_params=params, opt_state=state, data=data, loss=loss, optimizer=optimiser,
             verbose=False, ahead_of_time=False, extra_optax_args_and_kwargs=passed,
         )  # fmt: skip
-        return found[0], found[5]
+        return found[0], found[5]  # The parameters, and the state of the optimiser.
 
     def dither(params: Any) -> Any:
         return jax.vmap(lambda t: u(jnp.array([t, 1.0]), params)[0])(PROBE)
@@ -170,8 +172,10 @@ def main(setup: Setup) -> None:
         advance, dither = jax.vmap(advance), jax.vmap(dither)
     starts = jax.tree.map(lambda leaf: jnp.array(np.asarray(leaf)), starts)  # No weak types, which resuming changes.
     before = time.perf_counter()
-    compiled, read = jax.jit(advance).lower(*starts[0]).compile(), jax.jit(dither).lower(starts[0][0]).compile()
-    compile_seconds, device = time.perf_counter() - before, jax.devices()[0].platform
+    compiled = jax.jit(advance).lower(*starts[0]).compile()
+    read = jax.jit(dither).lower(starts[0][0]).compile()
+    compile_seconds = time.perf_counter() - before
+    device = jax.devices()[0].platform
     for seed, state in zip(setup.seeds, starts, strict=False):
         trace = Trace(setup, seed, device, compile_seconds)
         while trace.going:

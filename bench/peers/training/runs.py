@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,21 @@ from solvers import Array, Dither, load_plant, plan
 from solvers.planning.dither import analyse
 from solvers.planning.problem import error_floor
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _SMALL = Setup(
-    "jinns", "natural gradient", 10, 2, 99, stride=5, rows=9, gain=2.5, time_gain=0.3, ridge=1e-12, limit=0.3
+    "jinns",
+    "natural gradient",
+    width=10,
+    depth=2,
+    points=99,
+    stride=5,
+    rows=9,
+    gain=2.5,
+    time_gain=0.3,
+    ridge=1e-12,
+    limit=0.3,
 )
 NATURAL_GRADIENT = {
     "diffusion": _SMALL,
@@ -51,8 +64,8 @@ def timed_process(*arguments: str, environment: Mapping[str, str]) -> tuple[str,
     return done.stdout, time.perf_counter() - start
 
 
-def dithers_of(plant: str, samples: Array) -> tuple[Dither, Dither]:
-    """A peer's S at the times `PROBE`, of shape (members, times): cut to the harmonics that ours keep, and raw."""
+def dithers_of(plant: str, samples: Float[Array, "members times"]) -> tuple[Dither, Dither]:
+    """A peer's S at the times `PROBE`, as dithers: cut to the harmonics that ours keep, and raw."""
     from pinn.deep.reading import kept_harmonics
 
     omega = np.full(len(samples), OMEGA)

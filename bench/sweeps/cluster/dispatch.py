@@ -21,12 +21,12 @@ from bench.sweeps.cluster import worker
 from bench.sweeps.cluster.environment import dask_settings
 from bench.sweeps.cluster.local import LocalPool
 from bench.sweeps.cluster.nodes import HOST, PrivateScheduler
-from bench.sweeps.cluster.placement import Placement
+from bench.sweeps.cluster.placement import ClusterPlacement
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import PrivateFolder, remove_leftovers
 from bench.sweeps.cluster.workspace import FilesNeededError
 from bench.sweeps.keys import code_version
-from bench.sweeps.ledger import Batch
+from bench.sweeps.ledger import CellBatch
 from solvers import InputError, Options
 
 CONNECT_SECONDS = 4
@@ -50,7 +50,7 @@ class Cluster:
     pool: WorkerPool[Any] | None
     options: Options
 
-    def compute(self, batches: list[Batch]) -> Iterator[tuple[Batch, worker.Part | Lost]]:
+    def compute(self, batches: list[CellBatch]) -> Iterator[tuple[CellBatch, worker.ComputedBatch | Lost]]:
         """Each batch with its result, as they finish.
 
         Dask blames a worker's death on all the batches that it held, so each of those gets a last try on its own.
@@ -63,12 +63,13 @@ class Cluster:
                 yield batch, result
         yield from self._round(suspects, alone=True)
 
-    def _round(self, batches: list[Batch], alone: bool) -> Iterator[tuple[Batch, worker.Part | Lost]]:
+    def _round(self, batches: list[CellBatch], alone: bool) -> Iterator[tuple[CellBatch, worker.ComputedBatch | Lost]]:
         executor = self.client.get_executor(pure=False)
-        waiting, silent_until = deque(batches), time.monotonic() + _QUIET_SECONDS
-        running: dict[futures.Future[worker.Part], Batch] = {}
+        waiting = deque(batches)
+        silent_until = time.monotonic() + _QUIET_SECONDS
+        running: dict[futures.Future[worker.ComputedBatch], CellBatch] = {}
 
-        def submit(batch: Batch, with_contents: bool) -> None:
+        def submit(batch: CellBatch, with_contents: bool) -> None:
             packed = worker.pack(batch, self.options, with_contents)
             running[executor.submit(worker.compute, code_version(), packed)] = batch
 
@@ -80,10 +81,11 @@ class Cluster:
                 _log.warning("The cluster has no workers yet; waiting for one.")
                 silent_until = float("inf")
             # A second batch for each worker hides the round trip. Near the end it would leave others idle.
-            room = 1 if alone else max(1, workers * (2 if len(waiting) > 2 * workers else 1))
+            each = 2 if len(waiting) > 2 * workers else 1
+            room = 1 if alone else max(1, workers * each)
             while waiting and len(running) < room:
                 submit(waiting.popleft(), with_contents=False)
-            for future in futures.wait(running, 0.25, futures.FIRST_COMPLETED).done:
+            for future in futures.wait(running, timeout=0.25, return_when=futures.FIRST_COMPLETED).done:
                 batch = running.pop(future)
                 if not future.cancelled() and isinstance(future.exception(), FilesNeededError):
                     submit(batch, with_contents=True)
@@ -105,7 +107,7 @@ def _disconnected() -> InputError:
     return InputError("the scheduler is gone; run the sweep again, which keeps what is stored")
 
 
-def _result(future: futures.Future[worker.Part]) -> worker.Part | Lost:
+def _result(future: futures.Future[worker.ComputedBatch]) -> worker.ComputedBatch | Lost:
     error = futures.CancelledError() if future.cancelled() else future.exception()
     if error is None:
         return future.result()
@@ -114,12 +116,14 @@ def _result(future: futures.Future[worker.Part]) -> worker.Part | Lost:
     if isinstance(error, worker.OtherCodeError):
         raise InputError(str(error))
     if isinstance(error, KilledWorker):
-        return Lost("its batch killed each worker that took it; lower batch, or give workers more memory or time", True)
-    return Lost(" ".join(f"{type(error).__name__}: {error}".removeprefix("InputError: ").split()))
+        reason = "its batch killed each worker that took it; lower batch, or give workers more memory or time"
+        return Lost(reason, killed=True)
+    message = f"{type(error).__name__}: {error}".removeprefix("InputError: ")
+    return Lost(" ".join(message.split()))
 
 
 @contextmanager
-def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
+def connect(place: ClusterPlacement, folder: Path, batches: int) -> Iterator[Cluster]:
     """Join or start a cluster for this many batches. Whatever was started ends with the block."""
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
@@ -145,7 +149,7 @@ def connect(place: Placement, folder: Path, batches: int) -> Iterator[Cluster]:
         yield Cluster(client, pool, Options(device, checkpoints=folder / "checkpoints"))
 
 
-def _start_scheduler(place: Placement, security: Security) -> SpecCluster:
+def _start_scheduler(place: ClusterPlacement, security: Security) -> SpecCluster:
     """A scheduler in this process, which speaks only to those who hold the run's key."""
     options = {"interface": place.slurm.interface} if place.slurm else {"host": HOST, "allowed_failures": 1}
     options |= {"protocol": "tls", "security": security, "port": 0, "dashboard": False}

@@ -48,15 +48,15 @@ class LocalPool(WorkerPool[subprocess.Popen[bytes]]):
         )
 
     def ended(self, connected: int) -> Iterable[int]:
-        for slot, process in self.members.items():
+        for slot, process in self.processes.items():
             if process.poll() is not None:
                 process.communicate()
                 yield slot
 
     def close(self) -> None:
-        for process in self.members.values():
+        for process in self.processes.values():
             process.kill()
-        for process in self.members.values():
+        for process in self.processes.values():
             process.communicate()
 
 

@@ -26,7 +26,7 @@ _COUNT_GPUS = "from solvers.runtime.accelerator import devices; print(sum(d.plat
 
 
 @dataclass(frozen=True)
-class Placement:
+class ClusterPlacement:
     """An existing scheduler, else Slurm, else this machine. `deep` says that a GPU is wanted if there is one."""
 
     scheduler: str | None
@@ -38,7 +38,7 @@ class Placement:
     @classmethod
     def choose(
         cls, spec: Spec, workers: int | None, scheduler: str | None, device: str | None, deep: bool
-    ) -> Placement:
+    ) -> ClusterPlacement:
         """The caller's options override the spec."""
         if workers is not None and scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
@@ -50,7 +50,9 @@ class Placement:
         slurm = spec.slurm if workers is None and scheduler is None else None
         if slurm and device == "gpu" and not slurm.gpu:
             raise InputError('device is "gpu", but the jobs ask for none; add gpu = true to [slurm]')
-        return cls(scheduler, slurm, workers, device or ("gpu" if slurm and slurm.gpu else None), deep)
+        if device is None and slurm and slurm.gpu:
+            device = "gpu"
+        return cls(scheduler, slurm, workers, device, deep)
 
     @property
     def on_gpu(self) -> bool:
@@ -69,4 +71,5 @@ class Placement:
             remedy = f"use --workers {count}" if count else "install espinn[cuda] or use --device cpu"
             raise InputError(f"each worker needs a GPU of its own, but JAX finds {count} here; {remedy}")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return (visible.split(",") if visible else list(map(str, range(count))))[: self.workers or count]
+        gpus = visible.split(",") if visible else [str(number) for number in range(count)]
+        return gpus[: self.workers or count]

@@ -22,7 +22,7 @@ from bench.sweeps.cluster.environment import PYTHON, worker_environment
 from bench.sweeps.cluster.nodes import PrivateWorker
 from bench.sweeps.cluster.pool import WorkerPool
 from bench.sweeps.cluster.private import PrivateFolder, credentials_in
-from bench.sweeps.cluster.slurm_commands import Job, JobState, NoAnswerError, SlurmError
+from bench.sweeps.cluster.slurm_commands import JobState, NoAnswerError, SlurmError, SlurmJob
 from bench.sweeps.cluster.slurm_table import SlurmTable
 from solvers import InputError
 
@@ -109,7 +109,7 @@ class _Backoff:
         self._pause = min(self._growth * self._pause, _LONGEST_PAUSE)
 
 
-class SlurmPool(WorkerPool[Job]):
+class SlurmPool(WorkerPool[SlurmJob]):
     """Jobs. One keeps its slot until Slurm says that it has ended, so there are never more than the table allows."""
 
     def __init__(self, address: str, table: SlurmTable, logs: Path, private: PrivateFolder, batches: int) -> None:
@@ -127,7 +127,7 @@ class SlurmPool(WorkerPool[Job]):
         self._said: set[str] = set()
         logs.mkdir(exist_ok=True)
 
-    def start(self, slot: int) -> Job | None:
+    def start(self, slot: int) -> SlurmJob | None:
         if not self._submitting.due():
             return None
         script = job_script(self._table, self._address, self._logs, self._private.path)
@@ -149,29 +149,29 @@ class SlurmPool(WorkerPool[Job]):
         else:
             problem = f"Slurm refused a job: {error}"
             remedy = "correct the [slurm] table"
-        if not self.members:
+        if not self.processes:
             self._refusals_left -= 1
         if self._refusals_left == 0 or self.size == 0:
             raise InputError(f"{problem}; {remedy}")
-        self._say(f"{problem}. The sweep goes on with {len(self.members)}.")
+        self._say(f"{problem}. The sweep goes on with {len(self.processes)}.")
 
     def ended(self, connected: int) -> Iterable[int]:
         """Slurm is asked only while workers are lacking."""
-        if connected >= len(self.members):
+        if connected >= len(self.processes):
             self._asking.reset()
             return []
         if not self._asking.due():
             return []
         self._asking.postpone()
         try:
-            states = slurm_commands.states(self.members.values())
+            states = slurm_commands.states(self.processes.values())
         except SlurmError as error:
             self._say(f"squeue fails, and will be asked again: {error}")
             return []
         self._check_pending(list(states.values()))
-        slots = [slot for slot, job in self.members.items() if job not in states]
+        slots = [slot for slot, job in self.processes.items() if job not in states]
         for slot in slots:
-            self.members[slot].receipt.unlink()
+            self.processes[slot].receipt.unlink()
             self._submitting.reset()
         return slots
 

@@ -33,7 +33,7 @@ class NoAnswerError(SlurmError):
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     """A submitted job. `receipt` is the file with what `sbatch` printed."""
 
     id: str
@@ -49,7 +49,7 @@ class JobState:
     reason: str
 
 
-def submit(script: str, folder: Path, lifeline: IO[bytes]) -> Job:
+def submit(script: str, folder: Path, lifeline: IO[bytes]) -> SlurmJob:
     """Submit a script, and leave the receipt in `folder`.
 
     `sbatch` writes the receipt itself, holds `lifeline` open meanwhile and is never interrupted. So whoever waits at
@@ -80,12 +80,12 @@ def submit(script: str, folder: Path, lifeline: IO[bytes]) -> Job:
     raise SlurmError(message)
 
 
-def submitted_from(folder: Path) -> list[Job]:
+def submitted_from(folder: Path) -> list[SlurmJob]:
     """The jobs whose receipts are in `folder`."""
     return [job for receipt in folder.glob(f"*{_RECEIPT}") if (job := _job_in(receipt))]
 
 
-def states(jobs: Iterable[Job]) -> dict[Job, JobState]:
+def states(jobs: Iterable[SlurmJob]) -> dict[SlurmJob, JobState]:
     """The state of each of these jobs that has not ended."""
     found = {}
     for options, by_id in _by_cluster(jobs):
@@ -102,7 +102,7 @@ def states(jobs: Iterable[Job]) -> dict[Job, JobState]:
     return found
 
 
-def cancel(jobs: Iterable[Job]) -> None:
+def cancel(jobs: Iterable[SlurmJob]) -> None:
     """Cancel these jobs, if they have not ended. A busy controller is asked again."""
     for options, by_id in _by_cluster(jobs):
         for attempt in range(1, _CANCEL_TRIES + 1):
@@ -115,21 +115,21 @@ def cancel(jobs: Iterable[Job]) -> None:
                 time.sleep(attempt)
 
 
-def _job_in(receipt: Path) -> Job | None:
+def _job_in(receipt: Path) -> SlurmJob | None:
     answers = _PARSABLE.findall(_text_of(receipt))
     if not answers:
         return None
     job_id, cluster = answers[-1]
-    return Job(job_id, cluster, receipt)
+    return SlurmJob(job_id, cluster, receipt)
 
 
 def _text_of(receipt: Path) -> str:
     return receipt.read_text(errors="replace")
 
 
-def _by_cluster(jobs: Iterable[Job]) -> Iterator[tuple[list[str], dict[str, Job]]]:
+def _by_cluster(jobs: Iterable[SlurmJob]) -> Iterator[tuple[list[str], dict[str, SlurmJob]]]:
     """For each cluster, the options that select it and its jobs by id."""
-    clusters: dict[str, dict[str, Job]] = {}
+    clusters: dict[str, dict[str, SlurmJob]] = {}
     for job in jobs:
         clusters.setdefault(job.cluster, {})[job.id] = job
     for cluster, by_id in clusters.items():

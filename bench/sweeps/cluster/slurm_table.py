@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from bench.sweeps.validation import OneOrMore, Table, Whole, between, matching, must_be
+from bench.sweeps.validation import OneOrMore, TomlTable, Whole, between, matching, must_be
 
 _Name = Annotated[str, matching(r"\w[\w.,@+-]*"), must_be("a name made of letters, digits and . , _ @ + -")]
 _Line = Annotated[str, matching(r"[^\x00-\x1f\x7f]*"), must_be("text on one line")]
@@ -17,7 +17,7 @@ _Interface = Annotated[str, matching(r"\w[\w.-]*"), must_be('a network interface
 _Variable = Annotated[str, matching(r"[A-Za-z_]\w*"), must_be("a variable's name")]
 
 
-class SlurmTable(Table, title="slurm"):
+class SlurmTable(TomlTable, title="slurm"):
     """What each job asks for. A job runs one worker, so `gpu` (true, or a type) asks for one GPU."""
 
     jobs: Annotated[Whole, between(1, 1024)] = 4

@@ -25,7 +25,7 @@ from solvers import Array, InputError, Options
 from solvers.runtime.hardware import thread_count
 
 if TYPE_CHECKING:
-    from bench.sweeps.ledger import Batch
+    from bench.sweeps.ledger import CellBatch
 
 _one_at_a_time = threading.Lock()
 _workspace: Workspace | None = None
@@ -36,7 +36,7 @@ class OtherCodeError(InputError):
 
 
 @dataclass(frozen=True)
-class Part:
+class ComputedBatch:
     """A computed batch: a Parquet file, its name, the failures among its rows, and the files that these name."""
 
     name: str
@@ -46,7 +46,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _PackedBatch:
     """A batch on its way. The task is pickled apart, since loading it runs the user's files."""
 
     pickled_task: bytes
@@ -58,20 +58,21 @@ class _Order:
     keep: frozenset[str]
 
 
-def pack(batch: Batch, options: Options, with_contents: bool) -> bytes:
+def pack(batch: CellBatch, options: Options, with_contents: bool) -> bytes:
     """A batch for the journey. It is opened only by `compute`, so a scheduler never runs a user's file."""
     family = batch.family
     values = family.values(batch.cells)
+    # A constant column travels as one number.
     given = {name: column[:1] if column.strides == (0,) else column for name, column in values.items()}
     files = family.files
     if files and not with_contents:
         files = files.without_contents()
     options = replace(options, keep=bool(family.keep))
     task = cloudpickle.dumps(family.task)
-    return pickle.dumps(_Order(task, files, family.source, given, family.stated, options, family.keep))
+    return pickle.dumps(_PackedBatch(task, files, family.source, given, family.stated, options, family.keep))
 
 
-def compute(code: str, packed: bytes) -> Part:
+def compute(code: str, packed: bytes) -> ComputedBatch:
     """Compute a packed batch, which has all of this worker's threads to itself."""
     worker = get_worker()
     if code != code_version():
@@ -79,34 +80,37 @@ def compute(code: str, packed: bytes) -> Part:
             f"the worker at {worker.address} has numerical code {code_version()}, but this process has {code}; "
             "install the same espinn for both, and start both again"
         )
-    order: _Order = pickle.loads(packed)
+    sent: _PackedBatch = pickle.loads(packed)
     with _one_at_a_time:
-        os.environ.setdefault("PJRT_NPROC", os.environ.setdefault("ESPINN_THREADS", str(worker.state.nthreads)))
-        workspace = _workspace_for(order, worker.local_directory)
-        with workspace.running() if workspace else nullcontext(pickle.loads(order.pickled_task)) as task:
-            values = task.values(order.given)
+        threads = os.environ.setdefault("ESPINN_THREADS", str(worker.state.nthreads))
+        os.environ.setdefault("PJRT_NPROC", threads)  # JAX's threads.
+        workspace = _workspace_for(sent, worker.local_directory)
+        with workspace.running() if workspace else nullcontext(pickle.loads(sent.pickled_task)) as task:
+            values = task.values(sent.given)
             with threadpool_limits(thread_count()):
-                rows, outcome = perform(task, values, order.options)
+                rows, outcome = perform(task, values, sent.options)
                 # A plant's parameter that is named like a column of the store keeps its scope.
                 taken = (*OWN_COLUMNS, *keeping.COLUMNS)
                 rows.columns = pd.Index([f"plant.{name}" if name in taken else name for name in rows])
-                keys = cell_keys(task, order.source, values)
-                rows, files = keeping.with_kept(rows, outcome, keys, order.keep)
+                keys = cell_keys(task, sent.source, values)
+                rows, files = keeping.with_kept(rows, outcome, keys, sent.keep)
         reads = sorted(workspace.further_reads) if workspace else []
-    stated = [name if name in rows else name.partition(".")[2] for name in order.stated]
-    notes = {"stated": stated, "reads": reads, "keep": sorted(order.keep)}
-    content = encode(rows, keys, {"code": code, "source": order.source}, notes)
-    return Part(keys[:1].tobytes().hex(), content, [] if outcome.verdicts.ok.all() else [failures(rows)], files)
+    # The columns of the settings that the spec states. A column has no scope unless two collide.
+    stated = [name if name in rows else name.partition(".")[2] for name in sent.stated]
+    notes = {"stated": stated, "reads": reads, "keep": sorted(sent.keep)}
+    content = encode(rows, keys, {"code": code, "source": sent.source}, notes)
+    tallies = [] if outcome.verdicts.ok.all() else [failures(rows)]
+    return ComputedBatch(name=keys[:1].tobytes().hex(), content=content, failures=tallies, files=files)
 
 
-def _workspace_for(order: _Order, scratch: str) -> Workspace | None:
+def _workspace_for(sent: _PackedBatch, scratch: str) -> Workspace | None:
     """Batches come task by task, so only the last task's workspace is kept."""
     global _workspace
-    if order.files is None:
+    if sent.files is None:
         return None
-    if _workspace and _workspace.files.token != order.files.token:
+    if _workspace and _workspace.files.token != sent.files.token:
         _workspace.close()
         _workspace = None
     if _workspace is None:
-        _workspace = Workspace(order.files, order.pickled_task, scratch)
+        _workspace = Workspace(sent.files, sent.pickled_task, scratch)
     return _workspace

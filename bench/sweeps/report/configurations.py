@@ -29,14 +29,15 @@ class Configurations:
         self._varying = varying
         self._figures = figures
         self.of_cell = np.zeros(len(ok), int)
-        for column in varying.values():
+        for column in varying.values():  # Each parameter splits the configurations so far.
             codes, levels = pd.factorize(column, use_na_sentinel=False)
             self.of_cell = pd.factorize(self.of_cell * len(levels) + codes)[0]
         self._seeds = np.bincount(self.of_cell)
         self._failed = np.bincount(self.of_cell, ~ok).astype(int)
         main = next(iter(figures.values()), np.zeros(len(ok)))
         self._main = quartiles(main, self.of_cell, len(self))
-        self.ranking = np.lexsort((self._failed, self._main.median, 2 * self._failed >= self._seeds))
+        mostly_failed = 2 * self._failed >= self._seeds
+        self.ranking = np.lexsort((self._failed, self._main.median, mostly_failed))  # The last key comes first.
 
     def __len__(self) -> int:
         return len(self._seeds)
@@ -58,7 +59,8 @@ class Configurations:
         lines["seeds"] = self._seeds[chosen]
         lines["failed"] = self._failed[chosen]
         for position, (name, found) in enumerate(medians.items()):
-            lower, lines[f"median {name}"], upper = found.finite()
+            lower, median, upper = found.finite()
+            lines[f"median {name}"] = median
             if position == 0:
                 lines["lower quartile"] = lower
                 lines["upper quartile"] = upper

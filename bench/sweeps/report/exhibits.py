@@ -62,11 +62,11 @@ def report_sweep(folder: str | Path) -> list[Exhibit]:
     winners = []
     samples = []
     for number, rows in enumerate(sets[:MOST_DETAILED], 1):
-        study = _Study(number, rows)
-        details += study.exhibits()
-        if study.shown and not is_older(rows, sets):
-            winners.append(study.winner())
-            samples.append(study.sample(MOST_CHARTED // min(len(sets), MOST_DETAILED)))
+        report = _SetReport(number, rows)
+        details += report.exhibits()
+        if report.shown and not is_older(rows, sets):
+            winners.append(report.winner())
+            samples.append(report.sample(MOST_CHARTED // min(len(sets), MOST_DETAILED)))
     if len(winners) > 1:
         caption = f"The best configuration of each latest set, by its median over the seeds. {_WORST}"
         exhibits.append(Table("best", caption, _without_shared_labels(pd.DataFrame(winners))))
@@ -88,7 +88,7 @@ def _without_shared_labels(lines: pd.DataFrame) -> pd.DataFrame:
     return lines[["set", *varying, *lines.columns.drop(["set", *labels])]]
 
 
-class _Study:
+class _SetReport:
     """One set of rows.
 
     Attributes:
@@ -104,7 +104,8 @@ class _Study:
         self.ok = rows.column("status")
         self.spread, self.shown = _figures(rows)
         stated = {name: rows.column(name) for name in rows.columns if name in rows.stated and not is_seed(name)}
-        self.axes = [bins for name, column in stated.items() if len(bins := Bins.of(name, column)) > 1]
+        binned = (Bins.of(name, column) for name, column in stated.items())
+        self.axes = [bins for bins in binned if len(bins) > 1]
         varying = {bins.name: stated[bins.name] for bins in self.axes}
         self.configurations = Configurations(varying, self.shown, self.ok)
 
@@ -178,7 +179,7 @@ class _Study:
             yield self._plot(bins.name, caption, profiles(bins, binned[bins.name]))
         finest = [bins.name for bins in sorted(self.axes, key=len, reverse=True)[:MOST_MAPPED_AXES]]
         for across, up in itertools.combinations((bins for bins in self.axes if bins.name in finest), 2):
-            others = ", over all values of the other parameters" * (len(self.axes) > 2)
+            others = ", over all values of the other parameters" if len(self.axes) > 2 else ""
             caption = (
                 f"by {across.name} and {up.name}{others}. Grey marks a place without a value, and a cross one where "
                 "half of the cells or more failed."
@@ -200,12 +201,15 @@ def _figures(rows: RowSet) -> tuple[pd.DataFrame, dict[str, Array]]:
     spread = []
     mapped = {}
     for name in schema.figures(pd.DataFrame(columns=list(rows.columns))):
-        if pa.types.is_floating(rows.columns[name].type):
-            column = rows.column(name)
-            if len(reached := column[~np.isnan(column)]):
-                spread.append((name, reached.min(), np.median(reached), reached.max(), len(column) - len(reached)))
-                if name in _MAPPED:
-                    mapped[name] = column
+        if not pa.types.is_floating(rows.columns[name].type):
+            continue
+        column = rows.column(name)
+        reached = column[~np.isnan(column)]
+        if not len(reached):
+            continue
+        spread.append((name, reached.min(), np.median(reached), reached.max(), len(column) - len(reached)))
+        if name in _MAPPED:
+            mapped[name] = column
     shown = sorted(mapped, key=_MAPPED.index)[:3]
     frame = pd.DataFrame(spread, columns=["figure", "least", "median", "largest", "missing"])
     return frame, {name: mapped[name] for name in shown}

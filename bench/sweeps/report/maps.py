@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,7 +39,9 @@ class Bins:
     @classmethod
     def of(cls, name: str, column: Array) -> Bins:
         levels = np.unique(column)
-        count = len(levels) if len(levels) <= MOST_BINS else int(np.clip(np.sqrt(len(column)) / 2, 4, 20))
+        count = len(levels)
+        if count > MOST_BINS:  # Then a square map has about four cells in each place.
+            count = int(np.clip(np.sqrt(len(column)) / 2, 4, 20))
         runs = np.array_split(levels, count)
         codes = np.searchsorted([run[0] for run in runs[1:]], column, "right").astype(np.int8)
         spans = [f"{run[0]:.6g}" if len(run) == 1 else f"{run[0]:.4g} to {run[-1]:.4g}" for run in runs]
@@ -49,7 +52,7 @@ class Bins:
 
     def mark(self, axis: Axis, most: int) -> None:
         """Label an axis on which the bins lie at 0, 1, 2 and so on."""
-        ticks = np.arange(0, len(self), -(-len(self) // most))
+        ticks = np.arange(0, len(self), math.ceil(len(self) / most))
         axis.set_ticks(ticks, [f"{value:.4g}" if value % 1 == 0 else f"{value:.3g}" for value in self.middles[ticks]])
         axis.set_label_text(self.name)
 

@@ -35,7 +35,8 @@ class RowSet:
         self.files.append(path)
         self.columns |= dict(zip(table.column_names, table.schema, strict=True))
         self.stated.update(notes_of(table).get("stated", ()))
-        self.statuses.update(dict(map(dict.values, table["status"].value_counts().to_pylist())))  # type: ignore[arg-type]
+        for entry in table["status"].value_counts().to_pylist():
+            self.statuses[entry["values"]] += entry["counts"]
         self.tallies += failures_in(table)
         self.written = max(self.written, created)
 
@@ -55,8 +56,10 @@ def row_sets(store: Store) -> list[RowSet]:
     sets: dict[str, RowSet] = {}
     for path, table in store.scan():
         first = table.slice(0, 1).to_pylist()[0]
-        labels, versions = ({n: first[n] for n in names if first.get(n)} for names in (schema.LABELS, VERSIONS))
-        sets.setdefault(repr((labels, versions)), RowSet(labels, versions)).add(path, table, first["created"])
+        labels = {name: first[name] for name in schema.LABELS if first.get(name)}
+        versions = {name: first[name] for name in VERSIONS if first.get(name)}
+        rows = sets.setdefault(repr((labels, versions)), RowSet(labels, versions))
+        rows.add(path, table, first["created"])
     found = sorted(sets.values(), key=lambda rows: rows.written, reverse=True)
     return sorted(found, key=lambda rows: (is_older(rows, found), *rows.labels.values()))
 
