@@ -1,6 +1,6 @@
 """Cheaper settings of XLA for tests that compile much and run little. They change results only by round-off.
 
-The tests of `gauss-newton`, `adam` and `parametric` on diffusion keep the settings that users have.
+The main tests of `gauss-newton`, `adam` and `parametric` on diffusion keep the settings that users have.
 """
 
 from functools import cache
