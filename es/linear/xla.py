@@ -164,7 +164,7 @@ def _taps(shape: Shape, job: Job, ring: jax.Array, now: jax.Array) -> _Rows:
     if shape.line == Line.KERNEL:
         slots = now - 2 * jnp.arange(len(job.weights))
         return tuple((job.weights * ring[(slots - back) & (len(ring) - 1)]).sum(axis=0) for back in (1, 0))
-    taps = []
+    taps: list[Any] = []
     if shape.conditions.delay_swing:
         mean, amplitude, turn = job.swing
         for half in (1, 2):
@@ -245,7 +245,7 @@ class _Run:
         ripples = self.ripples[jnp.minimum(period, len(self.ripples) - 1)]
         blocks = _Block(self.ticks, self.phases, ripples, before.memory)
         start = _Carried(before.state, before.rings, total=before.state[0] / 2)
-        end, (memory, samples) = lax.scan(partial(self._block, watching, period), start, blocks)
+        end, (memory, samples) = lax.scan(lambda now, own: self._block(watching, period, now, own), start, blocks)
         mean = (end.total - end.state[0] / 2) / self.steps  # By trapezoids.
         after = before._replace(
             state=end.state, rings=end.rings, memory=memory, means=before.means.at[period].set(mean)
