@@ -22,7 +22,7 @@ from es.averaged_map import Optimum
 from es.extrema import Extent, Extrema
 from solvers.forward.samples import MAP_TABLE, Samples, read_samples
 from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, in_scope
-from solvers.plant.loading import cached_by_source, read_source, run_source
+from solvers.plant.loading import cached_by_source, is_python_file, read_source, run_source
 from solvers.plant.notation import symbol
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import kernel
@@ -336,7 +336,7 @@ def load_objective(objective: MapLike) -> Objective:
         return QUADRATIC
     if name.lower().endswith((".csv", ".tsv", ".txt", ".dat")):
         return TabulatedObjective(read_samples(name, MAP_TABLE), name)
-    if not name.endswith(".py"):
+    if not is_python_file(name):
         raise InputError(f"the objective {name!r} is neither a .py file that defines a function nor a .csv table")
     return _from_source(name, read_source(Path(name)))
 

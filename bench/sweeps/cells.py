@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,9 +19,10 @@ from bench.sweeps.user_files import UserFiles, load_task
 from bench.sweeps.validation import MOST_CELLS
 from bench.tasks import choice_names
 from bench.tasks.task import Task
-from solvers import EXACT, NUMERICAL, Array, InputError, Method, Parameter
+from solvers import EXACT, NUMERICAL, Array, InputError, Method, Parameter, Plant
 from solvers.parameters import unknown_name
 from solvers.planning.sources import find_method, is_ours
+from solvers.plant.loading import named_apart
 from solvers.settings import AUTO, column_names, resolve
 
 MOST_FAMILIES = 1000
@@ -118,10 +119,11 @@ def expand(spec: Spec) -> list[CellFamily]:
             f"{combinations:,} combinations of plants, choices and kinds of case are past the limit of "
             f"{MOST_FAMILIES:,}; split the spec"
         )
+    apart = named_apart(plant for cases in spec.cases for plant in cases.choices["plant"])
     families: dict[object, CellFamily] = {}
     known: list[Parameter] = []
     for cases in spec.cases:
-        chosen = list(_empty_families(cases, spec.folder))
+        chosen = list(_empty_families(cases, spec.folder, apart))
         parameters = [parameter for family in chosen for parameter in family.task.parameters()]
         _check_names(cases.columns, parameters)
         known += parameters
@@ -155,11 +157,11 @@ def _names(parameters: Iterable[Parameter]) -> set[str]:
     return {name for parameter in parameters for name in (parameter.name, parameter.scoped_name)}
 
 
-def _empty_families(cases: Cases, folder: Path) -> Iterator[CellFamily]:
+def _empty_families(cases: Cases, folder: Path, apart: Mapping[Plant, Plant]) -> Iterator[CellFamily]:
     for task, plant in itertools.product(cases.choices["task"], cases.choices["plant"]):
         own = {name: cases.choices[name] for name in choice_names(task) if name in cases.choices}
         for chosen in itertools.product(*own.values()):
-            yield CellFamily(*load_task(task, plant, dict(zip(own, chosen, strict=True)), folder))
+            yield CellFamily(*load_task(task, apart.get(plant, plant), dict(zip(own, chosen, strict=True)), folder))
 
 
 def _axes(spec: Spec, cases: Cases, task: Task) -> list[CellAxis]:

@@ -16,6 +16,7 @@ from bench.sweeps.isolation import Isolation, absolute
 from bench.tasks import make_task
 from bench.tasks.task import Task
 from solvers import Plant
+from solvers.plant.loading import is_python_file
 
 _OPENED_OUTSIDE_PYTHON = (".h5", ".hdf5", ".nc", ".mat", ".parquet", ".feather", ".arrow", ".onnx", ".sqlite", ".db")
 """Formats whose libraries open files without Python's noticing. Such a file counts if the code names it in quotes."""
@@ -50,7 +51,7 @@ class UserFiles:
 
 def load_task(name: str, plant: Plant | str, choices: Mapping[str, Any], folder: Path) -> tuple[Task, UserFiles | None]:
     """A task whose paths are relative to `folder`, with the files that it read, if it runs any of the user's code."""
-    programs = tuple(str(given) for given in (plant, *choices.values()) if str(given).endswith(".py"))
+    programs = tuple(str(given) for given in (plant, *choices.values()) if is_python_file(given))
     if not programs:
         with contextlib.chdir(folder):
             return make_task(name, plant, **choices), None
@@ -60,7 +61,7 @@ def load_task(name: str, plant: Plant | str, choices: Mapping[str, Any], folder:
     with isolation.active():
         task = make_task(name, plant, **choices)
     paths.update(isolation.take_reads())
-    sources = [path for path in paths if path.suffix == ".py" and path.is_file()]
+    sources = [path for path in paths if is_python_file(path) and path.is_file()]
     paths.update(named for source in sources for named in _named_in(source, folder))
     contents = {path: path.read_bytes() for path in sorted(paths) if path.is_file()}
     digests = {path: hashlib.sha256(content).hexdigest() for path, content in contents.items()}

@@ -13,7 +13,7 @@ from es.laws.flattening import flatten
 from es.laws.library import TEXTS
 from es.laws.statements import LawError, Statement, statements_of
 from solvers.parameters import unknown_name
-from solvers.plant.loading import cached_by_source, read_source, run_source
+from solvers.plant.loading import cached_by_source, is_python_file, read_source, run_source
 from solvers.runtime.clock import compiling
 from solvers.several.settings import MOST_INPUTS
 from solvers.status import InputError
@@ -90,7 +90,7 @@ def load_law(law: LawLike) -> Law:
     if isinstance(law, Law):
         return law
     name = str(law)
-    if name.endswith(".py"):
+    if is_python_file(name):
         return _from_source(name, read_source(Path(name)))
     if name not in LAWS:
         raise unknown_name("law", name, (*LAWS, "path/to/file.py"))

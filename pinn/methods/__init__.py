@@ -18,7 +18,7 @@ from types import ModuleType
 
 from solvers.parameters import unknown_name
 from solvers.planning.method import Method, method_from_source
-from solvers.plant.loading import read_source
+from solvers.plant.loading import is_python_file, read_source
 from solvers.runtime.clock import compiling
 from solvers.status import InputError
 
@@ -68,7 +68,7 @@ def load_method(name: str | Path) -> Method:
     name = str(name)
     if name.endswith(".npz"):
         return _trained(name)
-    return method_from_source(name, read_source(Path(name))) if name.endswith(".py") else _ours(name)
+    return method_from_source(name, read_source(Path(name))) if is_python_file(name) else _ours(name)
 
 
 def _trained(path: str) -> Method:

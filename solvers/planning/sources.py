@@ -14,6 +14,7 @@ from solvers.planning.method import Method
 from solvers.planning.numerical import NUMERICAL
 from solvers.planning.truth import EXACT, closed_form, truth
 from solvers.plant.description import Plant
+from solvers.plant.loading import is_python_file
 from solvers.status import InputError
 
 DitherLike = Dither | Method | str | Path | None
@@ -45,9 +46,9 @@ def find_method(method: Method | str | Path | None, plant: Plant) -> Method:
             closed_form(own)
     if name in _CLASSICAL:
         return _CLASSICAL[name]
-    if "+" not in name and not name.endswith((".py", ".npz")) and not is_ours(name):
+    if "+" not in name and not is_python_file(name) and not name.endswith(".npz") and not is_ours(name):
         raise unknown_name("method", name, (*_all_names(), "path/to/file.py"))
-    if not plant.has_network and not name.endswith(".py"):
+    if not plant.has_network and not is_python_file(name):
         return _without_network(name, plant)
     return find_method(importlib.import_module(_PLUG_INS).load_method(name), plant)
 
@@ -66,7 +67,7 @@ def find_dither(dither: DitherLike, plant: Plant) -> Dither | Method:
     if dither is None or isinstance(dither, Method):
         return find_method(dither, plant)
     name = str(dither)
-    if is_ours(name) or name.endswith(".py") or _is_network(name):
+    if is_ours(name) or is_python_file(name) or _is_network(name):
         return find_method(name, plant)
     if Path(name).suffix or Path(name).expanduser().exists():
         return load_dither(name)

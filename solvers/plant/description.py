@@ -57,7 +57,8 @@ class Plant:
         system: the normal form, which is all that numerical code reads.
         input_count: how many inputs a law steers, and how many outputs the map reads.
         length_key: the key of the length in a batch; None where the part sets the length.
-        name, source: set by `load_plant`; `source` is the text of the plant's file.
+        name: what the rows call it. `load_plant` sets it to the file's name; in Python you may set it yourself.
+        source: the text of the plant's file, if it has one.
     """
 
     name = "plant"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -40,7 +41,7 @@ def load_plant(plant: str | Path | Plant) -> Plant:
     if "+" in name and not os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113 (a long name is no error)
         check_input_count(name.count("+") + 1)
         return _side_by_side(tuple(map(load_plant, name.split("+"))))
-    if name.endswith(".py"):
+    if is_python_file(name):
         return plant_from_source(name, read_source(Path(name)))
     if name not in plant_names():
         raise unknown_name("plant", name, (*plant_names(), "path/to/file.py"))
@@ -57,6 +58,23 @@ def _side_by_side(plants: tuple[Plant, ...]) -> Plant:
 @cache
 def _built_in(name: str) -> Plant:
     return plant_from_source(name, read_source(_FOLDER / f"{name.replace('-', '_')}.py"))
+
+
+def named_apart(plants: Iterable[object]) -> dict[Plant, Plant]:
+    """Numbered copies of those `Plant`s that share a name, as all do that were made in Python and not in a file."""
+    made = list(dict.fromkeys(plant for plant in plants if isinstance(plant, Plant) and not plant.source))
+    copies = {}
+    for plant in made:
+        namesakes = [other for other in made if other.name == plant.name]
+        if len(namesakes) > 1:
+            copies[plant] = copy.copy(plant)
+            copies[plant].name = f"{plant.name} {namesakes.index(plant) + 1}"
+    return copies
+
+
+def is_python_file(name: object) -> bool:
+    """Whether a name or a path is that of a Python file. Some systems write the suffix in capitals."""
+    return str(name).lower().endswith(".py")
 
 
 def read_source(path: Path) -> str:

@@ -16,7 +16,7 @@ from bench.sweeps.ledger import split
 from bench.sweeps.sobol import Sobol
 from bench.sweeps.spec import read_spec
 from bench.tasks import make_task
-from solvers import InputError
+from solvers import InputError, Plant
 
 ROOT = Path(__file__).parents[2]
 HEAD = 'task = "seek"\nplant = "diffusion"\n'
@@ -161,3 +161,12 @@ def test_a_batch_shares_its_compiled_code_and_its_dithers():
     for batch in batches:
         values = family.values(batch.cells)
         assert [len(set(values[name])) for name in ("width", "seed", "K")] == [1, 2, 3]
+
+
+def test_plants_that_were_made_in_python_are_told_apart():
+    slow, fast = (Plant(f"u_t = {k}*u_xx", left="u_x = 0", right="u = theta") for k in (1, 2))
+    cases = [{"plant": slow, "omega": 5}, {"plant": fast}, {"plant": slow, "a": 0.1}]
+    families = expand(read_spec({"task": "dither", "method": "numerical", "cases": cases}))
+    found = [(family.labels["plant"], family.task.plant.system, family.size) for family in families]
+    assert found == [("plant 1", slow.system, 2), ("plant 2", fast.system, 1)]
+    assert slow.name == fast.name == "plant"

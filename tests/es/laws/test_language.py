@@ -93,14 +93,14 @@ def test_what_is_derived_from_a_law(name, reads, gain, limits_rate, ignores_leve
 
 
 def test_a_law_in_a_file_runs_travels_and_names_the_files_line(tmp_path):
-    path = tmp_path / "mine.py"
+    path = tmp_path / "mine.PY"  # The suffix may be in capitals.
     path.write_text('import es\n\nlaw = es.Law("""\nuse default\nlead = Z - m2\n""")\n')
     rows = bench.seek("transport", law=path).rows
     assert rows["law"][0] == str(path)
     assert rows["mean_Theta"][0] == bench.seek("transport", law="y-only").rows["mean_Theta"][0]
     assert pickle.loads(pickle.dumps(es.load_law(path))) == es.load_law(path)
     path.write_text(path.read_text().replace("m2", "m3"))
-    with pytest.raises(InputError, match=r"mine\.py, line 5: line 2 of the law"):
+    with pytest.raises(InputError, match=r"mine\.PY, line 5: line 2 of the law"):
         es.load_law(path)
 
 
