@@ -47,7 +47,9 @@ def line_of(stage: Stage, values: Values) -> Line:
     if not system.line and system.damper is None:
         first, kinds = distinct(values, values)
         found = [linearised(system, take(values, first[own]), _POINTS).moments() for own in chunks(len(first), 256)]
-        gain, offset, lag = (np.concatenate([getattr(m, name) for m in found])[kinds] for name in Line._fields[:3])
+        gain = np.concatenate([moments.gain for moments in found])[kinds]
+        offset = np.concatenate([moments.offset for moments in found])[kinds]
+        lag = np.concatenate([moments.lag for moments in found])[kinds]
         return Line(gain, offset, lag, lag)
     lag = span = system.evaluate(system.length, values)
     if route_of(system) is Route.KERNEL:

@@ -33,14 +33,14 @@ def pace(plant: Plant, values: Values, way: Array, inner: InnerLoop | None = Non
     shift its phase. A member that no loop can run on gets the plant's natural time, and is refused later.
     """
     system, count = plant.system, size(values)
-    inner = inner or InnerLoop(np.broadcast_to(0.0, count), np.broadcast_to(np.nan, count))
+    inner = inner or InnerLoop.unasked(count)
     way = way[:, :1] if system.linear else way
     values, slowness = of_unit_length(system, values)
     asked = {**values, "r": way[:, 0], "end": way[:, -1] * (not system.linear), "on": inner.stabilise}
     asked["k"] = np.nan_to_num(inner.feedback, nan=np.inf)
     first, kinds = distinct(asked, (*deciding(system), "end", "on", "k"))
     plants = {key: values[key][first] for key in system.keys} | {"r": way[first, 0]}
-    verdicts, at_start = survey(plant, plants, InnerLoop(inner.stabilise[first], inner.feedback[first]), way[first])
+    verdicts, at_start = survey(plant, plants, inner.of(first), way[first])
 
     natural = natural_time(system, plants)
     omega, lag = np.full(len(first), np.inf), np.zeros(len(first))
@@ -52,7 +52,9 @@ def pace(plant: Plant, values: Values, way: Array, inner: InnerLoop | None = Non
             found = pace_of(response, natural[usable])
         omega[usable], lag[usable] = np.fmin(omega[usable], found.omega), np.fmax(lag[usable], found.lag)
     known = np.isfinite(omega) & (omega > 0)
-    return Pace(np.where(known, omega, 1 / natural)[kinds] / slowness, np.where(known, lag, natural)[kinds] * slowness)
+    omega = np.where(known, omega, 1 / natural)
+    lag = np.where(known, lag, natural)
+    return Pace(omega[kinds] / slowness, lag[kinds] * slowness)
 
 
 def pace_of(response: Response, natural: Array) -> Pace:
@@ -81,6 +83,7 @@ def _first_mode(response: Response, natural: Array) -> Array:
 
 
 def _highest_passed(response: Response, highest: Array) -> Array:
+    """Halve the frequency until enough of a sine gets through, and then bisect that octave."""
     roll_off = response.roll_off()
     low, high = highest.copy(), highest.copy()
     for _ in range(_OCTAVES):
@@ -88,7 +91,9 @@ def _highest_passed(response: Response, highest: Array) -> Array:
         if not blocked.any():
             break
         low, high = np.where(blocked, low / 2, low), np.where(blocked, low, high)
-    for _ in range(_BISECTIONS * bool((high > low).any())):
+    if not (high > low).any():
+        return low
+    for _ in range(_BISECTIONS):
         middle = np.sqrt(low * high)
         blocked = roll_off(middle) < _LEAST_PASSED
         low, high = np.where(blocked, low, middle), np.where(blocked, middle, high)

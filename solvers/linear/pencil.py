@@ -6,22 +6,35 @@ large eigenvalues are the slow modes, so those keep their digits however stiff t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from solvers.algebra import solve_each
 from solvers.parameters import Array, Values
 from solvers.planning.steady import steady_state
+from solvers.runtime.hardware import across_threads
 from solvers.system.discretisation import discretise
 from solvers.system.normal_form import System
 from solvers.system.scales import scales
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Inexact
+
+T = TypeVar("T")
 
 _SHIFT = 0.7390851332
 """σ, in natural time: any number that is unlikely to be a pole."""
 
 _FASTEST = 1e6
 """A pole beyond this, in natural time, is an algebraic row seen through round-off."""
+
+_WORTH_A_THREAD = 4_000_000
+"""The least sum of size³ over its members for which a piece of a batch gets a thread. That is about a millisecond."""
+_WITHOUT_THE_GIL = 500
+"""NumPy lets other threads run only while it computes more eigenvalues than this in one call."""
 
 _PADE_NUMERATOR = np.polynomial.Polynomial([1, 2 / 5, 1 / 20])
 _PADE_DENOMINATOR = np.polynomial.Polynomial([1, -3 / 5, 3 / 20, -1 / 60])
@@ -33,7 +46,7 @@ class Moments:
     """The expansion y = (1 − sK + s²K² − …)·`steady`·θ about s = 0, for the input along `direction`.
 
     Attributes:
-        gains: the steady Θ for a unit of each input, of shape (members, inputs).
+        gains: the steady Θ for a unit of each input.
         direction: the unit vector of inputs that moves Θ and no other output. For a real input it is 1.
         gain, lag: P(0) and −P′(0)/P(0) along it.
         offset: the steady Θ without input.
@@ -41,14 +54,14 @@ class Moments:
         memory: K = A⁻¹M.
     """
 
-    gains: Array
-    direction: Array
-    gain: Array
-    lag: Array
-    offset: Array
-    bias: Array
-    memory: Array
-    steady: Array
+    gains: Float[Array, "members inputs"]
+    direction: Float[Array, "members inputs"]
+    gain: Float[Array, " members"]
+    lag: Float[Array, " members"]
+    offset: Float[Array, " members"]
+    bias: Float[Array, "members inputs"]
+    memory: Float[Array, "members size size"]
+    steady: Float[Array, "members size"]
 
 
 @dataclass(frozen=True)
@@ -56,23 +69,38 @@ class Pencil:
     """A batch, with the members first. Times, θ and the outputs are in the user's units.
 
     Attributes:
+        stiffness, mass, drive: A, M and B.
         units: y times these is the discretisation's y. Each row has been divided by its largest entry.
         outputs: where the outputs stand in y.
         time: the plant's natural time.
     """
 
-    stiffness: Array
-    mass: Array
-    drive: Array
-    source: Array
-    units: Array
-    time: Array
+    stiffness: Float[Array, "members size size"]
+    mass: Float[Array, "members size size"]
+    drive: Float[Array, "members size inputs"]
+    source: Float[Array, "members size"]
+    units: Float[Array, "members size"]
+    time: Float[Array, " members"]
     outputs: slice
 
     def __getitem__(self, members: Array | slice) -> Pencil:
         arrays = (self.stiffness, self.mass, self.drive, self.source, self.units, self.time)
         stiffness, mass, drive, source, units, time = (array[members] for array in arrays)
         return Pencil(stiffness, mass, drive, source, units, time, self.outputs)
+
+    def in_pieces(self, work: Callable[[slice], T]) -> list[T]:
+        """What `work` gives for consecutive slices of the members, which are spread over the cores."""
+        count, size = self.units.shape
+        found: dict[int, T] = {}
+        on_errors = np.geterr()
+
+        def run(start: int, stop: int) -> None:
+            with np.errstate(**on_errors):  # A thread does not inherit this.
+                found[start] = work(slice(start, stop))
+
+        fewest = max(_WORTH_A_THREAD // size**3, _WITHOUT_THE_GIL // size) + 1
+        across_threads(run, count, grain=fewest)
+        return [found[start] for start in sorted(found)]
 
     def padded(self, size: int, time: Array) -> Pencil:
         """The plant with idle unknowns up to this `size`, and with another natural `time`."""
@@ -93,12 +121,21 @@ class Pencil:
         stiffness[:, :, self.outputs.start] += feedback[:, None] * self.drive[:, :, 0]
         return replace(self, stiffness=stiffness)
 
-    def states(self, s: Array) -> Array:
-        """y for a unit e^{st} of each input, of shape (members, size, inputs), at one s for each member."""
-        return solve_each(self.stiffness + s[:, None, None] * self.mass, self.drive.astype(s.dtype))
+    def states(self, s: Inexact[Array, "#members"]) -> Inexact[Array, "members size inputs"]:
+        """y for a unit e^{st} of each input, at one s for each member."""
+        s = np.broadcast_to(s, self.time.shape)
 
-    def poles(self) -> Array:
-        """Of shape (members, size), padded with −∞. All are NaN for a member that is singular or not finite."""
+        def solved(own: slice) -> Array:
+            matrices = self.stiffness[own] + s[own, None, None] * self.mass[own]
+            return solve_each(matrices, self.drive[own].astype(s.dtype))
+
+        return np.concatenate(self.in_pieces(solved))
+
+    def poles(self) -> Complex[Array, "members size"]:
+        """They are padded with −∞. All are NaN for a member that is singular or not finite."""
+        return np.concatenate(self.in_pieces(lambda own: self[own]._poles()))
+
+    def _poles(self) -> Array:
         shift = _SHIFT / self.time[:, None]
         memory = solve_each(self.stiffness + shift[..., None] * self.mass, self.mass)
         finite = np.asarray(np.isfinite(memory).all(axis=(1, 2)))
@@ -134,7 +171,8 @@ class Pencil:
 def linearised(system: System, values: Values, points: int) -> Pencil:
     """The plant at t = 0 on so many points. A nonlinear one is taken about its rest with the output at `r`."""
     system = system.at_start
-    grid, natural = discretise(system, points, integrated=True), scales(system, values)
+    grid = discretise(system, points, integrated=True)
+    natural = scales(system, values)
     if system.linear:
         found = grid.linearise(values)
         source = -found.residual
@@ -174,8 +212,8 @@ def in_series(first: Pencil, second: Pencil) -> Pencil:
 def propagator(stiffness: Array, mass: Array, step: Array) -> Array:
     """The matrices that take y over one `step` under M y′ + A y = 0. They also restore the algebraic rows.
 
-    This is scaling and squaring on the (2, 3) Padé approximant of the exponential, in partial fractions. It
-    vanishes at infinity, as a singular M needs.
+    This is scaling and squaring on the (2, 3) Padé approximant of the exponential, in partial fractions (Moler and
+    Van Loan, SIAM Review 45, 2003). That approximant vanishes at infinity, as a singular M needs.
     """
     short = step[:, None, None] / 2**_SQUARINGS
     matrix = np.zeros_like(mass)

@@ -7,25 +7,35 @@ truncation of W keeps the DC gain and the mean lag exact, keeps the plant stable
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from solvers.linear.pencil import Pencil
 from solvers.parameters import Array
 
-_FEWEST_DOUBLINGS, _MOST_DOUBLINGS = 10, 22
+if TYPE_CHECKING:
+    from jaxtyping import Float, Inexact
+
+_FEWEST_DOUBLINGS = 10
+_MOST_DOUBLINGS = 22
+_FIRST_COMPRESSION = 8
+"""After this doubling the Gramians' factors have more rows than most plants have unknowns."""
+_SHIFT = 30.0
+"""Of the Cayley transform, in units of the slowest motion: the series converges fastest for poles near it."""
+_NEGLIGIBLE_TAIL = 1e-11
 _ROUND_OFF = 1e-15
 
 
 @dataclass(frozen=True)
 class Modes:
-    """A batch of reduced plants. Poles and residues, of shape (members, modes), come in real or conjugate pairs."""
+    """A batch of reduced plants. Poles and residues come in real or conjugate pairs."""
 
-    poles: Array
-    residues: Array
-    direct: Array
-    lead: Array
+    poles: Inexact[Array, "members modes"]
+    residues: Inexact[Array, "members modes"]
+    direct: Float[Array, " members"]
+    lead: Float[Array, " members"]
 
     @classmethod
     def static(cls, gain: Array) -> Modes:
@@ -49,60 +59,18 @@ class Balanced:
         hankel: the Hankel singular values of W/P(0).
     """
 
-    A: Array
-    B: Array
-    C: Array
-    gain: Array
-    slope: Array
-    hankel: Array
+    A: Float[Array, "members modes modes"]
+    B: Float[Array, "members modes"]
+    C: Float[Array, "members modes"]
+    gain: Float[Array, " members"]
+    slope: Float[Array, " members"]
+    hankel: Float[Array, "members modes"]
 
     @classmethod
     def of(cls, pencil: Pencil) -> Balanced:
-        """Balance stable plants. Smith's doubling gives the Gramians' square roots, so no digits are lost.
-
-        With K = A⁻¹M and the steady state y₀, W(s) = C (s + K⁻¹)⁻¹ K y₀. K is singular, so the iteration carries
-        what the reachable states are K times, and the inverse is never needed.
-        """
-        moments = pencil.moments()
-        # Time is counted in the plant's slowest motion here, and the gain is 1.
-        time = np.maximum(np.abs(moments.lag), pencil.time / 2)
-        memory = moments.memory / time[:, None, None]
-        steady = (moments.steady / moments.gain[:, None])[:, None]
-        identity = np.eye(memory.shape[1])
-
-        shift = 30.0
-        resolvent = np.linalg.solve(identity + shift * memory, memory)
-        power = 2 * shift * resolvent - identity
-        roots = np.sqrt(2 * shift) * steady @ resolvent.mT
-        sight = np.sqrt(2 * shift) * resolvent[:, pencil.outputs.start, None]
-        going = np.ones((len(time), 1, 1))
-        missing = np.full(going.shape, np.inf)
-        for doubling in range(1, _MOST_DOUBLINGS):
-            roots = np.concatenate([roots, going * roots @ power.mT], axis=1)
-            sight = np.concatenate([sight, going * sight @ power], axis=1)
-            power = going * power @ power
-            if doubling >= _FEWEST_DOUBLINGS or doubling == 8:
-                roots, sight = np.linalg.qr(roots, mode="r"), np.linalg.qr(sight, mode="r")
-            if doubling >= _FEWEST_DOUBLINGS:
-                # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
-                reach = memory @ roots.mT
-                before, missing = missing, _largest(sight @ power @ reach) / _largest(sight @ reach)
-                # Where that grows again, it is a mode of the grid's own, which the plant does not have.
-                going *= (missing > 1e-11) & (missing < 2 * before)
-                if not going.any():
-                    break
-
-        left, hankel, right = np.linalg.svd(sight @ memory @ roots.mT)
-        scale = 1 / np.sqrt(np.maximum(hankel, 1e-30 * hankel[:, :1] + 1e-300))[..., None]
-        project = scale * left.mT @ sight
-        lift_roots = (scale * right @ roots).mT
-        A = -project @ lift_roots / time[:, None, None]
-        B = (project @ memory @ steady.mT)[..., 0] * (moments.gain * time)[:, None]
-        C = (memory[:, pencil.outputs.start, None] @ lift_roots)[:, 0]
-        # A small plant runs out of modes. What follows them is round-off, and is made idle.
-        real = hankel > _ROUND_OFF * hankel[:, :1]
-        A = np.where(real[:, :, None] & real[:, None], A, -np.eye(A.shape[1]) / time[:, None, None])
-        return cls(A, B * real, C * real, moments.gain, -moments.gain * moments.lag, hankel * time[:, None] ** 2)
+        """Balance stable plants."""
+        pieces = pencil.in_pieces(lambda own: _balanced(pencil[own]))
+        return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
 
     @property
     def errors(self) -> Array:
@@ -124,6 +92,66 @@ class Balanced:
         poles.real = -np.maximum(np.abs(poles.real), np.abs(poles.imag) / 10 * (np.abs(poles.imag) > damped_above))
         direct = self.gain[members] + (residues * poles).sum(axis=1).real
         return Modes(poles, residues * poles**2, direct, self.slope[members] + residues.sum(axis=1).real)
+
+
+def _balanced(pencil: Pencil) -> Balanced:
+    """The square-root method: the Gramians are never formed, so no digits are lost.
+
+    With K = A⁻¹M and the steady state y₀, W(s) = C (s + K⁻¹)⁻¹ K y₀. K is singular, so we carry what the reachable
+    states are K times, and the inverse is never needed.
+    """
+    moments = pencil.moments()
+    output = pencil.outputs.start
+    # Time is counted in the plant's slowest motion here, and the gain is 1.
+    time = np.maximum(np.abs(moments.lag), pencil.time / 2)
+    memory = moments.memory / time[:, None, None]
+    steady = (moments.steady / moments.gain[:, None])[:, None]
+    reachable, observable = _gramian_factors(memory, steady, output)
+
+    left, hankel, right = np.linalg.svd(observable @ memory @ reachable.mT)
+    scale = 1 / np.sqrt(np.maximum(hankel, 1e-30 * hankel[:, :1] + 1e-300))[..., None]
+    project = scale * left.mT @ observable
+    lift = (scale * right @ reachable).mT
+    A = -project @ lift / time[:, None, None]
+    B = (project @ memory @ steady.mT)[..., 0] * (moments.gain * time)[:, None]
+    C = (memory[:, output, None] @ lift)[:, 0]
+    # A small plant runs out of modes. What follows them is round-off, and is made idle.
+    is_mode = hankel > _ROUND_OFF * hankel[:, :1]
+    A = np.where(is_mode[:, :, None] & is_mode[:, None], A, -np.eye(A.shape[1]) / time[:, None, None])
+    return Balanced(A, B * is_mode, C * is_mode, moments.gain, -moments.gain * moments.lag, hankel * time[:, None] ** 2)
+
+
+def _gramian_factors(
+    memory: Float[Array, "members size size"], steady: Float[Array, "members 1 size"], output: int
+) -> tuple[Float[Array, "members rows size"], Float[Array, "members rows size"]]:
+    """R with RᵀR the Gramian, of reachability and of observability, by doubling the terms of its series at each step.
+
+    The series is that of Smith, SIAM J. Appl. Math. 16, 1968.
+    """
+    identity = np.eye(memory.shape[1])
+    resolvent = np.linalg.solve(identity + _SHIFT * memory, memory)
+    power = 2 * _SHIFT * resolvent - identity
+    reachable = np.sqrt(2 * _SHIFT) * steady @ resolvent.mT
+    observable = np.sqrt(2 * _SHIFT) * resolvent[:, output, None]
+    going = np.ones((len(memory), 1, 1))
+    tail = np.full(going.shape, np.inf)
+    for doubling in range(1, _MOST_DOUBLINGS):
+        reachable = np.concatenate([reachable, going * reachable @ power.mT], axis=1)
+        observable = np.concatenate([observable, going * observable @ power], axis=1)
+        power = going * power @ power
+        if doubling >= _FEWEST_DOUBLINGS or doubling == _FIRST_COMPRESSION:
+            reachable = np.linalg.qr(reachable, mode="r")
+            observable = np.linalg.qr(observable, mode="r")
+        if doubling >= _FEWEST_DOUBLINGS:
+            # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
+            states = memory @ reachable.mT
+            earlier_tail = tail
+            tail = _largest(observable @ power @ states) / _largest(observable @ states)
+            # Where that grows again, it is a mode of the grid's own, which the plant does not have.
+            going *= (tail > _NEGLIGIBLE_TAIL) & (tail < 2 * earlier_tail)
+            if not going.any():
+                break
+    return reachable, observable
 
 
 def _largest(matrices: Array) -> Array:

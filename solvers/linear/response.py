@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD, symbol, u, u_x, u_xx, x
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Num
 
 POINTS = (20, 30, 45, 68, 100, 150)
 """The collocation points on which a plant is tried."""
@@ -44,14 +47,14 @@ class Response:
 
     plant: Plant
     values: Values
-    feedback: Array
-    points: Array
-    gains: Array
-    direction: Array
-    gain: Array
-    lag: Array
-    offset: Array
-    bias: Array
+    feedback: Float[Array, " members"]
+    points: Num[Array, " members"]
+    gains: Float[Array, "members inputs"]
+    direction: Float[Array, "members inputs"]
+    gain: Float[Array, " members"]
+    lag: Float[Array, " members"]
+    offset: Float[Array, " members"]
+    bias: Float[Array, "members inputs"]
 
     @classmethod
     def of(cls, plant: Plant, values: Values, feedback: Array, points: Array) -> Response:
@@ -64,7 +67,8 @@ class Response:
     def __getitem__(self, members: Array | slice) -> Self:
         if len(self.gain) == 1 and isinstance(members, np.ndarray) and members.shape == (1,) and members.dtype != bool:
             return self  # A single loop takes its one member again and again.
-        arrays = {field.name: _taken(getattr(self, field.name), members) for field in fields(self)[2:]}
+        names = (field.name for field in fields(self) if field.name not in ("plant", "values"))
+        arrays = {name: _taken(getattr(self, name), members) for name in names}
         return type(self)(self.plant, take(self.values, members), **arrays)
 
     @property
@@ -92,8 +96,8 @@ class Response:
         """Whether modes stand behind more than a single delay. `taps` then gives that line."""
         return lines.is_spread(self.system)
 
-    def taps(self, step: Array) -> Array:
-        """A kernel or a spread line, as weights of shape (lags, members) on past samples `step` apart."""
+    def taps(self, step: Float[Array, "#members"]) -> Float[Array, "lags members"]:
+        """A kernel or a spread line, as weights on past samples `step` apart."""
         if self.route is Route.KERNEL:
             return kernel_weights(self.plant, self.values, step)
         return lines.line_weights(self.system, self.values, step)
@@ -106,8 +110,8 @@ class Response:
         """The plants without their `delay`, under their inner loops, by default on the first member's `points`."""
         return realised(self.system, self.values, points or int(self.points[0])).closed(self.feedback)
 
-    def transfer(self, omega: Array) -> Array:
-        """Θ for a unit e^{iωt} of each input, of shape (members, inputs). It is ground truth's, not a grid's."""
+    def transfer(self, omega: Float[Array, "#members"]) -> Complex[Array, "members inputs"]:
+        """Θ for a unit e^{iωt} of each input. It is ground truth's, not a grid's."""
         if self.route is Route.STRING:
             trip = np.exp(-1j * omega * self.lag)
             return np.asarray((1 + self.reflection) * trip / (1 + self.reflection * trip**2))[:, None]

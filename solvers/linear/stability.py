@@ -40,10 +40,11 @@ class Spectrum:
                 gaps = np.nan_to_num(np.abs(poles[:, :, None] - finer.poles()[:, None]), nan=np.inf).min(axis=2)
             spurious = gaps > _AGREEMENT * (np.abs(poles) + 1 / pencil.time[:, None])
             poles = np.where(spurious, -np.inf, poles)
-        # Among poles on the axis, the slowest oscillation is the one to name.
+        # Among poles on the axis, the slowest oscillation is the one to name. Their rank is 0, or a hair above.
         margin = _margin(poles, pencil.time[:, None])
         with np.errstate(invalid="ignore", divide="ignore"):
-            rank = np.where(np.abs(poles.real) < margin, (poles.imag > margin) * 1e-300 / np.abs(poles), poles.real)
+            rank_on_axis = (poles.imag > margin) * 1e-300 / np.abs(poles)
+        rank = np.where(np.abs(poles.real) < margin, rank_on_axis, poles.real)
         rightmost = np.take_along_axis(poles, np.nan_to_num(rank, nan=0.0).argmax(axis=1)[:, None], 1)[:, 0]
         return cls(rightmost, pencil.time)
 
@@ -84,6 +85,7 @@ def best_feedback(pencil: Pencil) -> Array:
         rate = np.nan_to_num(pencil.closed(feedback).growth(), nan=np.inf)
         return np.where(pencil.is_overdriven(feedback), np.inf, rate)
 
+    # The decay rate has corners where poles meet, so the search scans a grid and then zooms in on its best point.
     low, high = np.full(count, -_WIDEST), np.full(count, _WIDEST)
     for points in (37, *[7] * 9):
         trials = np.linspace(low, high, points)
@@ -93,8 +95,10 @@ def best_feedback(pencil: Pencil) -> Array:
 
     fastest = growth(best)
     unbounded = (np.abs(best) > _WIDEST) & (fastest < 0)
+    if not unbounded.any():
+        return np.asarray(unit * np.sinh(best))
     weak, strong = np.zeros(count), best
-    for _ in range(24 * unbounded.any()):
+    for _ in range(24):
         middle = (weak + strong) / 2
         enough = growth(middle) < fastest / 2
         weak, strong = np.where(enough, weak, middle), np.where(enough, middle, strong)
@@ -110,7 +114,8 @@ def stability_limit(plant: Plant, member: Values, points: int) -> str:
         with np.errstate(all="ignore"):
             return np.asarray(realised(system, batch, points).growth() < 0)
 
-    reactions = [p.expression for p in system.partials if p.row < len(system.fields) and p.term[1:3] == (0, 0)]
+    in_equations = (partial for partial in system.partials if partial.row < len(system.fields))
+    reactions = [partial.expression for partial in in_equations if partial.term.in_x == partial.term.in_t == 0]
 
     def innocence(parameter: Parameter) -> tuple[bool, bool]:
         """The likeliest cause is a reaction rate, and then whatever the user has changed."""
@@ -119,6 +124,7 @@ def stability_limit(plant: Plant, member: Values, points: int) -> str:
 
     for parameter in sorted(plant.parameters, key=innocence):
         bad = float(member[parameter.key][0])
+        # Look for a stable value on both sides and towards zero, and bisect from the nearest one.
         steps = np.outer(2.0 ** np.arange(-2, 7) * (abs(bad) or 1), [-1, 1]).ravel()
         trials = np.concatenate([bad + steps, bad / 4.0 ** np.arange(1, 5)])
         trials = trials[parameter.domain.holds(trials)]

@@ -59,3 +59,14 @@ def test_kernel_weights_have_the_kernels_transfer_function():
     weights = kernel_weights(plant, values, np.full(3, 0.01))
     transfer = np.exp(-0.1j * np.arange(len(weights))) @ weights
     assert transfer == pytest.approx(1 / inverse_response(plant, values, values["omega"]), abs=5e-8)
+
+
+def test_a_batch_that_is_spread_over_threads_keeps_its_order(monkeypatch):
+    monkeypatch.setenv("ESPINN_THREADS", "3")
+    plant = load_plant("diffusion")
+    lengths = np.linspace(0.5, 2, 40)
+    pencil = linearised(plant.system, plant.values({"D": lengths}), 68)
+    assert len(pencil.in_pieces(lambda own: own)) > 1
+    np.testing.assert_allclose(pencil.growth(), -((np.pi / 2 / lengths) ** 2), rtol=1e-8)
+    np.testing.assert_allclose(pencil.states(np.ones(40))[:, pencil.outputs.start, 0], 1 / np.cosh(lengths), rtol=1e-8)
+    np.testing.assert_allclose(Balanced.of(pencil).slope, -(lengths**2) / 2, rtol=1e-8)
