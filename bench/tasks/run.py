@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,7 +67,7 @@ class RunTask(seek.SeekTask):
             outcome.history = partial(_history, self.plant, modelled, found, owners)
         return outcome
 
-    def _save(self, values: Values, options: Options, loops: Any, ok: Array, folder: Path, members: Array) -> None:
+    def _save(self, values: Values, options: Options, loops: es.Loops, ok: Array, folder: Path, members: Array) -> None:
         """Write the dithers, the trajectories, and the figure of the first member that is ok or has a dither."""
         from bench.report import run_figure, several_figure
         from bench.report.style import save_figure
@@ -82,7 +81,8 @@ class RunTask(seek.SeekTask):
             folder,
             members[first],
         )
-        shown = int(np.argmax(2 * ok + (loops.dither_of >= 0)))
+        has_dither = loops.dither_of >= 0
+        shown = int(np.argmax(2 * ok + has_dither))
         title = f"{self.plant.name}: {self.labels()['method']} dither, {self.labels()['law']} law"
         title += f", row {members[shown]}" if len(members) > 1 else ""
         if loops.trajectory is None:

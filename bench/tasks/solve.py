@@ -31,7 +31,6 @@ from solvers.settings import complete
 from solvers.several.settings import for_each_input, indexed
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
     from solvers.forward.posing import Given
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 """Of solution.npz."""
-
-_DRAWABLE = 1e100
 
 _UNKEPT_NUMBERS = 1e6
 """A batch whose solutions are not kept is solved in parts of about this many numbers."""
@@ -201,61 +198,16 @@ def _save(solution: Solution, values: Values, periodic: bool, folder: Path, memb
     table |= {f"Theta{suffix}": own.Theta.ravel() for suffix, own, _ in outputs}
     rows.write_csv(pd.DataFrame(table).dropna(subset="t"), folder / "solution.csv")
     for suffix, own, own_values in outputs:
-        if (np.abs(own.Theta) < _DRAWABLE).any():
-            _plot(own, _target(own_values, own.t) if periodic else None, members, folder / f"solution{suffix}.png")
+        target = _target(own_values, own.t) if periodic else None
+        _save_figure(own, target, members, folder / f"solution{suffix}.png")
 
 
-def _plot(solution: Solution, target: Array | None, members: Array, path: Path) -> None:
-    from bench.report import style
+def _save_figure(solution: Solution, target: Array | None, members: Array, path: Path) -> None:
+    from bench.report.solution_figure import draw_solution, drawable_members
+    from bench.report.style import save_figure
 
-    shown = np.flatnonzero((np.abs(solution.Theta) < _DRAWABLE).any(axis=1))[: len(style.COLOURS)]
-    on_rectangle = solution.y is not None
-    panels = 1 + (target is not None)
-    figure, axes = style.new_figure(panels + len(solution.estimates), sharex=not on_rectangle)
-    figure.set_figwidth(8)
-    for i in shown:
-        status = solution.verdicts.status[i]
-        label = f"member {members[i]}" + (f" ({status})" if status != Status.OK else "")
-        axes[0, 0].plot(solution.t[i], solution.Theta[i].clip(-_DRAWABLE, _DRAWABLE), linewidth=1, label=label)
-        if target is not None:
-            miss = np.abs(solution.Theta[i] - target[i]).clip(1e-17 * np.nanmax(np.abs(target[i])), _DRAWABLE)
-            axes[1, 0].semilogy(solution.t[i], miss, linewidth=0.7)
-    axes[0, 0].set_ylabel("output Θ")
-    if len(members) > 1 or not solution.verdicts.ok.all():
-        figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    if target is not None:
-        axes[1, 0].set_ylabel("|Θ − r − a sin ωt|")
-    for panel, name in zip(axes[panels:, 0], solution.estimates, strict=True):
-        _plot_kept(panel, solution, name, shown[0], members[shown[0]])
-    axes[-1 - on_rectangle, 0].set_xlabel("time t (s)")
-    style.save_figure(figure, path)
-
-
-def _plot_kept(panel: Axes, solution: Solution, name: str, i: int, member: int) -> None:
-    """A lumped state as a line, or a field in colour. Of a complex one, the real part."""
-    from bench.report import style
-    from bench.report.field_figure import draw_field
-
-    reached = np.flatnonzero(np.isfinite(solution.Theta[i]))
-    if solution.x is not None and solution.y is not None:
-        last = i, reached[-1]
-        label = f"{name} of member {member} at t = {solution.t[last]:.4g}"
-        draw_field(panel, solution.x[last], solution.y[last], solution.fields[name][last], label)
-        return
-    reached = reached[:: len(reached) // 2000 + 1]
-    t = solution.t[i, reached]
-    kept = {**solution.fields, **solution.states}[name][i, reached]
-    label = f"{'Re ' * np.iscomplexobj(kept)}{name} of member {member}"
-    if name in solution.states or solution.length is None:
-        panel.plot(t, kept.real, linewidth=1)
-        panel.set_ylabel(label)
-        return
-    x = np.outer(solution.length[i, reached], np.linspace(0, 1, kept.shape[1]))
-    times = np.broadcast_to(t[:, None], kept.shape)
-    mesh = panel.pcolormesh(times, x, kept.real, shading="gouraud", cmap=style.COLOUR_MAP, rasterized=True)
-    panel.figure.colorbar(mesh, ax=panel, label=label, pad=0.01)
-    panel.set_ylabel("position x")
-    panel.grid(False)
+    if len(drawable_members(solution)):
+        save_figure(draw_solution(solution, target, members), path)
 
 
 def make(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -30,12 +31,19 @@ def constant_factor(law: Equations, expression: sp.Expr) -> tuple[sp.Expr, sp.Ex
     return sp.Mul(*filter(law.is_constant, factors)), sp.Mul(*(f for f in factors if not law.is_constant(f)))
 
 
-def unclipped(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
-    """(value, low, high), if the expression is a `clip`."""
+class Clipped(NamedTuple):
+    value: sp.Expr
+    low: sp.Expr
+    high: sp.Expr
+
+
+def unclipped(expression: sp.Expr) -> Clipped | None:
+    """Its arguments, if the expression is a `clip`."""
     if isinstance(expression, Max) and len(expression.args) == 2:
         low, inner = expression.args
         if isinstance(inner, Min) and len(inner.args) == 2:
-            return inner.args[1], low, inner.args[0]
+            high, value = inner.args
+            return Clipped(value, low, high)
     return None
 
 

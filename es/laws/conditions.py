@@ -38,9 +38,13 @@ class Conditions(NamedTuple):
         """For each member, a number whose bits are its conditions."""
         codes = np.zeros(len(values["omega"]), np.int64)
         for bit, field in enumerate(cls._fields):
-            for name in {"theta_min", "theta_max"} & values.keys() if field == "limited" else {field} & values.keys():
-                column = values[name][:1] if values[name].strides == (0,) else values[name]
-                is_set = ~np.isnan(column) if field == "limited" else column != 0
+            is_limit = field == "limited"
+            names = {"theta_min", "theta_max"} if is_limit else {field}
+            for name in names & values.keys():
+                column = values[name]
+                if column.strides == (0,):  # All members share one value, which need be looked at only once.
+                    column = column[:1]
+                is_set = ~np.isnan(column) if is_limit else column != 0
                 if is_set.any():
                     codes |= is_set << bit
         return codes
@@ -50,21 +54,40 @@ class Conditions(NamedTuple):
         return cls(*(bool(code >> bit & 1) for bit in range(len(cls._fields))))
 
 
+class _Sensor(NamedTuple):
+    """A measured signal, with the settings for its delay and its noise where those are in force."""
+
+    signal: sp.Symbol
+    lag: str | None
+    noise: str | None
+
+
+def _sensors(law: Equations, of_each_input: tuple[Conditions, ...]) -> list[_Sensor]:
+    """That of y, and then that of each Θ."""
+    shared = of_each_input[0]
+    sensors = [_Sensor(y, "y_delay" if shared.y_delay else None, "noise" if shared.noise else None)]
+    lags = for_each_input(["sensor_delay"], law.inputs)
+    noises = for_each_input(["sensor_noise"], law.inputs)
+    for output, lag, noise, own in zip(law.measured, lags, noises, of_each_input, strict=True):
+        sensors.append(_Sensor(output, lag if own.sensor_delay else None, noise if own.sensor_noise else None))
+    return sensors
+
+
 def with_sensors(law: Equations, *of_each_input: Conditions) -> Equations:
     """The law on what its sensors give. y and Θ are then the true ones, and the noise is added after the delay."""
-    sensors = [(y, "y_delay", of_each_input[0].y_delay, "noise", of_each_input[0].noise)]
-    lags, noises = (for_each_input([name], law.inputs) for name in ("sensor_delay", "sensor_noise"))
-    for output, lag, noise, own in zip(law.measured, lags, noises, of_each_input, strict=True):
-        sensors.append((output, lag, own.sensor_delay, noise, own.sensor_noise))
-    readings, delays, draws = {}, {}, []
-    for signal, lag, is_late, noise, is_noisy in sensors:
+    readings = {}
+    delays = {}
+    draws = []
+    for signal, lag, noise in _sensors(law, of_each_input):
         reading = signal
-        if is_late and any(e.has(signal) for e in (*law.definitions.values(), *law.theta)):
+        is_read = any(expression.has(signal) for expression in (*law.definitions.values(), *law.theta))
+        if lag and is_read:
             reading = symbol(f"late.{signal}")
-            delays[reading] = Delay(signal, signal, symbol(lag))
-        draws.append(symbol(f"draw.{signal}"))
-        readings[signal] = reading + symbol(noise) * draws[-1] if is_noisy else reading
-    sensed = law.mapped(lambda expression: expression.xreplace(readings))
+            delays[reading] = Delay(source=signal, start=signal, lag=symbol(lag))
+        draw = symbol(f"draw.{signal}")
+        draws.append(draw)
+        readings[signal] = reading + symbol(noise) * draw if noise else reading
+    sensed = law.substituted(readings)
     return replace(sensed, delays=sensed.delays | delays, draws=(*draws, random))
 
 
@@ -98,7 +121,5 @@ def _slowed(law: Equations, integrator: sp.Symbol, scale: sp.Expr, below: sp.Exp
     wanted = sum(weight / corner * part for part, weight in filter_parts.items())
     bounded = clip(scale * wanted, corner / 4 * below, corner / 4 * above) / scale
     # Other states that read v get the bounded one too, or they would wind up instead.
-    others = (
-        law.mapped(lambda expression: expression.xreplace({wanted: bounded})) if wanted not in law.changing else law
-    )
+    others = law if wanted in law.changing else law.substituted({wanted: bounded})
     return replace(others, states=others.states | {rate: law.states[rate]._replace(rate=corner * (bounded - rate))})

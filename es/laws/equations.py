@@ -12,7 +12,7 @@ identifiers, so generated code renames them, as `solvers.runtime.printing.functi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -167,15 +167,23 @@ class Equations:
         records = (*self.states.values(), *self.means.values(), *self.delays.values(), *self.plans.values())
         parts = [part for record in records for part in record if isinstance(part, sp.Expr)]
         expressions = (*parts, *self.signals.values(), *self.theta, *self.reported.values())
-        return tuple(sorted({omega, a}.union(*(e.free_symbols for e in expressions)) - self.changing, key=str))
+        occurring = {omega, a}.union(*(expression.free_symbols for expression in expressions))
+        return tuple(sorted(occurring - self.changing, key=str))
 
     def is_constant(self, expression: sp.Expr) -> bool:
         return self.changing.isdisjoint(expression.free_symbols)
 
+    @property
+    def memories(self) -> dict[sp.Symbol, State | Mean | Delay]:
+        """All that has a `start`."""
+        return {**self.states, **self.means, **self.delays}
+
     @cached_property
     def definitions(self) -> dict[sp.Symbol, sp.Expr]:
         """What drives each signal, state, mean and delay."""
-        return self.signals | {name: record[0] for name, record in (self.states | self.means | self.delays).items()}
+        rates = {name: state.rate for name, state in self.states.items()}
+        sources = {name: memory.source for name, memory in (self.means | self.delays).items()}
+        return self.signals | rates | sources
 
     def sources_of(self, *expressions: sp.Expr) -> set[sp.Symbol]:
         """The symbols on which the course of some expressions depends, directly or through others."""
@@ -191,7 +199,7 @@ class Equations:
     def ignores_level(self) -> bool:
         """Whether a constant added to y changes nothing but the states that start from y, as behind a washout."""
         level = sp.Dummy()
-        memories = self.states | self.means | self.delays
+        memories = self.memories
         if any(memory.start != y and memory.start.has(y) for memory in memories.values()):
             return False
         following = [y, *(name for name, memory in memories.items() if memory.start == y)]
@@ -227,6 +235,10 @@ class Equations:
             reported={name: change(signal) for name, signal in self.reported.items()},
         )
 
+    def substituted(self, replacements: Mapping[sp.Expr, sp.Expr]) -> Equations:
+        """`mapped`, where the change is to replace these parts."""
+        return self.mapped(lambda expression: expression.xreplace(replacements))
+
     @cached_property
     def inlined(self) -> Equations:
         """The same without signals, each of which is written out where it is used."""
@@ -237,4 +249,4 @@ class Equations:
             if sizes[name] > _MOST_TERMS:
                 raise InputError(f"written out, the law's {name} is past the limit of {_MOST_TERMS:,} terms")
             written[name] = signal.xreplace(written)
-        return replace(self, signals={}).mapped(lambda expression: expression.xreplace(written))
+        return replace(self, signals={}).substituted(written)

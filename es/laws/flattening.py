@@ -34,7 +34,8 @@ def flatten(statements: dict[str, Statement], inputs: int) -> Equations:
         message = "the law ends without defining theta, the plant's input; add theta = Z/g0 + plan(a, omega)"
         raise LawError(message, max(last, default=None))
     if len(statements["theta"].indices) != 1 and (inputs > 1 or statements["theta"].indices):
-        message = f"the plant has {inputs} input{'s' * (inputs > 1)}, so the law must define theta[i], as multi does"
+        counted = f"{inputs} inputs" if inputs > 1 else "1 input"
+        message = f"the plant has {counted}, so the law must define theta[i], as multi does"
         raise LawError(message, statements["theta"].place)
     try:
         return _Flattener(statements, inputs).equations()
@@ -102,12 +103,11 @@ class _Flattener(AbstractReader):
         return self._pruned(_merged(whole))
 
     def _pruned(self, whole: Equations) -> Equations:
+        """Without what neither θ nor a reported signal depends on, and with the settings that are left."""
         needed = whole.sources_of(*whole.theta)
         others = {name.name: name for name in sorted(needed, key=str) if name.name.split("[")[0] in ("Z", "U", "b")}
         needed |= whole.sources_of(*whole.reported.values())
-        needed = needed.union(
-            *(memory.start.free_symbols for memory in (whole.states | whole.means | whole.delays).values())
-        )
+        needed = needed.union(*(memory.start.free_symbols for memory in whole.memories.values()))
         parts = {
             field: {name: entry for name, entry in getattr(whole, field).items() if name in needed}
             for field in ("signals", "states", "means", "delays", "plans")
@@ -233,8 +233,9 @@ class _Flattener(AbstractReader):
             return self._remember(label, partial(Delay, lag=lag), arguments[0], [*arguments, arguments[0]][2], indices)
         if self.inputs > 1 and not indices:
             raise InputError("a plan belongs to one input, so its line needs an index, as in theta[i] = ...")
-        parts = [self._constant(part, indices, "each argument of plan") for part in (*arguments, ast.Constant(0))]
-        tone = Tone(parts[0], parts[1], parts[2], next(iter(indices.values()), 1) - 1)
+        amplitude, frequency, *rest = (self._constant(part, indices, "each argument of plan") for part in arguments)
+        decay = rest[0] if rest else sp.S.Zero
+        tone = Tone(amplitude, frequency, decay, input=next(iter(indices.values()), 1) - 1)
         return self._changing(self.plans.setdefault(tone, label))
 
     def solved(self, matrix: str, vector: str, row: int) -> sp.Expr:
@@ -270,4 +271,4 @@ def _merged(whole: Equations) -> Equations:
     """Means and delays that are written alike become one, as those of a symmetric matrix do."""
     first: dict[Mean | Delay, sp.Symbol] = {}
     alike = {name: first.setdefault(memory, name) for name, memory in (whole.means | whole.delays).items()}
-    return whole if len(first) == len(alike) else whole.mapped(lambda expression: expression.xreplace(alike))
+    return whole if len(first) == len(alike) else whole.substituted(alike)

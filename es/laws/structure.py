@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -28,6 +29,13 @@ def oscillation(name: str, tone: Tone) -> sp.Expr:
     """Re[c·exp(st)] at the tone's s, where the constants NAME.re and NAME.im make up c."""
     real, imaginary = symbol(f"{name}.re"), symbol(f"{name}.im")
     return sp.exp(-tone.decay * t) * (real * sp.cos(tone.frequency * t) - imaginary * sp.sin(tone.frequency * t))
+
+
+class _Speed(NamedTuple):
+    """What the command's integrator integrates, and the corner of a filter on that; ω if there is none."""
+
+    wanted: sp.Expr
+    corner: sp.Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,29 +78,31 @@ class Structure:
         return {name: -form[name] for name, form in forms.items() if name in form}
 
     @cached_property
-    def _speed(self) -> tuple[sp.Expr, sp.Expr]:
-        """What the command's integrator integrates, and the corner of a filter on that; ω if there is none."""
+    def _speed(self) -> _Speed:
         law = self.equations
         integrator = next((part for part in linear_form(law, self.command) if part in law.states), None)
         rate = law.states[integrator].rate if integrator else y
         if rate not in self.corners:
-            return rate, omega
+            return _Speed(rate, omega)
         corner = self.corners[rate]
         parts = linear_form(law, law.states[rate].rate)
-        return sum(weight / corner * part for part, weight in parts.items() if part != rate), corner
+        wanted = sum(weight / corner * part for part, weight in parts.items() if part != rate)
+        return _Speed(wanted, corner)
 
     @property
     def corner(self) -> sp.Expr:
         """That of the command's low-pass."""
-        return self._speed[1]
+        return self._speed.corner
 
     @cached_property
     def top_speed(self) -> sp.Expr | None:
         """The bound on the command's rate at t = 0, if the law clips that to one that no measurement moves."""
-        clipped = unclipped(self._speed[0])
-        if clipped is None or not all(self.equations.is_constant(bound.xreplace({t: 0})) for bound in clipped[1:]):
+        clipped = unclipped(self._speed.wanted)
+        if clipped is None:
             return None
-        return clipped[2].xreplace({t: 0})
+        low = clipped.low.xreplace({t: 0})
+        high = clipped.high.xreplace({t: 0})
+        return high if self.equations.is_constant(low) and self.equations.is_constant(high) else None
 
     @property
     def limits_rate(self) -> bool:
@@ -140,7 +150,7 @@ class Structure:
         for setting in sorted(law.settings, key=lambda setting: (setting.name != "K", setting.name != "k")):
             if setting.name in ("K", "k"):
                 return setting.name
-            silenced = law.mapped(lambda expression, name=setting.symbol: expression.xreplace({name: 0}))  # type: ignore[misc]
+            silenced = law.substituted({setting.symbol: sp.S.Zero})
             if setting.symbol not in others and y not in silenced.sources_of(*silenced.theta):
                 return setting.name
         return None
@@ -186,12 +196,8 @@ class Structure:
     @property
     def fading(self) -> str:
         """The settings that make the dither fade, in words; empty if there are none."""
-        names = {
-            s.name.removeprefix("law.")
-            for tone in self.tones
-            for s in tone.decay.free_symbols
-            if s.name.startswith("law.")
-        }
+        held = {name.name for tone in self.tones for name in tone.decay.free_symbols}
+        names = [name.removeprefix("law.") for name in held if name.startswith("law.")]
         return " or ".join(sorted(names))
 
     @property
@@ -208,6 +214,7 @@ def structure_of(law: Law, conditions: Conditions = Conditions()) -> Structure: 
         sensed = with_sensors(plain.equations, conditions)
         return replace(plain, equations=within_limits(sensed) if conditions.limited else sensed)
 
+    # Take the dither out of θ. What is left, times g₀, is the command.
     stated = _with_plain_means(law.equations().inlined)
     parts = linear_form(stated, stated.theta[0])
     share, tones = sp.S.Zero, []
@@ -221,13 +228,14 @@ def structure_of(law: Law, conditions: Conditions = Conditions()) -> Structure: 
         share = parts.pop(SINE, sp.S.Zero) / a
     commanded = replace(stated, theta=(sp.Add(*(g0 * weight * part for part, weight in parts.items())),))
 
+    # A plan that the law reads elsewhere becomes an explicit function of t.
     read = commanded.sources_of(*commanded.theta, *commanded.reported.values())
     inner = {name: tone for name, tone in stated.plans.items() if name in read}
     signals = {name: oscillation(name.name, tone) for name, tone in inner.items()}
     at_start = {name: signals[name].xreplace({t: 0}) if name in inner else sp.S.Zero for name in stated.plans}
-    written = _with_starts(commanded.mapped(lambda expression: expression.xreplace(signals)), at_start)
+    written = _with_starts(commanded.substituted(signals), at_start)
     written = _normalised(replace(written, plans={}))
-    starts = {name: memory.start for name, memory in (written.states | written.means | written.delays).items()}
+    starts = {name: memory.start for name, memory in written.memories.items()}
     reads_start = written.theta[0].xreplace(starts).has(Theta_0, Theta)
     inner_tones = {name.name: tone for name, tone in inner.items()}
     return Structure(
@@ -241,7 +249,7 @@ def _with_plain_means(law: Equations) -> Equations:
     for name, mean in law.means.items():
         factor, source = constant_factor(law, mean.source) if mean.start == 0 else (sp.S.One, mean.source)
         means[name], scaled[name] = Mean(source, mean.start), factor * name
-    return replace(law, means=means).mapped(lambda expression: expression.xreplace(scaled))
+    return replace(law, means=means).substituted(scaled)
 
 
 def _with_starts(law: Equations, known: dict[sp.Symbol, sp.Expr]) -> Equations:
@@ -263,7 +271,7 @@ def _normalised(law: Equations) -> Equations:
         if name not in law.states or factor.free_symbols - {g0}:
             break
         if factor != 1:
-            law = law.mapped(lambda expression, name=name, by=factor: expression.xreplace({name: name / by}))  # type: ignore[misc]
+            law = law.substituted({name: name / factor})
             start = factor * law.states[name].start
             law = replace(law, states=law.states | {name: State(factor * law.states[name].rate, start)})
         target = law.states[name].rate

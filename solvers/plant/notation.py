@@ -166,11 +166,17 @@ def parse(role: str, text: object, vocabulary: Vocabulary | Iterable[sp.Symbol],
     return expression
 
 
+def bracket_depths(text: str) -> list[int]:
+    """How many brackets are open at the start of a text, and after each of its letters."""
+    return list(accumulate(((letter == "(") - (letter == ")") for letter in text), initial=0))
+
+
 def _tree(text: str) -> ast.expr:
     def marked(word: re.Match[str]) -> str:
-        return word[0] + _MARK * (keyword.iskeyword(word[0]) and word[0] not in ("and", "or"))
+        is_reserved = keyword.iskeyword(word[0]) and word[0] not in ("and", "or")
+        return word[0] + _MARK if is_reserved else word[0]
 
-    if max(accumulate((letter == "(") - (letter == ")") for letter in text), default=0) > _DEEPEST:
+    if max(bracket_depths(text)) > _DEEPEST:
         raise InputError(f"its brackets are nested past the limit of {_DEEPEST}")
     with warnings.catch_warnings(action="ignore"):  # Python warns of `1or 2`, which is refused below.
         return ast.parse(re.sub(r"\w+", marked, text.strip()), mode="eval").body

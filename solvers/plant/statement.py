@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from solvers.plant.notation import FUNCTIONS, Vocabulary, cleaned, parse, symbol, t, theta, x
+from solvers.plant.notation import FUNCTIONS, Vocabulary, bracket_depths, cleaned, parse, symbol, t, theta, x
 from solvers.several.settings import check_input_count
 from solvers.status import InputError
 
@@ -40,7 +40,8 @@ class Quantity(NamedTuple):
 
     @property
     def symbol(self) -> sp.Symbol:
-        return symbol(self.name + "_" * bool(self.in_x + self.in_t) + "x" * self.in_x + "t" * self.in_t)
+        suffix = "x" * self.in_x + "t" * self.in_t
+        return symbol(f"{self.name}_{suffix}" if suffix else self.name)
 
 
 class Line(NamedTuple):
@@ -145,33 +146,11 @@ def read_statement(
             raise InputError(f"{name}_{suffix} cannot be used; make that rate the input, with an ODE z_t = {name}")
     fields, states = _unknowns(texts["the equation"], texts["the ODE"], constants)
     is_complex = bool(_IMAGINARY.search(everything))
+    names = {**constants, **{name: _value(Quantity(name), is_complex) for name in (*driving, *fields, *states)}}
+    for name, quantity in _derivatives(everything, fields, states, constants).items():
+        names[name] = _value(quantity, is_complex)
 
-    def parts(name: str) -> tuple[str, ...]:
-        return (f"re({name})", f"im({name})") if is_complex else (name,)
-
-    def value(name: str, in_x: int = 0, in_t: int = 0) -> sp.Expr:
-        real, *imaginary = (Quantity(part, in_x, in_t).symbol for part in parts(name))
-        return real + sp.I * sum(imaginary)
-
-    names = {**constants, **{name: value(name) for name in (*driving, *fields, *states)}}
-    for name, suffix in _DERIVATIVE.findall(everything):
-        in_x, in_t = suffix.count("x"), suffix.count("t")
-        if f"{name}_{suffix}" in constants or not (name in fields or (name in states and not in_x)):
-            continue
-        if in_x > MOST_IN_X or in_t > MOST_IN_T:
-            raise InputError(f"{name}_{suffix} has an unsupported order: {_ORDERS}")
-        names[f"{name}_{suffix}"] = value(name, in_x, in_t)
-
-    real_fields = tuple(part for name in fields for part in parts(name))
-    real_states = tuple(part for name in states for part in parts(name))
-    possible = [
-        Quantity(name, in_x, in_t)
-        for name in (*real_fields, *real_states)
-        for in_x in range(MOST_IN_X + 1 if name in real_fields else 1)
-        for in_t in range(MOST_IN_T + 1)
-    ]
-    quantities = {quantity.symbol: quantity for quantity in possible}
-
+    # An equation holds at each x. A condition, an ODE or an output may also read a point, or integrate.
     functions = {**FUNCTIONS, "dx": _linear(DX), "conj": _conjugate, "re": _real, "im": _imaginary}
     pointwise = Vocabulary(names, functions, is_complex)
     of_fields = {name: e for name, e in names.items() if name in fields or name.rpartition("_")[0] in fields}
@@ -186,22 +165,65 @@ def read_statement(
             found += [Line(half, f"{role} {text!r}") for half in halves]
         return tuple(found)
 
-    inputs = tuple(symbol(part) for name in driving for part in parts(name))
+    inputs = tuple(map(symbol, _real_names(driving, is_complex)))
     outputs = lines("the output", lumped, equation=False)
     if is_complex and outputs and outputs[1].expression == 0:
         outputs = (outputs[0], _companion(texts["the output"][0], lumped, inputs[1]))
+    real_fields = _real_names(fields, is_complex)
+    real_states = _real_names(states, is_complex)
     return Statement(
-        real_fields,
-        real_states,
-        quantities,
-        inputs,
-        lines("the equation", pointwise),
-        lines("the left condition", lumped),
-        lines("the right condition", lumped),
-        lines("the ODE", lumped),
-        outputs,
-        lumped,
+        fields=real_fields,
+        states=real_states,
+        quantities=_quantities(real_fields, real_states),
+        inputs=inputs,
+        equations=lines("the equation", pointwise),
+        left=lines("the left condition", lumped),
+        right=lines("the right condition", lumped),
+        odes=lines("the ODE", lumped),
+        outputs=outputs,
+        vocabulary=lumped,
     )
+
+
+def _real_names(names: Sequence[str], is_complex: bool) -> tuple[str, ...]:
+    """The real unknowns that make up those of the user."""
+    return tuple(f"{part}({name})" for name in names for part in ("re", "im")) if is_complex else tuple(names)
+
+
+def _value(quantity: Quantity, is_complex: bool) -> sp.Expr:
+    """One of the user's quantities, in real symbols."""
+    if not is_complex:
+        return quantity.symbol
+    real, imaginary = (quantity._replace(name=name).symbol for name in _real_names([quantity.name], is_complex))
+    return real + sp.I * imaginary
+
+
+def _derivatives(
+    text: str, fields: Collection[str], states: Collection[str], constants: Collection[str]
+) -> dict[str, Quantity]:
+    """The derivatives of fields and states in a text, by their spelling there."""
+    found = {}
+    for name, suffix in _DERIVATIVE.findall(text):
+        spelled = f"{name}_{suffix}"
+        quantity = Quantity(name, suffix.count("x"), suffix.count("t"))
+        is_derivative = name in fields or (name in states and not quantity.in_x)
+        if spelled in constants or not is_derivative:
+            continue
+        if quantity.in_x > MOST_IN_X or quantity.in_t > MOST_IN_T:
+            raise InputError(f"{spelled} has an unsupported order: {_ORDERS}")
+        found[spelled] = quantity
+    return found
+
+
+def _quantities(fields: Sequence[str], states: Sequence[str]) -> dict[sp.Symbol, Quantity]:
+    """Every derivative that a statement may come to hold, since `dx` makes some that its text does not name."""
+    possible = [
+        Quantity(name, in_x, in_t)
+        for name in (*fields, *states)
+        for in_x in range(MOST_IN_X + 1 if name in fields else 1)
+        for in_t in range(MOST_IN_T + 1)
+    ]
+    return {quantity.symbol: quantity for quantity in possible}
 
 
 def _unknowns(equations: list[str], odes: list[str], constants: Mapping[str, sp.Expr]) -> tuple[list[str], list[str]]:
@@ -218,6 +240,7 @@ def _unknowns(equations: list[str], odes: list[str], constants: Mapping[str, sp.
             raise InputError(f"{name}_{suffix} is a derivative of {name}, which is no field; rename one of the two")
     in_space = {name for name, suffix in in_equations if "x" in suffix}
     lumped = cleaned("\n".join(odes))
+    # An ODE may also hold a field's derivative, which it then reads at a position.
     states = [name for name, _ in in_odes if name not in in_space and not re.search(rf"\b{name}(_\w+)? ?\(", lumped)]
     fields = [name for name, _ in in_equations if name not in states]
     fields, states = list(dict.fromkeys(fields)), list(dict.fromkeys(states))
@@ -299,9 +322,5 @@ def _companion(output: str, known: Vocabulary, imaginary_input: sp.Symbol) -> Li
 
 
 def _is_balanced(text: str) -> bool:
-    depth = 0
-    for letter in text:
-        depth += (letter == "(") - (letter == ")")
-        if depth < 0:
-            return False
-    return depth == 0
+    depths = bracket_depths(text)
+    return min(depths) == depths[-1] == 0

@@ -38,7 +38,7 @@ def pair_fields(statement: Statement) -> list[Paired]:
     owner: dict[int, str] = {}
 
     def assign(name: str, tried: set[int]) -> bool:
-        fitting = [i for i, found in enumerate(held) if any(q[:2] == (name, orders[name]) for q in found)]
+        fitting = [i for i, found in enumerate(held) if any(q.name == name and q.in_x == orders[name] for q in found)]
         for i in sorted(fitting, key=lambda i: not any(q.name == name and q.in_t for q in held[i])):
             if i not in tried:
                 tried.add(i)
@@ -93,7 +93,13 @@ class _Key(NamedTuple):
     place: sp.Expr | None
 
 
+def _rank(term: Term) -> tuple[int, int, int, str]:
+    return term.unknown, term.in_x, term.in_t, str(term.place)
+
+
 class _Builder:
+    """Rewrites a statement line by line. An integral adds a field, an equation and a condition on the way."""
+
     def __init__(self, statement: Statement, length: sp.Expr, defaults: Mapping[sp.Symbol, float]) -> None:
         self.statement = statement
         self.defaults = defaults
@@ -123,29 +129,28 @@ class _Builder:
         outputs = tuple(self._scalar(line, LEFT) for line in statement.outputs)
         conditions = (*stated, *self._joints(), *self.conditions)
 
-        lumped = [*statement.states, *(name.name for name in statement.inputs)]
         used = sp.Tuple(*self.equations, *conditions, *outputs).free_symbols
-        terms = {
-            name: Term(
-                len(self.fields) + lumped.index(key.owner) if isinstance(key.owner, str) else key.owner, *key[1:]
-            )
-            for key, name in self.names.items()
-            if name in used
-        }
+        terms = {name: self._term(key) for key, name in self.names.items() if name in used}
         return System(
-            tuple(self.fields),
-            statement.states,
-            tuple(self._name(_Key(name.name, 0, 0, None)) for name in statement.inputs),
-            tuple(Layer(layer.start, self._lumped(layer.width)) for layer in self.cut.layers),
-            dict(sorted(terms.items(), key=lambda item: (*item[1][:3], str(item[1].place)))),
-            tuple(self.equations),
-            conditions,
-            outputs,
-            symbols,
-            (len(statement.left), len(statement.right)),
-            tuple(requirement for requirement in self.requirements if requirement.holds != sp.true),
-            statement.parts,
+            fields=tuple(self.fields),
+            states=statement.states,
+            inputs=tuple(self._name(_Key(name.name, 0, 0, None)) for name in statement.inputs),
+            layers=tuple(Layer(layer.start, self._lumped(layer.width)) for layer in self.cut.layers),
+            terms={name: terms[name] for name in sorted(terms, key=lambda name: _rank(terms[name]))},
+            equations=tuple(self.equations),
+            conditions=conditions,
+            outputs=outputs,
+            symbols=symbols,
+            stated_at_ends=(len(statement.left), len(statement.right)),
+            requirements=tuple(requirement for requirement in self.requirements if requirement.holds != sp.true),
+            parts=statement.parts,
         )
+
+    def _term(self, key: _Key) -> Term:
+        """The term, now that all fields are known and the lumped unknowns can be numbered after them."""
+        lumped = [*self.statement.states, *(name.name for name in self.statement.inputs)]
+        unknown = len(self.fields) + lumped.index(key.owner) if isinstance(key.owner, str) else key.owner
+        return Term(unknown, key.in_x, key.in_t, key.place)
 
     def _name(self, key: _Key) -> sp.Symbol:
         """The symbol of a term. Its name can be no parameter's key and no variable."""
@@ -186,6 +191,7 @@ class _Builder:
         return placed
 
     def _speed(self) -> sp.Expr:
+        """That of the far end of the domain."""
         front = self.statement.quantities.get(self.length)
         return front._replace(in_t=1).symbol if front else self.length.diff(t)
 
@@ -237,6 +243,7 @@ class _Builder:
         return self._name(_Key(field, 0, 0, RIGHT))
 
     def _joints(self) -> list[sp.Expr]:
+        """The conditions that join each layer to the next."""
         joints = []
         for layer, (name, order, equation) in itertools.product(self._layers()[:-1], self.paired):
             for kept in continuous(self.statement, self.cut, equation.expression, name, order, layer):

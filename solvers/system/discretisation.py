@@ -1,4 +1,4 @@
-"""A system discretised in x: F(y, y′, θ, t) = 0, whose linearisation is M y′ = A y + B θ.
+"""A system discretised in x: F(y, y′, θ, t) = 0, whose linearisation is M y′ + A y = B θ.
 
 A field of order m is a polynomial. Its equation is collocated on the points of a Gauss rule, and m further unknowns
 make room for its conditions. On those points the values at the ends converge at twice the rate of the field (de Boor
@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -30,6 +30,9 @@ from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, Term, xi
 from solvers.system.scales import Scales
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 class Reading(NamedTuple):
@@ -46,12 +49,12 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Linearisation:
-    """F and its derivatives by y, y′ and θ, with the members on the first axis."""
+    """F and its derivatives by y, y′ and θ."""
 
-    residual: Array
-    by_state: Array
-    by_rate: Array
-    by_input: Array
+    residual: Float[Array, "members size"]
+    by_state: Float[Array, "members size size"]
+    by_rate: Float[Array, "members size size"]
+    by_input: Float[Array, "members size inputs"]
 
 
 class Discretisation:
@@ -129,8 +132,8 @@ class Discretisation:
                 matrix = self.basis(term.unknown, places, term.in_x)
         return self._fixed.setdefault(term, Reading(block, of_rate, matrix))
 
-    def uniform(self, levels: Array) -> Array:
-        """The y in which each field and state is constant, for `levels` of shape (members, unknowns)."""
+    def uniform(self, levels: Float[Array, "members unknowns"]) -> Float[Array, "members size"]:
+        """The y in which each field and state is constant, at its entry of `levels`."""
         y = np.zeros((len(levels), self.size))
         for unknown, block in enumerate(self.blocks):
             is_field = unknown < len(self.system.fields)
@@ -138,8 +141,8 @@ class Discretisation:
             y[:, block] = np.outer(levels[:, unknown], is_value)
         return y
 
-    def units(self, scales: Scales) -> Array:
-        """The size of each entry of y per unit of output, of shape (members, size)."""
+    def units(self, scales: Scales) -> Float[Array, "members size"]:
+        """The size of each entry of y per unit of output."""
         units = np.empty((len(scales.time), self.size))
         for unknown, block in enumerate(self.blocks):
             units[:, block] = scales.unknowns[:, unknown, None]
@@ -156,31 +159,27 @@ class Discretisation:
         readings = {
             term: self.reading(term, values) for term in system.terms.values() if term.unknown < system.first_input
         }
-
-        variables = {xi.name: self.points[None], t.name: np.zeros((1, 1))}
-        for name, term in system.terms.items():
-            if term not in readings:
-                variables[name.name] = inputs[:, term.unknown - system.first_input, None]
-            elif readings[term].of_rate:
-                variables[name.name] = np.zeros((1, 1))
-            else:
-                block, _, matrix = readings[term]
-                variables[name.name] = (matrix @ y[:, block, None])[..., 0]
-        found = system.evaluate_all((*system.rows, *(p.expression for p in system.partials)), values, variables)
+        variables = self._variables(readings, y, inputs)
+        derivatives = [partial.expression for partial in system.partials]
+        found = system.evaluate_all((*system.rows, *derivatives), values, variables)
+        of_rows = found[: len(system.rows)]
+        of_partials = found[len(system.rows) :]
 
         residual = np.empty((count, self.size))
         by_state, by_rate = np.zeros((2, count, self.size, self.size))
         by_input = np.zeros((count, self.size, len(system.inputs)))
-        for rows, value in zip(self.rows, found, strict=False):
+        for rows, value in zip(self.rows, of_rows, strict=True):
             residual[:, rows] = value[:, : rows.stop - rows.start]
-        for (row, term, _), value in zip(system.partials, found[len(self.rows) :], strict=True):
+        for (row, term, _), value in zip(system.partials, of_partials, strict=True):
             rows = self.rows[row]
             coefficient = value[:, : rows.stop - rows.start]
             if term in readings:
                 block, of_rate, matrix = readings[term]
-                (by_rate if of_rate else by_state)[:, rows, block] += coefficient[..., None] * matrix
+                jacobian = by_rate if of_rate else by_state
+                jacobian[:, rows, block] += coefficient[..., None] * matrix
             else:
                 by_input[:, rows, term.unknown - system.first_input] += coefficient
+        # The rows that define the rates and the outputs.
         for unknown, block in self.rates.items():
             identity = np.eye(block.stop - block.start)
             residual[:, block] = -y[:, block]
@@ -189,6 +188,19 @@ class Discretisation:
         residual[:, self.outputs] -= y[:, self.outputs]
         by_state[:, self.outputs, self.outputs] = -np.eye(len(system.outputs))
         return Linearisation(residual, by_state, by_rate, by_input)
+
+    def _variables(self, readings: dict[Term, Reading], y: Array, inputs: Array) -> dict[str, Array]:
+        """ξ, t = 0 and each term on the points, by the names of their symbols."""
+        variables = {xi.name: self.points[None], t.name: np.zeros((1, 1))}
+        for name, term in self.system.terms.items():
+            reading = readings.get(term)
+            if reading is None:
+                variables[name.name] = inputs[:, term.unknown - self.system.first_input, None]
+            elif reading.of_rate:
+                variables[name.name] = np.zeros((1, 1))
+            else:
+                variables[name.name] = (reading.matrix @ y[:, reading.block, None])[..., 0]
+        return variables
 
 
 @cache

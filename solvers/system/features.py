@@ -63,7 +63,7 @@ def landmarks(functions: Iterable[Callable[[Array], Array]], start: float, end: 
         changes = np.flatnonzero(positive[1:] != positive[:-1])[:_MOST_LANDMARKS]
         low = grid[changes]
         width = grid[1] - grid[0]
-        for _ in range(_ROUNDS * bool(len(changes))):
+        for _ in range(_ROUNDS if len(changes) else 0):
             width /= _SECTIONS
             ends = low[:, None] + width * np.arange(1, _SECTIONS + 1)
             changed = (function(ends.ravel()) > 0).reshape(ends.shape) != positive[changes, None]

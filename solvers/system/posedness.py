@@ -8,6 +8,7 @@ Navier–Stokes Equations, 1989). The count is necessary, not sufficient.
 
 from __future__ import annotations
 
+import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -72,10 +73,10 @@ def _judge(system: System, values: Values) -> Verdicts:
         end, given, missing = "x = 0 (left)", given_left, count.left[i] - most_left
         if count.left[i] <= most_left:
             end, given, missing = "the far end (right)", given_right, count.right[i] - most_right
-        excess = -(-missing // layers)
+        needed = given + math.ceil(missing / layers)
         return (
             f"a boundary condition is at the wrong end{at(i)}: the equations carry information in from {end}, and "
-            f"need {-(-(given + excess) // halves)} there, but it has {given // halves}; "
+            f"need {math.ceil(needed / halves)} there, but it has {given // halves}; "
             "move a condition, or check the sign of the flow"
         )
 
@@ -102,5 +103,8 @@ def _count_roots(system: System, values: Values) -> _Count:
         roots = spatial_roots(system, values, rates, _places(system))[:, :, 0]
     large = np.abs(roots) > _LARGE
     leaning = roots.real / np.maximum(np.abs(roots), _LARGE)
-    kinds = (leaning < -1e-9, leaning > 1e-9, np.abs(leaning) <= 1e-9)
-    return _Count(*((large & kind).sum(axis=2).max(axis=1) for kind in kinds))
+
+    def most(is_of_kind: Array) -> Array:
+        return np.asarray((large & is_of_kind).sum(axis=2).max(axis=1))
+
+    return _Count(left=most(leaning < -1e-9), right=most(leaning > 1e-9), neither=most(np.abs(leaning) <= 1e-9))

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import zip_longest
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -21,6 +22,9 @@ from solvers.runtime.clock import compiling
 from solvers.several.settings import indexed
 from solvers.system.normal_form import System, Term, xi
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _SAMPLES = 16
 _PDE_WEIGHT = 100.0
 """A field's own equation sets the time. A small mass at one end should not."""
@@ -30,13 +34,12 @@ _PDE_WEIGHT = 100.0
 class Scales:
     """For a batch. In a motion of the output by 1 over `time`, each unknown and each row's terms are about this large.
 
-    Attributes:
-        unknowns, rows: of shape (members, unknowns) and (members, rows), in the order of the `System`.
+    Unknowns and rows are in the order of the `System`.
     """
 
-    time: Array
-    unknowns: Array
-    rows: Array
+    time: Float[Array, " members"]
+    unknowns: Float[Array, "members unknowns"]
+    rows: Float[Array, "members rows"]
 
     def __getitem__(self, members: Array | slice) -> Scales:
         return Scales(self.time[members], self.unknowns[members], self.rows[members])
@@ -52,6 +55,7 @@ def scales(system: System, values: Values) -> Scales:
     present = (magnitudes > 0) & (magnitudes < np.inf)
     logarithms = np.log(np.where(present, magnitudes, 1.0))
 
+    # Members whose coefficients vanish in the same places share one fit.
     if (present == present[:, :1]).all():
         solution = _applied(_fit(system, present[:, 0].tobytes()), logarithms)
     else:
@@ -60,7 +64,8 @@ def scales(system: System, values: Values) -> Scales:
         for kind, pattern in enumerate(patterns.T):
             solution[:, kinds == kind] = _applied(_fit(system, pattern.tobytes()), logarithms[:, kinds == kind])
     found = np.exp(solution.T)
-    return Scales(found[:, 0], found[:, 1 : 1 + system.unknown_count], found[:, 1 + system.unknown_count :])
+    first_row = 1 + system.unknown_count
+    return Scales(time=found[:, 0], unknowns=found[:, 1:first_row], rows=found[:, first_row:])
 
 
 def _applied(matrix: Array, columns: Array) -> Array:
@@ -78,10 +83,18 @@ def coefficients(system: System, values: Values, places: Array) -> list[Array]:
     return system.evaluate_all([partial.expression for partial in system.partials], values, variables)
 
 
+class _Entry(NamedTuple):
+    """The terms of a row that differ only in their derivative in ξ, and so share their unit."""
+
+    row: int
+    unknown: int
+    in_t: int
+
+
 @cache
-def _entries(system: System) -> tuple[list[tuple[int, int, int]], list[int]]:
-    """The distinct (row, unknown, order in t), and each partial's number among them. In ξ, those share their unit."""
-    keys = [(partial.row, partial.term.unknown, partial.term.in_t) for partial in system.partials]
+def _entries(system: System) -> tuple[list[_Entry], list[int]]:
+    """The distinct entries, and each partial's number among them."""
+    keys = [_Entry(partial.row, partial.term.unknown, partial.term.in_t) for partial in system.partials]
     entries = list(dict.fromkeys(keys))
     return entries, [entries.index(key) for key in keys]
 
@@ -106,8 +119,8 @@ def operating_keys(system: System) -> list[str]:
     return ["r"] if system.input_count == 1 else [indexed("r", i) for i in range(system.input_count)]
 
 
-def uniform_state(system: System, values: Values) -> Array:
-    """A constant for each unknown, of shape (members, unknowns): a first guess at rest with the output at r."""
+def uniform_state(system: System, values: Values) -> Float[Array, "members unknowns"]:
+    """A constant for each unknown: a first guess at rest with the output at r."""
     levels = np.stack(system.evaluate_all(_levels(system), values, {}), axis=1)
     return np.where(np.isfinite(levels), levels, 0.0)
 

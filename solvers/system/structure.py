@@ -39,14 +39,12 @@ def build_system(statement: Statement, part: Part, length: sp.Symbol | None, def
 
     line = damper = None
     if isinstance(part, DelayLine):
-        plain = scalar and scalar.time_order == 1 and scalar.rate == u_x and _is(scalar.right, u)
-        _require(part, plain and scalar and _is(scalar.output, u), "u_t = u_x with u = theta on the right")
+        _require(part, scalar and _is_transport(scalar), "u_t = u_x with u = theta on the right")
         line = DelayKernel(None if part.kernel is None else parse("the kernel", part.kernel, (*defaults, sigma)))
         statement = statement if line.density is None else _with_kernel(statement, line.density.subs(sigma, length - x))
     elif isinstance(part, BoundaryDamper):
-        plain = scalar and scalar.time_order == 2 and scalar.rate == u_xx and _vanishes(scalar.left, u_x)
-        plain = plain and scalar and _is(scalar.right, u) and _is(scalar.output, u)
-        _require(part, plain, "u_tt = u_xx with u_x = 0 on the left and u = theta on the right")
+        wanted = "u_tt = u_xx with u_x = 0 on the left and u = theta on the right"
+        _require(part, scalar and _is_string(scalar), wanted)
         damper = symbol("plant.c0")
         statement = _with_damper(statement, damper)
 
@@ -63,12 +61,18 @@ def _require(part: Part, fits: object, statement: str) -> None:
         raise InputError(f"{type(part).__name__} is for the plant {statement}")
 
 
-def _is(form: EndForm | None, expression: sp.Expr) -> bool:
-    return form is not None and form.expression == expression
+def _is_transport(scalar: ScalarForm) -> bool:
+    return scalar.time_order == 1 and scalar.rate == u_x and _sets_and_reads_values(scalar)
 
 
-def _vanishes(form: EndForm | None, expression: sp.Expr) -> bool:
-    return form is not None and not (form.expression / expression).has(u, u_x)
+def _is_string(scalar: ScalarForm) -> bool:
+    is_free_at_left = scalar.left is not None and not (scalar.left.expression / u_x).has(u, u_x)
+    return scalar.time_order == 2 and scalar.rate == u_xx and is_free_at_left and _sets_and_reads_values(scalar)
+
+
+def _sets_and_reads_values(scalar: ScalarForm) -> bool:
+    """Whether θ and Θ are u itself, at the two ends."""
+    return bool(scalar.right.expression == u and scalar.output.expression == u)
 
 
 def _with_default_output(statement: Statement, length: sp.Expr) -> Statement:
@@ -98,13 +102,14 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
     if equation.has(theta, sp.Piecewise) or not renamed.keys() >= set(statement.of_fields(expanded)):
         return None
     residual = expanded.xreplace(renamed)
+    value_and_slope = {Quantity(name).symbol, Quantity(name, 1).symbol}
 
     def end_form(line: Line, position: sp.Expr | None, driven: bool) -> EndForm | None:
         here = line.expression.replace(AT, lambda field, place: field if place == position else AT(field, place))
         if here.has(AT, INTEGRAL, x, t) or here.has(theta) != driven:
             return None
         here = statement.expanded(here)
-        if not {*list(renamed)[:2]} >= set(statement.of_fields(here)):
+        if not set(statement.of_fields(here)) <= value_and_slope:
             return None
         here = here.xreplace(renamed)
         if any(here.diff(unknown).has(u, u_x, theta) for unknown in (u, u_x, theta)) or here.has(sp.Piecewise):
@@ -120,7 +125,15 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
         return None
     highest = u_tt if residual.has(u_tt) else u_t
     rate = -residual.subs(highest, 0) / residual.diff(highest)
-    return ScalarForm(residual, rate, 1 + len(left), 1 + (highest == u_tt), left[0] if left else None, right, output)
+    return ScalarForm(
+        residual,
+        rate,
+        order=1 + len(left),
+        time_order=2 if highest == u_tt else 1,
+        left=left[0] if left else None,
+        right=right,
+        output=output,
+    )
 
 
 def _check_output_is_free(statement: Statement, scalar: ScalarForm | None) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from solvers.algebra import solve_each
@@ -9,12 +11,17 @@ from solvers.parameters import Array, Values, size
 from solvers.system.normal_form import System
 from solvers.system.scales import coefficients
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Inexact
 
-def spatial_roots(system: System, values: Values, rates: Array, places: Array) -> Array:
-    """The κ for which e^{st + κξ} solves the equations frozen at each place, of shape (members, places, rates, roots).
 
-    They are the eigenvalues of the equations written as a system of first order in ξ. `rates` are the s, of shape
-    (members, rates). Each integral adds a root of 0, and where the equations degenerate all roots are 0.
+def spatial_roots(
+    system: System, values: Values, rates: Inexact[Array, "#members rates"], places: Float[Array, " places"]
+) -> Complex[Array, "members places rates roots"]:
+    """The κ for which e^{st + κξ} solves the equations frozen at each place. `rates` are the s.
+
+    They are the eigenvalues of the equations written as a system of first order in ξ. Each integral adds a root
+    of 0, and where the equations degenerate all roots are 0.
     """
     orders = [field.order for field in system.fields]
     fields, data = len(orders), sum(orders)
