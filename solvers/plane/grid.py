@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,7 +39,7 @@ class Residual(NamedTuple):
     outputs: Array
 
 
-class Functions(Protocol):
+class Functions(Hashable, Protocol):
     """What a grid needs of one coordinate's functions. An `Axis` is one, and so are finite differences."""
 
     @property
@@ -52,6 +52,12 @@ class Functions(Protocol):
     def fit(self) -> Array: ...
 
     def table(self, points: Array, derivative: int = 0) -> Array: ...
+
+
+@lru_cache(maxsize=16)
+def _derivatives(axis: Functions, fractions: bytes) -> list[Array]:
+    """Each derivative of the functions at some points of [0, 1]. Members and grids share their axes, and so these."""
+    return [np.asfortranarray(axis.table(np.frombuffer(fractions), n)) for n in range(MOST_IN_X + 1)]
 
 
 class Direction:
@@ -68,7 +74,7 @@ class Direction:
         self._weights = axis.rule.weights * side
         fractions = np.concatenate([axis.rule.points, [0.0, 1.0], np.divide(sensors, side)])
         self.points = fractions * side
-        self.tables = [np.asfortranarray(axis.table(fractions, n)) / side**n for n in range(MOST_IN_X + 1)]
+        self.tables = [table / side**n for n, table in enumerate(_derivatives(axis, fractions.tobytes()))]
         self.tests = np.empty((axis.size, 0))
         self._slots: dict[Hashable, slice] = {}
 

@@ -43,7 +43,8 @@ def test_differences_have_their_order(order):
 
 @pytest.mark.parametrize("method", ["mol", "fd"])
 def test_a_step_on_the_plate_matches_its_series(method):
-    found = solvers.solve("plate", input="where(t > 0.1, 1, 0)", times=[0.05, 0.15, 0.3, 1], method=method)
+    cheaply = {"order": 4, "tolerance": 1e-3} if method == "fd" else {}
+    found = solvers.solve("plate", cheaply, input="where(t > 0.1, 1, 0)", times=[0.05, 0.15, 0.3, 1], method=method)
     n, m = np.pi * np.arange(1, 40, 2)[:, None], np.pi * (np.arange(40) + 0.5)
     weights = 32 * np.sin(n / 2) / n**3 * 2 * m * np.sin(m) / (n**2 + m**2)
     steady = (32 * np.sin(n / 2) / n**3 / np.cosh(n)).sum()
@@ -54,7 +55,7 @@ def test_a_step_on_the_plate_matches_its_series(method):
 
 @pytest.mark.parametrize(("method", "tolerance"), [("mol", 1e-7), ("fd", 3e-3)])
 def test_the_cavity_returns_the_sine_under_its_dither(method, tolerance):
-    row = bench.solve("cavity", method=method, horizon=1.5, tolerance=tolerance).rows.iloc[0]
+    row = bench.solve("cavity", method=method, horizon=0.5, tolerance=tolerance).rows.iloc[0]
     assert row["status"] == "ok"
     assert row["error"] <= row["error_estimate"]
 

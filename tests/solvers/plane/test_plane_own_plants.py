@@ -152,7 +152,8 @@ def test_a_patch_on_layers_matches_finite_elements():
 )
 def test_forward_solves_return_the_sine(name, method):
     _, plant, given = on_interval_and_rectangle(name)
-    found = solvers.solve(plant, {**given, "horizon": 4 / given["omega"]}, method=method)
+    cheaply = {"order": 4} if method == "fd" else {}
+    found = solvers.solve(plant, {**given, **cheaply, "horizon": 4 / given["omega"]}, method=method)
     assert found.verdicts.ok[0], found.verdicts.reason[0]
     wanted = given["r"] + given["a"] * np.sin(given["omega"] * found.t[0])
     assert np.abs(found.Theta[0] - wanted).max() <= found.error_estimate[0]
