@@ -353,7 +353,7 @@ def _mol_headline(kind: str, gains: pd.DataFrame, times: pd.DataFrame, least: fl
     others = gains.drop(columns=TARGET).stack().dropna()
     if len(reached := others[others > 0]):
         plant, target = reached.idxmin()
-        measured += f". At other errors at worst {reached.min():.2g}× ({plant}, {target:g})"
+        measured += f". At other errors at worst {_factor(reached.min())} ({plant}, {target:g})"
     for plant, target in others.index[others == 0]:
         measured += f"; `mol` does not vouch for {target:g} on {plant}"
     what = f"{kind}: speed of `mol` over the fastest peer's"
@@ -376,9 +376,13 @@ def _fd_headline(times: pd.DataFrame) -> Headline:
 def _spread(gains: pd.Series, about_the_worst: str = "") -> str:
     """The worst, the median and the best of the plants' gains."""
     return (
-        f"at worst {gains.min():.2g}× ({gains.idxmin()}{about_the_worst}); "
-        f"of {len(gains)} plants the median is {gains.median():.2g}× and the best {gains.max():.3g}×"
+        f"at worst {_factor(gains.min())} ({gains.idxmin()}{about_the_worst}); "
+        f"of {len(gains)} plants the median is {_factor(gains.median())} and the best {_factor(gains.max())}"
     )
+
+
+def _factor(gain: float) -> str:
+    return f"{gain:.1f}×" if gain >= 1 else f"{gain:.2f}×"
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
