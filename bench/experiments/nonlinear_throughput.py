@@ -13,10 +13,12 @@ import pandas as pd
 import es
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
 from es.batched.choice import FEWEST
+from es.batched.group import Group
 from es.batched.grouping import close
-from es.batched.refining import Runs, levels_of
+from es.batched.levels import levels_of
+from es.batched.refining import Runs
 from es.batched.running import group_of
-from es.batched.simulation import Group, simulate
+from es.batched.simulation import simulate
 from es.devices import gpu_for
 from es.field.history import SAMPLES
 from es.field.screening import screened
@@ -73,12 +75,12 @@ def _errors(group: Group, runs: Runs, exact: Array) -> Row:
     """The worst errors of the first members, and how near those in the last period come to their estimates."""
     periods = period_count(group.values).astype(int)
     last = np.array(
-        [np.abs(runs.last[0, i] - own[: periods[i] * SAMPLES + 1][-SAMPLES - 1 :]).max() for i, own in enumerate(exact)]
+        [np.abs(runs.Theta[i] - own[: periods[i] * SAMPLES + 1][-SAMPLES - 1 :]).max() for i, own in enumerate(exact)]
     )
     transient = 0.0
     for level in levels_of(group):
         if (own := runs.points[: len(exact)] == level.points).any():
-            course = simulate(group, tuple(runs.span[:, 0]), level, keep=True).course[: len(exact)]
+            course = simulate(group, tuple(runs.span[0]), level, keep=True).course[: len(exact)]
             # At t = 0 a grid passes the jump of the input straight on, which no later step sees.
             shared = np.gcd(level.steps, SAMPLES)
             found = course[:, :: level.steps // shared][own, 1:]

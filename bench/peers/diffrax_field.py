@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from es.batched.group import Group, Span
 from es.batched.lattice import lattices
 from es.batched.modes import modes_of
 from es.batched.reference import reference
-from es.batched.simulation import Group, Span
 from solvers import Array, collocation
 from solvers.parameters import take
 from solvers.runtime.accelerator import call_compiled, devices

@@ -8,9 +8,10 @@ import numpy as np
 
 from es.batched.form import explicit_form
 from es.field.controller import speed_of
+from es.laws import Law
 from es.laws.conditions import Conditions
-from es.laws.equations import Theta_0
-from es.laws.structure import Structure
+from es.laws.equations import Theta_0, random
+from es.laws.structure import Structure, structure_of
 from es.model import Model
 from es.objective import Objective
 from es.settings import period_count
@@ -37,20 +38,31 @@ def batched(
     plant: Plant,
     values: Values,
     model: Model,
-    law: Structure,
+    law: Law,
     objective: Objective,
     dither: Dither | Method,
     options: Options,
 ) -> Array:
     """The indices of the members that are tried as a batch."""
-    none = np.zeros(0, np.intp)
-    if size(values) < FEWEST or options.keep or not can_batch(plant, law, objective, dither):
-        return none
+    if size(values) < FEWEST or options.keep or not can_batch(plant, structure_of(law), objective, dither):
+        return np.zeros(0, np.intp)
     # The first period starts with a jump, and cannot also be the last, which is interpolated between steps.
-    plain = (Conditions.codes(values) == 0) & (model.true.feedback == 0) & (period_count(values) > 1)
+    taken = (model.true.feedback == 0) & (period_count(values) > 1)
     for name in _OFF_THE_PLAN:
-        plain &= values.get(name, 0) == 0
-    return np.flatnonzero(plain) if np.count_nonzero(plain) >= FEWEST else none
+        taken &= values.get(name, 0) == 0
+    codes = Conditions.codes(values)
+    for code, count in zip(*np.unique(codes[taken], return_counts=True), strict=True):
+        if count < FEWEST or not _can_meet(plant, law, Conditions.of(int(code))):
+            taken &= codes != code
+    return np.flatnonzero(taken)
+
+
+def _can_meet(plant: Plant, law: Law, conditions: Conditions) -> bool:
+    """Noise and limits on θ are batched. The other conditions need a memory of the past, or hold θ in steps."""
+    others = conditions._replace(noise=False, sensor_noise=False, limited=False)
+    if any(others) or (conditions.limited and plant.system.moving):
+        return False
+    return _suits(structure_of(law, conditions))
 
 
 @cache
@@ -64,9 +76,9 @@ def _suits(law: Structure) -> bool:
     measured = equations.changing - {t, *equations.states}
     starts = {name: state.start for name, state in equations.states.items()}
     offset = equations.reported.get("b", Theta_0)
-    draws = any(
-        formula.has(*equations.draws) for formula in (*equations.definitions.values(), *equations.reported.values())
-    )
+    is_random = any(formula.has(random) for formula in equations.definitions.values())
+    # Between steps a signal is interpolated, so it must not jump with the noise.
+    jumps = any(formula.has(*equations.draws) for formula in (speed, *equations.reported.values()))
     # p is read before the plant's output is, so the rate of the command cannot wait for that.
     is_early = not any(formula.has(*measured) for formula in (speed, offset))
-    return is_early and not draws and bool(law.command.xreplace(starts).subs(t, 0) == Theta_0)
+    return is_early and not is_random and not jumps and bool(law.command.xreplace(starts).subs(t, 0) == Theta_0)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from solvers.parameters import Array
 from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, Term, xi
-from solvers.system.smoothness import carries_jumps
 
 SWING = "swing"
 """The energy behind a free front, about its mean."""
@@ -38,9 +36,11 @@ class ExplicitForm:
     """Each field and state has a rate, and each other condition reads Σ weight·(a field's value at a place) = datum.
 
     Attributes:
-        rates: of the fields and then of the states. They hold no derivative in t, and nor do the `outputs`.
+        rates: of the `fields` and then of the states. They hold no derivative in t, and nor do the `outputs`.
         weights: for each such condition, by the term that they multiply. They hold only parameters.
-        data: for each such condition, in the states, the inputs and t.
+        data: for each such condition. They hold the states, the inputs, t and the integrals, and in a nonlinear
+            condition the fields' lower derivatives at places.
+        integrands: of each integral over ξ, by the term that stands for it.
     """
 
     system: System
@@ -48,6 +48,24 @@ class ExplicitForm:
     weights: tuple[dict[Term, sp.Expr], ...]
     data: tuple[sp.Expr, ...]
     outputs: tuple[sp.Expr, ...]
+    integrands: dict[Term, sp.Expr]
+
+    @property
+    def fields(self) -> range:
+        """The fields that have rates. The system's others are integrals."""
+        return range(len(self.system.fields) - len(self.integrands))
+
+    @property
+    def stepped(self) -> list[int]:
+        """The unknowns that have rates: the `fields`, and then the states."""
+        return [*self.fields, *range(len(self.system.fields), self.system.first_input)]
+
+    @property
+    def has_implicit_data(self) -> bool:
+        """Whether the data at the ends read values of the fields that depend on those data."""
+        terms = self.system.terms
+        at_places = [name for name, term in terms.items() if term.place is not None and term not in self.integrands]
+        return any(datum.has(*at_places) for datum in self.data)
 
     @property
     def shaping_keys(self) -> list[str]:
@@ -65,7 +83,7 @@ class ExplicitForm:
         """
         system = self.system
         names = {term: name for name, term in system.terms.items()}
-        values = [names[Term(i)] for i in range(len(system.fields)) if Term(i) in names and Term(i, 1) in names]
+        values = [names[Term(i)] for i in self.fields if Term(i) in names and Term(i, 1) in names]
         others = [name for name, term in system.terms.items() if name not in values and self._varies(term)]
 
         def flux(field: int) -> sp.Expr:
@@ -78,7 +96,7 @@ class ExplicitForm:
                 else sp.S.Zero
             )
 
-        return tuple(map(flux, range(len(system.fields))))
+        return tuple(map(flux, self.fields))
 
     @cached_property
     def sources(self) -> tuple[sp.Expr, ...]:
@@ -104,53 +122,80 @@ class ExplicitForm:
         return np.append(points, [0.0, 1.0]) if self.has_fluxes else points
 
     def diffusivity(self, row: int, field: int) -> sp.Expr:
-        """The coefficient of a field's highest derivative in the rate of the field `row`."""
-        highest = Term(field, self.system.fields[field].order)
+        """The coefficient of a field's highest derivative in the rate of the field `row`. Zero if it has none."""
+        highest = Term(field, max(self.system.fields[field].order, 1))
         return sp.Add(*(self.rates[row].diff(name) for name, term in self.system.terms.items() if term == highest))
 
 
 @cache
 @compiling()
 def explicit_form(system: System) -> ExplicitForm | None:
-    """None unless each field diffuses alone, each state obeys an ODE, and other conditions are linear in the fields."""
-    if type(system) is not System or not system.fields or system.input_count > 1 or carries_jumps(system):
+    """None unless each field and state is of first order in t, and each condition gives its highest derivative."""
+    if type(system) is not System or not system.fields or system.input_count > 1:
         return None
-    if any(field.order == 0 for field in system.fields):
+    integrands = _integrands(system)
+    if integrands is None:
         return None
+    field_count = len(system.fields) - len(integrands)
     by_term = {term: name for name, term in system.terms.items() if term.in_t}
-    wanted = [Term(unknown, in_t=1) for unknown in range(system.first_input)]
-    if by_term.keys() != set(wanted):
+    states = range(len(system.fields), system.first_input)
+    wanted = [Term(unknown, in_t=1) for unknown in (*range(field_count), *states)]
+    if not field_count or by_term.keys() != set(wanted):
         return None
     rates = [by_term[term] for term in wanted]
 
     odes = [condition for condition in system.conditions if condition.has(*rates)]
-    rows = sp.Matrix([*system.equations, *odes])
+    rows = sp.Matrix([*system.equations[:field_count], *odes])
     mass = rows.jacobian(rates)
     if len(odes) != len(system.states) or mass.has(*rates) or mass.det() == 0:
         return None
     solved = mass.LUsolve(-rows.xreplace(dict.fromkeys(rates, sp.S.Zero)))
 
-    ends = [_end(system, condition) for condition in system.conditions if not condition.has(*rates)]
-    if None in ends or (system.moving and not _rests_when_uniform(system)):
+    # The condition of an integral only starts it from zero.
+    starts = [name for name, term in system.terms.items() if term._replace(place=sp.S.One) in integrands]
+    stated = [condition for condition in system.conditions if condition not in odes and condition not in starts]
+    ends = [end for condition in stated if (end := _end(system, condition, integrands))]
+    if not ends or len(ends) < len(stated) or (system.moving and not _rests_when_uniform(system)):
         return None
-    weights, data = zip(*filter(None, ends), strict=True)
+    weights, data = zip(*ends, strict=True)
     outputs = tuple(output.xreplace(dict(zip(rates, solved, strict=True))) for output in system.outputs)
-    form = ExplicitForm(system, tuple(solved), weights, data, outputs)
-    # Fields that diffuse into each other, as the parts of a complex one do, may have modes that turn as they decay.
-    pairs = permutations(range(len(system.fields)), 2)
-    return form if all(form.diffusivity(row, field) == 0 for row, field in pairs) else None
+    return ExplicitForm(system, tuple(solved), weights, data, outputs, integrands)
 
 
-def _end(system: System, condition: sp.Expr) -> tuple[dict[Term, sp.Expr], sp.Expr] | None:
-    """The weights and the datum of a condition, scaled so that its highest derivative has the weight 1."""
-    held = {name: term for name, term in system.terms.items() if term.place is not None and condition.has(name)}
-    if not held or not condition.is_polynomial(*held):
+def _integrands(system: System) -> dict[Term, sp.Expr] | None:
+    """`ExplicitForm.integrands`. None if one holds a rate or another integral, or if a field follows it."""
+    names = {term: name for name, term in system.terms.items()}
+    integrals = [number for number, field in enumerate(system.fields) if not field.name]
+    if integrals != list(range(len(system.fields) - len(integrals), len(system.fields))):
         return None
-    leading = condition.diff(max(held, key=lambda name: held[name].in_x))
-    weights = {term: sp.cancel(condition.diff(name) / leading) for name, term in held.items()}
-    if leading.has(*held) or any(weight.has(t, *system.terms) for weight in weights.values()):
+    unknown_here = [name for term, name in names.items() if term.in_t or term.unknown in integrals]
+    integrands = {Term(i, place=sp.S.One): names[Term(i, 1)] - system.equations[i] for i in integrals}
+    return None if any(integrand.has(*unknown_here) for integrand in integrands.values()) else integrands
+
+
+def _end(
+    system: System, condition: sp.Expr, integrands: dict[Term, sp.Expr]
+) -> tuple[dict[Term, sp.Expr], sp.Expr] | None:
+    """The weights and the datum of a condition, scaled so that its highest derivative has the weight 1.
+
+    A datum is found by iteration. That converges if it reads only lower derivatives than the one that it sets.
+    """
+    terms = {name: term for name, term in system.terms.items() if condition.has(name)}
+    held = {name: term for name, term in terms.items() if term.place is not None and term not in integrands}
+    slopes = [name for name, term in system.terms.items() if term.in_x]
+    if not held or any(integrands[term].has(*slopes) for term in terms.values() if term in integrands):
         return None
-    return weights, -condition.xreplace(dict.fromkeys(held, sp.S.Zero)) / leading
+    highest = max(held, key=lambda name: held[name].in_x)
+    leading = condition.diff(highest)
+    if not condition.is_polynomial(highest) or leading.has(highest):
+        return None
+    if condition.is_polynomial(*held) and not leading.has(*held):
+        weights = {term: sp.cancel(condition.diff(name) / leading) for name, term in held.items()}
+        if not any(weight.has(t, *system.terms) for weight in weights.values()):
+            return weights, -condition.xreplace(dict.fromkeys(held, sp.S.Zero)) / leading
+    if any(term.in_x == held[highest].in_x for name, term in held.items() if name != highest):
+        return None
+    return {held[highest]: sp.S.One}, -condition.xreplace({highest: sp.S.Zero}) / leading
 
 
 def _rests_when_uniform(system: System) -> bool:

@@ -10,10 +10,11 @@ from itertools import chain
 import numpy as np
 import sympy as sp
 
-from es.batched import functions, stage
+from es.batched import functions, scheme, shape, stage
 from es.batched.form import CONTENT, SWING, Entry, ExplicitForm, Mean
-from es.batched.stage import Shape, Steps, Variables
+from es.batched.shape import Shape, Steps, Variables
 from es.field.controller import COMMAND, COSINE, DRIFT, H_HAT, RATES, SINE, SPEED, law_formulas
+from es.laws.conditions import DRAWS
 from es.laws.equations import Theta, y
 from es.laws.structure import Structure
 from es.linear.writer import Writer
@@ -40,6 +41,7 @@ class Formulas:
         source: defines a function for each of the `Steps`.
         counts: of the `Variables`.
         planned: the entries of p that are read, those with one value first. `read` is the same for w.
+        streams: the noise that the law reads, by its place in `DRAWS`.
         constants, starts: take columns by name, and give the constants and the law's states at t = 0.
     """
 
@@ -47,6 +49,7 @@ class Formulas:
     counts: Variables
     planned: list[Entry]
     read: list[Entry]
+    streams: tuple[int, ...]
     constants: Callable[[Values], Array]
     starts: Callable[[Values], Array]
 
@@ -125,8 +128,9 @@ def _room(system: System) -> sp.Expr:
 def _stiffness(form: ExplicitForm) -> sp.Expr:
     system = form.system
     actual = {name: _actual(system, term) for name, term in system.terms.items()}
-    fields = range(len(system.fields))
-    return sp.Max(*(form.diffusivity(i, i).xreplace(actual) / symbol(diffusivity_key(i)) for i in fields))
+    ratios = [form.diffusivity(i, i).xreplace(actual) / symbol(diffusivity_key(i)) for i in form.fields]
+    ratios = [ratio for ratio in ratios if ratio != 0]
+    return sp.Max(*ratios) if ratios else sp.S.One
 
 
 def _on_columns(expressions: list[sp.Expr]) -> Callable[[Values], Array]:
@@ -148,8 +152,8 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
     """Without an expression for the `objective`, y is one of the variables."""
     system = form.system
     law = law_formulas(structure, is_sampled=False)
-    fields = [Term(unknown) for unknown in range(len(system.fields))]
-    states = [Term(unknown) for unknown in range(len(fields), system.first_input)]
+    fields = [Term(unknown) for unknown in form.fields]
+    states = [Term(unknown) for unknown in range(len(system.fields), system.first_input)]
     inputs = range(system.first_input, system.unknown_count)
 
     with_map = {} if objective is None else {y: objective}
@@ -161,6 +165,7 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
     law_rates = results[RATES : RATES + len(law.states)]
     steps = Steps(
         command=[results[COMMAND], results[SPEED], results[DRIFT] if system.front else sp.S.Zero],
+        integrands=[_difference(system, integrand) for integrand in form.integrands.values()],
         data=[_difference(system, datum) for datum in form.data],
         output=[_Z + a * SINE + _difference(system, form.outputs[0])],
         lumped=[results[H_HAT], _input_deviation(system, inputs[0]), *rates[len(fields) :], *law_rates],
@@ -175,20 +180,24 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
     others = [*at_places, *map(Term, inputs), *map(Mean, inputs)]
     planned_single = [*moved, *(entry for entry in others if _planned(entry) in used)]
     planned_varying = [term for term in on_points if term in fields or _planned(term) in used]
-    read_single = [entry for entry in at_places if _deviation(entry) in used]
+    read_single = [entry for entry in at_places if _deviation(entry) in used and entry not in form.integrands]
     read_varying = [term for term in on_points if _deviation(term) in used]
+
+    streams = tuple(stream for stream, draw in enumerate(DRAWS) if draw in used)
 
     variables = Variables(
         clock=[t, SINE, COSINE],
         lumped=[*map(_deviation, states)],
         law=law.states,
         pasts=law.pasts,
+        draws=[DRAWS[stream] for stream in streams],
         constants=[],
         command=[_Z, _U, _DRIFT],
         measured=[Theta, y],
         planned=[*map(_planned, planned_single)],
         moved=[*map(_moved, moved)],
         deviations=[*map(_deviation, read_single)],
+        integrals=[*map(_deviation, form.integrands)],
         place=[xi],
         planned_here=[*map(_planned, planned_varying)],
         moved_here=[*map(_moved, fields)],
@@ -198,13 +207,16 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
     writer.variables.update(*variables)
     hoisted = [[result if result.is_number else writer.hoist(result) for result in own] for own in steps]
     variables = variables._replace(constants=[*writer.hoisted.values()])
+    sources = [
+        function_source(name, [*chain(*variables)], own) if own else f"def {name}(*_):\n    return ()\n"
+        for name, own in zip(Steps._fields, hoisted, strict=True)
+    ]
     return Formulas(
-        "\n".join(
-            function_source(name, [*chain(*variables)], own) for name, own in zip(Steps._fields, hoisted, strict=True)
-        ),
+        "\n".join(sources),
         Variables(*map(len, variables)),
         [*planned_single, *planned_varying],
         [*read_single, *read_varying],
+        streams,
         _on_columns([*writer.hoisted]),
         _on_columns(law.results[RATES + len(law.states) :]),
     )
@@ -212,18 +224,19 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
 
 @cache
 @compiling()
-def stage_address(formulas: Formulas, shape: Shape) -> int:
+def stage_address(formulas: Formulas, sizes: Shape) -> int:
     """The compiled stage, for `vectors.call`."""
     source = f"""
-from es.batched.stage import Shape, Steps, Variables, body
+from es.batched.shape import Shape, Steps, Variables
+from es.batched.stage import body
 from es.batched import functions as numpy
 from solvers.runtime.tracing import choose
 
 {formulas.source}
-apply = body(Steps({", ".join(Steps._fields)}), {shape!r})
+apply = body(Steps({", ".join(Steps._fields)}), {sizes!r})
 
 @callback("void(CPointer(float64), CPointer(float64), CPointer(float64), intp)")
 def routine(table, rows, numbers, stage):
     apply(table, rows, numbers, stage)
 """
-    return int(load_source(source, (functions, stage, tracing, vectors)).routine.address)
+    return int(load_source(source, (functions, scheme, shape, stage, tracing, vectors)).routine.address)

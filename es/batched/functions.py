@@ -1,4 +1,4 @@
-"""`solvers.runtime.tracing`, with an exponential that stays in the vector registers.
+"""`solvers.runtime.tracing`, with complex numbers, and with an exponential that stays in the vector registers.
 
 The C library's takes one lane at a time, and costs as much as all the rest of a stage.
 """
@@ -6,6 +6,7 @@ The C library's takes one lane at a time, and costs as much as all the rest of a
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
@@ -23,10 +24,52 @@ _ROUNDING = 1.5 * 2**52 + 1023
 
 _LARGEST = 708.0
 
-where = choose
+
+@dataclass(frozen=True, eq=False)
+class Complex:
+    """A complex number in each lane. In a product or a sum with real lanes, it must stand first."""
+
+    real: Operand
+    imag: Operand
+
+    def __add__(self, other: Complex | Operand) -> Complex:
+        if isinstance(other, Complex):
+            return Complex(self.real + other.real, self.imag + other.imag)
+        return Complex(self.real + other, self.imag)
+
+    def __sub__(self, other: Complex | Operand) -> Complex:
+        return self + other * -1.0
+
+    def __mul__(self, other: Complex | Operand) -> Complex:
+        if isinstance(other, Complex):
+            real = self.real * other.real - self.imag * other.imag
+            return Complex(real, self.real * other.imag + self.imag * other.real)
+        return Complex(self.real * other, self.imag * other)
+
+    def __truediv__(self, other: Complex) -> Complex:
+        return self * Complex(other.real, -other.imag) * (1.0 / (other.real**2 + other.imag**2))
+
+    def __abs__(self) -> Operand:
+        return tracing.sqrt(self.real**2 + self.imag**2)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
-def exp(x: Operand) -> Operand:
+def where(condition: Traced | bool, first: Any, second: Any) -> Any:
+    """`numpy.where`, on two real numbers or two complex ones."""
+    if isinstance(first, Complex):
+        return Complex(choose(condition, first.real, second.real), choose(condition, first.imag, second.imag))
+    return choose(condition, first, second)
+
+
+def exp(x: Complex | Operand) -> Complex | Operand:
+    if isinstance(x, Complex):
+        return Complex(tracing.cos(x.imag), tracing.sin(x.imag)) * _real_exp(x.real)
+    return _real_exp(x)
+
+
+def _real_exp(x: Operand) -> Operand:
     """2ⁿ times the Taylor series of what is left, to round-off. Past exp(±708) it is infinite or zero."""
     if not isinstance(x, Traced):
         return tracing.exp(x)
@@ -40,6 +83,16 @@ def exp(x: Operand) -> Operand:
     bits = builder.shl(builder.bitcast(shifted.value, integers), integers([52] * WIDTH))
     power = Traced(builder, builder.bitcast(bits, VECTOR))
     return choose(x > _LARGEST, math.inf, choose(x < -_LARGEST, 0.0, series * power))
+
+
+def chebyshev_basis(x: Any, speed: Any, terms: int) -> tuple[list[Any], list[Any]]:
+    """The Chebyshev polynomials at x, and their rates while x moves at `speed`. Tₖ′ is k times Uₖ₋₁."""
+    first_kind = [1.0, x]
+    second_kind = [0.0, speed]
+    for _ in range(2, terms):
+        first_kind.append((x + x) * first_kind[-1] - first_kind[-2])
+        second_kind.append((x + x) * second_kind[-1] - second_kind[-2])
+    return first_kind, [float(k) * value for k, value in enumerate(second_kind)]
 
 
 def __getattr__(name: str) -> Any:

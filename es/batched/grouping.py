@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from es.batched.choice import FEWEST
+from es.batched.group import Group, Span
 from es.batched.lattice import at_operating_points, between, lattices
 from es.batched.refining import Runs, refine
-from es.batched.simulation import Group, Span
 from solvers.parameters import Array, groups
 from solvers.planning.batch import plan
 from solvers.planning.schedule import padded
 from solvers.planning.truth import truth
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _SMALLEST_GROUP = 4
 _WIDEST = 2.5
@@ -27,8 +32,8 @@ def close(whole: Group, target: Array) -> Runs:
     values = whole.values
     runs = Runs.blank(values)
     way = np.sort([values["Theta_0"], target], axis=0)
-    method_keys = [parameter.key for parameter in truth(whole.plant).parameters]
-    waiting = [(members, 0) for members in groups(values, (*whole.form.shaping_keys, *method_keys))]
+    shared = whole.shared_columns | {setting.key: values[setting.key] for setting in truth(whole.plant).parameters}
+    waiting = [(members, 0) for members in groups(shared, shared)]
     while waiting:
         members, extensions = waiting.pop()
         if len(members) < _SMALLEST_GROUP:
@@ -41,7 +46,7 @@ def close(whole: Group, target: Array) -> Runs:
             strays = _refined(whole, members, span, runs)
             # Outside the span p was extrapolated, so a run shows only roughly how far its Z goes.
             width = span[1] - span[0]
-            low, high = np.clip(runs.reach[:, strays], span[0] - width, span[1] + width)
+            low, high = np.clip(runs.reach[strays].T, span[0] - width, span[1] + width)
             way[:, strays] = np.minimum(way[0, strays], low), np.maximum(way[1, strays], high)
             waiting += [(strays, extensions + 1)] * (extensions < _MOST_EXTENSIONS)
         elif can_be_cut:
@@ -53,12 +58,12 @@ def close(whole: Group, target: Array) -> Runs:
     return runs
 
 
-def close_again(group: Group, span: Array) -> Runs:
-    """Run loops whose dithers are known to exist over each one's `span`, of shape (2, members)."""
+def close_again(group: Group, span: Float[Array, "members 2"]) -> Runs:
+    """Run loops whose dithers are known to exist over each one's `span`."""
     runs = Runs.blank(group.values)
-    shared = {key: group.values[key] for key in group.form.shaping_keys} | {"low": span[0], "high": span[1]}
+    shared = group.shared_columns | {"low": span[:, 0], "high": span[:, 1]}
     for members in groups(shared, shared):
-        _refined(group, members, (span[0, members[0]], span[1, members[0]]), runs)
+        _refined(group, members, tuple(span[members[0]]), runs)
     return runs
 
 

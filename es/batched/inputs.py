@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from es.batched.chunked import in_chunks
-from es.batched.lattice import lattices
+from es.batched.group import Group
+from es.batched.lattice import Lattice, at_operating_points, lattices
 from es.batched.reference import at_phases, reference
-from es.batched.simulation import Group, Span
 from es.field.history import SAMPLES
 from es.settings import period_count
 from solvers import collocation
-from solvers.parameters import Array, size
-from solvers.planning.batch import plan, planning_values
-from solvers.planning.schedule import interpolation_error
+from solvers.parameters import Array
+from solvers.planning.batch import plan
 from solvers.planning.truth import truth
 
 _PHASES = np.linspace(0, 1, SAMPLES + 1)
@@ -27,14 +24,13 @@ _NODES = (7, 9, 12, 17, 25)
 @np.errstate(all="ignore")
 def planned_input(group: Group, Z: Array) -> tuple[Array, Array]:
     """θ at the samples of `Z`, and its error over its peak. The error is NaN where it stays too large."""
-    if group.plant.system.moving:
-        return _behind_boundary(group, Z)
-    theta = _interpolated(group, Z, 0)
+    interpolated = _behind_boundary if group.plant.system.moving else _at_operating_point
+    theta = interpolated(group, Z, 0)
     error = np.full(len(Z), np.nan)
     members: Array | slice = slice(None)
     for number in range(1, len(_NODES)):
-        finer = _interpolated(group[members], Z[members], number)
-        error[members] = np.abs(finer - theta[members]).max(axis=1) / np.abs(finer).max(axis=1)
+        finer = interpolated(group[members], Z[members], number)
+        error[members] = _relative_change(theta[members], finer)
         theta[members] = finer
         members = np.flatnonzero(~(error <= group.values["loop_tolerance"]))
         if not len(members):
@@ -43,43 +39,56 @@ def planned_input(group: Group, Z: Array) -> tuple[Array, Array]:
     return theta, error
 
 
-def _interpolated(group: Group, Z: Array, number: int) -> Array:
+def _relative_change(coarser: Array, finer: Array) -> Array:
+    change = np.empty(len(finer))
+
+    def work(own: slice) -> None:
+        change[own] = np.abs(finer[own] - coarser[own]).max(axis=1) / np.abs(finer[own]).max(axis=1)
+
+    in_chunks(work, len(finer))
+    return change
+
+
+def _at_operating_point(group: Group, Z: Array, number: int) -> Array:
     """Loops that have settled end close together, so a few operating points are enough."""
     a = group.values["a"].min()
-    low, high = Z.min() - 1e-6 * a, Z.max() + 1e-6 * a
+    low = Z.min() - 1e-6 * a
+    high = Z.max() + 1e-6 * a
     terms = int((2 + 2 * np.sqrt((high - low) / a)) * 1.4**number) + 1
     theta = np.empty(Z.shape)
-    for members, nodes, weights in lattices(group.values, group.dither_keys, _NODES[number]):
-        motion = reference(group.plant, nodes, (low, high), terms, number + 1, stations=2)
-        table = at_phases(motion.lumped[:, :, len(group.plant.system.states)], _PHASES).reshape(size(nodes), -1)
-        _sum_series(lambda own, w=weights, t=table: w[own] @ t, Z, (low, high), members, theta)  # type: ignore[misc]
+    for lattice in lattices(group.values, group.dither_keys, _NODES[number]):
+        motion = reference(group.plant, lattice.nodes, (low, high), terms, number + 1, stations=2)
+        _sum_series(motion.lumped[:, :, len(group.plant.system.states)], lattice, Z, (low, high), theta)
     return theta
 
 
-def _behind_boundary(group: Group, Z: Array) -> tuple[Array, Array]:
-    """The plant is linear, so each member's own dither costs little."""
+def _behind_boundary(group: Group, Z: Array, number: int) -> Array:
+    """The plant is linear, so θ is Z/g₀ plus a dither that depends only on where the boundary is."""
     plant, values = group.plant, group.values
+    system = plant.system
     method = truth(plant)
-    found = plan(plant, {**planning_values(plant, values, method), "r": np.zeros(len(Z))}, method)
-    dither = found.dither
-    assert dither.span is not None
     times = (period_count(values)[:, None] - 1 + _PHASES) * (2 * np.pi / values["omega"][:, None])
-    fractions = plant.system.evaluate(plant.system.length, values, t=times) / dither.span[:, 1:]
-    series = collocation.to_series(dither.harmonics.shape[1]) @ dither.harmonics
-    sizes = np.abs(series).max(axis=2)
-    terms = np.flatnonzero((sizes > 1e-12 * sizes.max(axis=1, keepdims=True)).any(axis=0)).max(initial=0) + 1
+    fractions = system.evaluate(system.length, values, t=times) / system.evaluate(system.length, values, t=0.0)[:, None]
     theta = np.empty(Z.shape)
-    _sum_series(lambda own: at_phases(series[own, :terms], _PHASES), fractions, (0, 1), np.arange(len(Z)), theta)
+    for lattice in lattices(values, (*group.dither_keys, *(p.key for p in method.parameters)), _NODES[number]):
+        found = plan(plant, at_operating_points(lattice.nodes, np.zeros(1)), method)
+        series = collocation.to_series(found.dither.harmonics.shape[1]) @ found.dither.harmonics
+        sizes = np.abs(series).max(axis=2)
+        terms = np.flatnonzero((sizes > 1e-12 * sizes.max(axis=1, keepdims=True)).any(axis=0)).max(initial=0) + 1
+        series[~found.verdicts.ok] = np.nan
+        _sum_series(series[:, :terms], lattice, fractions, (0.0, 1.0), theta)
     theta += Z * ((1 + values["gain_error"]) / values["g0"])[:, None]
-    return theta, np.where(found.verdicts.ok, interpolation_error(dither), np.nan)
+    return theta
 
 
-def _sum_series(series_of: Callable[[slice], Array], at: Array, span: Span, members: Array, out: Array) -> None:
-    """Fill the `members` of `out` with Chebyshev series. `series_of` a slice of them has samples for each term."""
+def _sum_series(series: Array, lattice: Lattice, at: Array, span: tuple[float, float], out: Array) -> None:
+    """Fill the lattice's members of `out` with a `series` of shape (nodes, Chebyshev terms over `span`, harmonics)."""
     low, high = span
+    on_nodes = at_phases(series, _PHASES).reshape(len(series), -1)
 
     def work(own: slice) -> None:
-        series = series_of(own).reshape(own.stop - own.start, -1, SAMPLES + 1).swapaxes(0, 1)
-        out[members[own]] = chebyshev.chebval(2 * (at[members[own]] - low) / (high - low) - 1, series, tensor=False)
+        members = lattice.members[own]
+        blended = (lattice.weights[own] @ on_nodes).reshape(len(members), -1, SAMPLES + 1).swapaxes(0, 1)
+        out[members] = chebyshev.chebval(2 * (at[members] - low) / (high - low) - 1, blended, tensor=False)
 
-    in_chunks(work, len(members))
+    in_chunks(work, len(lattice.members))

@@ -2,33 +2,36 @@
 
 import numpy as np
 
+from es.batched.functions import Complex
 from es.batched.records import SIGNALS, Job, Members, Results, Work
-from es.batched.stage import (
-    COMMAND,
-    COSINE,
-    ROOM,
-    SINE,
-    STAGES,
-    STATES,
-    STIFFNESS,
-    THETA,
-    TIME,
-    step_weights,
-)
+from es.batched.scheme import QUADRATURE, STAGES, Weights, step_weights
+from es.batched.shape import COMMAND, COSINE, ROOM, SINE, STATES, STIFFNESS, THETA, TIME
+from es.batched.stage import PROBE
+from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
 from solvers.runtime import tracing
 from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.tracing import Operand, maximum, minimum, traced
 from solvers.runtime.vectors import WIDTH, Lanes, call, load, read, spread, write
 
-QUADRATURE = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
-
 HEADROOM = 1.1
 """A step is stable only if the modes decay about as fast as the plant's, or faster."""
 
 _lesser = traced(minimum)
 _greater = traced(maximum)
-_step_weights = traced(step_weights)
+_WEIGHTS = len(Weights._fields)
+
+
+@traced
+def _real_weights(decay: Operand, h: Operand) -> tuple[Operand, ...]:
+    return tuple(step_weights(decay, h))
+
+
+@traced
+def _complex_weights(decay: Operand, turning: Operand, h: Operand) -> tuple[Operand, ...]:
+    """The real parts, and then the imaginary ones."""
+    weights = step_weights(Complex(decay, turning), h)
+    return (*(weight.real for weight in weights), *(weight.imag for weight in weights))
 
 
 @traced
@@ -46,10 +49,22 @@ def _weigh(job: Job, work: Work, h: Lanes, is_due: bool) -> None:
         return
     stiffness = _raised(read(work.frozen, 0), read(work.rows, STIFFNESS))
     write(work.frozen, 0, stiffness)
-    for i in range(len(job.decay)):
-        weights = _step_weights(stiffness * job.decay[i], h)
-        for k in range(len(weights)):
-            write(work.rows, job.layout.weights + i * len(weights) + k, weights[k])
+    for i in range(0, 2 * job.pairs, 2):
+        of_pair = _complex_weights(stiffness * job.decay[i], stiffness * job.decay[i + 1], h)
+        for k in range(2 * _WEIGHTS):
+            write(work.rows, job.layout.weights + i * _WEIGHTS + k, of_pair[k])
+    for i in range(2 * job.pairs, len(job.decay)):
+        weights = _real_weights(stiffness * job.decay[i], h)
+        for k in range(_WEIGHTS):
+            write(work.rows, job.layout.weights + i * _WEIGHTS + k, weights[k])
+
+
+@inner
+def _draw(job: Job, members: Members, work: Work, first: int, period: int, instant: int) -> None:
+    """Load the noise of the step that starts at an instant of `Job.clock`."""
+    hold = period * NOISE_HOLDS + job.holds[instant]
+    for stream in range(job.streams):
+        write(work.rows, job.layout.draws + stream, load(members.draws, hold * job.streams + stream, first))
 
 
 @inner
@@ -91,11 +106,11 @@ def _observe(work: Work, step: int) -> None:
 
 
 @inner
-def _first_period(job: Job, work: Work, duration: Lanes) -> Lanes:
+def _first_period(job: Job, members: Members, work: Work, first: int, duration: Lanes) -> Lanes:
     """It has finer steps of its own, since the start is a jump. Gives the mean of Θ."""
     rows, table = work.rows, work.tables[0]
     _blend(job, work, np.intp(0), table)
-    _call_stage(job, work, np.intp(0), spread(0.0), table, np.intp(STAGES))
+    _call_stage(job, work, np.intp(0), spread(0.0), table, np.intp(PROBE))
     write(work.frozen, 0, 0.0)
     mean = spread(0.0)
     last_share = 0.0
@@ -103,6 +118,7 @@ def _first_period(job: Job, work: Work, duration: Lanes) -> Lanes:
         share = job.clock[2 * step + 2, TIME] - job.clock[2 * step, TIME]
         _weigh(job, work, share * duration, abs(share - last_share) > 1e-9 * share)
         last_share = share
+        _draw(job, members, work, first, np.intp(0), 2 * step)
         mark = job.half_steps[step]
         if mark >= 0:
             _remember(job, work, work.marks, mark)
@@ -187,13 +203,14 @@ def _run(job: Job, members: Members, work: Work, results: Results, first: int) -
     periods = _begin(job, members, work, first)
     duration = load(members.period, 0, first)
     steps = len(job.regular) // 2
-    write(work.mean, 0, _first_period(job, work, duration))
+    write(work.mean, 0, _first_period(job, members, work, first, duration))
     _hand_over(job, work)
     for period in range(1, periods + 1):
         write(work.frozen, 0, 0.0)
         mean = spread(0.0)
         for step in range(steps):
             _weigh(job, work, duration / steps, step == 0)
+            _draw(job, members, work, first, period, job.regular[2 * step])
             mean += QUADRATURE[0] * _stage(job, work, period, step, np.intp(0), duration)
             if step == 0:  # This is also the last sample of the period before.
                 _observe(work, steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,24 +23,29 @@ class Modes(NamedTuple):
     Attributes:
         on_points: where the fields' values on the points stand in the grid's y.
         analysis: takes those values to the modes.
-        gathering: for each field's source and then each flux, and each place, its share in the rate of each mode.
+        gathering: takes each field's source and then each flux, at each place, to the rates of the modes.
         reading: takes the modes, and then the data at the ends, to each term that is read, at each place.
+        quadrature: the weights of the points in an integral over ξ.
         decay: the rate at which each mode decays, with each field at its `diffusivity`.
+        pairs: so many of the first modes come in twos, as the real and imaginary parts of one that turns. So do
+            their rates of `decay`.
     """
 
     on_points: Array
     analysis: Array
     gathering: Array
     reading: Array
+    quadrature: Array
     decay: Array
     diffusivity: Array
+    pairs: int
 
 
 def modes_of(form: ExplicitForm, grid: Discretisation, values: Values, read: Sequence[Entry]) -> Modes:
     """For a batch of one, about its uniform state at the operating point r. Raises `LinAlgError` if there are none."""
     system = form.system
     count = len(grid.points)
-    fields = range(len(system.fields))
+    fields = form.fields
     width = grid.blocks[fields[-1]].stop
     places = form.places(grid.points)
     on_points = np.concatenate([grid.blocks[field].start + np.arange(count) for field in fields])
@@ -61,29 +67,47 @@ def modes_of(form: ExplicitForm, grid: Discretisation, values: Values, read: Seq
 
     diffusivities = _diffusivities(form, grid, values)
     highest = [matrix(Term(field, system.fields[field].order))[:count] for field in fields]
-    principal = diffusivities.reshape(-1, 1) * np.vstack(highest) @ completion[:, : len(on_points)]
-    poles, vectors = np.linalg.eig(principal)
-    # A conjugate pair is carried as its real and imaginary parts. Both decay at its modulus, and the rest is explicit.
-    vectors = np.where(poles.imag < 0, vectors.imag, vectors.real)
+    principal = np.vstack([sum(own[field, :, None] * highest[field] for field in fields) for own in diffusivities])
+    poles, vectors = np.linalg.eig(principal @ completion[:, : len(on_points)])
+    decay, vectors, pairs = _in_real_terms(poles, vectors)
     completion[:, : len(on_points)] = completion[:, : len(on_points)] @ vectors
 
-    strongest = diffusivities[fields, np.abs(diffusivities).argmax(axis=1)]
-    content = collocation.gauss(count).weights @ matrix(Term(0))[:count]
+    own = diffusivities[fields, fields]
+    strongest = own[fields, np.abs(own).argmax(axis=1)]
+    gauss = collocation.gauss(count)
+    quadrature = gauss.weights @ collocation.interpolation(grid.points, gauss.points)
+    content = quadrature @ matrix(Term(0))[:count]
     reading = np.vstack([matrix(entry) if isinstance(entry, Term) else content for entry in read]) @ completion
     analysis = np.linalg.inv(vectors)
     by_field = analysis.T.reshape(len(fields), count, -1)
     of_sources = [np.eye(len(places), count) @ own for own in by_field]
-    slopes = collocation.differentiation(places)[:count]
-    of_fluxes = [slopes.T @ own for own, flux in zip(by_field, form.fluxes, strict=True) if flux != 0]
-    return Modes(on_points, analysis, np.array(of_sources + of_fluxes), reading, np.abs(poles), strongest)
+    differentiation = collocation.differentiation(places)
+    of_fluxes = [differentiation[:count].T @ own for own, flux in zip(by_field, form.fluxes, strict=True) if flux != 0]
+    gathering = np.vstack(of_sources + of_fluxes).T
+    return Modes(on_points, analysis, gathering, reading, quadrature, decay, strongest, pairs)
+
+
+def _in_real_terms(poles: Array, vectors: Array) -> tuple[Array, Array, int]:
+    """`Modes.decay`, the real vectors of the modes, and `Modes.pairs`.
+
+    If a + ib belongs to the pole λ, the field x·a + y·b moves as (x + iy)′ = conj(λ)·(x + iy). A mode that would
+    grow is taken to decay as fast, and the difference is left to the forcing.
+    """
+    turning = np.flatnonzero(poles.imag > 0)
+    plain = np.flatnonzero(poles.imag == 0)
+    decay = np.abs(poles.real)
+    decay_of_pairs = np.column_stack([decay[turning], poles.imag[turning]]).ravel()
+    vectors_of_pairs = np.stack([vectors.real[:, turning], vectors.imag[:, turning]], axis=2).reshape(len(vectors), -1)
+    return np.append(decay_of_pairs, decay[plain]), np.hstack([vectors_of_pairs, vectors.real[:, plain]]), len(turning)
 
 
 def _diffusivities(form: ExplicitForm, grid: Discretisation, values: Values) -> Array:
-    """Of shape (fields, points)."""
+    """The coefficient in each field's rate of each field's highest derivative: (fields, fields, points)."""
     system = form.system
     levels = uniform_state(system, values)
     variables = {xi.name: grid.points[None], t.name: np.zeros((1, 1))}
     for name, term in system.terms.items():
         variables[name.name] = levels[:, term.unknown, None] * (term.in_x == 0)
-    expressions = [form.diffusivity(field, field) for field in range(len(system.fields))]
-    return np.vstack(system.evaluate_all(expressions, values, variables))
+    pairs = product(form.fields, repeat=2)
+    expressions = [form.diffusivity(row, field) for row, field in pairs]
+    return np.reshape(system.evaluate_all(expressions, values, variables), (len(form.fields), len(form.fields), -1))

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from es.batched.stage import STAGES, Layout
+from es.batched.scheme import STAGES
+from es.batched.shape import Layout
 from solvers.parameters import Array
 from solvers.runtime.vectors import WIDTH, zero_rows
 
 SIGNALS = 4
+OUTPUT, COMMAND, ESTIMATE, INPUT = range(SIGNALS)
 """Of a stage's results, the first are kept over the last period: Θ, Z, Ĥ and the deviation of θ."""
 
 
@@ -20,8 +22,10 @@ class Job(NamedTuple):
     Attributes:
         stage, numbers, layout: the address of the compiled stage, its numbers, and where it has its rows.
         integrals: how many of the last states are running integrals.
-        decay: of each mode, and then 0 for all other states.
+        streams: how many sensors are noisy.
+        pairs, decay: as in `Modes`, with a last decay of 0 for all other states.
         clock: for the ends and the middle of each step of the first period: the share of it, sin ωt and cos ωt.
+        holds: for each of those instants, how often the noise has changed in its period.
         regular: which of those instants are the ends and middles of the steps of later periods.
         half_steps: for each step of the first period, its start's place in `regular`, or −1.
         tables: p, of shape (instants, nodes, entries × Chebyshev coefficients in r).
@@ -31,19 +35,30 @@ class Job(NamedTuple):
     numbers: Array
     layout: Layout
     integrals: int
+    streams: int
+    pairs: int
     decay: Array
     clock: Array
+    holds: Array
     regular: Array
     half_steps: Array
     tables: Array
 
 
 class Members(NamedTuple):
-    """Each array has the members on its last axis. `blend` holds their weights on the nodes, and `targets` their
-    places in the `Results`."""
+    """Each array has the members on its last axis.
+
+    Attributes:
+        start, constants: the states at t = 0, and the constants of the formulas.
+        draws: for each value that the noise takes in turn, a row for each stream.
+        blend: the weights on the nodes of the lattice.
+        period, periods: the length of one, in a single row, and how many are run.
+        targets: the places in the `Results`.
+    """
 
     start: Array
     constants: Array
+    draws: Array
     blend: Array
     period: Array
     periods: Array
@@ -69,6 +84,10 @@ class Results(NamedTuple):
     def blank(cls, count: int, periods: int, steps: int, keep: bool) -> Results:
         course = np.full((count, keep * (periods * steps + 1)), np.nan)
         return cls(np.zeros((count, periods)), np.zeros((SIGNALS, count, steps + 1)), np.zeros((3, count)), course)
+
+    @property
+    def steps(self) -> int:
+        return int(self.last.shape[2]) - 1
 
     def of(self, members: Array) -> Results:
         return Results(self.means[members], self.last[:, members], self.extremes[:, members], self.course[members])

@@ -26,12 +26,14 @@ class Reference(NamedTuple):
     """p on a lattice. Each table has the shape (nodes, Chebyshev coefficients in r, ..., harmonics).
 
     Attributes:
+        span: of r.
         omega: of each node.
         fields: with an axis for the fields, and one for their Chebyshev coefficients in ξ.
         lumped: with an axis for the states and then the inputs.
     """
 
     system: System
+    span: tuple[float, float]
     omega: Array
     fields: Array
     lumped: Array
@@ -68,7 +70,7 @@ def reference(
         by_node = table.reshape(size(nodes), terms, -1)
         return (collocation.to_series(terms) @ by_node).reshape(size(nodes), terms, *table.shape[1:])
 
-    return Reference(plant.system, nodes["omega"], in_r(collocation.to_series(stations) @ fields), in_r(lumped))
+    return Reference(plant.system, span, nodes["omega"], in_r(collocation.to_series(stations) @ fields), in_r(lumped))
 
 
 def _marched(plant: Plant, values: Values, resolution: int, stations: Array) -> tuple[Array, Array]:

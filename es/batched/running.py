@@ -11,10 +11,10 @@ from es import devices
 from es.batched.chunked import in_chunks
 from es.batched.deferred import Postponed, reaching
 from es.batched.form import explicit_form
+from es.batched.group import Group
 from es.batched.grouping import close, close_again
 from es.batched.inputs import planned_input
 from es.batched.refining import Runs
-from es.batched.simulation import Group
 from es.field.setup import law_constants
 from es.field.starting import final_input
 from es.field.supply import supplier
@@ -45,10 +45,10 @@ _SECONDS_A_PERIOD = 2.5e-6
 
 def group_of(plant: Plant, values: Values, model: Model, law: Law, objective: Objective) -> Group:
     """Members that `es.batched.choice` has taken."""
-    form, structure = explicit_form(plant.system), structure_of(law)
+    form = explicit_form(plant.system)
     assert form is not None
-    known = law_constants(structure, values, model) | {"sense": objective.sense(values)}
-    return Group(plant, form, structure, objective, known, model.true.points)
+    known = law_constants(structure_of(law), values, model) | {"sense": objective.sense(values)}
+    return Group(plant, form, law, objective, known, model.true.points)
 
 
 def placed(group: Group, device: str | None) -> Group:
@@ -78,8 +78,8 @@ def run(
         if not len(resolved := np.flatnonzero(runs.resolved)):
             continue
         members, runs = members[resolved], runs[resolved]
-        theta, schedule_error = planned_input(group[members], runs.last[1])
-        theta += runs.last[3]
+        theta, schedule_error = planned_input(group[members], runs.Z)
+        theta += runs.deviation
         done = np.flatnonzero(~np.isnan(schedule_error))
         if not len(done):
             continue
@@ -92,7 +92,7 @@ def run(
         record = _record(own_group, runs, theta if len(done) == len(theta) else theta[done])
         rerun = partial(_rerun, group, runs.span, rerun_stiffly, members)
         verdicts = Verdicts.passing(len(done))
-        figures = judge(values, group.law, group.objective, actuator, record, rerun, verdicts)
+        figures = judge(values, structure_of(law), group.objective, actuator, record, rerun, verdicts)
         figures |= {
             "loop_error": runs.error,
             "transient_error": runs.transient_error,
@@ -109,7 +109,8 @@ def run(
 
 
 def _record(group: Group, runs: Runs, theta: Array) -> Record:
-    Theta, _, H_hat, _ = runs.last
+    Theta = runs.Theta
+    H_hat = np.broadcast_to(runs.H_hat[:, None], Theta.shape)  # Only its mean is read.
     y = np.empty_like(Theta)
 
     def work(own: slice) -> None:
@@ -120,16 +121,17 @@ def _record(group: Group, runs: Runs, theta: Array) -> Record:
 
 
 def _rerun(group: Group, span: Array, rerun_stiffly: Rerun, judged: Array, chosen: Array, changes: Values) -> Record:
-    """Some of the `judged` members again, with other settings. The judge reads no θ from such a run."""
+    """Some of the `judged` members again, with other settings. The judge reads neither θ nor Ĥ from such a run."""
     members = judged[chosen]
     again = group[members]
     again = replace(again, values={**again.values, **changes})
-    runs = close_again(again, span[:, chosen])
-    record = _record(again, runs, np.full(runs.last[0].shape, np.nan))
+    runs = close_again(again, span[chosen])
+    record = _record(again, runs, np.full(runs.Theta.shape, np.nan))
     if len(left := np.flatnonzero(~runs.resolved)):
         stiff = rerun_stiffly(members[left], take(changes, left))
-        for name, part in vars(stiff).items():
-            getattr(record, name)[left, : part.shape[1]] = part
+        record.means[left, : stiff.means.shape[1]] = stiff.means
+        record.Theta[left] = stiff.Theta
+        record.y[left] = stiff.y
     return record
 
 
@@ -146,7 +148,7 @@ def _dithers(group: Group, law: Law, target: Array, reach: Array) -> tuple[Postp
 
     @cache
     def planned(kind: int) -> Plan:
-        own = reach[:, kinds == kind]
+        own = reach[kinds == kind]
         return reaching(supply_of()(kind), own.min(), own.max())
 
     return Postponed(len(first), planned), kinds

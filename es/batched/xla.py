@@ -16,22 +16,13 @@ import numpy as np
 from jax import lax
 
 from es.batched.formulas import Formulas
-from es.batched.march import HEADROOM, QUADRATURE
+from es.batched.functions import chebyshev_basis
+from es.batched.march import HEADROOM
 from es.batched.records import SIGNALS, Job, Members, Results
-from es.batched.stage import (
-    STAGES,
-    TIME,
-    Shape,
-    Steps,
-    Sums,
-    Variables,
-    Weights,
-    _call,
-    _chebyshev,
-    next_stage,
-    step_weights,
-)
+from es.batched.scheme import QUADRATURE, STAGES, Sums, Weights, next_stage, step_weights
+from es.batched.shape import MIDDLE, PLACES, SCALE, TIME, Shape, Steps, Variables, apply_formula
 from es.devices import power_of_two
+from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
 from solvers.runtime.accelerator import call_compiled
 
@@ -45,9 +36,9 @@ class Shared(NamedTuple):
     Attributes:
         middle, scale: of the range of r, and 2 over its width.
         places: ξ, of shape (places, 1).
-        reading, gathering: those of `Modes`, the latter of shape (modes, parts × places).
-        decay: of every state, of shape (states, 1).
-        clock, tables: as in `Job`.
+        reading, gathering, quadrature: those of `Modes`.
+        decay: of every state, of shape (states, 1). If any modes turn, it is complex, as in `_Run.paired`.
+        clock, holds, tables: as in `Job`.
         opening, regular: the instant of each stage of the first period and of a later one, of shape (steps, stages).
         marks: the steps of the first period that start on a half step of a later one.
     """
@@ -57,8 +48,10 @@ class Shared(NamedTuple):
     places: Array
     reading: Array
     gathering: Array
+    quadrature: Array
     decay: Array
     clock: Array
+    holds: Array
     tables: Array
     opening: Array
     regular: Array
@@ -67,19 +60,23 @@ class Shared(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, job: Job) -> Shared:
         counts = shape.counts
-        terms_read = counts.deviations + counts.deviations_here * shape.places
-        lengths = [1, 1, 1, shape.places, terms_read * (shape.modes + shape.data)]
-        _, middle, scale, places, reading, gathering = np.split(job.numbers, np.cumsum(lengths))
+        _, places, reading, gathering, quadrature = np.split(job.numbers, [PLACES, *shape.matrices])
+        decay = np.pad(job.decay[: shape.modes], (0, counts.lumped + counts.law))
+        if shape.pairs:
+            of_pairs = decay[: 2 * shape.pairs].view(complex)
+            decay = np.append(np.column_stack([of_pairs, of_pairs.conj()]), decay[2 * shape.pairs :])
         opening_starts = 2 * np.arange(len(job.half_steps) - 1)
         regular_starts = 2 * np.arange(len(job.regular) // 2)
         return cls(
-            middle=middle,
-            scale=scale,
+            middle=job.numbers[[MIDDLE]],
+            scale=job.numbers[[SCALE]],
             places=places[:, None],
-            reading=reading.reshape(terms_read, -1),
-            gathering=gathering.reshape(-1, shape.modes).T,
-            decay=np.pad(job.decay[: shape.modes], (0, counts.lumped + counts.law))[:, None],
+            reading=reading.reshape(shape.read, -1),
+            gathering=gathering.reshape(shape.modes, -1),
+            quadrature=quadrature,
+            decay=decay[:, None],
             clock=job.clock,
+            holds=job.holds,
             tables=job.tables,
             opening=opening_starts[:, None] + _HALF_STEPS,
             regular=job.regular[regular_starts[:, None] + _HALF_STEPS],
@@ -140,8 +137,34 @@ class _Run(NamedTuple):
     shared: Shared
     members: Members
 
-    def rates(self, states: Any, pasts: Any, period: Any, instant: Any) -> tuple[jax.Array, _Seen]:
-        """The rate of each state, at an instant of `Job.clock` in a period. The order is that of `stage._rates`."""
+    def paired(self, rows: Any) -> Any:
+        """The states or their rates, with each pair of modes x and y as x + iy and its twin y + ix."""
+        if not self.shape.pairs:
+            return rows
+        numbers = np.arange(len(rows))
+        return lax.complex(rows, rows[np.where(numbers < 2 * self.shape.pairs, numbers ^ 1, numbers)])
+
+    def draws(self, period: Any, instant: Any) -> Any:
+        """The noise of the step that starts at an instant of `Job.clock` in a period."""
+        streams = self.shape.counts.draws
+        hold = period * NOISE_HOLDS + self.shared.holds[instant]
+        return [self.members.draws[hold * streams + stream] for stream in range(streams)]
+
+    def with_deviation(self, known: Variables, of_modes: Any, data: Iterable[Any]) -> Variables:
+        """Complete w with these `data` at the ends, and take its integrals."""
+        steps, shape, shared, _ = self
+        counts = shape.counts
+        on_grid = (shape.places, of_modes.shape[1])
+        read = of_modes + sum(shared.reading[:, shape.modes + i, None] * datum for i, datum in enumerate(data))
+        known = known._replace(
+            deviations=read[: counts.deviations],
+            deviations_here=read[counts.deviations :].reshape(counts.deviations_here, *on_grid),
+        )
+        integrands = (jnp.broadcast_to(own, on_grid) for own in apply_formula(steps.integrands, known))
+        return known._replace(integrals=[shared.quadrature @ own[: shape.points] for own in integrands])
+
+    def rates(self, states: Any, pasts: Any, draws: Any, period: Any, instant: Any) -> tuple[jax.Array, _Seen]:
+        """The rate of each state, at an instant of `Job.clock` in a period. The order is that of the CPU's stage."""
         steps, shape, shared, members = self
         counts = shape.counts
         count = states.shape[1]
@@ -153,32 +176,36 @@ class _Run(NamedTuple):
             lumped=lumped,
             law=law,
             pasts=pasts,
+            draws=draws,
             constants=members.constants,
         )
-        known = known._replace(command=_call(steps.command, known))
+        known = known._replace(command=apply_formula(steps.command, known))
         Z, U, _ = known.command
 
-        bases = _chebyshev((Z - shared.middle) * shared.scale, U * shared.scale, shape.terms)
+        bases = chebyshev_basis((Z - shared.middle) * shared.scale, U * shared.scale, shape.terms)
         series = (shared.tables[instant].T @ members.blend).reshape(-1, shape.terms, count)
-        planned, moved = (sum(series[:, term] * basis[term] for term in range(shape.terms)) for basis in bases)
-        known = known._replace(planned=planned[: counts.planned], moved=moved[: counts.moved])
-
-        # The data at the ends may read only what the modes give alone, such as a field's mean.
-        of_modes = shared.reading[:, : shape.modes] @ modes
-        data = _call(steps.data, known._replace(deviations=of_modes[: counts.deviations]))
-        deviations = of_modes + sum(shared.reading[:, shape.modes + i, None] * datum for i, datum in enumerate(data))
-        known = known._replace(deviations=deviations[: counts.deviations])
-        (Theta,) = _call(steps.output, known)
-        known = known._replace(measured=[Theta, 0.0])
-        H_hat, deviation, *lumped_rates = _call(steps.lumped, known)
-
-        here = known._replace(
+        planned, moved = (
+            sum((series[:, term] * basis[term] for term in range(1, shape.terms)), series[:, 0] * basis[0])
+            for basis in bases
+        )
+        known = known._replace(
+            planned=planned[: counts.planned],
+            moved=moved[: counts.moved],
             place=[shared.places],
             planned_here=planned[counts.planned :].reshape(-1, *on_grid),
             moved_here=moved[counts.planned :].reshape(-1, *on_grid)[: counts.moved_here],
-            deviations_here=deviations[counts.deviations :].reshape(counts.deviations_here, *on_grid),
         )
-        stiffness, room, *parts = (jnp.broadcast_to(result, on_grid) for result in _call(steps.point, here))
+
+        of_modes = shared.reading[:, : shape.modes] @ modes
+        data: Iterable[Any] = ()
+        for _ in range(shape.sweeps):
+            data = apply_formula(steps.data, self.with_deviation(known, of_modes, data))
+        known = self.with_deviation(known, of_modes, data)
+        (Theta,) = apply_formula(steps.output, known)
+        known = known._replace(measured=[Theta, 0.0])
+        H_hat, deviation, *lumped_rates = apply_formula(steps.lumped, known)
+
+        stiffness, room, *parts = (jnp.broadcast_to(result, on_grid) for result in apply_formula(steps.point, known))
         # At the ends only the fluxes count, and a source need not even be finite.
         is_inside = np.arange(shape.places)[:, None] < shape.points
         parts[: counts.moved_here] = [jnp.where(is_inside, source, 0.0) for source in parts[: counts.moved_here]]
@@ -197,14 +224,16 @@ class _Run(NamedTuple):
         def one_stage(carry: Any, given: Any) -> tuple[Any, _Seen]:
             states, sums = carry
             stage, own_pasts, instant = given
-            rates, seen = self.rates(states, own_pasts, period, instant)
-            forcing = rates + weights.decay * states
+            rates, seen = self.rates(states.real, own_pasts, draws, period, instant)
+            forcing = self.paired(rates) + weights.decay * states
             outcomes = [next_stage(number, weights, states, forcing, sums) for number in range(STAGES)]
             return jax.tree.map(partial(lax.select_n, stage), *outcomes), seen
 
+        draws = self.draws(period, instants[0])
+        states = self.paired(states)
         unset = Sums(states, states, states)
         (states, _), seen = lax.scan(one_stage, (states, unset), (jnp.arange(STAGES), pasts, instants))
-        return states, seen
+        return states.real, seen
 
     def period(self, states: Any, stiffness: Any, pasts: Any, period: Any, instants: Any) -> _Period:
         """The steps whose stages are at `instants`, where the law reads `pasts` as its integrals of a period ago."""
@@ -215,7 +244,7 @@ class _Run(NamedTuple):
             states, frozen, stiffness, mean = carry
             share, own_pasts, own_instants = given
             frozen = jnp.where(stiffness > frozen, HEADROOM * stiffness, frozen)
-            weights = Weights(*step_weights(frozen * self.shared.decay, share * self.members.period, jnp))
+            weights = step_weights(frozen * self.shared.decay, share * self.members.period, jnp)
             states, seen = self.step(states, weights, own_pasts, period, own_instants)
             mean += share * sum(weight * seen.signals[stage, 0] for stage, weight in enumerate(QUADRATURE))
             return (states, frozen, seen.stiffness[-1], mean), (seen.at(0), seen.integrals)
@@ -227,7 +256,7 @@ class _Run(NamedTuple):
 
     def reported(self, before: _Progress, period: Any, run: _Period, samples: Any) -> _Progress:
         """Enter a period that has just ended, with the `samples` of its signals. Its last one is still to be taken."""
-        _, closing = self.rates(run.states, before.history[0, 0], period + 1, self.shared.regular[0, 0])
+        _, closing = self.rates(run.states, before.history[0, 0], self.draws(period + 1, 0), period + 1, 0)
         commands = jnp.concatenate([run.at_starts.signals[:, 1], closing.signals[None, 1]])
         low, high, room = before.extremes
         extremes = [
@@ -252,7 +281,7 @@ class _Run(NamedTuple):
         integrals = start[len(start) - self.shape.counts.pasts :]
         # Before t = 0 the integrals grew evenly from zero.
         pasts = shared.clock[shared.opening, TIME][..., None, None] * integrals
-        _, at_rest = self.rates(start, pasts[0, 0], 0, 0)
+        _, at_rest = self.rates(start, pasts[0, 0], self.draws(0, 0), 0, 0)
         run = self.period(start, at_rest.stiffness, pasts, 0, shared.opening)
 
         marked = run.at_starts.at(shared.marks)

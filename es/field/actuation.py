@@ -26,6 +26,9 @@ from solvers.planning.dither import Dither
 _INAUDIBLE = 1e-4
 """A harmonic is dropped below this share of the error that the loop tolerates in its input."""
 
+PLACES_FOR_BOUNDS = 1025
+"""At so many values of Z, θ is compared with its limits."""
+
 
 class Belief(NamedTuple):
     """What one member's controller knows of the plant at `Theta_0`.
@@ -70,7 +73,7 @@ class Actuation(NamedTuple):
 
     def bounds(self, values: Values) -> tuple[float, float]:
         """The range of Z around `Theta_0` over which θ stays within its limits. NaN if it does not at the start."""
-        places = np.linspace(-1, 1, 1025)
+        places = np.linspace(-1, 1, PLACES_FOR_BOUNDS)
         harmonics = chebval(places, self.table[0])  # (harmonics, places)
         largest_phasor = abs(self.share) + np.abs(self.tones[:, 0]).sum()
         middle = harmonics[0].real
@@ -86,13 +89,8 @@ class Actuation(NamedTuple):
             return (low, high) if low <= start <= high else (np.nan, np.nan)
 
         Z = self.low + (places + 1) * (self.high - self.low) / 2
-        room = np.fmin(values["theta_max"] - middle, middle - values["theta_min"]) - swing
-        if np.interp(start, Z, room) < 0:
-            return np.nan, np.nan
-        # The room runs out between these places and the next, and there it is taken to be linear.
-        before = np.flatnonzero((room[:-1] < 0) != (room[1:] < 0))
-        ends = Z[before] + (Z[1] - Z[0]) * room[before] / (room[before] - room[before + 1])
-        return ends[ends <= start].max(initial=-UNBOUNDED), ends[ends > start].min(initial=UNBOUNDED)
+        low, high = bounds_within(values, Z, middle[None], swing[None])[:, 0].tolist()
+        return low, high
 
     def matching_start(self, omega: float, position: float) -> float:
         """The Z whose periodic motion has at t = 0 the energy of a front at rest at `position`.
@@ -112,6 +110,26 @@ class Actuation(NamedTuple):
             derivative = max(1 + chebval(at, slope), 0.1)  # The floor bounds the step.
             r -= residual / derivative
         return float(r)
+
+
+def bounds_within(values: Values, Z: Array, middle: Array, swing: Array) -> Array:
+    """The range of Z around `Theta_0` over which θ = `middle` ± `swing` keeps to its limits, of shape (2, members).
+
+    `middle` and `swing` have a row for each member, at the equally spaced `Z`. NaN if θ passes a limit at the start.
+    """
+    room = np.fmin(values["theta_max"][:, None] - middle, middle - values["theta_min"][:, None]) - swing
+    start = values["Theta_0"]
+    is_outside = room < 0
+    # The room runs out between these places and the next, and there it is taken to be linear.
+    members, before = np.nonzero(is_outside[:, :-1] != is_outside[:, 1:])
+    ends = Z[before] + (Z[1] - Z[0]) * room[members, before] / (room[members, before] - room[members, before + 1])
+    is_below = ends <= start[members]
+    bounds = np.outer([-UNBOUNDED, UNBOUNDED], np.ones(len(start)))
+    np.maximum.at(bounds[0], members[is_below], ends[is_below])
+    np.minimum.at(bounds[1], members[~is_below], ends[~is_below])
+    crossings_before = np.bincount(members[is_below], minlength=len(start))
+    bounds[:, is_outside[:, 0] != (crossings_before % 2 == 1)] = np.nan
+    return bounds
 
 
 def _swing(flux: Array, omega: float) -> Array:

@@ -78,7 +78,7 @@ def _run_batched(
     batch: FieldLoops, dither: Dither | Method, options: Options, loops: Loops, indices: Array
 ) -> list[Postponed]:
     """Enter in `loops` the members that `es.batched` takes and resolves. Gives what would plan their dithers."""
-    taken = batched(batch.plant, batch.values, batch.model, structure_of(batch.law), batch.objective, dither, options)
+    taken = batched(batch.plant, batch.values, batch.model, batch.law, batch.objective, dither, options)
     if not len(taken):
         return []
     from es.batched import running

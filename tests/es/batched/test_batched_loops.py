@@ -9,10 +9,11 @@ import pytest
 import es
 from es.batched.choice import FEWEST
 from es.batched.form import explicit_form
-from es.batched.functions import exp
+from es.batched.functions import Complex, exp
 from es.batched.lattice import lattices
+from es.batched.scheme import Sums, next_stage, step_weights
 from es.field import running
-from solvers import PAPER_SETTINGS, Plant, load_plant
+from solvers import PAPER_SETTINGS, Plant
 from solvers.runtime.codegen import kernel
 from solvers.runtime.tracing import traced
 from solvers.runtime.vectors import WIDTH, read, write
@@ -26,6 +27,15 @@ OWN = Plant(
     parameters={"k": 0.05},
     settings=PAPER_SETTINGS,
 )
+
+ROUNDABOUT = Plant(
+    ["u_t = u_xx - v/4", "v_t = 2*(u - v)"],
+    left="u_x = u**3/20",
+    right="u_x = theta - u - integral(u**2)/20",
+    output="integral(u + x*u**2/20)",
+    settings=PAPER_SETTINGS,
+)
+"""It has integrals, a nonlinear condition, and a field without derivatives in x."""
 
 
 @pytest.fixture
@@ -57,8 +67,28 @@ def some(given, members):
         ("stefan-free", scattered(input_offset=(-0.01, 0.01), latent=1.2, T_m=3, primed=np.arange(FEWEST) % 2), {}),
         ("stefan-prescribed", scattered(k_t=(0.8, 1.2), gain_error=(-0.05, 0.05)), {}),
         (OWN, scattered(omega=9, Theta_star=1), {}),
+        (ROUNDABOUT, scattered(omega=9, Theta_star=1), {}),
+        ("kdv", scattered(eps=(0.9, 1.1)), {}),
+        ("traffic", scattered(omega=(0.8, 1.2), K=(0.04, 0.06), horizon=100), {}),
+        ("ginzburg-landau", scattered(omega=9, Theta_star=1), {}),
+        ("burgers", scattered(noise=(0.005, 0.02), sensor_noise=0.002, seed=np.arange(FEWEST) % 5), {}),
+        ("burgers", scattered(theta_max=(2.5, 3), input_offset=(-0.01, 0.01), gain_error=0.01), {}),
     ],
-    ids=["burgers", "static errors", "short", "own map", "free front", "prescribed boundary", "own plant"],
+    ids=[
+        "burgers",
+        "static errors",
+        "short",
+        "own map",
+        "free front",
+        "prescribed boundary",
+        "own plant",
+        "integrals",
+        "third order",
+        "first order",
+        "complex",
+        "noise",
+        "limits",
+    ],
 )
 def test_rows_agree_with_the_stiff_solver(plant, given, choices, stiff_runs):
     batch = es.seek(plant, given, **choices)
@@ -70,7 +100,7 @@ def test_rows_agree_with_the_stiff_solver(plant, given, choices, stiff_runs):
     assert list(batch.verdicts.status[compared]) == list(alone.verdicts.status)
     allowed = 1e-6 * 5 * batch.values["a"][0]
     limits = dict.fromkeys(("mean_Theta", "sup_vartheta", "sup_Theta"), allowed)
-    for name, limit in (limits | {"sup_y": 2e-6, "sup_theta": 2e-5, "H_hat": 5e-5, "settling_time": 1e-12}).items():
+    for name, limit in (limits | {"sup_y": 2e-6, "sup_theta": 2e-5, "H_hat": 3e-6, "settling_time": 1e-12}).items():
         np.testing.assert_allclose(batch.figures[name][compared], alone.figures[name], rtol=0, atol=limit, err_msg=name)
     error = np.abs(batch.figures["mean_Theta"][compared] - alone.figures["mean_Theta"])
     assert (error <= batch.figures["loop_error"][compared] + alone.figures["loop_error"]).all()
@@ -128,13 +158,40 @@ def test_a_tolerance_that_no_level_meets_is_not_passed(stiff_runs):
     assert (batch.figures["loop_error"][1:] <= 2e-6).all()
 
 
-@pytest.mark.parametrize("plant", ["kdv", "traffic", "ginzburg-landau"])
-def test_plants_whose_modes_do_not_just_decay_have_no_explicit_form(plant):
-    assert explicit_form(load_plant(plant).system) is None
+@pytest.mark.parametrize(
+    ("equation", "left"),
+    [("u_tt + u_t = u_xx - u**3", "u_x = 0"), ("u_t = u_xx", "u_x + u_x**3 = u")],
+    ids=["second order in t", "nonlinear in the highest derivative"],
+)
+def test_plants_that_cannot_be_solved_for_their_rates_and_data_have_no_explicit_form(equation, left):
+    assert explicit_form(Plant(equation, left=left, right="u = theta").system) is None
 
 
-def test_a_nonlinear_condition_has_no_explicit_form():
-    assert explicit_form(Plant("u_t = u_xx", left="u_x = u**4", right="u = theta").system) is None
+def test_a_loop_that_starts_past_its_limit_is_refused_as_it_is_alone(stiff_runs):
+    given = scattered(theta_max=np.append(0.1, np.full(FEWEST - 1, 3.0)))
+    batch = es.seek("burgers", given)
+    assert stiff_runs == [1]
+    assert "pass theta_min or theta_max" in batch.verdicts.reason[0]
+
+
+def test_a_step_is_of_order_four_on_a_mode_that_turns():
+    """x′ = λx + cos t with a complex λ, of which only a part is taken exactly."""
+    pole = -1 + 5j
+
+    def error(steps):
+        h = 1 / steps
+        weights = step_weights(Complex(0.8, -4.5), h)
+        x = Complex(1.0, 0.0)
+        for step in range(steps):
+            sums = Sums(x, x, x)
+            for stage, share in enumerate([0, 0.5, 0.5, 1]):
+                forcing = (weights.decay + Complex(pole.real, pole.imag)) * x + math.cos((step + share) * h)
+                x, sums = next_stage(stage, weights, x, forcing, sums)
+        forced = (math.sin(1) - pole * math.cos(1) + pole * np.exp(pole)) / (1 + pole**2)
+        return abs(complex(x.real, x.imag) - np.exp(pole) - forced)
+
+    # The shorter steps take the weights from their series, and the longer ones from the exponential.
+    assert math.log2(error(16) / error(32)) == pytest.approx(4, abs=0.25)
 
 
 @pytest.mark.parametrize("count", [3, 200])
