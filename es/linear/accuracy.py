@@ -42,7 +42,7 @@ _OF_THE_RIPPLE = 0.06
 _OF_A_KINK = 3.0
 """The error in amplitudes, times the square of the steps in a period, of the kink that a string's start sends off."""
 
-_CALM_STRIDE = 0.4
+_CALM_STRIDE = 0.5
 """In amplitudes a, how far the mean of Θ may move in one period before the loop amplifies the errors of its steps."""
 
 _OF_THE_REST = 4.0

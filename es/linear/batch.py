@@ -227,7 +227,7 @@ def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, may_put_off: bo
     first = simulator.run(chunk.scheme(wiring), keep)
     estimated = estimate(simulator, first)
     if may_put_off and 0 < estimated.doubtful.mean() <= _FEW_IN_DOUBT:
-        verdicts, figures = _judge(simulator, first, estimated.errors)
+        verdicts, figures = _judge(simulator, first, estimated.errors, put_off=estimated.doubtful)
         sure = ~estimated.doubtful
         return [Judged(members[sure], verdicts[sure], take(figures, sure), None)]
     return [
@@ -236,13 +236,18 @@ def _run_chunk(wiring: Wiring, simulator: Simulator, keep: bool, may_put_off: bo
     ]
 
 
-def _judge(simulator: Simulator, found: Run, errors: Errors) -> tuple[Verdicts, dict[str, Array]]:
+def _judge(
+    simulator: Simulator, found: Run, errors: Errors, put_off: Array | None = None
+) -> tuple[Verdicts, dict[str, Array]]:
     """An input that cannot be applied comes first, then how the loop behaved, and then the accuracy of the run."""
     scheme = found.scheme
     wiring = scheme.wiring
     law = scheme.shape.structure
     count = size(wiring.values)
     verdicts = Verdicts.passing(count)
+    if put_off is not None:
+        # These are judged later. A member that has failed is spared its trials.
+        verdicts.fail(put_off, Status.INACCURATE, "put off")
     _fail_round_off(wiring, verdicts)
     rerun = partial(simulator.rerun, scheme)
     figures = judge(wiring.values, law, simulator.objective, _actuator(wiring, law), found.record, rerun, verdicts)
