@@ -12,13 +12,15 @@ from matplotlib.figure import Figure
 import bench
 from bench.cases import case_names, dither_defaults, load_case
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table
-from bench.peers.forward.lines import is_scalar
 from bench.report.style import COLOURS, MARKERS, new_figure
 from solvers import Array, Plant
 from solvers.planning.ladder import NOT_FOUND
 from solvers.planning.truth import truth
 
 _SHOWN = ["plant", "method", "status", "error", "raw_error", "error_estimate", "seconds", "compile_seconds", "device"]
+_NOT_SCATTERED = {"cavity": ("plant.xs", "plant.ys")}
+"""The sensor's place, as shares of the sides. Twice its height is outside the cavity."""
+_DEEP_PLANTS = ("diffusion", "rad", "burgers")
 _OUTCOMES = ("ok", "invalid", "none found", "inaccurate")
 
 
@@ -26,13 +28,15 @@ def _scattered(plant: Plant, count: int) -> dict[str, Array]:
     """Parameters that nothing was tuned to: each default times a factor from 1/2 to 2."""
     random = np.random.default_rng(2505)
     defaults = dither_defaults(plant)
-    return {name: value * np.exp(random.uniform(np.log(0.5), np.log(2), count)) for name, value in defaults.items()}
+    factors = {name: np.exp(random.uniform(np.log(0.5), np.log(2), count)) for name in defaults}
+    factors |= dict.fromkeys(_NOT_SCATTERED.get(plant.name, ()), np.ones(count))
+    return {name: defaults[name] * factor for name, factor in factors.items()}
 
 
 def _member_count(plant: Plant, scale: Scale) -> int:
     """Fewer where a member is dear: on a rectangle, and on a nonlinear plant, which may be driven too hard."""
     if not plant.system.fields:
-        return scale.pick(2, 4 if plant.system.linear else 3, 64)
+        return scale.pick(2, 4 if plant.system.linear else 2, 64)
     return scale.pick(4, 24, 512) if plant.system.linear else scale.pick(2, 16, 512)
 
 
@@ -42,7 +46,7 @@ def _classical_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
     truth_estimate = np.zeros(count)
     for method in ("numerical",) + ("marching",) * plant.has_network + ("exact",) * (plant.exact is not None):
         dither = partial(bench.dither, plant, method=method, keep=False)
-        calls = [dither().rows for _ in range(4 if plant.system.fields else 2)]
+        calls = [dither().rows for _ in range(3 if plant.system.fields else 2)]
         yield calls[0].assign(sample="defaults", seconds=min(rows["seconds"][0] for rows in calls))
         if method != "exact":
             seeds = {"seed": np.arange(count)} if method == "marching" else {}
@@ -54,8 +58,8 @@ def _classical_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
 
 
 def _deep_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
-    """Deep networks at the defaults: at paper scale on every interval, and before that on the scalar equations."""
-    if plant.system.fields and (scale == Scale.PAPER or is_scalar(plant)):
+    """Deep networks at the defaults: at paper scale on every interval, and before that on three plants."""
+    if plant.system.fields and (scale == Scale.PAPER or plant.name in _DEEP_PLANTS):
         for method in scale.pick((), ("gauss-newton",), ("gauss-newton", "adam")):
             seeds = range(scale.pick(1, 1, 8))
             yield bench.dither(plant, method=method, seed=seeds, keep=False).rows.assign(sample="defaults")
@@ -111,10 +115,11 @@ def _scattered_table(rows: pd.DataFrame) -> Table:
     return Table(
         "dither_scattered",
         "Batches at parameters that nothing was tuned to, each member with its own seed. Scattered: every default "
-        "times a random factor from 1/2 to 2. High frequency: ω = 100, 200 and 400. Invalid: the plant has no steady "
-        "state there, its wave would break, or its liquid would be supercooled. None found: the harmonics do not "
-        "converge, because no dither exists or because it is too steep. The errors are those of the members that are "
-        "ok. The seconds are a batch's over its members, failed ones and their search for a lower amplitude included.",
+        "times a random factor from 1/2 to 2, except the place of the cavity's sensor. High frequency: ω = 100, 200 "
+        "and 400. Invalid: the plant is not well posed or has no steady state there, its wave would break, or its "
+        "liquid would be supercooled. None found: the harmonics do not converge, because no dither exists or because "
+        "it is too steep. The errors are those of the members that are ok. The seconds are a batch's over its members, "
+        "the failed ones and their search for a lower amplitude included.",
         rows.groupby(["plant", "method", "sample"], as_index=False).agg(**columns),
     )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -33,6 +33,9 @@ from solvers.planning.windows.scheme import Windowed
 from solvers.status import InputError
 from solvers.system.normal_form import System
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
+
 _RULE = collocation.gauss(20)
 _FITS_ON_A_GPU = 2048
 
@@ -45,19 +48,21 @@ class SineBasis:
         mixing: by the order of a field, the matrix that takes weights in this basis to the neurons' own.
     """
 
-    frequencies: Array
-    phases: Array
+    frequencies: Float[Array, "members neurons"]
+    phases: Float[Array, "members neurons"]
     mixing: Mapping[int, Array]
     device: str | None = None
     size = NEURONS
     rule = _RULE
 
     def functions(self, order: int, in_x: int, places: Array) -> Array:
-        return SineLayer(self.frequencies, self.phases, order)(places, in_x)[in_x] @ self.mixing[order]
+        layer = SineLayer(self.frequencies, self.phases, order)
+        return np.asarray(layer(places, in_x)[in_x] @ self.mixing[order])
 
     def invert(self, blocks: Array) -> Array:
         rows, weights = blocks.shape[-2:]
-        fits = _ensemble(_FITS_ON_A_GPU, 64 * rows * weights, self.device, 32 if weights <= NEURONS else 8)
+        lanes = 32 if weights <= NEURONS else 8
+        fits = _ensemble(_FITS_ON_A_GPU, 64 * rows * weights, self.device, lanes)
         fit = _least_squares_in_turn if fits.kind == "cpu" else _least_squares
         return fits.map(fit, blocks.reshape(-1, rows, weights)).reshape(*blocks.shape[:-2], weights, rows)
 
@@ -69,10 +74,15 @@ class SineBasis:
 
 _ensemble = cache(Ensemble)
 
+_Drawn = tuple[jax.Array, jax.Array, dict[int, jax.Array]]
+"""The frequencies, phases and mixing of a `SineBasis`."""
+
 
 @cache
-def _drawing(orders: tuple[int, ...]) -> Callable[..., Any]:
-    def draw(seed: jax.Array, level: jax.Array) -> tuple[jax.Array, jax.Array, dict[int, jax.Array]]:
+def _drawing(orders: tuple[int, ...]) -> Callable[[jax.Array, jax.Array], _Drawn]:
+    """A function that draws one member's hidden layer. Fields of all orders share it, each with its own mixing."""
+
+    def draw(seed: jax.Array, level: jax.Array) -> _Drawn:
         layers = {order: SineLayer.draw(seed, level, order) for order in orders}
         root_weights = np.sqrt(_RULE.weights)[:, None]
         mixing = {m: whitening(root_weights * layer(_RULE.points, m, jnp)[m]) for m, layer in layers.items()}
@@ -128,7 +138,7 @@ class JoinedNetwork(TrainedNetwork):
 
     Attributes:
         edges: of the layers, in x.
-        stack: of shape (windows, C and V of every field, harmonics).
+        stack: in each window, the C and V of every field.
         lumped: the harmonics of the states and then the inputs.
         fields: the name, layer and order in x of each. An integral has no name.
     """
@@ -136,9 +146,9 @@ class JoinedNetwork(TrainedNetwork):
     frequencies: Array
     phases: Array
     omega: Array
-    edges: Array
-    stack: Array
-    lumped: Array
+    edges: Float[Array, " edges"]
+    stack: Complex[Array, "windows weights harmonics"]
+    lumped: Complex[Array, "lumped harmonics"]
     fields: tuple[tuple[str, int, int], ...] = eqx.field(static=True)
 
     @classmethod
@@ -151,11 +161,15 @@ class JoinedNetwork(TrainedNetwork):
             stack[:, own][:, order:] = basis.mixing[order] @ stack[:, own][:, order:]
         return cls(basis.frequencies[0], basis.phases[0], omega, edges, stack, solution.lumped, system.fields)
 
+    @property
+    def _orders(self) -> tuple[int, ...]:
+        return tuple(order for _, _, order in self.fields)
+
     def unknown(self, number: int, x: jax.Array, t: jax.Array) -> jax.Array:
         if number >= len(self.fields):
             return at_phase(self.lumped[number - len(self.fields)], self.omega * t)
         _, layer, order = self.fields[number]
-        own = jnp.asarray(self.stack)[:, columns(tuple(order for _, _, order in self.fields), NEURONS)[number]]
+        own = jnp.asarray(self.stack)[:, columns(self._orders, NEURONS)[number]]
         fraction = (x - self.edges[layer]) / (self.edges[layer + 1] - self.edges[layer])
         hidden = SineLayer(self.frequencies, self.phases, order)
         return in_windows(hidden, own.__getitem__, len(own), fraction, self.omega * t)
@@ -172,9 +186,8 @@ class JoinedNetwork(TrainedNetwork):
             raise unknown_name("field", name, names)
         if is_traced(self, x, t):
             return jnp.vectorize(partial(self._across_layers, name))(jnp.asarray(x, float), jnp.asarray(t, float))  # type: ignore[no-any-return]
-        orders = tuple(order for _, _, order in self.fields)
-        basis = SineBasis(self.frequencies[None], self.phases[None], dict.fromkeys(orders, np.eye(NEURONS)))
-        solution = Expansion(basis, orders, self.stack, self.lumped)
+        basis = SineBasis(self.frequencies[None], self.phases[None], dict.fromkeys(self._orders, np.eye(NEURONS)))
+        solution = Expansion(basis, self._orders, self.stack, self.lumped)
 
         def harmonics(places: Array) -> Array:
             layers = np.searchsorted(self.edges[1:-1], places)

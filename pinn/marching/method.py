@@ -29,7 +29,9 @@ def solve(plant: Plant, values: Values, options: Options) -> Plan:
     problem = periodic_problem(plant)
     count = size(values)
     most = _chunk_size(problem, options.device)
-    trainer = problem.sideways and Trainer(equation_of(problem.sideways), 2 * min(most, count), options.device)
+    trainer = None
+    if problem.sideways:  # The first two levels are trained together, so it needs room for twice a chunk.
+        trainer = Trainer(equation_of(problem.sideways), 2 * min(most, count), options.device)
     pieces = []
     for chunk in chunks(count, most):
         progress.report("marching", chunk.start, count)
@@ -54,6 +56,9 @@ def _joined(problem: PeriodicProblem, values: Values, options: Options) -> Schem
 
 
 def _chunk_size(problem: PeriodicProblem, device: str | None) -> int:
+    """Members to a chunk: the dearer a member, the fewer."""
     if problem.uniform and problem.sideways and not problem.has_kernel:
         return 4096
-    return 256 if problem.linear or device_kind(device) == "gpu" else min(16 * thread_count(), 256)
+    if problem.linear or device_kind(device) == "gpu":
+        return 256
+    return min(16 * thread_count(), 256)

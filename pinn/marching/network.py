@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -27,9 +27,13 @@ from numpy.typing import ArrayLike
 from pinn import files
 from pinn.trained import Origin, TrainedNetwork, is_traced
 from solvers.parameters import Array
+from solvers.planning.contour import AnyArray
 from solvers.planning.dither import rotation
 from solvers.planning.windows.basis import locate, power
 from solvers.status import InputError
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 NEURONS = 14
 HIGHEST_FREQUENCY = 3.0
@@ -40,34 +44,39 @@ _BITS = 49
 class SineLayer(eqx.Module):
     """The hidden layer, ξᵐ sin(wⱼ(2ξ − 1) + bⱼ). Its first neuron is constant: the bias of the output."""
 
-    frequencies: Any
-    phases: Any
+    frequencies: AnyArray
+    phases: AnyArray
     order: int = eqx.field(static=True)
 
     @classmethod
-    def draw(cls, seed: Any, level: Any, order: int) -> SineLayer:
+    def draw(cls, seed: jax.Array, level: jax.Array, order: int) -> SineLayer:
         """One frequency from each of equal slices of the range, and any phases."""
         within, turns = _uniform(seed, level, 2 * (NEURONS - 1)).reshape(2, -1)
         frequencies = (np.arange(NEURONS - 1) + within) * (HIGHEST_FREQUENCY / (NEURONS - 1))
         return cls(jnp.append(0.0, frequencies), jnp.append(np.pi / 2, 2 * np.pi * turns), order)
 
-    def __call__(self, xi: Array, derivatives: int, library: ModuleType = np) -> list[Any]:
+    def __call__(self, xi: AnyArray, derivatives: int, library: ModuleType = np) -> list[AnyArray]:
         """The neurons and their derivatives up to this order, each of shape (..., points, neurons)."""
-        xi, rate = xi[..., None], 2 * self.frequencies[..., None, :]
+        xi = xi[..., None]
+        rate = 2 * self.frequencies[..., None, :]
         turn = library.exp(1j * (rate * (xi - 0.5) + self.phases[..., None, :]))
         waves = [(1j**n * turn).imag * rate**n for n in range(derivatives + 1)]
+        # Leibniz's rule for the product of ξᵐ and a sine.
         return [
             sum(math.comb(n, i) * power(xi, self.order, i) * waves[n - i] for i in range(n + 1))
             for n in range(derivatives + 1)
         ]
 
-    def inherited(self, xi: Array, derivative: int) -> Array:
-        """That derivative of 1, ξ, …, ξᵐ⁻¹, which carry the inherited data: of shape (..., points, m)."""
+    def inherited(self, xi: Array, derivative: int) -> Float[Array, "... order"]:
+        """That derivative of 1, ξ, …, ξᵐ⁻¹, which carry the inherited data."""
         return np.stack([power(xi, n, derivative) for n in range(self.order)], axis=-1)
 
 
-def _uniform(seed: Any, level: Any, count: int) -> Any:
-    """Numbers in [0, 1) by SplitMix64. `jax.random` would take as long to compile as all the training."""
+def _uniform(seed: jax.Array, level: jax.Array, count: int) -> jax.Array:
+    """Numbers in [0, 1) by SplitMix64 (Steele, Lea and Flood, OOPSLA 2014).
+
+    `jax.random` would take as long to compile as all the training.
+    """
     word = np.uint64
     z = (seed.astype(word) << 32 | level.astype(word) << 16) + np.arange(1, count + 1, dtype=word)
     z = z * word(0x9E3779B97F4A7C15)
@@ -89,15 +98,22 @@ def at_times(harmonics: Callable[[Array], Array], omega: Array, length: Array, x
     return total.real.reshape(x.shape)
 
 
-def in_windows(layer: SineLayer, weights: Callable[[Any], Any], windows: Any, fraction: Any, phase: Any) -> jax.Array:
+def in_windows(
+    layer: SineLayer,
+    weights: Callable[[jax.Array], jax.Array],
+    windows: AnyArray,
+    fraction: jax.Array,
+    phase: AnyArray,
+) -> jax.Array:
     """A field in JAX, at one `fraction` of its windows and one `phase` ωt. `weights` gives a window's C above its V."""
     window = jnp.clip(jnp.floor(fraction * windows), 0, windows - 1).astype(int)
     xi = fraction * windows - window
-    basis = jnp.concatenate([jnp.stack([xi**n for n in range(layer.order)]), layer(xi[None], 0, jnp)[0][0]])
-    return at_phase(basis @ weights(window), phase)
+    powers = jnp.stack([xi**n for n in range(layer.order)])
+    (neurons,) = layer(xi[None], 0, jnp)
+    return at_phase(jnp.concatenate([powers, neurons[0]]) @ weights(window), phase)
 
 
-def at_phase(harmonics: Any, phase: Any) -> jax.Array:
+def at_phase(harmonics: AnyArray, phase: AnyArray) -> jax.Array:
     """Re Σₖ cₖ e^{ikφ} in JAX."""
     return jnp.real(harmonics @ jnp.exp(1j * phase * np.arange(len(harmonics))))
 
@@ -114,12 +130,14 @@ class MarchingNetwork(TrainedNetwork):
     def weights(self, window: Array) -> Array:
         """C above V in the windows of shape (..., points): of shape (..., points, m + neurons, harmonics)."""
 
-    def harmonics(self, fractions: Array) -> Array:
-        """Those of u and u_x at `fractions` of the length, of shape (..., points, 2, harmonics)."""
+    def harmonics(self, fractions: Float[Array, " points"]) -> Complex[Array, "*members points 2 harmonics"]:
+        """Those of u and u_x at `fractions` of the length."""
         window, xi = locate(fractions, self.windows[..., None])
-        tables = [np.concatenate([self.layer.inherited(xi, n), f], -1) for n, f in enumerate(self.layer(xi, 1))]
-        tables[1] *= (self.windows / self.length)[..., None, None]
-        return np.stack(tables, axis=-2) @ self.weights(window)
+        neurons, their_slopes = self.layer(xi, 1)
+        values = np.concatenate([self.layer.inherited(xi, 0), neurons], axis=-1)
+        slopes = np.concatenate([self.layer.inherited(xi, 1), their_slopes], axis=-1)
+        slopes *= (self.windows / self.length)[..., None, None]
+        return np.asarray(np.stack([values, slopes], axis=-2) @ self.weights(window))
 
     @abstractmethod
     def traced_weights(self, window: jax.Array) -> jax.Array:
@@ -151,9 +169,9 @@ class MarchingNetwork(TrainedNetwork):
 
 
 class UntiedNetwork(MarchingNetwork):
-    """Each window has weights of its own: `stack`, of shape (windows, m + neurons, harmonics)."""
+    """Each window has weights of its own: C above V."""
 
-    stack: Array
+    stack: Complex[Array, "windows weights harmonics"]
 
     def weights(self, window: Array) -> Array:
         return self.stack[window]
@@ -168,24 +186,26 @@ class TiedNetwork(MarchingNetwork):
     An equation with a source has one more C, which is 1 in the mean and never changes.
 
     Attributes:
-        start: C of the first window, of shape (m, harmonics).
-        response: V for each unit C, of shape (m, neurons, harmonics).
-        gain: what each unit C adds to C across one window, of shape (m, m, harmonics).
+        start: C of the first window.
+        response: V for each unit C.
+        gain: what each unit C adds to C across one window.
     """
 
-    start: Array
-    response: Array
-    gain: Array
+    start: Complex[Array, "*members causes harmonics"]
+    response: Complex[Array, "*members causes neurons harmonics"]
+    gain: Complex[Array, "*members causes causes harmonics"]
 
     def weights(self, window: Array) -> Array:
-        def applied(matrix: Array, vectors: Array) -> Any:
+        def applied(matrix: Array, vectors: Array) -> Array:
             first, *others = (matrix[..., None, n, :, :] * vectors[..., n, None, :] for n in range(vectors.shape[-2]))
-            return sum(others, first)
+            return np.asarray(sum(others, first))
 
         # (1 + gain)ⁿ by squaring. The 1 is kept apart, so that narrow windows lose no digits.
-        gain, inherited = self.gain, self.start[..., None, :, :] + np.zeros((*window.shape, 1, 1))
+        gain = self.gain
+        inherited = self.start[..., None, :, :] + np.zeros((*window.shape, 1, 1))
         for bit in range(int(window.max()).bit_length()):
-            inherited = inherited + np.where(window[..., None, None] >> bit & 1, applied(gain, inherited), 0)
+            has_bit = window[..., None, None] >> bit & 1
+            inherited = inherited + np.where(has_bit, applied(gain, inherited), 0)
             gain = 2 * gain + applied(gain, gain)
         return np.concatenate([inherited[..., : self.layer.order, :], applied(self.response, inherited)], axis=-2)
 
@@ -203,15 +223,22 @@ class TiedNetwork(MarchingNetwork):
 
 def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> MarchingNetwork:
     """The network that `MarchingNetwork.save` took apart."""
-    order, neurons, windows, count = (architecture[n] for n in ("order", "neurons", "windows", "harmonics"))
-    kind: Any = TiedNetwork if architecture["tied"] else UntiedNetwork
+    order = architecture["order"]
+    neurons = architecture["neurons"]
+    windows = architecture["windows"]
+    harmonics = architecture["harmonics"]
     causes = order + architecture.get("source", False)
-    own: files.Shapes = (
-        {"start": (causes, count), "response": (causes, neurons, count), "gain": (causes, causes, count)}
-        if architecture["tied"]
-        else {"stack": (windows, order + neurons, count)}
-    )
-    files.check_shapes(arrays, {"frequencies": (neurons,), "phases": (neurons,), "omega": (), "length": (), **own})
+    shapes: files.Shapes = {"stack": (windows, order + neurons, harmonics)}
+    if architecture["tied"]:
+        shapes = {
+            "start": (causes, harmonics),
+            "response": (causes, neurons, harmonics),
+            "gain": (causes, causes, harmonics),
+        }
+    files.check_shapes(arrays, {"frequencies": (neurons,), "phases": (neurons,), "omega": (), "length": (), **shapes})
     layer = SineLayer(arrays["frequencies"], arrays["phases"], order)
     shared = (layer, arrays["omega"], arrays["length"], np.asarray(windows))
-    return kind(*shared, *(arrays[name] for name in own), origin=Origin.read(architecture))
+    origin = Origin.read(architecture)
+    if architecture["tied"]:
+        return TiedNetwork(*shared, arrays["start"], arrays["response"], arrays["gain"], origin=origin)
+    return UntiedNetwork(*shared, arrays["stack"], origin=origin)

@@ -124,7 +124,8 @@ class _March:
         self.inherited[..., :3] = start[..., :most]
         self.live = (self.inherited != 0).any(axis=1) | (np.arange(most) < 2)
         self.allowed = np.take(_MOST_COMPLEX_HARMONICS if steep else _MOST_REAL_HARMONICS, setup.level % 2)
-        self.gates = np.where(np.arange(most) < self.allowed[:, None], gate(setup.level)[:, None], np.inf)
+        gates = np.array([gate(level) for level in setup.level])
+        self.gates = np.where(np.arange(most) < self.allowed[:, None], gates[:, None], np.inf)
         self.shifts = np.zeros(count)
         self.singular = np.zeros(count, bool)
         self.going = np.ones(count, bool)

@@ -52,7 +52,7 @@ class Basis(eqx.Module):
         layer = SineLayer.draw(seed, level, order)
         points = np.append(NODES, 1.0)
         neurons = jnp.stack(layer(points, order, jnp))
-        mixing = whitening(_ROOT_WEIGHTS * neurons[order, :-1])
+        mixing = whitening(neurons[order, :-1] * _ROOT_WEIGHTS)
         tables = [jnp.hstack([layer.inherited(points, n), mixed]) for n, mixed in enumerate(neurons @ mixing)]
         return cls(layer, mixing, tables)
 
@@ -94,9 +94,9 @@ class _Iterate(NamedTuple):
 
     weights: jax.Array
     live: jax.Array
-    change: ArrayLike
-    steps: ArrayLike
-    going: ArrayLike
+    change: jax.Array | float
+    steps: jax.Array | int
+    going: jax.Array | bool
 
 
 class Window:
@@ -142,7 +142,7 @@ class Window:
     def _jacobian(self, weights: jax.Array) -> dict[int, jax.Array]:
         """The matrices Jₙ, of shape (nodes, neurons), such that harmonic k has the Jacobian Σₙ (ikω)ⁿ Jₙ."""
         highest, terms = self._fields(weights)
-        tables = [_ROOT_WEIGHTS * table[:-1, self.order :] for table in self.basis.tables]
+        tables = [table[:-1, self.order :] * _ROOT_WEIGHTS for table in self.basis.tables]
         parts = {0: tables[self.order]}
         partials = self.equation.partials(*terms, *self._known())
         for (in_x, in_t), partial in zip(self.equation.terms, partials, strict=True):

@@ -22,6 +22,10 @@ METHOD = Method("marching", _solve, (SEED, tolerance(1e-11)))
 
 def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> Network:
     """A saved network. That of the sideways form has one field, which its file does not list."""
-    on_interval = "marching.joined" if "fields" in architecture else "marching.network"
-    module = imported(f"pinn.{'plane.network' if 'along_y' in architecture else on_interval}")
-    return module.restore(architecture, arrays)  # type: ignore[no-any-return]
+    if "along_y" in architecture:
+        module = "pinn.plane.network"
+    elif "fields" in architecture:
+        module = "pinn.marching.joined"
+    else:
+        module = "pinn.marching.network"
+    return imported(module).restore(architecture, arrays)  # type: ignore[no-any-return]

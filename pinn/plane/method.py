@@ -19,4 +19,5 @@ def solve(plant: Rectangle, values: Values, options: Options) -> Plan:
 
 
 def _train(plant: Rectangle, member: Values) -> Attempt:
-    return Ladder(plant, member, float(member["tolerance"][0])).climb(Features(int(member["seed"][0])))
+    ladder = Ladder(plant, member, float(member["tolerance"][0]))
+    return ladder.climb(Features(int(member["seed"][0])))

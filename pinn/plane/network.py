@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,9 @@ from solvers.plane.periodic import Motion
 from solvers.planning.dither import rotation
 from solvers.status import InputError
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Int
+
 _EXTRA_TERMS = 20
 """With so many more Legendre terms than features, the sines are exact to round-off."""
 
@@ -33,15 +36,18 @@ class Features:
 
     seed: int
 
-    def __call__(self, count: int, direction: int) -> Array:
+    def __call__(self, count: int, direction: int) -> Float[Array, "terms features"]:
+        """The Legendre coefficients of a window's `count` features, along x (0) or y (1)."""
         generator = np.random.default_rng([self.seed, count, direction])
         # One frequency from each of equal slices of the range, on −1 < ξ < 1.
         frequencies = (np.arange(2 * count) + generator.random(2 * count)) * (_bandwidth(count) / (2 * count))
         phases = generator.uniform(0, 2 * np.pi, 2 * count)
         degrees = np.arange(count + _EXTRA_TERMS)[:, None]
         norms = np.sqrt(2 * degrees + 1)
+        # Each column is one neuron in orthonormal Legendre polynomials.
         neurons = norms * spherical_jn(degrees, frequencies) * np.sin(phases + degrees * np.pi / 2)
-        return np.asarray(norms * np.linalg.svd(neurons, full_matrices=False).U[:, :count])
+        principal = np.linalg.svd(neurons, full_matrices=False).U[:, :count]
+        return np.asarray(norms * principal)
 
 
 def _bandwidth(count: int) -> float:
@@ -59,17 +65,17 @@ class PlaneNetwork:
     Attributes:
         sides: the rectangle's length and width.
         cuts_x, series_x, cuts_y, series_y: the fᵢ and the hⱼ, as in `Axis`.
-        orders, weights: each k, and V of shape (orders, features of x, features of y).
+        orders, weights: each k, and V.
     """
 
     omega: Array
-    sides: Array
-    cuts_x: Array
-    series_x: Array
-    cuts_y: Array
-    series_y: Array
-    orders: Array
-    weights: Array
+    sides: Float[Array, " 2"]
+    cuts_x: Float[Array, " cuts_x"]
+    series_x: Float[Array, "windows_x terms_x features_x"]
+    cuts_y: Float[Array, " cuts_y"]
+    series_y: Float[Array, "windows_y terms_y features_y"]
+    orders: Int[Array, " orders"]
+    weights: Complex[Array, "orders features_x features_y"]
 
     @classmethod
     def of(cls, motion: Motion, omega: float) -> PlaneNetwork:
@@ -89,7 +95,8 @@ class PlaneNetwork:
         turn = rotation(self.omega, t.ravel())
         total = np.zeros(t.size)
         for order, weights in zip(self.orders, self.weights, strict=True):
-            total += (((along_x @ weights) * along_y).sum(axis=1)[index.ravel()] * turn**order).real
+            harmonic = ((along_x @ weights) * along_y).sum(axis=1)
+            total += (harmonic[index.ravel()] * turn**order).real
         return total.reshape(x.shape)
 
     def save(self, path: Path | str) -> None:
@@ -100,7 +107,9 @@ class PlaneNetwork:
 
 def restore(architecture: Mapping[str, Any], arrays: Mapping[str, Array]) -> PlaneNetwork:
     """The network that `PlaneNetwork.save` took apart. Each direction has (windows, terms, features)."""
-    along_x, along_y, count = tuple(architecture["along_x"]), tuple(architecture["along_y"]), architecture["harmonics"]
+    along_x = tuple(architecture["along_x"])
+    along_y = tuple(architecture["along_y"])
+    count = architecture["harmonics"]
     shapes = {
         "omega": (),
         "sides": (2,),

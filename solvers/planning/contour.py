@@ -13,11 +13,18 @@ solution is singular at a real time, and no dither exists.
 from __future__ import annotations
 
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from solvers.parameters import Array
 from solvers.planning.solved import Solved
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex
+
+AnyArray = Any
+"""A NumPy array on the host, or a JAX array in compiled code. No one type stands for both in arithmetic."""
 
 _SHARES = (0.4, 0.33)
 """σ/δ at even and at odd levels."""
@@ -34,14 +41,16 @@ _HOPELESS = 0.004
 """In a strip of this width, harmonic 1,000 is still about a fiftieth of the first."""
 
 
-def times(harmonics: int, shift: float | Array, omega: float | Array) -> Array:
+def times(harmonics: int, shift: float | AnyArray, omega: float | AnyArray) -> AnyArray:
     """The complex times at which `synthesise` samples a signal."""
     count = _SAMPLES_PER_HARMONIC * harmonics
     return np.arange(count) * (2 * np.pi / count) / omega - 1j * shift / omega
 
 
-def synthesise(harmonics: Array, shift: float | Array, library: ModuleType = np) -> Array:
-    """The real signal Re Σₖ cₖ e^{ikωt}, continued to the line Im ωt = −`shift`. Both run along the last axis."""
+def synthesise(
+    harmonics: Complex[AnyArray, "*signals harmonics"], shift: float | AnyArray, library: ModuleType = np
+) -> Complex[AnyArray, "*signals samples"]:
+    """The real signal Re Σₖ cₖ e^{ikωt}, continued to the line Im ωt = −`shift`."""
     count = harmonics.shape[-1]
     growth = library.exp(shift * np.arange(1, count))
     mean = harmonics[..., :1]
@@ -49,22 +58,24 @@ def synthesise(harmonics: Array, shift: float | Array, library: ModuleType = np)
     negative = harmonics[..., 1:].conj() * (0.5 / growth)
     gap = library.zeros((*harmonics.shape[:-1], (_SAMPLES_PER_HARMONIC - 2) * count + 1))
     spectrum = library.concatenate([mean, positive, gap, negative[..., ::-1]], axis=-1)
-    return library.fft.ifft(spectrum, norm="forward")  # type: ignore[no-any-return]
+    return library.fft.ifft(spectrum, norm="forward")
 
 
-def analyse(samples: Array, shift: float | Array, library: ModuleType = np) -> Array:
+def analyse(
+    samples: Complex[AnyArray, "*signals samples"], shift: float | AnyArray, library: ModuleType = np
+) -> Complex[AnyArray, "*signals harmonics"]:
     """Undoes `synthesise`."""
     count = samples.shape[-1] // _SAMPLES_PER_HARMONIC
     spectrum = library.fft.fft(samples, norm="forward")
     mean = spectrum[..., :1].real
     positive = spectrum[..., 1:count] * (2 * library.exp(-shift * np.arange(1, count)))
-    return library.concatenate([mean, positive], axis=-1)  # type: ignore[no-any-return]
+    return library.concatenate([mean, positive], axis=-1)
 
 
 class Strip:
     """Follows one member's strip along x, and keeps the line of sampling inside it.
 
-    A `state` holds the harmonics of u and, for second order in x, of u_x. Its shape is (order, harmonics).
+    A `state` holds the harmonics of u and, for second order in x, of u_x.
 
     Attributes:
         width, shift: δ and σ, as last measured.
@@ -82,7 +93,7 @@ class Strip:
         self._share = _SHARES[level % 2]
         self._history: list[tuple[float, float]] = []
 
-    def highest(self, x: float, state: Array) -> Array:
+    def highest(self, x: float, state: Complex[Array, "order harmonics"]) -> Complex[Array, " harmonics"]:
         """The harmonics of g, the highest derivative in x."""
         return analyse(self.form.highest(*self._arguments(x, state)), self.shift)
 
@@ -92,7 +103,7 @@ class Strip:
         fields = np.array([state[in_x] * rates**in_t if in_t else state[in_x] for in_x, in_t in self.form.terms])
         return *synthesise(fields, self.shift), x, times(count, self.shift, self.omega), 1.0, *self.parameters
 
-    def measure(self, x: float, state: Array) -> None:
+    def measure(self, x: float, state: Complex[Array, "order harmonics"]) -> None:
         """Read δ at x from the harmonics of g, and move the line."""
         arguments = self._arguments(x, state)
         g, *partials = self.form.sampled(*arguments)
@@ -124,7 +135,9 @@ class Strip:
         if not self.width > _HOPELESS:
             return True
         here = self._history[-1][0]
-        for x, width in reversed(self._history) if self.width < _NARROW else ():
+        if self.width >= _NARROW:
+            return False
+        for x, width in reversed(self._history):
             if 1.5 * self.width <= width <= 1:
                 lengths_left = (self.length - here) / (here - x)
                 return bool(self.width * (self.width / width) ** lengths_left < _HOPELESS)

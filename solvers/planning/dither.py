@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,30 +14,35 @@ from solvers import collocation
 from solvers.parameters import Array, Values, take
 from solvers.status import InputError
 
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Complex, Float, Num
+
+Index = Array | slice | list[int]
+"""Some members of a batch: their numbers, a mask or a slice."""
+
 
 @dataclass(frozen=True)
 class Dither:
     """A batch of boundary inputs S(t) = Re Σₖ cₖ e^{ikωt}, mean included.
 
     Attributes:
-        omega: ω, of shape (members,).
-        harmonics: cₖ for k = 0, 1, …, of shape (members, nodes, harmonics).
+        harmonics: cₖ for k = 0, 1, …
         slope: the same for the slope S_x, where the plant needs it.
         schedule: what else S depends on: nothing (""), the operating point ("r") or the boundary position ("s").
-        span: that variable's range, of shape (members, 2). The nodes are the range's Chebyshev–Lobatto points,
-            and S is the polynomial through them. Without a schedule there is one node and no span.
+        span: that variable's range. The nodes are the range's Chebyshev–Lobatto points, and S is the polynomial
+            through them. Without a schedule there is one node and no span.
         imaginary: for a complex input, the same for Im S. `harmonics` then gives Re S.
         further: for several inputs, the same for each input after the first.
         planned_for: the parameters of each member, named as in the rows, where they are known. A dither that is
             made from this one, other than by taking members, no longer has them.
     """
 
-    omega: Array
-    harmonics: Array
-    slope: Array | None = None
+    omega: Num[Array, " #members"]
+    harmonics: Num[Array, "members nodes harmonics"]
+    slope: Num[Array, "members nodes _"] | None = None
     schedule: str = ""
-    span: Array | None = None
-    imaginary: Array | None = None
+    span: Num[Array, "#members 2"] | None = None
+    imaginary: Num[Array, "members nodes harmonics"] | None = None
     further: tuple[Array, ...] = ()
     planned_for: Values = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -46,7 +51,8 @@ class Dither:
         """The dither of a linear plant, from 1/P(s): S = r/P(0) + a Im[e^{iωt}/P(iω)]."""
         omega, r = values["omega"], values["r"]
         mean = r * inverse_transfer(0j * omega) if r.any() else r
-        return cls(omega, np.stack([mean, -1j * values["a"] * inverse_transfer(1j * omega)], axis=-1)[:, None])
+        first = -1j * values["a"] * inverse_transfer(1j * omega)
+        return cls(omega, np.stack([mean, first], axis=-1)[:, None])
 
     @classmethod
     def through_complex(cls, inverse_transfer: Callable[[Array], Array], values: Values) -> Dither:
@@ -60,29 +66,29 @@ class Dither:
         return replace(real, imaginary=imaginary.harmonics)
 
     @classmethod
-    def of_inputs(cls, omega: Array, harmonics: Array) -> Dither:
-        """The dither of one or several real inputs, from their harmonics of shape (members, inputs, harmonics)."""
+    def of_inputs(cls, omega: Array, harmonics: Num[Array, "members inputs harmonics"]) -> Dither:
+        """The dither of one or several real inputs."""
         first, *further = (harmonics[:, i, None] for i in range(harmonics.shape[1]))
         return cls(omega, first, further=tuple(further))
 
     @classmethod
-    def gather(cls, count: int, pieces: Sequence[tuple[Any, Dither]]) -> Dither:
+    def gather(cls, count: int, pieces: Sequence[tuple[Index, Dither]]) -> Dither:
         """One batch from (member indices, dither) pieces of any resolution. Members left out are NaN."""
         first = pieces[0][1]
         nodes, harmonics = np.max([piece.harmonics.shape[1:] for _, piece in pieces], axis=0)
         pieces = [(members, piece.resized(nodes, harmonics)) for members, piece in pieces]
 
-        def stacked(tables: Sequence[Any]) -> Any:
-            if tables[0] is None:
-                return None
+        def stacked(tables: Sequence[Array]) -> Array:
             whole = np.full((count, *tables[0].shape[1:]), np.nan, tables[0].dtype)
             for (members, _), table in zip(pieces, tables, strict=True):
                 whole[members] = table
             return whole
 
-        names = ("omega", "harmonics", "slope", "span", "imaginary")
-        joined = {name: stacked([getattr(piece, name) for _, piece in pieces]) for name in names}
-        further = tuple(map(stacked, zip(*(piece.further for _, piece in pieces), strict=True)))
+        dithers = [piece for _, piece in pieces]
+        names = [n for n in ("omega", "harmonics", "slope", "span", "imaginary") if getattr(first, n) is not None]
+        joined = {name: stacked([getattr(dither, name) for dither in dithers]) for name in names}
+        by_input = zip(*(dither.further for dither in dithers), strict=True)
+        further = tuple(stacked(tables) for tables in by_input)
         return cls(**joined, schedule=first.schedule, further=further)
 
     def labelled(self, planned_for: Values) -> Dither:
@@ -126,9 +132,9 @@ class Dither:
     def __len__(self) -> int:
         return len(self.omega)
 
-    def __getitem__(self, members: Any) -> Dither:
+    def __getitem__(self, members: Index | int | np.integer) -> Dither:
         """The members at an index; the result is always a batch."""
-        index: Any = [members] if isinstance(members, int | np.integer) else members
+        index: Index = [int(members)] if isinstance(members, int | np.integer) else members
         span = None if self.span is None else self.span[index]
         taken = self.mapped(lambda table: table[index], omega=self.omega[index], span=span)
         return taken.labelled(take(self.planned_for, index)) if self.planned_for else taken
@@ -146,7 +152,7 @@ class Dither:
         def summed(table: Array) -> Array:
             coefficients = self._weights(at, turn.shape) @ table if self.schedule else table
             total = np.zeros(turn.shape, complex)
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"):  # Horner's rule in e^{iωt}.
                 for k in reversed(range(table.shape[2])):
                     total = total * turn + coefficients[..., k]
             return total.real
@@ -159,6 +165,7 @@ class Dither:
         return real if self.imaginary is None else real + 1j * summed(self.imaginary)
 
     def _weights(self, at: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+        """The weights that interpolate between the nodes, along a last axis that is added to `shape`."""
         assert self.span is not None
         if at is None:
             raise InputError(f"this dither depends on {self.schedule}: give its value as `at`")
@@ -168,25 +175,25 @@ class Dither:
             raise InputError(f"{self.schedule} leaves the dither's range, {low.min():g} to {high.max():g}")
         return collocation.chebyshev_interpolation(fraction, self.harmonics.shape[1])
 
-    def finite(self) -> Array:
+    def finite(self) -> Bool[Array, " members"]:
         """Whether each member has a dither at all."""
-        return np.asarray(np.isfinite(self._sides()).all(axis=(0, 2, 3)))
+        return np.asarray(np.isfinite(self._stacked_inputs()).all(axis=(0, 2, 3)))
 
-    def _sides(self) -> Array:
+    def _stacked_inputs(self) -> Num[Array, "inputs members nodes harmonics"]:
         """The harmonics of each real input, along a new first axis."""
         return self.harmonics[None] if len(self.inputs) == 1 else np.stack(self.inputs)
 
-    def peak(self) -> Array:
+    def peak(self) -> Float[Array, " members"]:
         """The largest |S| of each member, over time, the nodes and several inputs."""
-        return self.peaks().max(axis=1) if self.further else _largest(self._sides())
+        return self.peaks().max(axis=1) if self.further else _largest(self._stacked_inputs())
 
-    def peaks(self) -> Array:
-        """The largest size of each real input, of shape (members, inputs)."""
+    def peaks(self) -> Float[Array, "members inputs"]:
+        """The largest size of each real input."""
         return np.stack([_largest(table[None]) for table in self.inputs], axis=1)
 
-    def tail(self) -> Array:
+    def tail(self) -> Float[Array, " members"]:
         """Each member's largest of the last four harmonics, over its largest of all but the mean."""
-        sizes = np.abs(self._sides()[..., 1:]).max(axis=(0, 2))
+        sizes = np.abs(self._stacked_inputs()[..., 1:]).max(axis=(0, 2))
         with np.errstate(all="ignore"):
             return np.asarray(sizes[:, -4:].max(axis=1) / sizes.max(axis=1))
 
@@ -210,10 +217,12 @@ class Dither:
             nodes, harmonics = np.maximum(self.harmonics.shape[1:], other.harmonics.shape[1:])
             mine, theirs = self.resized(nodes, harmonics), other.resized(nodes, harmonics)
         with np.errstate(all="ignore"):
+            difference = mine._stacked_inputs() - theirs._stacked_inputs()
             if self.further:
-                each = np.stack([_largest(side[None], phases) for side in mine._sides() - theirs._sides()], axis=1)
-                return (each / np.fmax(theirs.peaks().T, floor).T).max(axis=1), each.max(axis=1)
-            absolute = _largest(mine._sides() - theirs._sides(), phases)
+                by_input = np.stack([_largest(own[None], phases) for own in difference])
+                scales = np.fmax(theirs.peaks().T, floor)
+                return (by_input / scales).max(axis=0), by_input.max(axis=0)
+            absolute = _largest(difference, phases)
             relative = absolute / np.maximum(theirs.peak(), floor)
             if mine.slope is None or theirs.slope is None:
                 return relative, absolute
@@ -222,24 +231,26 @@ class Dither:
             return np.maximum(relative, in_slope / scale), np.maximum(absolute, in_slope)
 
 
-def _largest(sides: Array, phases: int | None = None) -> Array:
+def _largest(parts: Num[Array, "parts members nodes harmonics"], phases: int | None = None) -> Float[Array, " members"]:
     """The largest modulus of signals whose real part, and imaginary part if any, stand along the first axis."""
-    harmonics = sides.shape[3]
+    harmonics = parts.shape[3]
     with np.errstate(all="ignore"):
-        if harmonics <= 2 and len(sides) == 1:
-            return (np.abs(sides[0, ..., 0].real) + np.abs(sides[0, ..., 1:]).sum(axis=2)).max(axis=1)
-        real, *imaginary = synthesise(sides, phases or max(512, 8 * harmonics))
+        if harmonics <= 2 and len(parts) == 1:
+            mean = np.abs(parts[0, ..., 0].real)
+            amplitude = np.abs(parts[0, ..., 1:]).sum(axis=2)
+            return np.asarray((mean + amplitude).max(axis=1))
+        real, *imaginary = synthesise(parts, phases or max(512, 8 * harmonics))
         return (np.hypot(real, *imaginary) if imaginary else np.abs(real)).max(axis=(1, 2))
 
 
-def synthesise(harmonics: Array, phases: int) -> Array:
+def synthesise(harmonics: Num[Array, "*signals harmonics"], phases: int) -> Float[Array, "*signals phases"]:
     """Re Σₖ cₖ e^{ikφ} at `phases` equal steps of φ from 0, along the last axis."""
     spectrum = harmonics * (phases / 2)
     spectrum[..., 0] *= 2
     return np.fft.irfft(spectrum, phases)
 
 
-def analyse(samples: Array, count: int) -> Array:
+def analyse(samples: Num[Array, "*signals phases"], count: int) -> Complex[Array, "*signals harmonics"]:
     """The first `count` coefficients cₖ of one period of samples along the last axis; undoes `synthesise`."""
     harmonics = np.fft.rfft(samples)[..., :count] * (2 / samples.shape[-1])
     harmonics[..., 0] /= 2
@@ -247,7 +258,10 @@ def analyse(samples: Array, count: int) -> Array:
 
 
 def rotation(omega: Array, t: Array) -> Array:
-    """e^{iωt}. The product's rounding error is recovered (Dekker), so the phase is as right late as early."""
+    """e^{iωt}. The product's rounding error is recovered, so the phase is as right late as early.
+
+    Each factor is split into two halves, whose products are exact (Dekker, Numer. Math. 18, 1971).
+    """
 
     def halves(value: Array) -> tuple[Array, Array]:
         scaled = value * (2.0**27 + 1)
@@ -255,5 +269,8 @@ def rotation(omega: Array, t: Array) -> Array:
         return high, value - high
 
     with np.errstate(all="ignore"):
-        (w1, w2), (t1, t2), phase = halves(omega), halves(t), omega * t
-        return np.exp(1j * phase) * np.exp(1j * (((w1 * t1 - phase) + w1 * t2 + w2 * t1) + w2 * t2))
+        omega_high, omega_low = halves(omega)
+        t_high, t_low = halves(t)
+        phase = omega * t
+        lost = ((omega_high * t_high - phase) + omega_high * t_low + omega_low * t_high) + omega_low * t_low
+        return np.exp(1j * phase) * np.exp(1j * lost)

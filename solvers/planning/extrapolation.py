@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -22,6 +23,9 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.hardware import across_threads
 from solvers.runtime.printing import function_source
 from solvers.status import Verdicts
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 _LINEAR_RUNGS = np.array([(n, 2) for n in (3, 5, 8, 13, 21, 34, 55, 90, 150, 250, 400, 700, 1200, 2000, 4000)])
 _NONLINEAR_RUNGS = np.array([(6, 14), (9, 20), (14, 30), (21, 44), (32, 60), (48, 80), (72, 112), (108, 160)])
@@ -122,8 +126,14 @@ def steady_field(problem: Sideways, values: Values, stations: Array) -> Array:
 
 
 def field_at(
-    problem: Sideways, values: Values, rung: int, steps: int, harmonics: int, stations: Array, fewest: int = 0
-) -> Array:
+    problem: Sideways,
+    values: Values,
+    rung: int,
+    steps: int,
+    harmonics: int,
+    stations: Float[Array, " stations"],
+    fewest: int = 0,
+) -> Complex[Array, "members stations 2 harmonics"]:
     """The problem's `Field` at one resolution.
 
     The gate and, unless given, the `fewest` steps between stations alternate with the rung, so that the difference
@@ -142,10 +152,12 @@ def field_at(
     tables = _tables(harmonics, problem.linear)
     gate = 1e-15 * (1 + rung % 2)
 
-    def work(i: int, j: int) -> None:
-        march(table[i:j], rows[i:j], edges[i:j], stops, tables, gate, out[i:j])
+    def work(first: int, last: int) -> None:
+        own = slice(first, last)
+        march(table[own], rows[own], edges[own], stops, tables, gate, out[own])
 
     across_threads(work, len(table), grain=64 if harmonics == 2 else 1)
+    # The kernel gives real parts and then imaginary parts. Side by side, they are complex numbers.
     parts = out.reshape(len(table), len(stations), 2, 2, harmonics)
     return np.ascontiguousarray(parts.swapaxes(-1, -2)).view(complex)[..., 0]
 
@@ -173,7 +185,7 @@ def _marcher(problem: Sideways) -> Callable[..., None]:
     from solvers.runtime.codegen import load_source
 
     form = solved(problem)
-    parts = (form.g, *(field * partial for field, partial in zip(form.fields, form.partials, strict=True)))
+    parts = (form.g, *(field * slope for field, slope in zip(form.fields, form.partials, strict=True)))
     terms = sum(sp.Abs(part, evaluate=False) for part in parts)
     count = len(problem.symbols)
     source = f"""
@@ -183,7 +195,7 @@ def _marcher(problem: Sideways) -> Callable[..., None]:
 def highest(samples, n, x, p):
     scale = 0.0
     for j in range(n):
-        t = 2 * np.pi * j / (n * p[{count - 3}])
+        t = 2 * np.pi * j / (n * p[{form.omega_column}])
         samples[j], terms = point(
             samples[j], samples[n + j], samples[2 * n + j], samples[3 * n + j], x, t, samples[4 * n + j],
             {", ".join(f"p[{i}]" for i in range(count))}

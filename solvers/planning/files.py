@@ -56,8 +56,9 @@ def load_dither(path: str | Path) -> Dither:
     optional = {name: arrays.get(name) for name in ("slope", "span", "imaginary")}
     dither = Dither(omega, harmonics, schedule=schedule, further=tuple(arrays.get("further", ())), **optional)
     columns = {name.removeprefix(_PARAMETER): v for name, v in arrays.items() if name.startswith(_PARAMETER)}
-    for name in (name for name, column in columns.items() if column.shape not in ((), (1,), omega.shape)):
-        raise InputError(f"{path} does not fit together: {name} has shape {columns[name].shape}, omega {omega.shape}")
+    for name, column in columns.items():
+        if column.shape not in ((), (1,), omega.shape):
+            raise InputError(f"{path} does not fit together: {name} has shape {column.shape}, omega {omega.shape}")
     return dither.labelled({name: np.broadcast_to(column, omega.shape) for name, column in columns.items()})
 
 

@@ -1,12 +1,15 @@
 """The loops of numerical marching: each harmonic in t is an ODE in x, marched by extrapolation.
 
+The steps are those of Gragg, Bulirsch and Stoer (Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I,
+section II.9).
+
 They are compiled once for all plants. The equation comes as a C function, `highest(samples, count, x, p)`. It reads
 the samples of u, u_x, u_t, u_tt and 1 from the rows of `samples`, writes the highest derivative in x over the first
 row, and returns the size of the equation's terms. `p` holds the parameters, ω third from last.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from solvers.parameters import Array
 from solvers.runtime.codegen import inner, kernel
 
 SIGNATURE = "float64(CPointer(float64), int64, float64, CPointer(float64))"
+Highest = Callable[..., float]
 
 _SUBSTEPS = np.array([2, 4, 6, 8, 12, 16])
 """Midpoint steps per extrapolated step: order 12, in a sequence that amplifies round-off less than tenfold."""
@@ -24,7 +28,15 @@ _WEIGHTS[0] += math.fsum([1, *-_WEIGHTS])
 
 @inner(fastmath={"contract", "reassoc"})
 def _derivative(
-    highest: Any, x: float, state: Array, p: Array, tables: Array, live: Array, gate: float, samples: Array, out: Array
+    highest: Highest,
+    x: float,
+    state: Array,
+    p: Array,
+    tables: Array,
+    live: Array,
+    gate: float,
+    samples: Array,
+    out: Array,
 ) -> None:
     """d/dx of u and, in the second half of `state`, of u_x. Each has its real parts and then its imaginary parts.
 
@@ -33,7 +45,8 @@ def _derivative(
     """
     _, rows, count = tables.shape
     harmonics = rows // 2
-    top = len(state) - rows
+    top = len(state) - rows  # Where u_x starts; 0 if the equation is of first order.
+    # Synthesis: the samples of u, u_x, u_t and u_tt.
     for j in range(count):
         samples[0, j] = samples[1, j] = samples[2, j] = samples[3, j] = 0.0
     for row in range(rows):
@@ -47,6 +60,7 @@ def _derivative(
                 for j in range(count):
                     samples[i, j] += factor * tables[0, row, j]
     floor = gate * highest(samples.ctypes, count, x, p.ctypes)
+    # Analysis: the harmonics of the highest derivative.
     for row in range(rows):
         total = 0.0
         for j in range(count):
@@ -62,7 +76,7 @@ def _derivative(
 
 @kernel
 def march(
-    highest: Any, table: Array, start: Array, edges: Array, stops: Array, tables: Array, gate: float, field: Array
+    highest: Highest, table: Array, start: Array, edges: Array, stops: Array, tables: Array, gate: float, field: Array
 ) -> None:
     """Take Gragg–Bulirsch–Stoer steps from `start[member]` between `edges[member]`, and fill `field[member, station]`.
 
@@ -75,8 +89,12 @@ def march(
     for j in range(count):
         samples[4, j] = tables[0, 0, j]
     live = np.empty(rows // 2, np.bool_)
-    work = np.zeros((6, size))
-    state, slope, older, newer, trial, total = work[0], work[1], work[2], work[3], work[4], work[5]
+    state = np.zeros(size)
+    slope = np.zeros(size)
+    older = np.zeros(size)
+    newer = np.zeros(size)
+    trial = np.zeros(size)
+    total = np.zeros(size)
     for member in range(len(table)):
         p = table[member]
         station = 0
@@ -93,6 +111,7 @@ def march(
                 break
             x = edges[member, edge]
             width = edges[member, edge + 1] - x
+            # Each column crosses the step by the midpoint rule, and `_WEIGHTS` extrapolate them to h = 0.
             for column in range(len(_SUBSTEPS)):
                 h = width / _SUBSTEPS[column]
                 for sub in range(_SUBSTEPS[column]):
@@ -102,7 +121,9 @@ def march(
                         trial[i] = state[i] + newer[i]
                     _derivative(highest, x + sub * h, trial, p, tables, live, gate, samples, slope)
                     for i in range(size):
-                        older[i], newer[i] = newer[i], older[i] + (2 * h if sub else h) * slope[i]
+                        leap = older[i] + (2 * h if sub else h) * slope[i]
+                        older[i] = newer[i]
+                        newer[i] = leap
                 for i in range(size):
                     total[i] = (total[i] if column else 0.0) + _WEIGHTS[column] * newer[i]
             for i in range(size):

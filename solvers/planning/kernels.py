@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from solvers import collocation
 from solvers.parameters import Array, Values, size
 from solvers.plant.description import Plant
 from solvers.refinement import refine_one
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _POINTS = 16
 _PANELS = 2 ** np.arange(11)
@@ -21,14 +24,14 @@ class KernelRule(NamedTuple):
     """A rule for the kernel's mean of a signal of frequency ω.
 
     Attributes:
-        delays: σ/D, of shape (points,).
-        weights: of shape (members, points). They sum to 1.
+        delays: σ/D.
+        weights: they sum to 1.
         error: the relative error in each member's `gain`, which a kernel with a kink leaves above zero.
     """
 
-    delays: Array
-    weights: Array
-    error: Array
+    delays: Float[Array, " points"]
+    weights: Float[Array, "members points"]
+    error: Float[Array, " members"]
 
     def gain(self, phase: Array) -> Array:
         """The mean of e^{−iωσ}, for each member's ωD."""

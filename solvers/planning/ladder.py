@@ -1,8 +1,13 @@
-"""How `numerical` and `marching` reach their error estimates: each level of resolution is the next one's twin."""
+"""How `numerical` and `marching` reach their error estimates.
+
+A `Scheme` solves a batch at a ladder of ever finer *levels*. Two neighbouring levels are *twins*: they differ in every
+choice that can cause an error, so the difference of their dithers bounds the error of the finer.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+import itertools
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import sympy as sp
@@ -16,6 +21,9 @@ from solvers.status import Status
 from solvers.system.features import GIVE_IT_A_LAYER, narrowest
 from solvers.system.normal_form import xi
 from solvers.system.smoothness import can_steepen
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool
 
 ROUND_OFF = 1e-9
 """Below this, an estimate that no longer falls has met round-off."""
@@ -44,7 +52,7 @@ TWINS = Safety(10.0, 2.0)
 
 def gate(level: int) -> float:
     """The relative size below which a harmonic is round-off. It alternates, so that twins show its effect."""
-    return 3e-15 - 2e-15 * (level % 2)
+    return 1e-15 if level % 2 else 3e-15
 
 
 class Scheme(Protocol):
@@ -52,14 +60,14 @@ class Scheme(Protocol):
 
     Attributes:
         patience: levels that may pass without halving the estimate.
-        last_level: for each member, at least 1.
+        last_level: for each member, at least 1. An attempt may change it.
         too_fast: the members whose field varies too fast in x for `most_windows`.
     """
 
     safety: Safety
     patience: float
     last_level: Array
-    too_fast: Array
+    too_fast: Bool[Array, " members"]
     most_windows: int
 
     def attempt(self, level: int, members: Array) -> Plan:
@@ -75,21 +83,24 @@ def converge(problem: PeriodicProblem, values: Values, scheme: Scheme, aim: floa
     floor = problem.floor(values)
     tolerance = values["tolerance"]
     last_change = np.full(count, np.inf)
-    least = np.full(count, np.inf)
+    least_error = np.full(count, np.inf)
 
     def compare(level: int, members: Array, coarser: Plan, finer: Plan) -> Comparison:
-        change = coarser.dither.distance(finer.dither, floor.signal[members], floor.slope[members])[0]
+        change, _ = coarser.dither.distance(finer.dither, floor.signal[members], floor.slope[members])
         change[np.isnan(change)] = np.inf
-        error = np.minimum(scheme.safety.one * change, scheme.safety.two * np.maximum(change, last_change[members]))
+        larger_of_two = np.maximum(change, last_change[members])
+        error = np.minimum(scheme.safety.one * change, scheme.safety.two * larger_of_two)
+        # Refining cannot remove an error that both levels have.
         shared = np.fmax(finer.error_estimate, np.where(scheme.too_fast[members], np.inf, 0.0))
         reached = error <= np.maximum(np.minimum(tolerance[members], aim), shared)
-        stalled = (error > least[members] / 2) & (least[members] < np.minimum(tolerance[members], ROUND_OFF))
+        least = least_error[members]
+        stalled = (error > least / 2) & (least < np.minimum(tolerance[members], ROUND_OFF))
         last_change[members] = change
-        least[members] = np.minimum(least[members], error)
+        least_error[members] = np.minimum(least, error)
         return Comparison(np.maximum(error, shared), reached | stalled | (level >= scheme.last_level[members]))
 
     with np.errstate(all="ignore"):
-        refined = refine(count, range(int(scheme.last_level.max()) + 1), scheme.attempt, compare, scheme.patience)
+        refined = refine(count, itertools.count(), scheme.attempt, compare, scheme.patience)
     plan = Plan.gather(count, refined.pieces) if len(refined.pieces) > 1 else refined.pieces[0][1]
     plan.error_estimate = refined.error
     if not (refined.error <= tolerance).all():

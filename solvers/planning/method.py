@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -66,47 +66,55 @@ class Plan:
     raw: Dither | None = None
 
     def __getitem__(self, members: Array) -> Plan:
-        def taken(column: Any) -> Any:
-            return column[members] if isinstance(column, np.ndarray) else column
-
-        figures = {name: column[members] for name, column in self.figures.items()}
-        raw = None if self.raw is None else self.raw[members]
-        rest = {name: taken(getattr(self, name)) for name in ("history", "networks", "dtype", "device")}
         return Plan(
-            self.dither[members], self.error_estimate[members], self.verdicts[members], figures, raw=raw, **rest
+            self.dither[members],
+            self.error_estimate[members],
+            self.verdicts[members],
+            {name: column[members] for name, column in self.figures.items()},
+            history=None if self.history is None else self.history[members],
+            networks=None if self.networks is None else self.networks[members],
+            dtype=self.dtype if isinstance(self.dtype, str) else self.dtype[members],
+            device=self.device,
+            raw=None if self.raw is None else self.raw[members],
         )
 
     @classmethod
     def gather(cls, count: int, pieces: Sequence[tuple[Array, Plan]]) -> Plan:
         """One plan from (member indices, plan) pieces; a later piece overrides an earlier one."""
-
-        def joined(column: Callable[[Plan], Any]) -> Any:
-            found = [(members, np.asarray(c)) for members, piece in pieces if (c := column(piece)) is not None]
-            if not found:
-                return None
-            numeric = found[0][1].dtype.kind in "fiub"
-            whole = np.full(count, np.nan) if numeric else np.full(count, None, object)
-            for members, entries in found:
-                whole[members] = entries
-            return whole
-
         verdicts = Verdicts.passing(count)
         for members, piece in pieces:
             verdicts[members] = piece.verdicts
-        names = dict.fromkeys(name for _, piece in pieces for name in piece.figures)
-        dtypes = {piece.dtype if isinstance(piece.dtype, str) else "" for _, piece in pieces}
+        figures = {}
+        for name in dict.fromkeys(name for _, piece in pieces for name in piece.figures):
+            figures[name] = _joined(
+                count, [(own, piece.figures[name]) for own, piece in pieces if name in piece.figures]
+            )
+        histories = [(members, piece.history) for members, piece in pieces if piece.history is not None]
+        networks = [(members, piece.networks) for members, piece in pieces if piece.networks is not None]
         raws = [(members, piece.raw) for members, piece in pieces if piece.raw is not None]
+        first = pieces[0][1]
+        shares_dtype = all(isinstance(piece.dtype, str) for _, piece in pieces)
+        shares_dtype = shares_dtype and all(piece.dtype == first.dtype for _, piece in pieces)
         return cls(
             Dither.gather(count, [(members, piece.dither) for members, piece in pieces]),
-            joined(lambda piece: piece.error_estimate),
+            _joined(count, [(members, piece.error_estimate) for members, piece in pieces]),
             verdicts,
-            {name: joined(lambda piece, name=name: piece.figures.get(name)) for name in names},  # type: ignore[misc]
-            joined(lambda piece: piece.history),
-            joined(lambda piece: piece.networks),
-            dtypes.pop() if len(dtypes) == 1 and "" not in dtypes else joined(lambda piece: piece.dtype),
-            pieces[0][1].device,
-            Dither.gather(count, raws) if raws else None,
+            figures,
+            history=_joined(count, histories) if histories else None,
+            networks=_joined(count, networks) if networks else None,
+            dtype=first.dtype if shares_dtype else _joined(count, [(own, piece.dtype) for own, piece in pieces]),
+            device=first.device,
+            raw=Dither.gather(count, raws) if raws else None,
         )
+
+
+def _joined(count: int, pieces: Sequence[tuple[Array, Array | str]]) -> Array:
+    """One column from (member indices, entries) pieces. A member that none has is NaN, or None among objects."""
+    is_numeric = np.asarray(pieces[0][1]).dtype.kind in "fiub"
+    whole = np.full(count, np.nan) if is_numeric else np.full(count, None, object)
+    for members, entries in pieces:
+        whole[members] = entries
+    return whole
 
 
 @dataclass(frozen=True)
@@ -146,8 +154,9 @@ class Method:
     def beside(self, others: Sequence[Parameter]) -> tuple[Parameter, ...]:
         """Its parameters after those of a loop. They share the seed, and any other name would stand for both."""
         taken = {parameter.key: parameter.scope for parameter in others if parameter.key != "seed"}
-        for name in (parameter.key for parameter in self.parameters if parameter.key in taken):
-            raise InputError(f"{name} is a setting of the {taken[name]} and of the method {self.name}; rename one")
+        for name in (parameter.key for parameter in self.parameters):
+            if name in taken:
+                raise InputError(f"{name} is a setting of the {taken[name]} and of the method {self.name}; rename one")
         return (*others, *self.parameters)
 
     def __reduce__(self) -> tuple[Callable[..., Method], tuple]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,9 @@ from solvers.planning.windows.newton import MOST_STEPS, newton
 from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
+
 
 @dataclass(frozen=True)
 class Motion:
@@ -30,10 +34,10 @@ class Motion:
     """
 
     members: list[Expansion]
-    error_estimate: Array
+    error_estimate: Float[Array, " members"]
 
-    def field(self, field: int, places: ArrayLike, in_x: int = 0) -> Array:
-        """The harmonics of a field's derivative in ξ, of shape (members, places, harmonics).
+    def field(self, field: int, places: ArrayLike, in_x: int = 0) -> Complex[Array, "members places harmonics"]:
+        """The harmonics of a field's derivative in ξ.
 
         `places` has the shape (places,) or (members, places).
         """
@@ -42,8 +46,8 @@ class Motion:
         return stack_harmonics([member.field(field, own, in_x) for member, own in zip(self.members, each, strict=True)])
 
     @property
-    def lumped(self) -> Array:
-        """The harmonics of the states and then the inputs, of shape (members, states + inputs, harmonics)."""
+    def lumped(self) -> Complex[Array, "members lumped harmonics"]:
+        """The harmonics of the states and then the inputs."""
         return stack_harmonics([member.lumped for member in self.members])
 
 
@@ -79,9 +83,13 @@ def corrected_motion(
     scheme = Windowed(periodic_problem(plant), values)
     solutions = np.empty(size(values), object)
     left_undone = np.empty(size(values))
+
+    def sample_of(members: Array) -> Sampler:
+        return lambda field, places: sample(field, places)[members]
+
     with np.errstate(all="ignore"):
         for members, grid in scheme.grids(level, np.arange(size(values))):
-            start = grid.fit(lambda field, places, own=members: sample(field, places)[own], lumped[members])  # type: ignore[misc]
+            start = grid.fit(sample_of(members), lumped[members])
             root = newton(grid, start, gate(level), steps)
             solutions[members] = np.fromiter(grid.expansions(root.unknowns), object)
             left_undone[members] = scheme.read(grid, root).error_estimate

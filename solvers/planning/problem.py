@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -28,6 +28,9 @@ from solvers.status import InputError
 from solvers.system.normal_form import Layer, System, Term, xi
 from solvers.system.scales import coefficients, scales
 from solvers.system.special import ScalarForm
+
+if TYPE_CHECKING:
+    from jaxtyping import Num
 
 Field = Callable[[Array], Array]
 """A sideways solution. Given increasing fractions of the length, of shape (stations,), it returns the harmonics of
@@ -74,8 +77,8 @@ class PeriodicProblem:
     def has_kernel(self) -> bool:
         return self.system.line is not None and self.system.line.density is not None
 
-    def dither(self, values: Values, lumped: Array) -> Dither:
-        """The dither in the harmonics of the states and inputs, of shape (members, states + inputs, harmonics).
+    def dither(self, values: Values, lumped: Num[Array, "members lumped harmonics"]) -> Dither:
+        """The dither in the harmonics of the lumped unknowns, which are the states and then the inputs.
 
         These are the system's inputs. The dither of a boundary damper or of a prescribed boundary is more than
         that, and `Sideways.read` gives it.
@@ -123,7 +126,9 @@ class PeriodicProblem:
 def periodic_problem(plant: Plant) -> PeriodicProblem:
     """The plant's planning problem. A plant that has none is an `InputError`."""
     system = plant.system
-    stated_in_t = system.scalar.residual.has(t) if system.moving and system.scalar else not system.autonomous
+    stated_in_t = not system.autonomous
+    if system.moving and system.scalar:  # The boundary may move in t, but the equation may not hold it.
+        stated_in_t = system.scalar.residual.has(t)
     if stated_in_t:
         raise InputError(f"{plant.name} has no periodic dither, because its statement depends on t")
     marchable = system.scalar is not None and (system.moving or not _is_singular(system.scalar))
@@ -138,13 +143,15 @@ def error_floor(plant: Plant, values: Values) -> Floor:
 def _input_acts(system: System, values: Values) -> Array:
     """Whether the input has an effect about the uniform state. If not, as with θ², the scales miss its unit."""
     sampled = zip(system.partials, coefficients(system, values, collocation.gauss(8).points), strict=True)
-    return np.any([value != 0 for partial, value in sampled if partial.term.unknown >= system.first_input], axis=(0, 2))
+    by_the_input = [value for partial, value in sampled if partial.term.unknown >= system.first_input]
+    return np.any([value != 0 for value in by_the_input], axis=(0, 2))
 
 
 def _is_singular(scalar: ScalarForm) -> bool:
     """Whether a march could not start at x = 0, as at the centre of a sphere."""
     top = FIELD[scalar.order]
-    return bool((scalar.residual.subs(top, 0) / scalar.residual.diff(top)).subs(x, 0).has(sp.zoo, sp.nan))
+    highest = -scalar.residual.subs(top, 0) / scalar.residual.diff(top)
+    return bool(highest.subs(x, 0).has(sp.zoo, sp.nan))
 
 
 def _held(system: System) -> System:
@@ -194,8 +201,8 @@ class Sideways:
         """The symbols of `plant.dither_parameters`, in that order."""
         return (*self.plant.system.symbols, omega, a, r)
 
-    def table(self, values: Values) -> Array:
-        """The values of `symbols`, of shape (members, symbols)."""
+    def table(self, values: Values) -> Num[Array, "members symbols"]:
+        """The values of `symbols`."""
         return np.stack([values[symbol.name] for symbol in self.symbols], axis=1)
 
     def read(self, values: Values, field: Field) -> Dither:
@@ -235,7 +242,8 @@ def _through_kernel(plant: Plant, values: Values, field: Field) -> Array:
     line = field(np.append(1 - rule.delays[::-1], 1.0))[:, :, 0, :2]
     with np.errstate(all="ignore"):
         mean = np.einsum("ms,ms->m", rule.weights[:, ::-1], line[:, :-1, 1])
-        return np.stack([line[:, -1, 0], line[:, -1, 1] * -1j * values["a"] / mean], axis=-1)[:, None]
+        first = line[:, -1, 1] * -1j * values["a"] / mean
+    return np.stack([line[:, -1, 0], first], axis=-1)[:, None]
 
 
 @cache
@@ -255,7 +263,7 @@ def sideways(plant: Plant) -> Sideways:
     wanted = target - out.constant
     if left is None:
         start: tuple[sp.Expr, ...] = (wanted / out.value,)
-    else:
+    else:  # The output and the left condition are two linear equations for u and u_x: Cramer's rule.
         determinant = out.value * left.slope - out.slope * left.value
         start = (
             (wanted * left.slope + out.slope * left.constant) / determinant,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from solvers.algebra import applied
@@ -11,6 +13,9 @@ from solvers.planning.dither import Dither
 from solvers.planning.method import Plan
 from solvers.several.settings import per_input
 from solvers.status import Status, Verdicts
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 UNREACHED = (
     "the input theta does not reach the output, so no dither exists; measure elsewhere, or change the parameters "
@@ -34,8 +39,8 @@ def input_unit(system: FieldlessSystem, values: Values) -> Array:
     return np.where(steady > 0, steady, np.abs(system.inverse(values, values["omega"]).matrix[:, 0, 0]))
 
 
-def input_units(system: FieldlessSystem, values: Values) -> Array:
-    """Of shape (members, inputs): what moves the first output by 1, and any other in proportion to its amplitude."""
+def input_units(system: FieldlessSystem, values: Values) -> Float[Array, "members inputs"]:
+    """What moves the first output by 1, and any other in proportion to its amplitude."""
     if system.input_count == 1:
         return input_unit(system, values)[:, None]
     a = per_input(values, "a", system.input_count)

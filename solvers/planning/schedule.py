@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from solvers.planning.method import Method, Options, Plan
 from solvers.plant.description import Plant
 from solvers.refinement import refine_one
 from solvers.status import Status
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Num
 
 _NODE_COUNTS = (9, 17, 33, 65, 129)
 """Each set of nodes holds the one before."""
@@ -38,14 +42,15 @@ def tabulate(
     return _scheduled(at_nodes, span)
 
 
-def _points(span: Array, nodes: int) -> Array:
+def _points(span: Num[Array, "members 2"], nodes: int) -> Float[Array, "members nodes"]:
     fractions = collocation.chebyshev_points(nodes)
     return span[:, :1] * (1 - fractions) + span[:, 1:] * fractions
 
 
 def _scheduled(found: Plan, span: Array) -> Plan:
     """One member for each span, from the plans at its nodes."""
-    badness = np.where(found.verdicts.ok, found.error_estimate, np.where(usable(found), 1.0, np.inf))
+    if_failed = np.where(usable(found), 1.0, np.inf)
+    badness = np.where(found.verdicts.ok, found.error_estimate, if_failed)
     badness = badness.reshape(len(span), -1)
     count, nodes = badness.shape
     worst = found[nodes * np.arange(count) + badness.argmax(axis=1)]
@@ -92,7 +97,9 @@ def padded(low: float, high: float, least: float) -> tuple[float, float]:
     margin = max((high - low) / 8, least)
     unit = 5 * least * 2.0 ** np.round(np.log2(margin / (5 * least)))
     slack = 1e-9  # Round-off must not tip an end that is round already.
-    return float(unit * np.floor((low - margin) / unit + slack)), float(unit * np.ceil((high + margin) / unit - slack))
+    lower = unit * np.floor((low - margin) / unit + slack)
+    upper = unit * np.ceil((high + margin) / unit - slack)
+    return float(lower), float(upper)
 
 
 class Scheduler:
@@ -135,13 +142,22 @@ class Scheduler:
         (inside,) = self.at(needed)
         if not usable(inside)[0]:
             return needed, self._with_advice(needed)
-        good = (lambda found: found.verdicts.ok) if accurate and inside.verdicts.ok[0] else usable
-        if good(wall)[0]:
+        must_be_ok = accurate and inside.verdicts.ok[0]
+
+        def is_good(found: Plan) -> bool:
+            return bool(found.verdicts.ok[0] if must_be_ok else usable(found)[0])
+
+        if is_good(wall):
             return wanted, None
         near, far = needed, wanted
         for _ in range(_BISECTIONS):
-            (found,) = self.at(middle := (near + far) / 2)
-            near, far, wall = (middle, far, wall) if good(found)[0] else (near, middle, found)
+            middle = (near + far) / 2
+            (found,) = self.at(middle)
+            if is_good(found):
+                near = middle
+            else:
+                far = middle
+                wall = found
         if near == needed and usable(wall)[0]:
             return far, None
         return (needed + near) / 2, wall

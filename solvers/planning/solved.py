@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -17,9 +17,14 @@ from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Num
+
 _ORDERS = {u: (0, 0), u_x: (1, 0), u_t: (0, 1), u_tt: (0, 2)}
+"""The orders in (x, t) of each derivative that g may take."""
 _PLACES = 32
 _NUDGE = 2.0**-36
+"""The relative change of x whose effect on the dither measures its condition."""
 _NONLINEAR_CONDITION = 4.0
 _ONE = sp.Symbol("sampled one", real=True)
 
@@ -32,9 +37,9 @@ class Sampling(NamedTuple):
         one: the samples of the constant 1.
     """
 
-    synthesis: Array
-    analysis: Array
-    one: Array
+    synthesis: Float[Array, "parts samples"]
+    analysis: Float[Array, "samples parts"]
+    one: Float[Array, " samples"]
 
 
 @cache
@@ -49,7 +54,9 @@ def sampling(harmonics: int, linear: bool) -> Sampling:
     quarter, rest = np.divmod(np.outer(np.arange(harmonics), np.arange(phases)) % phases, quarter_turn)
     circle = np.array([1, 1j, -1, -1j])[quarter] * np.exp(2j * np.pi * rest / phases)
     synthesis = np.vstack([circle.real, -circle.imag])
-    return Sampling(synthesis, synthesis.T * np.tile(np.where(np.arange(harmonics), 2, 1), 2) / phases, synthesis[0])
+    twice_but_the_mean = np.where(np.arange(harmonics), 2, 1)
+    analysis = synthesis.T * np.tile(twice_but_the_mean, 2) / phases
+    return Sampling(synthesis, analysis, synthesis[0])
 
 
 class Solved:
@@ -89,15 +96,15 @@ class Solved:
         """g alone, as a function of arrays."""
         return array_function(self.arguments, self.g, np)
 
-    def start(self, table: Array) -> Array:
-        """Harmonics 0 to 2 of the data at x = 0, of shape (members, m, 3)."""
+    def start(self, table: Num[Array, "members symbols"]) -> Complex[Array, "members order 3"]:
+        """Harmonics 0 to 2 of the data at x = 0."""
         parts = np.empty((len(table), self.order * 6))
         for column, part in zip(parts.T, self._start(*table.T), strict=True):
             column[:] = part
         return parts.view(complex).reshape(-1, self.order, 3)
 
     @np.errstate(all="ignore")
-    def radians(self, values: Values) -> Array:
+    def radians(self, values: Values) -> Float[Array, " members"]:
         """How far the first harmonic, or a coefficient, turns, grows or decays along x, with the state as at x = 0."""
         length = self.problem.plant.system.evaluate(self.problem.length, values)
         table = self.problem.table(values)
@@ -106,15 +113,15 @@ class Solved:
         places = np.outer(length, (np.arange(samples) + 0.5) / samples)
         frequency = values["omega"][:, None]
         swing = np.abs(start[..., 1:2])
-        fields = [
-            swing[:, 0] * frequency**in_t if in_t else (start[..., :1].real + swing)[:, in_x]
-            for in_x, in_t in self.terms
-        ]
+        crest = start[..., :1].real + swing
+        fields = [swing[:, 0] * frequency**in_t if in_t else crest[:, in_x] for in_x, in_t in self.terms]
         _, *partials = self.sampled(*fields, places, 0.0, 1.0, *table.T[..., None])
         sizes = np.zeros((self.order, size(values), samples))
         for (in_x, in_t), partial in zip(self.terms, partials, strict=True):
             sizes[in_x] += np.abs(partial) * frequency**in_t
-        turns = length * np.max([part ** (1 / (self.order - n)) for n, part in enumerate(sizes)], axis=(0, 2))
+        # A wave e^{κx} has κᵐ = Σₙ cₙκⁿ, so |κ| is about the largest |cₙ|^{1/(m − n)}.
+        wavenumbers = [coefficient ** (1 / (self.order - n)) for n, coefficient in enumerate(sizes)]
+        turns = length * np.max(wavenumbers, axis=(0, 2))
         if self._varies_in_x:
             turns = np.fmax(turns, roughness(periodic_problem(self.problem.plant).system, values))
         return np.where(np.isnan(turns), 0.0, turns)
@@ -132,23 +139,31 @@ class Solved:
 
         def recorded(stations: Array) -> Array:
             found = field(stations)
-            places = np.outer(problem.plant.system.evaluate(problem.length, values), stations)[..., None]
-            rates = np.outer(values["omega"], [0, 1j])[:, None]
-            fields = [found[:, :, in_x] * rates**in_t for in_x, in_t in self.terms]
-            parameters = (values[symbol.name][:, None, None] for symbol in problem.symbols)
-            slopes = found[:, :, ::-1].copy()
-            slopes[:, :, self.order - 1], *_ = self.sampled(*fields, places, 0.0, np.array([1, 0]), *parameters)
-            nudged.append(found + _NUDGE * places[..., None] * slopes)
+            nudged.append(self._nudged(values, stations, found))
             return found
 
         dither = problem.read(values, recorded)
         moved = problem.read(values, lambda _: nudged[0])
-        return dither, 1 + moved.distance(dither, *error_floor(problem.plant, values))[0] / _NUDGE
+        change, _ = moved.distance(dither, *error_floor(problem.plant, values))
+        return dither, 1 + change / _NUDGE
+
+    def _nudged(self, values: Values, stations: Array, field: Complex[Array, "members stations 2 2"]) -> Array:
+        """A linear plant's field at x(1 + `_NUDGE`), by one step of Euler's method."""
+        length = self.problem.plant.system.evaluate(self.problem.length, values)
+        places = np.outer(length, stations)[..., None]
+        rates = np.outer(values["omega"], [0, 1j])[:, None]
+        terms = [field[:, :, in_x] * rates**in_t for in_x, in_t in self.terms]
+        parameters = [values[symbol.name][:, None, None] for symbol in self.problem.symbols]
+        highest, *_ = self.sampled(*terms, places, 0.0, np.array([1, 0]), *parameters)
+        slopes = field[:, :, ::-1].copy()
+        slopes[:, :, self.order - 1] = highest
+        return np.asarray(field + _NUDGE * places[..., None] * slopes)
 
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:
     """The real and imaginary parts of harmonics 0 to 2. Found symbolically, a large mean costs them no digits."""
-    z, unit = sp.Dummy(), sp.Dummy()
+    z = sp.Dummy()  # e^{iωt}
+    unit = sp.Dummy()  # i, as a symbol, since SymPy could not split real from imaginary parts of the parameters.
     waves = {sp.sin(omega * t): unit * (1 / z - z) / 2, sp.cos(omega * t): (1 / z + z) / 2}
     series = sp.expand(data.xreplace(waves)).subs(unit**2, -1)
     return [(2 if k else 1) * series.coeff(z, k).coeff(unit, n) for k in range(3) for n in range(2)]

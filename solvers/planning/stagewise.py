@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from solvers.planning.method import Plan
 from solvers.planning.problem import periodic_problem
 from solvers.planning.truth import inverse_response, truth
 from solvers.status import Status, Verdicts
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex
 
 
 def plan_in_stages(stages: Sequence[Stage], values: Values) -> Plan:
@@ -45,8 +49,8 @@ def plan_in_stages(stages: Sequence[Stage], values: Values) -> Plan:
     return Plan(Dither(omega, np.stack([mean, tone], axis=-1)[:, None]), estimate, verdicts)
 
 
-def inverse_in_stages(stages: Sequence[Stage], values: Values, omega: Array) -> Array:
-    """1/P(iω), of shape (members, 1, 1)."""
+def inverse_in_stages(stages: Sequence[Stage], values: Values, omega: Array) -> Complex[Array, "members 1 1"]:
+    """1/P(iω), the product of those of the stages."""
     omega = np.broadcast_to(omega, size(values))
     inverse = np.ones(size(values), complex)
     with np.errstate(all="ignore"):

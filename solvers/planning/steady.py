@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from solvers.several.settings import per_input
 from solvers.system.discretisation import Discretisation
 from solvers.system.scales import scales, uniform_state
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _WINDOWS = 8
 _MOST_STEPS = 60
 _SETTLED = 1e-7
@@ -21,10 +25,10 @@ _SETTLED = 1e-7
 
 @dataclass(frozen=True)
 class Rest:
-    """y and the constant inputs θ, with the members first. They are NaN where no state of rest was found."""
+    """y and the constant inputs θ. They are NaN where no state of rest was found."""
 
-    y: Array
-    inputs: Array
+    y: Float[Array, "members entries"]
+    inputs: Float[Array, "members inputs"]
 
 
 def steady_state(grid: Discretisation, values: Values) -> Rest:
@@ -57,37 +61,40 @@ def _by_planning(grid: Discretisation, values: Values) -> Rest:
 
 
 def _newton(grid: Discretisation, values: Values, start: Rest) -> Rest:
-    system, count = grid.system, size(values)
+    """Newton's method in natural units, with each member damped by itself."""
+    system = grid.system
+    count = size(values)
     natural = scales(system, values)
+    free = grid.outputs.start  # So many entries of y come before the outputs.
     y = start.y.copy()
     y[:, grid.outputs][:, : system.input_count] = per_input(values, "r", system.input_count)
     # The outputs are known, so the inputs take their place among the unknowns.
-    unknowns = np.hstack([y[:, : grid.outputs.start], start.inputs])
-    units = np.hstack([grid.units(natural)[:, : grid.outputs.start], natural.unknowns[:, system.first_input :]])
+    unknowns = np.hstack([y[:, :free], start.inputs])
+    units = np.hstack([grid.units(natural)[:, :free], natural.unknowns[:, system.first_input :]])
 
     last_step = np.zeros_like(unknowns)
-    last_misfit = np.full(count, np.inf)
+    last_length = np.full(count, np.inf)
     active = np.arange(count)
     for _ in range(_MOST_STEPS):
-        y[active, : grid.outputs.start] = unknowns[active, : grid.outputs.start]
-        found = grid.linearise(take(values, active), y[active], unknowns[active, grid.outputs.start :])
+        y[active, :free] = unknowns[active, :free]
+        found = grid.linearise(take(values, active), y[active], unknowns[active, free:])
         with np.errstate(all="ignore"):
-            jacobian = np.concatenate([found.by_state[..., : grid.outputs.start], found.by_input], axis=2)
-            jacobian *= units[active, None]
-            largest = np.abs(jacobian).max(axis=2)
-            step = -solve_each(jacobian / largest[..., None], (found.residual / largest)[..., None])[..., 0]
-            misfit = np.abs(step).max(axis=1)
-            size_now = np.abs(unknowns[active] / units[active]).max(axis=1)
+            jacobian = np.concatenate([found.by_state[..., :free], found.by_input], axis=2) * units[active, None]
+            row_sizes = np.abs(jacobian).max(axis=2, keepdims=True)
+            step = -solve_each(jacobian / row_sizes, found.residual[..., None] / row_sizes)[..., 0]
+            length = np.abs(step).max(axis=1)
+            is_settled = length <= _SETTLED * np.abs(unknowns[active] / units[active]).max(axis=1)
         # A step after which the next would be much longer has overshot, and is halved (Deuflhard's monotonicity test).
-        overshot = ~(misfit < 2 * last_misfit[active])
+        overshot = ~(length < 2 * last_length[active])
         last_step[active] = np.where(overshot[:, None], last_step[active] / 2, step * units[active])
         unknowns[active] += np.where(overshot[:, None], -last_step[active], last_step[active])
-        hopeless = overshot & np.isinf(last_misfit[active])
-        last_misfit[active] = np.where(overshot, last_misfit[active], misfit)
-        unknowns[active[hopeless]] = np.nan
-        active = active[~hopeless & (overshot | ((misfit > _SETTLED * size_now) & (not system.linear)))]
+        failed_at_once = overshot & np.isinf(last_length[active])
+        last_length[active] = np.where(overshot, last_length[active], length)
+        unknowns[active[failed_at_once]] = np.nan
+        is_done = ~overshot & (is_settled | system.linear)
+        active = active[~failed_at_once & ~is_done]
         if not len(active):
             break
     unknowns[active] = np.nan
-    y[:, : grid.outputs.start] = unknowns[:, : grid.outputs.start]
-    return Rest(y, unknowns[:, grid.outputs.start :])
+    y[:, :free] = unknowns[:, :free]
+    return Rest(y, unknowns[:, free:])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.integrate import DOP853
@@ -11,6 +11,9 @@ from solvers.parameters import Array, Values, size
 from solvers.planning.contour import Strip
 from solvers.planning.problem import Sideways
 from solvers.planning.solved import solved
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 
 class _Level(NamedTuple):
@@ -28,7 +31,9 @@ _FIRST_STEP = 1e-3
 
 
 @np.errstate(all="ignore")
-def steep_field(problem: Sideways, values: Values, level: int, stations: Array) -> Array:
+def steep_field(
+    problem: Sideways, values: Values, level: int, stations: Float[Array, " stations"]
+) -> Complex[Array, "members stations 2 harmonics"]:
     """The problem's `Field` at level 0 or 1. It is NaN from where a member's strip closes."""
     form = solved(problem)
     table = problem.table(values)
@@ -41,8 +46,8 @@ def steep_field(problem: Sideways, values: Values, level: int, stations: Array) 
     return field[..., : max(np.flatnonzero(is_used).max(initial=0) + 1, 2)]
 
 
-def _march(strip: Strip, state: Array, places: Array, level: _Level, field: Array) -> None:
-    """Fill `field`, of shape (places, order, harmonics), from the `state` at x = 0."""
+def _march(strip: Strip, state: Array, places: Array, level: _Level, field: Complex[Array, "places order _"]) -> None:
+    """Fill `field` at the `places`, from the `state` at x = 0."""
     x = 0.0
     step = _FIRST_STEP * strip.length
     steps_left = _MOST_STEPS + len(places)

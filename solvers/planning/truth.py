@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from solvers.planning.problem import periodic_problem
 from solvers.plant.description import Plant
 from solvers.settings import by_bare_name
 from solvers.status import InputError, Verdicts
+
+if TYPE_CHECKING:
+    from jaxtyping import Inexact
 
 
 def closed_form(plant: Plant) -> Callable[[Values], Dither]:
@@ -60,8 +64,8 @@ def inverse_response(plant: Plant, values: Values, omega: Array) -> Array:
     return _inverse_matrix(plant, values, omega)[:, 0, 0]
 
 
-def transfer_matrix(plant: Plant, values: Values, omega: Array) -> Array:
-    """P(iω) likewise, of shape (members, outputs, inputs). It is zero where its inverse overflows."""
+def transfer_matrix(plant: Plant, values: Values, omega: Array) -> Inexact[Array, "members outputs inputs"]:
+    """P(iω) likewise. It is zero where its inverse overflows."""
     inverse = _inverse_matrix(plant, values, omega)
     with np.errstate(all="ignore"):
         matrix = 1 / inverse if inverse.shape[1] == 1 else solve_each(inverse, np.eye(inverse.shape[1]))
@@ -77,4 +81,5 @@ def _inverse_matrix(plant: Plant, values: Values, omega: Array) -> Array:
     method = truth(plant)
     unit = plant.values({**{key: values[key] for key in plant.keys}, "omega": omega, "a": 1, "r": 0}, method.parameters)
     with np.errstate(all="ignore"):
-        return 1j * method.solve(plant, unit, Options()).dither.harmonics[:, :1, 1:2]
+        dither = method.solve(plant, unit, Options()).dither
+        return 1j * dither.harmonics[:, :1, 1:2]  # The first harmonic of sin ωt is −i.

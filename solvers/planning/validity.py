@@ -96,10 +96,12 @@ def _links(problem: Sideways) -> tuple[sp.Expr, ...]:
 def _check_gain(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -> None:
     """A linear plant needs a gain at ω = 0. One that has none at the dither's frequency either has none at all."""
     first, kinds = distinct(values, problem.system.keys)
-    no_gain = ~windows.inverse_matrix(problem, take(values, first), np.zeros(1))[1][kinds]
+    _, has_dc_gain = windows.inverse_matrix(problem, take(values, first), np.zeros(1))
+    no_gain = ~has_dc_gain[kinds]
     if no_gain.any():
         unreached = np.zeros_like(no_gain)
-        unreached[no_gain] = ~windows.inverse_matrix(problem, take(values, no_gain), values["omega"][no_gain])[1]
+        _, has_gain = windows.inverse_matrix(problem, take(values, no_gain), values["omega"][no_gain])
+        unreached[no_gain] = ~has_gain
         verdicts.refuse(unreached, UNREACHED)
         verdicts.refuse(no_gain, NO_DC_GAIN)
 
@@ -112,8 +114,9 @@ def _check_rest(problem: PeriodicProblem, values: Values, verdicts: Verdicts) ->
         if problem.sideways:
             first, kinds = distinct(values, (*problem.system.keys, "r"))
             own = take(values, first)
-            steady_input = problem.sideways.read(own, partial(steady_field, problem.sideways, own)).peak()[kinds]
-            found = steady_input < _BLOWN_UP * problem.floor(values).signal * (1 + np.abs(r) / values["a"])
+            steady = problem.sideways.read(own, partial(steady_field, problem.sideways, own))
+            usual_input = problem.floor(values).signal * (1 + np.abs(r) / values["a"])
+            found = steady.peak()[kinds] < _BLOWN_UP * usual_input
             cause = f"blows up inside the domain; bring r closer to 0, or {change}"
         else:
             found = windows.Windowed(problem, values).has_rest()

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -21,6 +21,9 @@ from numpy.typing import ArrayLike
 from solvers import collocation
 from solvers.algebra import solve_each
 from solvers.parameters import Array
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 
 class Basis(Protocol):
@@ -34,8 +37,10 @@ class Basis(Protocol):
     size: int
     rule: collocation.Rule
 
-    def functions(self, order: int, in_x: int, places: Array) -> Array:
-        """A derivative of the φₙ for this order, at places of shape (members, points), along a new last axis."""
+    def functions(
+        self, order: int, in_x: int, places: Float[Array, "#members points"]
+    ) -> Float[Array, "#members points size"]:
+        """A derivative of the φₙ for this order."""
 
     def invert(self, blocks: Array) -> Array:
         """For each matrix from V to the residual, the matrix from a residual to the V that fits it best."""
@@ -73,8 +78,10 @@ def power(places: Array, exponent: int, derivative: int) -> Array:
     return math.perm(exponent, derivative) * places ** max(exponent - derivative, 0)
 
 
-def table(basis: Basis, order: int, in_x: int, places: Array) -> Array:
-    """The weights that take C and then V to a derivative in η, of shape (members, points, order + size)."""
+def table(
+    basis: Basis, order: int, in_x: int, places: Float[Array, "#members points"]
+) -> Float[Array, "#members points weights"]:
+    """The factors that take a field's weights, C and then V, to a derivative in η."""
     free = basis.functions(order, in_x, places)
     whole = np.empty((*free.shape[:-1], order + basis.size))
     for exponent in range(order):
@@ -109,17 +116,17 @@ class Expansion:
 
     Attributes:
         orders: of each field, in x.
-        weights: of shape (windows, C and V of every field, harmonics).
-        lumped: the states and then the inputs, of shape (lumped, harmonics).
+        weights: in each window, the C and V of every field.
+        lumped: the states and then the inputs.
     """
 
     basis: Basis
     orders: tuple[int, ...]
-    weights: Array
-    lumped: Array
+    weights: Complex[Array, "windows weights harmonics"]
+    lumped: Complex[Array, "lumped harmonics"]
 
-    def field(self, field: int, places: ArrayLike, in_x: int = 0) -> Array:
-        """The harmonics of a field's derivative in ξ, of shape (places, harmonics)."""
+    def field(self, field: int, places: ArrayLike, in_x: int = 0) -> Complex[Array, "places harmonics"]:
+        """The harmonics of a field's derivative in ξ."""
         windows = len(self.weights)
         window, within = locate(np.atleast_1d(np.asarray(places, float)), windows)
         reader = table(self.basis, self.orders[field], in_x, within[None])[0] * float(windows) ** in_x

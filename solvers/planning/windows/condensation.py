@@ -9,11 +9,23 @@ of parameters (Ascher, Mattheij and Russell, Numerical Solution of Boundary Valu
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from solvers.parameters import Array
 from solvers.planning.windows.grid import Grid
+
+if TYPE_CHECKING:
+    from jaxtyping import Inexact, Int
+
+
+class _Entries(NamedTuple):
+    """Some entries of the sparse matrices. The three broadcast together, with the members and harmonics first."""
+
+    rows: Array | int
+    columns: Array
+    values: Array
 
 
 class Condensed:
@@ -26,9 +38,9 @@ class Condensed:
         self.grid = grid
         self.coefficients = coefficients
         fields = len(grid.orders)
-        self._data = sum(grid.orders)
+        self._inherited = sum(grid.orders)
         self._lumped = grid.system.unknown_count - fields
-        self._size = grid.windows * self._data + self._lumped
+        self._size = grid.windows * self._inherited + self._lumped
         in_fields = {n: value for n, value in coefficients.items() if grid.system.partials[n].row < fields}
         self._in_scalars = {n: value for n, value in coefficients.items() if n not in in_fields}
 
@@ -37,8 +49,8 @@ class Condensed:
         inverse = grid.basis.invert(blocks[..., is_free])
         self._fit = inverse * row_weights[..., None, :]
         # A window's weights for a unit of each of its C, and of each lumped unknown.
-        self._response = np.zeros((*blocks.shape[:3], grid.width, self._data + self._lumped), complex)
-        self._response[..., grid.inherited, : self._data] = np.eye(self._data)
+        self._response = np.zeros((*blocks.shape[:3], grid.width, self._inherited + self._lumped), complex)
+        self._response[..., grid.inherited, : self._inherited] = np.eye(self._inherited)
         self._response[..., ~grid.inherited, :] = -inverse @ blocks[..., ~is_free]
         self._scalar_weights, self._solve_joins = self._factor_joins()
 
@@ -63,15 +75,20 @@ class Condensed:
         return blocks.reshape(*batch, fields * points, -1), row_weights.reshape(*batch, -1)
 
     def _factor_joins(self) -> tuple[Array, Callable[[Array], Array]]:
-        """The scale given to each scalar row, and the solver. The scalar rows come first, then the joins."""
-        grid, data = self.grid, self._data
-        fields, members = len(grid.orders), np.arange(grid.count)
-        scalars = data + self._lumped
-        border = grid.windows * data + np.arange(self._lumped)
-        # The unknowns that each window's weights depend on.
-        reach = np.hstack([np.arange(grid.windows * data).reshape(-1, data), np.tile(border, (grid.windows, 1))])
+        """The scale given to each scalar row, and the solver of the system for every window's C and for z.
 
-        readings = []
+        Its rows are the scalar rows, such as the boundary conditions, and then the joins between windows.
+        """
+        grid, inherited = self.grid, self._inherited
+        fields, members = len(grid.orders), np.arange(grid.count)
+        scalars = inherited + self._lumped
+        border = grid.windows * inherited + np.arange(self._lumped)
+        # The unknowns that each window's weights depend on.
+        reach = np.hstack(
+            [np.arange(grid.windows * inherited).reshape(-1, inherited), np.tile(border, (grid.windows, 1))]
+        )
+
+        readings: list[_Entries] = []
         largest = np.zeros((grid.count, grid.harmonics, scalars))
         for number, coefficient in self._in_scalars.items():
             row, term, _ = grid.system.partials[number]
@@ -80,20 +97,20 @@ class Condensed:
                 matrix, window = grid.readers[term]
                 assert window is not None
                 response = self._response[members, :, window % self._response.shape[2], grid.columns[term.unknown]]
-                readings.append((row - fields, reach[window][:, None], scaled * (matrix[:, None] @ response)[:, :, 0]))
+                by_cause = (matrix[:, None] @ response)[:, :, 0]
+                readings.append(_Entries(row - fields, reach[window][:, None], scaled * by_cause))
             else:
-                readings.append((row - fields, border[term.unknown - fields], scaled))
+                readings.append(_Entries(row - fields, border[term.unknown - fields], scaled))
             size = np.abs(scaled[..., 0]) * float(grid.windows) ** term.in_x
             largest[..., row - fields] = np.maximum(largest[..., row - fields], size)
         weights = 1 / largest
 
-        joins = scalars + np.arange((grid.windows - 1) * data).reshape(-1, data, 1)
+        joins = scalars + np.arange((grid.windows - 1) * inherited).reshape(-1, inherited, 1)
         transfer = grid.ends[:, None, None] @ self._response[:, :, : grid.windows - 1]
-        entries: list[tuple[Array | int, Array, Array]] = [
-            *((row, column, value * weights[..., row, None]) for row, column, value in readings),
-            (joins, reach[:-1, None], -transfer),
-            (joins, reach[1:, :data, None], np.ones((grid.count, grid.harmonics, 1, 1, 1))),
-        ]
+        entries = [reading._replace(values=reading.values * weights[..., reading.rows, None]) for reading in readings]
+        # A join says that C_next − ΦC − Γz is given.
+        entries.append(_Entries(joins, reach[:-1, None], -transfer))
+        entries.append(_Entries(joins, reach[1:, :inherited, None], np.ones((grid.count, grid.harmonics, 1, 1, 1))))
         blocks = grid.count * grid.harmonics
         flat = [[part.reshape(blocks, -1) for part in np.broadcast_arrays(*entry)] for entry in entries]
         rows, columns, values = (np.hstack(parts) for parts in zip(*flat, strict=True))
@@ -101,7 +118,7 @@ class Condensed:
 
     def solve(self, rows: Mapping[int, Array], gaps: Array | None = None) -> Array:
         """The unknowns that the Jacobian takes to these `rows` and `Grid.gaps`. What is left out is zero."""
-        grid, data = self.grid, self._data
+        grid, inherited = self.grid, self._inherited
         fields, points = len(grid.orders), len(grid.basis.rule.points)
         batch = (grid.count, grid.harmonics, grid.windows)
         in_fields = np.zeros((*batch, fields, points), complex)
@@ -109,26 +126,33 @@ class Condensed:
             in_fields[..., row, :] = np.moveaxis(rows[row], 3, 1)
         unknowns = grid.zeros()
         weights, lumped = grid.parts(unknowns)
-        weights[:, :, ~grid.inherited] = np.moveaxis((self._fit @ in_fields.reshape(*batch, -1, 1))[..., 0], 1, 3)
+        fitted = self._fit @ in_fields.reshape(*batch, -1, 1)
+        weights[:, :, ~grid.inherited] = np.moveaxis(fitted[..., 0], 1, 3)
 
         # So far C and z are zero. They must make up what the scalar rows and the joins still lack.
         lacking = np.zeros((grid.count, grid.harmonics, self._size), complex)
         for row, reached in grid.apply(self._in_scalars, unknowns).items():
-            lacking[..., row - fields] = (rows.get(row, 0) - reached)[:, 0, 0] * self._scalar_weights[..., row - fields]
+            missing = (rows.get(row, 0) - reached)[:, 0, 0]
+            lacking[..., row - fields] = missing * self._scalar_weights[..., row - fields]
         in_joins = (0 if gaps is None else gaps) - grid.gaps(unknowns)
-        lacking[..., data + self._lumped :] = np.moveaxis(in_joins, 3, 1).reshape(*batch[:2], -1)
+        lacking[..., inherited + self._lumped :] = np.moveaxis(in_joins, 3, 1).reshape(*batch[:2], -1)
         found = self._solve_joins(lacking.reshape(-1, self._size)).reshape(lacking.shape)
 
-        causes = np.empty((*batch, data + self._lumped), complex)
-        causes[..., :data] = found[..., : -self._lumped].reshape(*batch, data)
-        causes[..., data:] = found[..., None, -self._lumped :]
+        causes = np.empty((*batch, inherited + self._lumped), complex)
+        causes[..., :inherited] = found[..., : -self._lumped].reshape(*batch, inherited)
+        causes[..., inherited:] = found[..., None, -self._lumped :]
         weights += np.moveaxis((self._response @ causes[..., None])[..., 0], 1, 3)
         lumped += np.moveaxis(found[..., -self._lumped :], 1, 2)
         return unknowns
 
 
-def _sparse_solver(rows: Array, columns: Array, values: Array, size: int) -> Callable[[Array], Array]:
-    """The solver of many systems of one `size`, whose entries have the shape (systems, entries).
+def _sparse_solver(
+    rows: Int[Array, "systems entries"],
+    columns: Int[Array, "systems entries"],
+    values: Inexact[Array, "systems entries"],
+    size: int,
+) -> Callable[[Array], Array]:
+    """The solver of many systems of one `size`.
 
     They are factored as one block-diagonal matrix. A singular or non-finite one gives NaN and spares the others.
     """
@@ -145,6 +169,7 @@ def _sparse_solver(rows: Array, columns: Array, values: Array, size: int) -> Cal
             pass
         else:
             return lambda right: factors.solve(right.ravel()).reshape(right.shape)
+    # Some system is at fault. Halving the batch finds it.
     if count == 1 or not np.isfinite(values).all(axis=1).any():
         return lambda right: np.full_like(right, np.nan)
     halves = slice(count // 2), slice(count // 2, None)

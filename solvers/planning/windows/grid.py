@@ -7,10 +7,11 @@ with one window and one point if it is a scalar.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -23,6 +24,9 @@ from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, Term, xi
 from solvers.system.scales import scales
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float, Inexact, Int, Num
+
 Sampler = Callable[[int, Array], Array]
 """A periodic solution. Given a field's number and places in ξ, it returns (members, places, harmonics)."""
 
@@ -31,13 +35,13 @@ class Drive(NamedTuple):
     """What is asked of each harmonic.
 
     Attributes:
-        rates: ∂ₜ in each, of shape (members, harmonics).
-        targets: the outputs, of shape (members, outputs, harmonics).
+        rates: ∂ₜ in each.
+        targets: the outputs.
         has_mean: whether the first is the mean, on which sources and constants act.
     """
 
-    rates: Array
-    targets: Array
+    rates: Complex[Array, "members harmonics"]
+    targets: Num[Array, "members outputs harmonics"]
     has_mean: bool = True
 
 
@@ -69,13 +73,13 @@ def split(system: System) -> Split:
 
 
 class Reader(NamedTuple):
-    """How a term follows from a field's weights: `matrix`, of shape (members, points, weights), times those.
+    """How a term follows from a field's weights: `matrix` times those.
 
     `window` is, for a point value, the one that holds it for each member.
     """
 
-    matrix: Array
-    window: Array | None
+    matrix: Float[Array, "#members points weights"]
+    window: Int[Array, " #members"] | None
 
 
 @dataclass(frozen=True)
@@ -150,25 +154,28 @@ class Grid:
         ends = np.zeros((self.count, sum(self.orders), self.width))
         data = [(order, own, j) for order, own in zip(self.orders, self.columns, strict=True) for j in range(order)]
         for row, (order, own, j) in enumerate(data):
-            ends[:, row, own] = table(self.basis, order, j, np.ones((1, 1)))[:, 0] / np.prod(np.arange(1, j + 1))
+            derivative_at_the_end = table(self.basis, order, j, np.ones((1, 1)))[:, 0]
+            ends[:, row, own] = derivative_at_the_end / math.factorial(j)
         return ends
 
     def _evaluate(self, expressions: Sequence[sp.Expr], terms: Mapping[str, Array]) -> list[Array]:
         places = self._places if any(expression.has(xi) for expression in expressions) else np.zeros((1, 1, 1, 1))
         return self.system.evaluate_all(expressions, self.values, {xi.name: places, **terms})
 
-    def zeros(self) -> Array:
+    def zeros(self) -> Complex[Array, "members entries harmonics"]:
         """Unknowns that are all zero."""
         lumped = self.system.unknown_count - len(self.orders)
         return np.zeros((self.count, self.windows * self.width + lumped, self.harmonics), complex)
 
-    def parts(self, unknowns: Array) -> tuple[Array, Array]:
-        """Views of the weights, of shape (members, windows, weights, harmonics), and of the lumped unknowns."""
+    def parts(
+        self, unknowns: Inexact[Array, "members entries harmonics"]
+    ) -> tuple[Inexact[Array, "members windows weights harmonics"], Inexact[Array, "members lumped harmonics"]]:
+        """Views of the weights and of the lumped unknowns."""
         border = self.windows * self.width
         return unknowns[:, :border].reshape(self.count, self.windows, self.width, -1), unknowns[:, border:]
 
-    def factor(self, term: Term) -> Array:
-        """The unit of a term's unknown times its derivatives in t, of shape (members, 1, 1, harmonics)."""
+    def factor(self, term: Term) -> Complex[Array, "members 1 1 harmonics"]:
+        """The unit of a term's unknown times its derivatives in t."""
         return (self.units[:, term.unknown, None] * self.drive.rates**term.in_t)[:, None, None]
 
     def read(self, unknowns: Array, term: Term) -> Array:
@@ -222,8 +229,8 @@ class Grid:
         weights, _ = self.parts(unknowns)
         return weights[:, 1:, self.inherited] - self.ends[:, None] @ weights[:, :-1]
 
-    def uniform(self, levels: Array) -> Array:
-        """The unknowns with each field and lumped unknown constant, for `levels` of shape (members, unknowns)."""
+    def uniform(self, levels: Float[Array, "members unknowns"]) -> Complex[Array, "members entries harmonics"]:
+        """The unknowns with each field and lumped unknown constant at its level."""
         return self.fit(
             lambda field, places: np.broadcast_to(levels[:, field, None, None], (self.count, len(places), 1)),
             levels[:, len(self.orders) :, None],
@@ -242,7 +249,8 @@ class Grid:
             samples = samples.reshape(self.count, self.windows, len(within), -1)
             # A constant is taken out first, so that its round-off does not become a high derivative.
             level = samples[:, :, :1] * (order > 0)
-            fitted = np.linalg.pinv(table(self.basis, order, 0, within[None]), 1e-11)[:, None] @ (samples - level)
+            least_squares = np.linalg.pinv(table(self.basis, order, 0, within[None]), 1e-11)
+            fitted = least_squares[:, None] @ (samples - level)
             fitted[:, :, :1] += level
             weights[:, :, own, : fitted.shape[-1]] = fitted
         return unknowns
@@ -254,14 +262,14 @@ class Grid:
             stack_harmonics([solution.lumped for solution in solutions]),
         )
 
-    def outputs(self, unknowns: Array) -> Array:
-        """The harmonics that the outputs have, of shape (members, outputs, harmonics)."""
+    def outputs(self, unknowns: Array) -> Complex[Array, "members outputs harmonics"]:
+        """The harmonics that the outputs have."""
         linear = self.apply(self.fixed, unknowns)
         rows = enumerate(self.remainders(unknowns).harmonics[self.first_output :], self.first_output)
         return np.stack([(linear.get(row, 0) + remainder)[:, 0, 0] for row, remainder in rows], axis=1)
 
-    def lumped(self, unknowns: Array) -> Array:
-        """The states and inputs in the user's units, of shape (members, lumped, harmonics)."""
+    def lumped(self, unknowns: Array) -> Inexact[Array, "members lumped harmonics"]:
+        """The states and inputs in the user's units."""
         return self.parts(unknowns)[1] * self.units[:, len(self.orders) :, None]
 
     def expansions(self, unknowns: Array) -> list[Expansion]:

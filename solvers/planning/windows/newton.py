@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,11 +19,17 @@ from solvers.planning.windows.condensation import Condensed
 from solvers.planning.windows.grid import Grid, Remainders
 from solvers.several.settings import per_input
 
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Complex, Float
+
 MOST_STEPS = 30
 _MOST_HALVINGS = 8
-_FAR, _NEAR, _CONVERGED = 1e-2, 1e-6, 1e-11
-"""Relative steps. After a far one the Jacobian is factored again. After a near one only round-off can slow the
-iteration. After the last, the error left is the step times the tolerance of GMRES."""
+_FAR = 1e-2
+"""After a relative step above this, the Jacobian is factored again."""
+_NEAR = 1e-6
+"""After one below this, only round-off can slow the iteration."""
+_CONVERGED = 1e-11
+"""One below this is the last. It leaves an error of its own size times the tolerance of GMRES."""
 _KRYLOV_TOLERANCE = 1e-4
 _KRYLOV_STEPS = 40
 _ROUND_OFF = 8 * np.finfo(float).eps
@@ -39,9 +46,9 @@ class Root:
         noise: how far round-off may have moved each lumped harmonic, in the user's units.
     """
 
-    unknowns: Array
-    converged: Array
-    noise: Array
+    unknowns: Complex[Array, "members entries harmonics"]
+    converged: Bool[Array, " members"]
+    noise: Float[Array, "members lumped harmonics"]
 
 
 def newton(grid: Grid, start: Array, gate: float, most_steps: int = MOST_STEPS) -> Root:
@@ -65,28 +72,36 @@ def newton(grid: Grid, start: Array, gate: float, most_steps: int = MOST_STEPS) 
             for key, slope in remainders.slopes.items():
                 means[key] = _where(stale, slope.mean(axis=3, keepdims=True), means.get(key, 0.0))
             averaged = Condensed(grid, {**grid.fixed, **means})
-        rows, gates = _residual(grid, unknowns, remainders, means, gate, gates, last_size < _NEAR)
+        is_near = last_size < _NEAR
+        rows, gates = _residual(grid, unknowns, remainders, means, gate, gates, is_near)
         step = _where(going, -averaged.solve(rows, grid.gaps(unknowns)), 0.0)
         scale = _local_scale(grid, unknowns if grid.varying else unknowns + step)
         if grid.varying:
             variations = {key: slope - means[key] for key, slope in remainders.slopes.items()}
-            step = scale * _gmres(partial(_preconditioned, averaged, variations, gates, scale), step / scale)
+            jacobian = partial(_preconditioned, averaged, variations, gates, scale)
+            step = scale * _gmres(jacobian, step / scale)
 
         # A step after which the next would be much longer has overshot, and is halved.
         size = _largest(step / scale)
-        overshot = going & ~(_largest(step / last_scale) < 2 * last_size) & ~(last_size < _NEAR) & (number > 0)
-        stalled = (last_size < _NEAR) & ~(size < last_size / 2)
+        has_grown = ~(_largest(step / last_scale) < 2 * last_size)
+        overshot = going & has_grown & ~is_near & (number > 0)
+        stalled = is_near & ~(size < last_size / 2)
         accepted = going & ~overshot
-        last_step = _where(accepted, step, _where(overshot, last_step / 2, last_step))
-        unknowns += _where(accepted, last_step, _where(overshot, -last_step, 0.0))
+        last_step[overshot] /= 2
+        unknowns[overshot] -= last_step[overshot]
+        last_step[accepted] = step[accepted]
+        unknowns[accepted] += step[accepted]
         last_size = np.where(accepted, size, last_size)
         last_scale = _where(accepted, scale, last_scale)
         halvings += overshot
-        going &= np.isfinite(last_size) & (halvings < _MOST_HALVINGS) & ~(accepted & (stalled | (size < _CONVERGED)))
+        is_done = accepted & (stalled | (size < _CONVERGED))
+        is_lost = ~np.isfinite(last_size) | (halvings >= _MOST_HALVINGS)
+        going &= ~is_done & ~is_lost
         if not going.any():
             break
     unfinished = np.abs(_where(last_size < _CONVERGED, 0.0, last_step))
-    return Root(unknowns, last_size < _NEAR, grid.lumped(unfinished + _sensitivity(averaged, unknowns)))
+    noise = grid.lumped(unfinished + _sensitivity(averaged, unknowns))
+    return Root(unknowns, last_size < _NEAR, noise)
 
 
 def _residual(

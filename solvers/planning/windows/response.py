@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from solvers.parameters import Array, Values, size
@@ -10,6 +12,9 @@ from solvers.planning.numerical import TOLERANCE
 from solvers.planning.problem import PeriodicProblem
 from solvers.planning.windows.grid import Drive
 from solvers.planning.windows.scheme import Windowed
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Complex
 
 
 class _UnitOutputs(Windowed):
@@ -24,8 +29,10 @@ class _UnitOutputs(Windowed):
         return Drive(np.outer(1j * values["omega"], np.ones(outputs + 1)), targets, has_mean=False)
 
 
-def inverse_matrix(problem: PeriodicProblem, values: Values, omega: Array) -> tuple[Array, Array]:
-    """P(iω)⁻¹ by the windowed solver, of shape (members, inputs, outputs), and whether each member has one.
+def inverse_matrix(
+    problem: PeriodicProblem, values: Values, omega: Array
+) -> tuple[Complex[Array, "members inputs outputs"], Bool[Array, " members"]]:
+    """P(iω)⁻¹ by the windowed solver, and whether each member has one.
 
     Where the gain is zero, round-off alone decides the result, so that two levels share no digit of it. A field
     too fast for the windows is NaN, although it may have one.

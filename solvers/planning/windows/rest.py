@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from solvers.planning.windows.newton import is_regular, newton
 from solvers.several.settings import per_input
 from solvers.system.normal_form import System
 from solvers.system.scales import uniform_state
+
+if TYPE_CHECKING:
+    from jaxtyping import Num
 
 _MOST_STEPS = 200
 """Far up an exponential, each Newton step takes only one unit off the exponent."""
@@ -54,7 +58,8 @@ def _by_continuation(system: System, values: Values, windows: int, offsets: Arra
     unknowns = measured.fit_each(states)
     outputs = measured.outputs(unknowns)[..., 0].real
     usable = settled.converged & is_regular(measured, unknowns)
-    nearest = np.where(usable, np.abs(outputs[:, 0] - _levels(system, values)[:, 0]), np.inf).argmin()
+    distances = np.abs(outputs[:, 0] - _levels(system, values)[:, 0])
+    nearest = np.where(usable, distances, np.inf).argmin()
     return _led(system, values, states[nearest], outputs[nearest]) if usable[nearest] else None
 
 
@@ -69,13 +74,14 @@ def _led(system: System, values: Values, state: Expansion, outputs: Array) -> Ex
     return state
 
 
-def _held(system: System, values: Values, windows: int, outputs: Array) -> Grid:
-    """A grid that has only the mean, for constant outputs of shape (members, outputs)."""
-    return Grid(system, values, Legendre(), windows, Drive(np.zeros((size(values), 1), complex), outputs[..., None]))
+def _held(system: System, values: Values, windows: int, outputs: Num[Array, "members outputs"]) -> Grid:
+    """A grid that has only the mean, for constant outputs."""
+    drive = Drive(rates=np.zeros((size(values), 1), complex), targets=outputs[..., None])
+    return Grid(system, values, Legendre(), windows, drive)
 
 
-def _levels(system: System, values: Values) -> Array:
-    """The outputs at rest, of shape (members, outputs). The one beside a complex input's is zero."""
+def _levels(system: System, values: Values) -> Num[Array, "members outputs"]:
+    """The outputs at rest. The one beside a complex input's is zero."""
     levels = per_input(values, "r", system.input_count)
     return np.pad(levels, ((0, 0), (0, len(system.outputs) - system.input_count)))
 

@@ -25,7 +25,8 @@ WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 159
 HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
 _MOST_NONLINEAR_WINDOWS = 987
 _REST_LEVELS = (0, 3)
-_CHUNK_ENTRIES, _MOST_ENTRIES = 2**21, 2**25
+_CHUNK_ENTRIES = 2**21
+_MOST_ENTRIES = 2**25
 """Entries of the windows' Jacobians in a chunk of members, and in one member that is still refined."""
 
 
@@ -59,7 +60,8 @@ class Windowed:
         for level in range(2, len(WINDOWS) if problem.linear else len(HARMONICS)):
             place = self._first + level
             entries = self._entries(WINDOWS[np.minimum(place, top)], self._harmonics(level))
-            self.last_level += (place <= top) & ~self.too_fast & (problem.uniform | (entries <= _MOST_ENTRIES))
+            is_affordable = problem.uniform | (entries <= _MOST_ENTRIES)
+            self.last_level += (place <= top) & ~self.too_fast & is_affordable
         self._latest = np.full(size(values), None, object)
 
     def basis(self, values: Values, level: int) -> Basis:
@@ -93,13 +95,15 @@ class Windowed:
         counts = WINDOWS[np.minimum(self._first[members] + level, len(WINDOWS) - 1)]
         for group in groups({"windows": counts}, ["windows"]):
             windows = counts[group[0]]
-            for chunk in chunks(len(group), max(int(_CHUNK_ENTRIES // self._entries(windows, harmonics)), 1)):
+            most = max(int(_CHUNK_ENTRIES // self._entries(windows, harmonics)), 1)
+            for chunk in chunks(len(group), most):
                 yield group[chunk], int(windows)
 
     def attempt(self, level: int, members: Array) -> Plan:
         pieces = []
         for own, grid in self.grids(level, members):
-            root = newton(grid, grid.zeros() if self.problem.linear else self._start(grid, members[own]), gate(level))
+            start = grid.zeros() if self.problem.linear else self._start(grid, members[own])
+            root = newton(grid, start, gate(level))
             plan = self.read(grid, root)
             if self.keep or not self.problem.linear:
                 solutions = np.fromiter(grid.expansions(root.unknowns), object)

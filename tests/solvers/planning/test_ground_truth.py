@@ -181,7 +181,7 @@ def test_mean_lags(name, lag):
         ("stefan-free", {"r": [0.05, 0.8]}, "invalid", "raise r or lower a"),
         ("stefan-free", {"a": [0.2, 0.05]}, "invalid", "supercools"),
         ("cubic-reaction", {"gamma": [1, 0.25]}, "invalid", "blows up"),
-        ("burgers", {"omega": [100, 10]}, "inaccurate", "lower a or omega"),
+        ("burgers", {"a": [2, 0.2]}, "inaccurate", "lower a or omega"),
         ("diffusion", {"omega": [1e7, 10]}, "invalid", "lower omega"),
         ("diffusion", {"D": [-1, 1]}, "invalid", "D must be positive"),
         ("stefan-prescribed", {"omega": [1e4, 10]}, "inaccurate", "lower omega"),

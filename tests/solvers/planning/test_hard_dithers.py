@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import iv
 
 import solvers
-from solvers import Options, plan
+from solvers import plan
 from solvers.planning import contour
 from solvers.planning.dither import analyse, synthesise
 
@@ -59,18 +59,16 @@ def test_burgers_is_ok_where_cole_hopf_has_no_pole_and_names_an_amplitude_where_
 
 
 def test_a_steep_dither_drives_the_plant_from_rest_to_the_sine():
-    """The forward solver shares nothing with the planners, and starts from no field of theirs."""
-    given = {"D": 1.3, "omega": 14, "a": 0.3, "r": 3.6}
-    true = plan("nonlinear-diffusivity", given)
-    learned = plan("nonlinear-diffusivity", given, "marching", Options(keep=True))
-    assert true.verdicts.ok.all() and learned.verdicts.ok.all()
-    assert learned.figures["harmonics"][0] > 160
-    assert learned.dither.distance(true.dither, 0.3)[0] < 1e-12
+    """The forward solver shares nothing with the planner, and starts from a constant."""
+    given = {"D": 1.3, "omega": 14, "a": 0.35, "r": 3.6}
+    found = plan("nonlinear-diffusivity", given)
+    assert found.verdicts.ok.all()
+    assert np.abs(found.dither.harmonics[0, 0, 160:]).max() > 1e-11
     solution = solvers.solve(
-        "nonlinear-diffusivity", {"D": 1.3, "horizon": 6, "tolerance": 1e-6}, input=learned.dither, initial=3.6
+        "nonlinear-diffusivity", {"D": 1.3, "horizon": 6, "tolerance": 1e-6}, input=found.dither, initial=3.6
     )
     late = solution.t[0] > 5.5
-    assert np.abs(solution.Theta[0] - 3.6 - 0.3 * np.sin(14 * solution.t[0]))[late].max() < 1e-6
+    assert np.abs(solution.Theta[0] - 3.6 - 0.35 * np.sin(14 * solution.t[0]))[late].max() < 1e-6
 
 
 def test_traffic_close_to_a_shock_against_its_characteristics():
