@@ -27,8 +27,8 @@ _SETTLED = 1e-7
 class Rest:
     """y and the constant inputs θ. They are NaN where no state of rest was found."""
 
-    y: Float[Array, "members entries"]
-    inputs: Float[Array, "members inputs"]
+    y: Float[Array, "*members entries"]
+    inputs: Float[Array, "*members inputs"]
 
 
 def steady_state(grid: Discretisation, values: Values) -> Rest:
