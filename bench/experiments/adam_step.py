@@ -76,7 +76,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     for shape in shapes + scale.pick([], [_SMALL], [_SMALL]):
         is_small = shape is _SMALL
         is_quick = is_small or device_kind(None) == "gpu"
-        our_stride = 200 if is_quick else scale.pick(2, 2, 5)
+        our_stride = 200 if is_quick else scale.pick(5, 2, 5)
         stride = 200 if is_quick else 5
         rows += [shape | _our_step(tool, method, shape, our_stride) for tool, method in methods.items()]
         for library in ("jinns",) if is_small or scale == Scale.SMOKE else ("jinns", "deepxde"):
