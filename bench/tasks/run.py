@@ -69,32 +69,37 @@ class RunTask(seek.SeekTask):
 
     def _save(self, values: Values, options: Options, loops: es.Loops, ok: Array, folder: Path, members: Array) -> None:
         """Write the dithers, the trajectories, and the figure of the first member that is ok or has a dither."""
+        assert loops.plan is not None
+        used, first = np.unique(loops.dither_of, return_index=True)
+        owners = np.sort(first[used >= 0])
+        modelled = take(model_values(self.plant, values), owners)
+        save_plan(self.plant, modelled, loops.plan[loops.dither_of[owners]], folder, members[owners])
+
+        has_dither = loops.dither_of >= 0
+        shown = int(np.argmax(2 * ok + has_dither))
+        labels = self.labels()
+        title = f"{self.plant.name}: {labels['method']} dither, {labels['law']} law"
+        if len(members) > 1:
+            title += f", row {members[shown]}"
+        if loops.trajectory is None:  # A large batch keeps none, so the member that is shown runs again.
+            values = take(values, [shown])
+            members = members[[shown]]
+            shown = 0
+            loops = self.call(es.seek, values, replace(options, keep=True))
+        assert loops.trajectory is not None
+        seek.save_trajectory(loops.trajectory, folder, members)
+        self._save_figure(title, values, loops, shown, folder / "figure.png")
+
+    def _save_figure(self, title: str, values: Values, loops: es.Loops, shown: int, path: Path) -> None:
         from bench.report import run_figure, several_figure
         from bench.report.style import save_figure
 
-        used, first = np.unique(loops.dither_of, return_index=True)
-        first = np.sort(first[used >= 0])
-        save_plan(
-            self.plant,
-            take(model_values(self.plant, values), first),
-            loops.plan[loops.dither_of[first]],
-            folder,
-            members[first],
-        )
-        has_dither = loops.dither_of >= 0
-        shown = int(np.argmax(2 * ok + has_dither))
-        title = f"{self.plant.name}: {self.labels()['method']} dither, {self.labels()['law']} law"
-        title += f", row {members[shown]}" if len(members) > 1 else ""
-        if loops.trajectory is None:
-            values, members, shown = take(values, [shown]), members[[shown]], 0
-            loops = self.call(es.seek, values, replace(options, keep=True))
-        seek.save_trajectory(loops.trajectory, folder, members)
-        member = take({**values, **loops.figures}, [shown])
+        assert loops.plan is not None and loops.trajectory is not None
         learned = loops.plan.dither[loops.dither_of[shown]]
         if np.isfinite(learned.harmonics).all():
-            draw_run = (run_figure if self.plant.input_count == 1 else several_figure).draw_run
-            figure = draw_run(title, self.plant, member, learned, loops.trajectory, shown)
-            save_figure(figure, folder / "figure.png")
+            member = take({**values, **loops.figures}, [shown])
+            draw_run = run_figure.draw_run if self.plant.input_count == 1 else several_figure.draw_run
+            save_figure(draw_run(title, self.plant, member, learned, loops.trajectory, shown), path)
 
 
 def _history(plant: Plant, values: Values, found: Plan, owners: Array, members: Array) -> pd.DataFrame | None:
