@@ -131,7 +131,7 @@ def _present_study(name: str, rows: pd.DataFrame) -> Iterator[Exhibit]:
     caption = f"{method} A seed fails if its projected dither is off by more than 1 %."
     yield Table(f"paper_figure_{study.figure}", caption, summary)
     finding = study.judge(summary.set_index(name)["median MSE"])
-    measured = f"{finding.measured}, each over at least {summary['seeds'].min()} seeds."
+    measured = f"{finding.measured}, each over at least {summary['seeds'].min()} seeds ({recipe})."
     yield Claim(f"Fig. {study.figure}", finding.claimed, measured, verdict_on(rows, finding.parts_hold))
 
 

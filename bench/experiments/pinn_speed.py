@@ -175,7 +175,8 @@ def measure(scale: Scale) -> pd.DataFrame:
     for plant in _plants(scale):
         seeds = _seeds(scale, plant)
         frames.append(_at_defaults(plant, seeds))
-        frames += [_our_steps(plant, seed, repeats) for seed in seeds]
+        # jinns has one more run of a seed in its loops.
+        frames += [_our_steps(plant, seed, repeats + scale.pick(0, 1, 1)) for seed in seeds]
         # jinns's warm runs reuse the code that its first process compiles.
         with tempfile.TemporaryDirectory() as peers_cache:
             frames += _process_rows(scale, plant, peers_cache)
@@ -195,6 +196,13 @@ def _to_goal(rows: pd.DataFrame) -> pd.DataFrame:
     each = (rows["seconds"] / rows["members"]).where(rows["raw_error"] <= _GOAL, np.inf)
     ordered = rows.assign(seconds=each).sort_values(["seconds", "steps"], ascending=[True, False])
     return ordered.drop_duplicates(["tool", "plant", "case", "seed"])
+
+
+def _with_peers_second_runs(rows: pd.DataFrame) -> pd.DataFrame:
+    """A seed that jinns has trained in a loop on one core counts as a single run too, so the quicker run stands."""
+    single = rows.loc[(rows["tool"] == _BEST) & (rows["case"] == _ONE), ["plant", "seed"]].drop_duplicates()
+    again = rows[rows["case"] == _LOOPS].merge(single)
+    return pd.concat([rows, again.assign(case=_ONE, members=1)], ignore_index=True)
 
 
 def _times(rows: pd.DataFrame) -> pd.DataFrame:
@@ -329,7 +337,7 @@ def _headlines(rows: pd.DataFrame, times: pd.DataFrame) -> Iterator[Headline]:
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     skipped = rows[rows["status"] == "skipped"]
-    measured = rows[rows["status"] != "skipped"]
+    measured = _with_peers_second_runs(rows[rows["status"] != "skipped"])
     times = _times(measured)
     table = times.map(lambda s: "" if np.isnan(s) else f"{s:.3g}" if s < np.inf else "not reached")
     by_tool = measured.groupby(["plant", "tool"])
