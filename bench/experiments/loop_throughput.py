@@ -39,7 +39,7 @@ def _counts(name: str, scale: Scale) -> tuple[int, ...]:
         return (1, scale.pick(2, 32, 1000))
     if plant.exact is None:
         return (1, scale.pick(64, 1000, 1000))
-    return scale.pick((1, 64), (1, 1000, 2**14), (1, 1000, 100_000))
+    return scale.pick((1, 64), (1, 1000, 2**13), (1, 1000, 100_000))
 
 
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
