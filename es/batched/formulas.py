@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 import sympy as sp
 
-from es.batched import functions, scheme, shape, stage
+from es.batched import functions, scheme, shape, stage, stage_order
 from es.batched.form import CONTENT, SWING, Entry, ExplicitForm, Mean
 from es.batched.shape import Shape, Steps, Variables
 from es.field.controller import COMMAND, COSINE, DRIFT, H_HAT, RATES, SINE, SPEED, law_formulas
@@ -239,4 +239,4 @@ apply = body(Steps({", ".join(Steps._fields)}), {sizes!r})
 def routine(table, rows, numbers, stage):
     apply(table, rows, numbers, stage)
 """
-    return int(load_source(source, (functions, scheme, shape, stage, tracing, vectors)).routine.address)
+    return int(load_source(source, (functions, scheme, shape, stage, stage_order, tracing, vectors)).routine.address)

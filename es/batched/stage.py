@@ -31,6 +31,7 @@ from es.batched.shape import (
     Variables,
     apply_formula,
 )
+from es.batched.stage_order import Fields, rates_of
 from solvers.parameters import chunks
 from solvers.runtime.tracing import Operand, Traced, call_each, maximum, minimum
 from solvers.runtime.vectors import INDEX, VECTOR, WIDTH, intrinsic, read_at, widen, write_at
@@ -85,16 +86,8 @@ def _product(entry: Callable[[int, int], Operand], rows: int, vector: Sequence[O
     return product
 
 
-class _Fields(NamedTuple):
-    """p, U ∂p/∂r and w on the grid. Each holds one entry at all the places, and then the next entry."""
-
-    planned: Sequence[Operand]
-    moved: Sequence[Operand]
-    deviations: Sequence[Operand]
-
-
 class _Stage(NamedTuple):
-    """A stage, while it is traced.
+    """An `AbstractStage` in lanes, while it is traced.
 
     Attributes:
         table: p at this instant, with a row for each Chebyshev term of each entry.
@@ -107,28 +100,6 @@ class _Stage(NamedTuple):
     rows: _Memory
     numbers: _Memory
 
-    def rates(self) -> tuple[list[Operand], list[Operand]]:
-        """The results from `THETA` on, and the rate of each state."""
-        steps, shape = self.steps, self.shape
-        known = self._stored()
-        known = known._replace(command=apply_formula(steps.command, known))
-        known, fields = self._with_motion(known)
-
-        data: Sequence[Operand] = [0.0] * shape.data
-        for _ in range(shape.sweeps):
-            guessed, _ = self._with_deviation(known, fields, data)
-            data = apply_formula(steps.data, guessed)
-        known, fields = self._with_deviation(known, fields, data)
-
-        (Theta,) = apply_formula(steps.output, known)
-        y: Operand = 0.0
-        if shape.calls_map:
-            y = call_each(self.numbers.builder.fptoui(self.numbers.scalar(MAP), INDEX), Theta)
-        known = known._replace(measured=[Theta, y])
-        H_hat, deviation, *lumped_rates = apply_formula(steps.lumped, known)
-        stiffness, room, mode_rates = self._on_grid(known, fields)
-        return [Theta, known.command[0], H_hat, deviation, stiffness, room], [*mode_rates, *lumped_rates]
-
     def advance(self, rates: Sequence[Operand], stage: int) -> None:
         """Replace the states by those of the next stage."""
         paired = 2 * self.shape.pairs
@@ -137,8 +108,7 @@ class _Stage(NamedTuple):
         for i in range(paired, len(rates)):
             self._advance_one(stage, [i], rates[i])
 
-    def _stored(self) -> Variables:
-        """The variables that stand in the rows. The others are zero until they are found."""
+    def stored(self) -> Variables:
         counts, layout, rows = self.shape.counts, self.shape.layout, self.rows
         return Variables(*([0.0] * count for count in counts))._replace(
             clock=rows.rows(TIME, counts.clock),
@@ -149,8 +119,7 @@ class _Stage(NamedTuple):
             constants=rows.rows(layout.constants, counts.constants),
         )
 
-    def _with_motion(self, known: Variables) -> tuple[Variables, _Fields]:
-        """Sum the series of p, and of U ∂p/∂r, at r = Z."""
+    def with_motion(self, known: Variables) -> tuple[Variables, Fields]:
         shape, counts = self.shape, self.shape.counts
         Z, U, _ = known.command
         scale = self.numbers.number(SCALE)
@@ -162,10 +131,9 @@ class _Stage(NamedTuple):
         known = known._replace(planned=summed(0, counts.planned, basis), moved=summed(0, counts.moved, basis_rate))
         planned = summed(counts.planned, counts.planned_here * shape.places, basis)
         moved = summed(counts.planned, counts.moved_here * shape.places, basis_rate)
-        return known, _Fields(planned, moved, deviations=[])
+        return known, Fields(planned, moved, deviations=[])
 
-    def _with_deviation(self, known: Variables, fields: _Fields, data: Sequence[Operand]) -> tuple[Variables, _Fields]:
-        """Read w and its integrals from the modes, with these `data` at the ends."""
+    def with_deviation(self, known: Variables, fields: Fields, data: Sequence[Operand]) -> tuple[Variables, Fields]:
         shape, counts = self.shape, self.shape.counts
         read = self._times(shape.matrices.reading, shape.read, [*self.rows.rows(STATES, shape.modes), *data])
         known = known._replace(deviations=read[: counts.deviations])
@@ -174,8 +142,10 @@ class _Stage(NamedTuple):
         integrals = [self._times(shape.matrices.quadrature, 1, values)[0] for values in zip(*by_point, strict=True)]
         return known._replace(integrals=integrals), fields
 
-    def _on_grid(self, known: Variables, fields: _Fields) -> tuple[Operand, Operand, list[Operand]]:
-        """The greatest stiffness, the least room, and the rates of the modes."""
+    def called_map(self, Theta: Traced) -> Traced:
+        return call_each(self.numbers.builder.fptoui(self.numbers.scalar(MAP), INDEX), Theta)
+
+    def on_grid(self, known: Variables, fields: Fields) -> tuple[Operand, Operand, list[Operand]]:
         shape = self.shape
         stiffness: Operand = 0.0
         room: Operand = float("inf")
@@ -190,7 +160,7 @@ class _Stage(NamedTuple):
             gathered[place :: shape.places] = parts
         return stiffness, room, self._times(shape.matrices.gathering, shape.modes, gathered)
 
-    def _at(self, place: int, known: Variables, fields: _Fields) -> Variables:
+    def _at(self, place: int, known: Variables, fields: Fields) -> Variables:
         here = slice(place, None, self.shape.places)
         return known._replace(
             place=[self.numbers.number(PLACES + place)],
@@ -238,14 +208,14 @@ def body(steps: Steps, shape: Shape) -> Any:
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         *arrays, asked = arguments
         traced = _Stage(steps, shape, *(_Memory(builder, array) for array in arrays))
-        results, rates = traced.rates()
+        results, mode_rates, lumped_rates = rates_of(traced)
         for stage, written in enumerate(_WRITTEN):
             with builder.if_then(builder.icmp_signed("==", asked, INDEX(stage))):
                 # LLVM leaves out of each stage what it does not write.
                 for row in written:
                     traced.rows.write(row, results[row - THETA])
                 if stage != PROBE:
-                    traced.advance(rates, stage)
+                    traced.advance([*mode_rates, *lumped_rates], stage)
 
     @intrinsic
     def apply(typing: Any, table: Any, rows: Any, numbers: Any, stage: Any) -> Any:

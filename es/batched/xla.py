@@ -1,14 +1,13 @@
 """The run of `es.batched.march` in plain XLA, for a GPU. Every array of the members has them on its last axis.
 
-The formulas, the weights of a step and its stages are those of the CPU. What the CPU unrolls over the points of the
-grid is a product of matrices here, so that a stage is a few kernels at any resolution.
+The formulas, their order, the weights of a step and its stages are those of the CPU.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,64 +15,54 @@ import numpy as np
 from jax import lax
 
 from es.batched.formulas import Formulas
-from es.batched.functions import chebyshev_basis
 from es.batched.march import HEADROOM
 from es.batched.records import SIGNALS, Job, Members, Results
 from es.batched.scheme import QUADRATURE, STAGES, Sums, Weights, next_stage, step_weights
-from es.batched.shape import MIDDLE, PLACES, SCALE, TIME, Shape, Steps, Variables, apply_formula
+from es.batched.shape import TIME, Shape, Steps
+from es.batched.xla_stage import Grid, Seen, Stage, stacked
 from es.devices import power_of_two
 from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
 from solvers.runtime.accelerator import call_compiled
 
+if TYPE_CHECKING:
+    from jaxtyping import Float, Inexact, Int
+
 _HALF_STEPS = np.array([0, 1, 1, 2])
 """How far into its step each stage is taken."""
+
+_Index = jax.Array | int
 
 
 class Shared(NamedTuple):
     """A `Job` as arrays.
 
     Attributes:
-        middle, scale: of the range of r, and 2 over its width.
-        places: ξ, of shape (places, 1).
-        reading, gathering, quadrature: those of `Modes`.
-        decay: of every state, of shape (states, 1). If any modes turn, it is complex, as in `_Run.paired`.
+        decay: of every state. If any modes turn, it is complex, as in `_Run.paired`.
         clock, holds, tables: as in `Job`.
-        opening, regular: the instant of each stage of the first period and of a later one, of shape (steps, stages).
+        opening, regular: the instant of each stage of the first period, and of a later one.
         marks: the steps of the first period that start on a half step of a later one.
     """
 
-    middle: Array
-    scale: Array
-    places: Array
-    reading: Array
-    gathering: Array
-    quadrature: Array
-    decay: Array
-    clock: Array
-    holds: Array
-    tables: Array
-    opening: Array
-    regular: Array
-    marks: Array
+    grid: Grid
+    decay: Inexact[Array, "states 1"]
+    clock: Float[Array, "instants 3"]
+    holds: Int[Array, " instants"]
+    tables: Float[Array, "instants nodes coefficients"]
+    opening: Int[Array, "first_steps stages"]
+    regular: Int[Array, "steps stages"]
+    marks: Int[Array, " half_steps"]
 
     @classmethod
     def of(cls, shape: Shape, job: Job) -> Shared:
-        counts = shape.counts
-        _, places, reading, gathering, quadrature = np.split(job.numbers, [PLACES, *shape.matrices])
-        decay = np.pad(job.decay[: shape.modes], (0, counts.lumped + counts.law))
+        decay = np.pad(job.decay[: shape.modes], (0, shape.counts.lumped + shape.counts.law))
         if shape.pairs:
             of_pairs = decay[: 2 * shape.pairs].view(complex)
             decay = np.append(np.column_stack([of_pairs, of_pairs.conj()]), decay[2 * shape.pairs :])
         opening_starts = 2 * np.arange(len(job.half_steps) - 1)
         regular_starts = 2 * np.arange(len(job.regular) // 2)
         return cls(
-            middle=job.numbers[[MIDDLE]],
-            scale=job.numbers[[SCALE]],
-            places=places[:, None],
-            reading=reading.reshape(shape.read, -1),
-            gathering=gathering.reshape(shape.modes, -1),
-            quadrature=quadrature,
+            grid=Grid.of(shape, job),
             decay=decay[:, None],
             clock=job.clock,
             holds=job.holds,
@@ -84,49 +73,44 @@ class Shared(NamedTuple):
         )
 
 
-class _Seen(NamedTuple):
-    """What a stage gives besides the rates: the `SIGNALS`, the stiffness, the room, and the law's integrals."""
-
-    signals: jax.Array
-    stiffness: jax.Array
-    room: jax.Array
-    integrals: jax.Array
-
-    def at(self, index: Any) -> _Seen:
-        """Some of those that a scan has stacked."""
-        return _Seen(*(part[index] for part in self))
-
-
 class _Progress(NamedTuple):
     """What one period hands to the next.
 
     Attributes:
         stiffness: at the end of the last step.
-        history: the law's integrals at each stage, of shape (steps, stages, integrals, members).
-        means, last, extremes: as in `Results`, with the members last.
+        history: the law's integrals at each stage.
+        means, last, extremes: as in `Results`.
     """
 
-    states: jax.Array
-    stiffness: jax.Array
-    history: jax.Array
-    means: jax.Array
-    last: jax.Array
-    extremes: jax.Array
+    states: Float[jax.Array, "states members"]
+    stiffness: Float[jax.Array, " members"]
+    history: Float[jax.Array, "steps stages integrals members"]
+    means: Float[jax.Array, "periods members"]
+    last: Float[jax.Array, "samples signals members"]
+    extremes: Float[jax.Array, "3 members"]
+
+
+class _Carried(NamedTuple):
+    """What one step hands to the next.
+
+    Attributes:
+        frozen: the stiffness for which its weights were found.
+        stiffness: at its end.
+        mean: of Θ over the period, so far.
+    """
+
+    states: Float[jax.Array, "states members"]
+    frozen: Float[jax.Array, " members"]
+    stiffness: Float[jax.Array, " members"]
+    mean: Float[jax.Array, " members"]
 
 
 class _Period(NamedTuple):
-    """The end of a period; and the mean of Θ, what each step saw at its start, and each stage's integrals."""
+    """The end of a period, what each of its steps saw at its start, and the integrals at each stage."""
 
-    states: jax.Array
-    stiffness: jax.Array
-    mean: jax.Array
-    at_starts: _Seen
-    history: jax.Array
-
-
-def _stacked(rows: Iterable[Any], shape: tuple[int, ...]) -> jax.Array:
-    """A formula's results, of which some may be plain numbers."""
-    return jnp.stack([jnp.broadcast_to(row, shape) for row in rows])
+    end: _Carried
+    at_starts: Seen
+    history: Float[jax.Array, "steps stages integrals members"]
 
 
 class _Run(NamedTuple):
@@ -137,91 +121,34 @@ class _Run(NamedTuple):
     shared: Shared
     members: Members
 
-    def paired(self, rows: Any) -> Any:
+    def paired(self, rows: jax.Array) -> jax.Array:
         """The states or their rates, with each pair of modes x and y as x + iy and its twin y + ix."""
         if not self.shape.pairs:
             return rows
         numbers = np.arange(len(rows))
         return lax.complex(rows, rows[np.where(numbers < 2 * self.shape.pairs, numbers ^ 1, numbers)])
 
-    def draws(self, period: Any, instant: Any) -> Any:
+    def draws(self, period: _Index, instant: _Index) -> list[Array]:
         """The noise of the step that starts at an instant of `Job.clock` in a period."""
         streams = self.shape.counts.draws
         hold = period * NOISE_HOLDS + self.shared.holds[instant]
         return [self.members.draws[hold * streams + stream] for stream in range(streams)]
 
-    def with_deviation(self, known: Variables, of_modes: Any, data: Iterable[Any]) -> Variables:
-        """Complete w with these `data` at the ends, and take its integrals."""
-        steps, shape, shared, _ = self
-        counts = shape.counts
-        on_grid = (shape.places, of_modes.shape[1])
-        read = of_modes + sum(shared.reading[:, shape.modes + i, None] * datum for i, datum in enumerate(data))
-        known = known._replace(
-            deviations=read[: counts.deviations],
-            deviations_here=read[counts.deviations :].reshape(counts.deviations_here, *on_grid),
-        )
-        integrands = (jnp.broadcast_to(own, on_grid) for own in apply_formula(steps.integrands, known))
-        return known._replace(integrals=[shared.quadrature @ own[: shape.points] for own in integrands])
-
-    def rates(self, states: Any, pasts: Any, draws: Any, period: Any, instant: Any) -> tuple[jax.Array, _Seen]:
-        """The rate of each state, at an instant of `Job.clock` in a period. The order is that of the CPU's stage."""
+    def rates(
+        self, states: jax.Array, pasts: jax.Array, draws: list[Array], period: _Index, instant: _Index
+    ) -> tuple[jax.Array, Seen]:
+        """The rate of each state, at an instant of `Job.clock` in a period."""
         steps, shape, shared, members = self
-        counts = shape.counts
-        count = states.shape[1]
-        on_grid = (shape.places, count)
         phase, sine, cosine = shared.clock[instant]
-        modes, lumped, law = jnp.split(states, [shape.modes, shape.modes + counts.lumped])
-        known = Variables(*([0.0] * number for number in counts))._replace(
-            clock=[(period + phase) * members.period[0], sine, cosine],
-            lumped=lumped,
-            law=law,
-            pasts=pasts,
-            draws=draws,
-            constants=members.constants,
-        )
-        known = known._replace(command=apply_formula(steps.command, known))
-        Z, U, _ = known.command
+        clock = [(period + phase) * members.period[0], sine, cosine]
+        return Stage(steps, shape, shared.grid, members, shared.tables[instant], states, clock, pasts, draws).rates()
 
-        bases = chebyshev_basis((Z - shared.middle) * shared.scale, U * shared.scale, shape.terms)
-        series = (shared.tables[instant].T @ members.blend).reshape(-1, shape.terms, count)
-        planned, moved = (
-            sum((series[:, term] * basis[term] for term in range(1, shape.terms)), series[:, 0] * basis[0])
-            for basis in bases
-        )
-        known = known._replace(
-            planned=planned[: counts.planned],
-            moved=moved[: counts.moved],
-            place=[shared.places],
-            planned_here=planned[counts.planned :].reshape(-1, *on_grid),
-            moved_here=moved[counts.planned :].reshape(-1, *on_grid)[: counts.moved_here],
-        )
-
-        of_modes = shared.reading[:, : shape.modes] @ modes
-        data: Iterable[Any] = ()
-        for _ in range(shape.sweeps):
-            data = apply_formula(steps.data, self.with_deviation(known, of_modes, data))
-        known = self.with_deviation(known, of_modes, data)
-        (Theta,) = apply_formula(steps.output, known)
-        known = known._replace(measured=[Theta, 0.0])
-        H_hat, deviation, *lumped_rates = apply_formula(steps.lumped, known)
-
-        stiffness, room, *parts = (jnp.broadcast_to(result, on_grid) for result in apply_formula(steps.point, known))
-        # At the ends only the fluxes count, and a source need not even be finite.
-        is_inside = np.arange(shape.places)[:, None] < shape.points
-        parts[: counts.moved_here] = [jnp.where(is_inside, source, 0.0) for source in parts[: counts.moved_here]]
-        mode_rates = shared.gathering @ jnp.concatenate(parts)
-        seen = _Seen(
-            signals=_stacked([Theta, Z, H_hat, deviation], (count,)),
-            stiffness=stiffness[: shape.points].max(axis=0, initial=0.0),
-            room=room[: shape.points].min(axis=0),
-            integrals=states[len(states) - counts.pasts :],
-        )
-        return jnp.concatenate([mode_rates, _stacked(lumped_rates, (count,))]), seen
-
-    def step(self, states: Any, weights: Weights, pasts: Any, period: Any, instants: Any) -> tuple[jax.Array, _Seen]:
+    def step(
+        self, states: jax.Array, weights: Weights, pasts: jax.Array, period: _Index, instants: jax.Array
+    ) -> tuple[jax.Array, Seen]:
         """One step, and what each of its stages saw. They are a loop, so that a stage is compiled once."""
 
-        def one_stage(carry: Any, given: Any) -> tuple[Any, _Seen]:
+        def one_stage(carry: tuple[jax.Array, Sums], given: tuple[Any, ...]) -> tuple[tuple[jax.Array, Sums], Seen]:
             states, sums = carry
             stage, own_pasts, instant = given
             rates, seen = self.rates(states.real, own_pasts, draws, period, instant)
@@ -235,28 +162,30 @@ class _Run(NamedTuple):
         (states, _), seen = lax.scan(one_stage, (states, unset), (jnp.arange(STAGES), pasts, instants))
         return states.real, seen
 
-    def period(self, states: Any, stiffness: Any, pasts: Any, period: Any, instants: Any) -> _Period:
+    def period(
+        self, states: jax.Array, stiffness: jax.Array, pasts: jax.Array, period: _Index, instants: Array
+    ) -> _Period:
         """The steps whose stages are at `instants`, where the law reads `pasts` as its integrals of a period ago."""
         phases = self.shared.clock[instants, TIME]
         shares = phases[:, -1] - phases[:, 0]
 
-        def one_step(carry: Any, given: Any) -> tuple[Any, Any]:
-            states, frozen, stiffness, mean = carry
+        def one_step(before: _Carried, given: tuple[Any, ...]) -> tuple[_Carried, tuple[Seen, jax.Array]]:
             share, own_pasts, own_instants = given
-            frozen = jnp.where(stiffness > frozen, HEADROOM * stiffness, frozen)
+            frozen = jnp.where(before.stiffness > before.frozen, HEADROOM * before.stiffness, before.frozen)
             weights = step_weights(frozen * self.shared.decay, share * self.members.period, jnp)
-            states, seen = self.step(states, weights, own_pasts, period, own_instants)
-            mean += share * sum(weight * seen.signals[stage, 0] for stage, weight in enumerate(QUADRATURE))
-            return (states, frozen, seen.stiffness[-1], mean), (seen.at(0), seen.integrals)
+            states, seen = self.step(before.states, weights, own_pasts, period, own_instants)
+            Theta = sum(weight * seen.signals[stage, 0] for stage, weight in enumerate(QUADRATURE))
+            after = _Carried(states, frozen, seen.stiffness[-1], before.mean + share * Theta)
+            return after, (seen.at(0), seen.integrals)
 
         zero = jnp.zeros_like(stiffness)
-        carry, recorded = lax.scan(one_step, (states, zero, stiffness, zero), (shares, pasts, instants))
-        states, _, stiffness, mean = carry
-        return _Period(states, stiffness, mean, *recorded)
+        start = _Carried(states, frozen=zero, stiffness=stiffness, mean=zero)
+        end, (at_starts, history) = lax.scan(one_step, start, (shares, pasts, instants))
+        return _Period(end, at_starts, history)
 
-    def reported(self, before: _Progress, period: Any, run: _Period, samples: Any) -> _Progress:
+    def reported(self, before: _Progress, period: _Index, run: _Period, samples: jax.Array) -> _Progress:
         """Enter a period that has just ended, with the `samples` of its signals. Its last one is still to be taken."""
-        _, closing = self.rates(run.states, before.history[0, 0], self.draws(period + 1, 0), period + 1, 0)
+        _, closing = self.rates(run.end.states, before.history[0, 0], self.draws(period + 1, 0), period + 1, 0)
         commands = jnp.concatenate([run.at_starts.signals[:, 1], closing.signals[None, 1]])
         low, high, room = before.extremes
         extremes = [
@@ -266,9 +195,9 @@ class _Run(NamedTuple):
         ]
         is_running = period < self.members.periods
         return before._replace(
-            states=run.states,
-            stiffness=run.stiffness,
-            means=before.means.at[period].set(run.mean),
+            states=run.end.states,
+            stiffness=run.end.stiffness,
+            means=before.means.at[period].set(run.end.mean),
             last=jnp.where(is_running, jnp.concatenate([samples, closing.signals[None]]), before.last),
             extremes=jnp.where(is_running, jnp.stack(extremes), before.extremes),
         )
@@ -285,7 +214,7 @@ class _Run(NamedTuple):
         run = self.period(start, at_rest.stiffness, pasts, 0, shared.opening)
 
         marked = run.at_starts.at(shared.marks)
-        at_half_steps = jnp.concatenate([marked.integrals, run.states[None, len(start) - len(integrals) :]])
+        at_half_steps = jnp.concatenate([marked.integrals, run.end.states[None, len(start) - len(integrals) :]])
         steps = len(shared.regular)
         blank = _Progress(
             states=start,
@@ -293,11 +222,11 @@ class _Run(NamedTuple):
             history=at_half_steps[2 * np.arange(steps)[:, None] + _HALF_STEPS],
             means=jnp.zeros((most_periods, count)),
             last=jnp.zeros((steps + 1, SIGNALS, count)),
-            extremes=_stacked([jnp.inf, -jnp.inf, jnp.inf], (count,)),
+            extremes=stacked([jnp.inf, -jnp.inf, jnp.inf], count),
         )
         return self.reported(blank, 0, run, marked.signals[::2])
 
-    def later_period(self, period: Any, before: _Progress) -> _Progress:
+    def later_period(self, period: jax.Array, before: _Progress) -> _Progress:
         """The law reads its integrals at the same stage of the period before."""
         run = self.period(before.states, before.stiffness, before.history, period, self.shared.regular)
         handed_on = before._replace(history=run.history)
@@ -305,7 +234,9 @@ class _Run(NamedTuple):
 
 
 @cache
-def program_for(formulas: Formulas, shape: Shape, most_periods: int) -> Callable[[Shared, Members], Any]:
+def program_for(
+    formulas: Formulas, shape: Shape, most_periods: int
+) -> Callable[[Shared, Members], tuple[jax.Array, ...]]:
     """The function that runs the members, and gives the `means`, `last` and `extremes` of their `Results`."""
     namespace: dict[str, Any] = {"numpy": jnp, "choose": jnp.where}
     exec(formulas.source, namespace)
