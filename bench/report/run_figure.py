@@ -43,11 +43,20 @@ def draw_run(title: str, plant: Plant, member: Values, learned: Dither, trajecto
         panel.plot(t[early], series[early], linewidth=0.8)
         panel.set(xlabel="t (s)", ylabel=label)
     error_axes.semilogy(t, np.maximum(ripple, 1e-16), linewidth=0.8, color=COLOURS[1])
+    error_axes.yaxis.set_major_formatter(_power_of_ten)
     error_axes.set(xlabel="t (s)", ylabel="|Θ − a sin ωt − Θ*|")
     for panel, level, label in ((output_axes, optimum, "Θ*"), (map_axes, value["y_star"], "y*")):
         panel.axhline(level, label=f"{label} = {level:.6g}", **REFERENCE)
         panel.legend(loc="center right")
     return figure
+
+
+def _power_of_ten(value: float, _position: int) -> str:
+    """A tick's label in plain letters. Matplotlib's own needs its typesetter, which costs a third of the figure."""
+    exponent = round(np.log10(value)) if 0 < value < np.inf else 0
+    if not np.isclose(value, 10.0**exponent, atol=0):
+        return f"{value:.6g}"
+    return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
 def _parts(series: Array) -> dict[str, Array]:
