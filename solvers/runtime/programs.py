@@ -70,9 +70,10 @@ def program_for(function: Callable[..., Any], arguments: tuple[Any, ...], placem
             return program
 
     def kept(*given: Any) -> Any:
-        """Under this name the program is new to JAX's own cache, from which it would come unfit to be written."""
         return function(*given)
 
+    # From JAX's own cache the program would come unfit to be written. Under this name it is new there if it is here.
+    kept.__name__ = f"kept_{_path().name}"
     lowered = jax.jit(kept, in_shardings=placement).lower(*arguments)
     text = lowered.as_text()
     if "custom_call" in text:  # It is the lowering that loads LAPACK, so such a program would crash without one.
