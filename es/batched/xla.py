@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 _HALF_STEPS = np.array([0, 1, 1, 2])
 """How far into its step each stage is taken."""
 
+_UNROLLS_STAGES = {"gpu": True, "cpu": False}
+"""Four stages in one piece take longer to compile, but are a third fewer kernels, which a GPU must launch."""
+
 _Index = jax.Array | int
 
 
@@ -120,6 +123,7 @@ class _Run(NamedTuple):
     shape: Shape
     shared: Shared
     members: Members
+    is_unrolled: bool
 
     def paired(self, rows: jax.Array) -> jax.Array:
         """The states or their rates, with each pair of modes x and y as x + iy and its twin y + ix."""
@@ -138,7 +142,7 @@ class _Run(NamedTuple):
         self, states: jax.Array, pasts: jax.Array, draws: list[Array], period: _Index, instant: _Index
     ) -> tuple[jax.Array, Seen]:
         """The rate of each state, at an instant of `Job.clock` in a period."""
-        steps, shape, shared, members = self
+        steps, shape, shared, members, _ = self
         phase, sine, cosine = shared.clock[instant]
         clock = [(period + phase) * members.period[0], sine, cosine]
         return Stage(steps, shape, shared.grid, members, shared.tables[instant], states, clock, pasts, draws).rates()
@@ -146,7 +150,7 @@ class _Run(NamedTuple):
     def step(
         self, states: jax.Array, weights: Weights, pasts: jax.Array, period: _Index, instants: jax.Array
     ) -> tuple[jax.Array, Seen]:
-        """One step, and what each of its stages saw. They are a loop, so that a stage is compiled once."""
+        """One step, and what each of its stages saw."""
 
         def one_stage(carry: tuple[jax.Array, Sums], given: tuple[Any, ...]) -> tuple[tuple[jax.Array, Sums], Seen]:
             states, sums = carry
@@ -159,7 +163,9 @@ class _Run(NamedTuple):
         draws = self.draws(period, instants[0])
         states = self.paired(states)
         unset = Sums(states, states, states)
-        (states, _), seen = lax.scan(one_stage, (states, unset), (jnp.arange(STAGES), pasts, instants))
+        (states, _), seen = lax.scan(
+            one_stage, (states, unset), (jnp.arange(STAGES), pasts, instants), unroll=self.is_unrolled
+        )
         return states.real, seen
 
     def period(
@@ -235,7 +241,7 @@ class _Run(NamedTuple):
 
 @cache
 def program_for(
-    formulas: Formulas, shape: Shape, most_periods: int
+    formulas: Formulas, shape: Shape, most_periods: int, is_unrolled: bool
 ) -> Callable[[Shared, Members], tuple[jax.Array, ...]]:
     """The function that runs the members, and gives the `means`, `last` and `extremes` of their `Results`."""
     namespace: dict[str, Any] = {"numpy": jnp, "choose": jnp.where}
@@ -243,7 +249,7 @@ def program_for(
     steps = Steps(*(namespace[name] for name in Steps._fields))
 
     def program(shared: Shared, members: Members) -> tuple[jax.Array, jax.Array, jax.Array]:
-        run = _Run(steps, shape, shared, members)
+        run = _Run(steps, shape, shared, members, is_unrolled)
         end = lax.fori_loop(1, members.periods.max(), run.later_period, run.first_period(most_periods))
         return end.means.T, end.last.transpose(1, 2, 0), end.extremes
 
@@ -256,7 +262,7 @@ def march(gpu: jax.Device, formulas: Formulas, shape: Shape, job: Job, members: 
     periods = int(members.periods.max())
     filled = np.minimum(np.arange(power_of_two(count)), count - 1)
     arguments = (Shared.of(shape, job), Members(*(part[..., filled] for part in members)))
-    program = program_for(formulas, shape, power_of_two(periods))
+    program = program_for(formulas, shape, power_of_two(periods), _UNROLLS_STAGES[gpu.platform])
     means, last, extremes = map(np.asarray, call_compiled(program, *jax.device_put(arguments, gpu)))
     results.means[members.targets, :periods] = means[:count, :periods]
     results.last[:, members.targets] = last[:, :count]

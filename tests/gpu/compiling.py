@@ -98,13 +98,14 @@ def loop(name):
 
 
 def nonlinear(name):
-    """The coarsest run of a full part of a nonlinear batch, whose innermost loops are over stages."""
+    """The coarsest run of a full part of a nonlinear batch, whose innermost loops are over steps."""
     devices.gpu_for = lambda *_: jax.devices()[0]
 
     def launch(program, *arguments):
         raise LaunchError(for_the_h100(program, *arguments))
 
     batched_xla.call_compiled = launch
+    batched_xla._UNROLLS_STAGES["cpu"] = batched_xla._UNROLLS_STAGES["gpu"]
     return innermost_loops(program_of(lambda: es.seek(name, {"omega": np.linspace(9, 10, 2**15)})))
 
 

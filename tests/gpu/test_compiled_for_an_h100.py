@@ -26,11 +26,11 @@ def test_eight_steps_are_few_kernels_and_copy_no_delay_line(plant):
     assert max(found["set-up"]) <= 4
 
 
-def test_a_nonlinear_stage_is_few_kernels_and_copies_only_its_states():
+def test_a_nonlinear_step_is_few_kernels_and_copies_only_its_states():
     """The coarsest run on Burgers has 5 modes and the default law's 10 states."""
     found = compiled("nonlinear", "burgers")
     assert len(found["kernels"]) == 2
-    assert max(found["kernels"]) <= 16
+    assert max(found["kernels"]) <= 40
     assert set(found["copied"]) <= {"15,32768"}
     assert sum(found["copied"].values()) <= 2
     assert found["share"] < 0.01

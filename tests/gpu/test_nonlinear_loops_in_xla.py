@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import es
-from es.batched import refining
+from es.batched import refining, xla
 from es.batched.choice import FEWEST
 from es.batched.simulation import simulate
 from es.devices import Offload
@@ -21,7 +21,8 @@ class FirstRunError(Exception):
     """Raised in place of a batch's first run, with what that was given."""
 
 
-def test_rows_agree_with_those_of_numba(gpu_or_stand_in):
+def test_rows_agree_with_those_of_numba(gpu_or_stand_in, monkeypatch):
+    monkeypatch.setitem(xla._UNROLLS_STAGES, "cpu", True)
     given = scattered(horizon=(25, 30))
     by_numba = es.seek("burgers", given, options=Options("cpu"))
     by_xla = es.seek("burgers", given, options=Options("gpu"))
