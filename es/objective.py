@@ -43,6 +43,7 @@ class Objective:
     Attributes:
         expression: y in `Theta` and the parameters. A map without one is called through its `address`.
         timed: whether the function at that address takes t after Θ.
+        has_corners: whether the map is known to have corners, as a table has at each of its points.
         source: text that changes whenever the map does.
     """
 
@@ -50,6 +51,7 @@ class Objective:
     source = ""
     address = 0
     timed = False
+    has_corners = False
     expression: sp.Expr | None = symbol("y_star") + _error**2 * (symbol("H") / 2 + symbol("Q3") / 6 * _error)
     parameters: tuple[Parameter, ...] = in_scope(
         "map",
@@ -231,6 +233,8 @@ class OwnObjective(Objective):
 
 class TabulatedObjective(OwnObjective):
     """Measured values, joined by straight lines. Beyond each end the map keeps the value that it has there."""
+
+    has_corners = True
 
     def __init__(self, table: Samples, name: str) -> None:
         points = table.points

@@ -1,8 +1,8 @@
 """The error of a linear loop: estimated from the defect of its steps, and measured where that is too large.
 
 The estimate costs four operations a step. Its factors are calibrated against runs of four times the steps, over
-plants, laws, gains and horizons, so that it is seldom below the true error. A law whose errors that defect may
-miss is run with half the steps as well.
+plants, laws, gains and horizons, so that it is seldom below the true error. A law or a map whose errors that
+defect may miss is run with half the steps as well.
 """
 
 from __future__ import annotations
@@ -82,7 +82,10 @@ def estimate(simulator: Simulator, run: Run) -> Estimate:
     values = run.scheme.wiring.values
     if shape.sampled:
         return Estimate(_of_the_weights(run, course), np.zeros(len(run.means), bool))
-    errors = _from_the_defect(run, course) if _shows_its_errors(shape) else _halved(simulator, run, course)
+    if _shows_its_errors(shape) and not simulator.objective.has_corners:
+        errors = _from_the_defect(run, course)
+    else:
+        errors = _halved(simulator, run, course)
     # A loop that is thrown to and fro on its way may amplify the error of each step, which no defect shows.
     shaking = _shaking(run)
     is_thrown = (course.path > 2 * course.span + MOTION * values["a"]) & ~shaking.at_all

@@ -60,6 +60,16 @@ def test_a_table_is_judged_as_the_dither_averages_it():
         assert row["H"] == pytest.approx(row["H_hat"], rel=1e-2)
 
 
+def test_the_error_on_a_rough_table_is_not_underestimated():
+    """The loop lingers on its bumps, so a small error there shifts all that follows."""
+    places = np.linspace(-1, 4, 60)
+    table = (places, -((places - 2) ** 2) + 0.05 * np.sin(40 * places))
+    rows = bench.seek("transport", objective=table, a="auto", steps_per_period=[64, 1024]).rows
+    assert np.ptp(rows["settling_time"]) > 2
+    assert rows["status"][0] == "inaccurate"
+    assert rows["transient_error"][0] > 0.01
+
+
 def test_a_local_peak_is_named_with_the_higher_one(espinn, tmp_path):
     rows = bench.seek("diffusion", objective=two_peaks, a=0.1, Theta_0=[0, 3.5], K=0.05).rows
     assert rows["status"].tolist() == ["ok", "ok"]
