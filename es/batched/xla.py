@@ -186,8 +186,8 @@ class _Run(NamedTuple):
 
         zero = jnp.zeros_like(stiffness)
         start = _Carried(states, frozen=zero, stiffness=stiffness, mean=zero)
-        end, (at_starts, history) = lax.scan(one_step, start, (shares, pasts, instants))
-        return _Period(end, at_starts, history)
+        end, recorded = lax.scan(one_step, start, (shares, pasts, instants))
+        return _Period(end, *recorded)
 
     def reported(self, before: _Progress, period: _Index, run: _Period, samples: jax.Array) -> _Progress:
         """Enter a period that has just ended, with the `samples` of its signals. Its last one is still to be taken."""

@@ -245,7 +245,8 @@ class _Run:
         ripples = self.ripples[jnp.minimum(period, len(self.ripples) - 1)]
         blocks = _Block(self.ticks, self.phases, ripples, before.memory)
         start = _Carried(before.state, before.rings, total=before.state[0] / 2)
-        end, (memory, samples) = lax.scan(lambda now, own: self._block(watching, period, now, own), start, blocks)
+        end, recorded = lax.scan(partial(self._block, watching, period), start, blocks)
+        memory, samples = recorded
         mean = (end.total - end.state[0] / 2) / self.steps  # By trapezoids.
         after = before._replace(
             state=end.state, rings=end.rings, memory=memory, means=before.means.at[period].set(mean)
