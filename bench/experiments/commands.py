@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -125,14 +123,13 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
 
 
 def _check_out_release(folder: Path) -> bool:
-    """Put the source of the release into `folder`, if the git history here has it."""
-    command = ["git", "archive", "--format=zip", _RELEASE, "bench", "es", "pinn", "solvers"]
+    """Make `folder` a checkout of the release, if the git history here has it. Both versions then ask git alike."""
+    clone = ["git", "clone", "--shared", "--no-checkout", str(_ROOT), str(folder)]
     try:
-        archive = subprocess.run(command, cwd=_ROOT, capture_output=True, check=True).stdout
+        subprocess.run(clone, capture_output=True, check=True)
+        subprocess.run(["git", "checkout", "--detach", _RELEASE], cwd=folder, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return False
-    with zipfile.ZipFile(io.BytesIO(archive)) as files:
-        files.extractall(folder)
     return True
 
 
