@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.polynomial import chebyshev
 
@@ -16,13 +18,18 @@ from solvers.parameters import Array
 from solvers.planning.batch import plan
 from solvers.planning.truth import truth
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _PHASES = np.linspace(0, 1, SAMPLES + 1)
 _NODES = (7, 9, 12, 17, 25)
 """In each parameter that varies, at the resolutions of `reference` from 1 on."""
 
 
 @np.errstate(all="ignore")
-def planned_input(group: Group, Z: Array) -> tuple[Array, Array]:
+def planned_input(
+    group: Group, Z: Float[Array, "members samples"]
+) -> tuple[Float[Array, "members samples"], Float[Array, " members"]]:
     """θ at the samples of `Z`, and its error over its peak. The error is NaN where it stays too large."""
     interpolated = _behind_boundary if group.plant.system.moving else _at_operating_point
     theta = interpolated(group, Z, 0)

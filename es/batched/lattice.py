@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from solvers import collocation
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
 _MOST_NODES = 1000
 _KINDS_AT_ONCE = 64
 
 
 class Lattice(NamedTuple):
-    """What some `members` of a batch have is `weights`, of shape (members, nodes), times what the `nodes` have."""
+    """What some `members` of a batch have is `weights` times what the `nodes` have."""
 
-    members: Array
+    members: Int[Array, " members"]
     nodes: Values
-    weights: Array
+    weights: Float[Array, "members nodes"]
 
 
 def lattices(values: Values, keys: Sequence[str], count: int) -> Iterator[Lattice]:

@@ -18,7 +18,7 @@ _LEVELS = (
 
 _LEVELS_WITH_FLUXES = (
     Level(points=8, steps=24, nodes=4, terms=7, planning=0),
-    Level(points=10, steps=40, nodes=5, terms=9, planning=1),
+    Level(points=10, steps=40, nodes=5, terms=11, planning=1),
     *_LEVELS[3:],
 )
 """A diffusivity that follows the field multiplies the deviation by p's steepest parts, which the first grids miss."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from solvers.plant.notation import t
 from solvers.system.discretisation import Discretisation
 from solvers.system.normal_form import Term, xi
 from solvers.system.scales import uniform_state
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
 
 
 class Modes(NamedTuple):
@@ -31,13 +34,13 @@ class Modes(NamedTuple):
             their rates of `decay`.
     """
 
-    on_points: Array
-    analysis: Array
-    gathering: Array
-    reading: Array
-    quadrature: Array
-    decay: Array
-    diffusivity: Array
+    on_points: Int[Array, " modes"]
+    analysis: Float[Array, "modes modes"]
+    gathering: Float[Array, "modes gathered"]
+    reading: Float[Array, "read modes_and_data"]
+    quadrature: Float[Array, " points"]
+    decay: Float[Array, " modes"]
+    diffusivity: Float[Array, " fields"]
     pairs: int
 
 
@@ -101,8 +104,8 @@ def _in_real_terms(poles: Array, vectors: Array) -> tuple[Array, Array, int]:
     return np.append(decay_of_pairs, decay[plain]), np.hstack([vectors_of_pairs, vectors.real[:, plain]]), len(turning)
 
 
-def _diffusivities(form: ExplicitForm, grid: Discretisation, values: Values) -> Array:
-    """The coefficient in each field's rate of each field's highest derivative: (fields, fields, points)."""
+def _diffusivities(form: ExplicitForm, grid: Discretisation, values: Values) -> Float[Array, "fields fields points"]:
+    """The coefficient in each field's rate of each field's highest derivative."""
     system = form.system
     levels = uniform_state(system, values)
     variables = {xi.name: grid.points[None], t.name: np.zeros((1, 1))}

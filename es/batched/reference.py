@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -18,28 +18,29 @@ from solvers.planning.windows.scheme import Windowed
 from solvers.plant.description import Plant
 from solvers.system.normal_form import System, Term
 
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
+
 _MARCHES = ((6, 12), (8, 16), (12, 22), (16, 30), (24, 44), (32, 60))
 """(steps in x, harmonics) at each resolution, where the dither can be marched from the sensor."""
 
 
 class Reference(NamedTuple):
-    """p on a lattice. Each table has the shape (nodes, Chebyshev coefficients in r, ..., harmonics).
+    """p on a lattice. Its tables hold Chebyshev series in r, and for the fields in ξ too.
 
     Attributes:
         span: of r.
         omega: of each node.
-        fields: with an axis for the fields, and one for their Chebyshev coefficients in ξ.
-        lumped: with an axis for the states and then the inputs.
     """
 
     system: System
     span: tuple[float, float]
-    omega: Array
-    fields: Array
-    lumped: Array
+    omega: Float[Array, " nodes"]
+    fields: Complex[Array, "nodes terms fields terms_in_xi harmonics"]
+    lumped: Complex[Array, "nodes terms states_and_inputs lumped_harmonics"]
 
-    def harmonics(self, entry: Entry, places: Array) -> Array:
-        """The table of an entry, with an axis for `places`. These matter only to a field."""
+    def harmonics(self, entry: Entry, places: Array) -> Complex[Array, "nodes terms places harmonics"]:
+        """The table of an entry. The `places` matter only to a field."""
         if entry == SWING:
             flux = self.lumped[:, :, -1:]
             rates = 1j * np.outer(self.omega, np.arange(flux.shape[-1]))[:, None, None]
