@@ -30,6 +30,7 @@ from solvers.parameters import take
 from solvers.planning.truth import truth
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import thread_count
+from solvers.system.smoothness import carries_jumps
 
 _HORIZON, _RACE_PERIODS = 30, 45
 _LAST, _TRANSIENT = 1e-6, 1e-4
@@ -38,6 +39,12 @@ _STEFAN = ("stefan-free", "stefan-prescribed")
 _LEAD = 50
 _COMPARED = 32
 """Diffrax is compared so many times a period, as ours is in the race."""
+
+_PEER_MODES = 7
+_SLOWED_TO = (120, 140, 160, 180, 200, 260, 400, 600, 1400)
+"""Diffrax's set-ups, from the cheapest on. Six modes miss the error in the transient, and the last rate slows none."""
+
+_WITHOUT_TARGET = ("kdv", "traffic", "ginzburg-landau")
 
 Row = dict[str, Any]
 
@@ -57,7 +64,7 @@ def _racing(count: int) -> dict[str, Array]:
 def _group(name: str, given: dict[str, Array], law_name: str) -> Group:
     """The members as `es.seek` hands them to the batched engine, whose trajectories it does not give."""
     plant, law = load_plant(name), es.load_law(law_name)
-    complete, _ = checked(plant, {**given, "primed": 0}, truth(plant), law, QUADRATIC)
+    complete, _ = checked(plant, {**given, "primed": int(carries_jumps(plant.system))}, truth(plant), law, QUADRATIC)
     _, values = without_level(complete, law)
     _, _, model = screened(plant, values, law, values["Theta_star"], certain=True)
     assert model is not None
@@ -106,10 +113,14 @@ def _ours(name: str, given: dict[str, Array], law: str, exact: Array, counts: tu
 
 
 def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
-    counts = scale.pick((FEWEST,), (1000, 30_000), (1000, 30_000, 300_000))
+    has_target = name not in _WITHOUT_TARGET
+    counts = scale.pick((FEWEST,), (1000, 30_000) if has_target else (3000,), (1000, 30_000, 300_000))
     given = _scattered(counts[-1])
-    is_dear = name == "nonlinear-diffusivity"
-    exact = _exact(name, take(given, slice(scale.pick(1, 16 if is_dear else 32, 256))), "default")
+    if name == "traffic":
+        given = {"omega": given["omega"] / 10, "K": given["K"] / 4, "horizon": given["horizon"] * 10}
+    is_dear = name in ("nonlinear-diffusivity", "ginzburg-landau")
+    checked_count = (16 if is_dear else 32) if has_target else 4
+    exact = _exact(name, take(given, slice(scale.pick(1, checked_count, 256))), "default")
     yield from _ours(name, given, "default", exact, counts)
     few = scale.pick(1, 4 if is_dear else FEWEST - 2, FEWEST - 2)
     with Stopwatch() as watch:
@@ -132,30 +143,25 @@ def _race(scale: Scale) -> Iterator[Row]:
         return
     from bench.peers import diffrax_field
 
-    filling = 2**14 if _device() == "gpu" else 64 * thread_count()
+    filling = 2**14 if _device() == "gpu" else 512 * thread_count()
     group = _group("burgers", take(given, slice(filling)), "washout")
-    wanted = exact[:, :: SAMPLES // _COMPARED]
-    best: Row = {}
-    for points, fastest in ((6, np.inf), (7, 600), (7, 900), (7, np.inf)):
-        own, shared = diffrax_field.problem(group, (1.0, 2.5), points, fastest)
+    stride = SAMPLES // _COMPARED
+    wanted = exact[:, stride::stride]
+    for fastest in _SLOWED_TO:
+        own, shared = diffrax_field.problem(group, (1.0, 2.5), _PEER_MODES, fastest)
         first = tuple(part[: len(exact)] for part in own)
-        for tolerance in (1e-5, 1e-6, 1e-7):
-            error = np.abs(diffrax_field.washout_loops(first, shared, tolerance, wanted.shape[1]) - wanted)[:, 1:]
-            errors = {"last": error[:, -_COMPARED - 1 :].max(), "transient": error.max()}
-            if errors["last"] <= _LAST and errors["transient"] <= _TRANSIENT:
-                seconds = timed(partial(diffrax_field.washout_loops, own, shared, tolerance))[1].seconds
-                setup = f"Bosh3, tolerance {tolerance:g}, {points} modes" + f", slowed to {fastest}/s" * (
-                    fastest < np.inf
-                )
-                if seconds < best.get("seconds", np.inf):
-                    best = {"solver": "Diffrax", "loops": len(group), "seconds": seconds, "setup": setup, **errors}
-                break
-    if best:
-        yield best | {"device": _device()}
+        error = np.abs(diffrax_field.washout_loops(first, shared, _RACE_PERIODS, _COMPARED) - wanted)
+        errors = {"last": error[:, -_COMPARED - 1 :].max(), "transient": error.max()}
+        if errors["last"] <= _LAST and errors["transient"] <= _TRANSIENT:
+            seconds = timed(partial(diffrax_field.washout_loops, own, shared, _RACE_PERIODS))[1].seconds
+            setup = f"Bosh3 with constant steps, {_PEER_MODES} modes, slowed to {fastest:g}/s"
+            row = {"solver": "Diffrax", "device": _device(), "loops": len(group), "seconds": seconds}
+            yield {**row, "setup": setup, **errors}
+            return
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    names = scale.pick(("burgers",), *[(*_RATES, *_STEFAN)] * 2)
+    names = scale.pick(("burgers",), *[(*_RATES, *_STEFAN, *_WITHOUT_TARGET)] * 2)
     rows = [{"plant": name, "law": "default", **row} for name in names for row in _plant_rows(name, scale)]
     rows += [{"plant": "burgers", "law": "washout", **row} for row in _race(scale)]
     return pd.DataFrame(rows)
@@ -175,15 +181,16 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield Table(
         "nonlinear_loops",
         f"Warm calls of `es.seek` for {_HORIZON} s on {where}, with ω scattered from 7 to 12 and K from 0.15 to "
-        "0.25. Planning, the error estimate and scoring are included. Errors in Θ are the worst of the first members, "
+        "0.25; on traffic, the run is ten times as long, ω a tenth and K a quarter. "
+        "Planning, the error estimate and scoring are included. Errors in Θ are the worst of the first members, "
         "against the stiff solver at a tolerance of 1e-8; in the transient, at the instants that both have. The "
         f"washout law runs {_RACE_PERIODS} periods from Θ₀ = 1.5. Diffrax is given our planned motion and our modes, "
-        "has the cheapest set-up that meets the same errors, and neither plans, estimates nor scores.",
+        "has its stiffest modes slowed as far as the same errors allow, and neither plans, estimates nor scores.",
         rows[["plant", "law", "solver", "loops", *names]].rename(columns=names),
     )
     largest = rows.sort_values("loops").groupby(["plant", "law", "solver"]).last()
     for (plant, law, solver), ours in largest.iterrows():
-        if solver != "batched":
+        if solver != "batched" or plant in _WITHOUT_TARGET:
             continue
         is_accurate = ours["last"] <= _LAST and ours["transient"] <= _TRANSIENT
         method = (

@@ -2,7 +2,7 @@
 
 It gets all that our batched loops have but their time steps: the planned motion p, the deviation from it, and the modes
 of a small grid. Its explicit steps are bound by the stiffest modes, so those may be slowed, which makes it faster
-still. With steps so bound, Bosh3 needs fewer evaluations than Tsit5.
+still. With steps so bound, Bosh3 needs fewer evaluations than Tsit5, and constant steps fewer than adaptive ones.
 """
 
 from __future__ import annotations
@@ -33,6 +33,12 @@ _TERMS, _HARMONICS = 4, 4
 
 _CHUNK = 64
 
+_OPENING = 1 / 8
+"""For this share of a period after the jump at the start, steps are short and no mode is slowed."""
+
+_STABLE = 2.4
+"""Bosh3 is stable while the step times the fastest decay is below 2.51."""
+
 
 def problem(group: Group, span: Span, points: int, fastest: float) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """What each member has, and what all share, with no mode decaying faster than `fastest`."""
@@ -59,13 +65,13 @@ def _combined(weights: list[Any], rows: Any) -> Any:
 
 
 @cache
-def _program(samples: int) -> Any:
-    def one(own: Any, shared: Any, tolerance: Any) -> Any:
+def _program(periods: int, samples: int) -> Any:
+    def one(own: Any, shared: Any) -> Any:
         (omega, a, K, c, omega_h, H, Theta_star, Theta_0, horizon), waves, start = own
         (low, high), reading, analysis, decay, slowed = shared
         points = len(decay)
 
-        def rate(t: Any, state: Any, _: None) -> Any:
+        def rate(t: Any, state: Any, pace: Any) -> Any:
             (Z, U, eta), modes = state[:3], state[3:]
             sine, cosine = jnp.sin(omega * t), jnp.cos(omega * t)
             double = 1 - 2 * sine**2
@@ -76,40 +82,51 @@ def _program(samples: int) -> Any:
             p_r = _combined([1.0, 4 * x, 12 * x**2 - 3], series[1:, :points]) * (2 / (high - low))
             terms = reading @ modes
             lag, w, w_x = terms[0], terms[1 : 1 + points], terms[1 + points :]
-            field = slowed * (analysis @ (-(p + w) * w_x - w * p_x - U * p_r) - decay * modes)
+            field = pace * (analysis @ (-(p + w) * w_x - w * p_x - U * p_r) - decay * modes)
 
             washed = H / 2 * (Z + lag + a * sine - Theta_star) ** 2 - eta
             command = K * washed * (2 / a * sine + 8 / a**2 * double * lag)
             return jnp.concatenate([jnp.stack([U, c * (command - U), omega_h * washed]), field])
 
-        found = diffrax.diffeqsolve(
-            diffrax.ODETerm(rate),
-            diffrax.Bosh3(),
-            0.0,
-            horizon,
-            1e-4,
-            jnp.concatenate([jnp.stack([Theta_0, 0.0, H / 2 * (Theta_0 - Theta_star) ** 2]), start]),
-            saveat=diffrax.SaveAt(ts=jnp.linspace(0, horizon, samples)) if samples else diffrax.SaveAt(t1=True),
-            stepsize_controller=diffrax.PIDController(tolerance, tolerance),
-            adjoint=diffrax.ForwardMode(),
-            max_steps=None,
-            throw=False,
-        )
-        return found.ys[:, 0] + found.ys[:, 3:] @ reading[0] + a * jnp.sin(omega * found.ts)
+        def solve(state: Any, begin: Any, end: Any, step: Any, pace: Any, count: int) -> Any:
+            """The states at `count` equal steps after `begin`, or only at the `end`."""
+            times = jnp.linspace(begin, end, count + 1)[1:]
+            return diffrax.diffeqsolve(
+                diffrax.ODETerm(rate),
+                diffrax.Bosh3(),
+                begin,
+                end,
+                step,
+                state,
+                args=pace,
+                saveat=diffrax.SaveAt(ts=times) if count else diffrax.SaveAt(t1=True),
+                adjoint=diffrax.ForwardMode(),
+                max_steps=None,
+                throw=False,
+            ).ys
 
-    return jax.vmap(one, (0, None, None))
+        at_rest = jnp.concatenate([jnp.stack([Theta_0, 0.0, H / 2 * (Theta_0 - Theta_star) ** 2]), start])
+        handover = _OPENING * 2 * jnp.pi / omega
+        in_opening = round(_OPENING * samples / periods)
+        opening = solve(at_rest, 0.0, handover, 0.5 / decay.max(), 1.0, in_opening)
+        later = solve(opening[-1], handover, horizon, _STABLE / (slowed * decay).max(), slowed, samples - in_opening)
+        states = jnp.concatenate([opening, later]) if samples else later
+        times = jnp.linspace(0, horizon, len(states) + 1)[1:]
+        return states[:, 0] + states[:, 3:] @ reading[0] + a * jnp.sin(omega * times)
+
+    return jax.vmap(one, (0, None))
 
 
-def washout_loops(own: tuple[Array, ...], shared: tuple[Array, ...], tolerance: float, samples: int = 0) -> Array:
-    """Θ at `samples` equal steps over each horizon, or only at its end, for a `problem`.
+def washout_loops(own: tuple[Array, ...], shared: tuple[Array, ...], periods: int, per_period: int = 0) -> Array:
+    """Θ so many times `per_period` after t = 0, or only at the end, for a `problem` whose horizons are `periods` long.
 
     A vmapped batch waits for its slowest member, so members of like horizons go in chunks, which share the threads.
     """
     device, order = devices()[0], np.argsort(own[0][:, -1])
 
     def solve(members: Array) -> Array:
-        given = jax.device_put((tuple(part[members] for part in own), shared, np.float64(tolerance)), device)
-        return np.asarray(call_compiled(_program(samples), *given))
+        given = jax.device_put((tuple(part[members] for part in own), shared), device)
+        return np.asarray(call_compiled(_program(periods, periods * per_period), *given))
 
     chunk = _CHUNK if device.platform == "cpu" else len(order)
     with ThreadPoolExecutor(thread_count()) as pool:
