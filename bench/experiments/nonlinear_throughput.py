@@ -24,7 +24,7 @@ from es.field.history import SAMPLES
 from es.field.screening import screened
 from es.objective import QUADRATIC
 from es.seeking import checked, without_level
-from es.settings import period_count
+from es.settings import MOTION, period_count
 from solvers import Array, Options, load_plant
 from solvers.parameters import take
 from solvers.planning.truth import truth
@@ -37,11 +37,14 @@ _LAST, _TRANSIENT = 1e-6, 1e-4
 _RATES = {"burgers": 10_000, "cubic-reaction": 10_000, "nonlinear-diffusivity": 4_000}
 _STEFAN = ("stefan-free", "stefan-prescribed")
 _LEAD = 50
+_EXACT_TOLERANCE = 1e-8
 _COMPARED = 32
 """Diffrax is compared so many times a period, as ours is in the race."""
 
+_BY_HAND = "Diffrax, stepped by hand"
+_VMAPPED = "Diffrax, diffeqsolve under vmap"
 _PEER_MODES = 7
-_SLOWED_TO = (120, 140, 160, 180, 200, 260, 400, 600, 1400)
+_SLOWED_TO = (140, 160, 180, 200, 260, 400, 600, 1400)
 """Diffrax's set-ups, from the cheapest on. Six modes miss the error in the transient, and the last rate slows none."""
 
 _WITHOUT_TARGET = ("kdv", "traffic", "ginzburg-landau")
@@ -73,7 +76,7 @@ def _group(name: str, given: dict[str, Array], law_name: str) -> Group:
 
 def _exact(name: str, given: dict[str, Array], law: str) -> Array:
     """Θ by the stiff solver, at a hundredth of the default tolerance."""
-    kept = es.seek(name, {**given, "loop_tolerance": 1e-8}, law=law, options=Options(keep=True)).trajectory
+    kept = es.seek(name, {**given, "loop_tolerance": _EXACT_TOLERANCE}, law=law, options=Options(keep=True)).trajectory
     assert kept is not None
     return kept.Theta
 
@@ -93,7 +96,8 @@ def _errors(group: Group, runs: Runs, exact: Array) -> Row:
             found = course[:, :: level.steps // shared][own, 1:]
             wanted = exact[:, :: SAMPLES // shared][own, 1:]
             transient = max(transient, np.nanmax(np.abs(found[:, : wanted.shape[1]] - wanted)))
-    return {"last": last.max(), "transient": transient, "of_estimate": (last / runs.error[: len(exact)]).max()}
+    estimate = np.maximum(runs.error, _EXACT_TOLERANCE * MOTION * group.values["a"])[: len(exact)]
+    return {"last": last.max(), "transient": transient, "of_estimate": (last / estimate).max()}
 
 
 def _device() -> str:
@@ -141,22 +145,25 @@ def _race(scale: Scale) -> Iterator[Row]:
     yield from _ours("burgers", given, "washout", exact, scale.pick((count,), (1000, count), (1000, count)))
     if scale is Scale.SMOKE or find_spec("diffrax") is None:
         return
-    from bench.peers import diffrax_field
-
     filling = 2**14 if _device() == "gpu" else 512 * thread_count()
     group = _group("burgers", take(given, slice(filling)), "washout")
     stride = SAMPLES // _COMPARED
-    wanted = exact[:, stride::stride]
+    for solver in (_BY_HAND, _VMAPPED):
+        yield from _peer(group, solver, exact[:, stride::stride])
+
+
+def _peer(group: Group, solver: str, exact: Array) -> Iterator[Row]:
+    """Diffrax's cheapest set-up that meets the errors, if there is one."""
+    from bench.peers import diffrax_field
+
     for fastest in _SLOWED_TO:
-        own, shared = diffrax_field.problem(group, (1.0, 2.5), _PEER_MODES, fastest)
-        first = tuple(part[: len(exact)] for part in own)
-        error = np.abs(diffrax_field.washout_loops(first, shared, _RACE_PERIODS, _COMPARED) - wanted)
+        problem = diffrax_field.problem(group, (1.0, 2.5), _PEER_MODES, fastest)
+        run = partial(diffrax_field.washout_loops, *problem, solver == _BY_HAND, _RACE_PERIODS)
+        error = np.abs(run(_COMPARED)[: len(exact)] - exact)
         errors = {"last": error[:, -_COMPARED - 1 :].max(), "transient": error.max()}
         if errors["last"] <= _LAST and errors["transient"] <= _TRANSIENT:
-            seconds = timed(partial(diffrax_field.washout_loops, own, shared, _RACE_PERIODS))[1].seconds
-            setup = f"Bosh3 with constant steps, {_PEER_MODES} modes, slowed to {fastest:g}/s"
-            row = {"solver": "Diffrax", "device": _device(), "loops": len(group), "seconds": seconds}
-            yield {**row, "setup": setup, **errors}
+            row = {"solver": solver, "device": _device(), "loops": len(group), "seconds": timed(run)[1].seconds}
+            yield {**row, "setup": f"Bosh3 with constant steps, {_PEER_MODES} modes, slowed to {fastest:g}/s", **errors}
             return
 
 
@@ -183,7 +190,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         f"Warm calls of `es.seek` for {_HORIZON} s on {where}, with ω scattered from 7 to 12 and K from 0.15 to "
         "0.25; on traffic, the run is ten times as long, ω a tenth and K a quarter. "
         "Planning, the error estimate and scoring are included. Errors in Θ are the worst of the first members, "
-        "against the stiff solver at a tolerance of 1e-8; in the transient, at the instants that both have. The "
+        "against the stiff solver at a tolerance of 1e-8; in the transient, at the instants that both have. An "
+        "estimate counts as no less than the error that this tolerance allows. The "
         f"washout law runs {_RACE_PERIODS} periods from Θ₀ = 1.5. Diffrax is given our planned motion and our modes, "
         "has its stiffest modes slowed as far as the same errors allow, and neither plans, estimates nor scores.",
         rows[["plant", "law", "solver", "loops", *names]].rename(columns=names),
@@ -197,18 +205,21 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
             f"{ours['loops']:,.0f} loops with ω and K scattered, all included, within {ours['last']:.0e} in the last "
             f"period and {ours['transient']:.0e} in the transient (limits {_LAST:g} and {_TRANSIENT:g})."
         )
-        other = "Diffrax" if law == "washout" else "stiff"
+        others = largest.loc[plant, law].drop("batched").sort_values("rate", ascending=False)
         if law == "default" and plant in _RATES:
             met = is_accurate and ours["rate"] >= _RATES[plant]
             yield Headline(
                 f"Loops a second on {plant}", f"{ours['rate']:,.0f}", f"at least {_RATES[plant]:,}", met, method
             )
-        elif (plant, law, other) in largest.index:
-            theirs = largest.loc[plant, law, other]
-            lead = ours["rate"] / theirs["rate"]
-            method += f" {ours['rate']:,.0f} against {theirs['rate']:,.0f} a second"
-            method += f" ({theirs['setup']}), under the washout law." if other == "Diffrax" else "."
-            what = f"Batched loops on {plant} against {'Diffrax' if other == 'Diffrax' else 'one at a time'}"
+        elif len(others):
+            is_race = law == "washout"
+            best = others.iloc[0]
+            lead = ours["rate"] / best["rate"]
+            method += f" {ours['rate']:,.0f} against {best['rate']:,.0f} a second"
+            method += f" ({best.name}: {best['setup']}), under the washout law." if is_race else "."
+            for name, rate in others["rate"].iloc[1:].items():
+                method += f" Against {name}: {ours['rate'] / rate:.3g}×."
+            what = f"Batched loops on {plant} against {'Diffrax' if is_race else 'one at a time'}"
             yield Headline(what, f"{lead:.3g}×", f"at least {_LEAD}×", is_accurate and lead >= _LEAD, method)
 
 
