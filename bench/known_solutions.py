@@ -17,7 +17,7 @@ from scipy.special import iv
 
 from solvers import Array, Plant
 
-Member = Mapping[str, float]
+Parameters = Mapping[str, float]
 
 TIME, LENGTH, INPUT, OUTPUT = np.eye(4)
 _DIFFUSIVITY = 2 * LENGTH - TIME
@@ -47,8 +47,8 @@ class Family:
 
     statement: Mapping[str, str]
     ranges: Mapping[str, Range]
-    dither: Callable[[Member, Array], Array] | None = None
-    response: Callable[[Member, Array], Array] | None = None
+    dither: Callable[[Parameters, Array], Array] | None = None
+    response: Callable[[Parameters, Array], Array] | None = None
     input: str | None = None
 
     @cached_property
@@ -76,24 +76,24 @@ _COMMON = {
 }
 
 
-def _from_inverse(inverse: Callable[[Member, complex], complex]) -> Callable[[Member, Array], Array]:
+def _from_inverse(inverse: Callable[[Parameters, complex], complex]) -> Callable[[Parameters, Array], Array]:
     """The dither of a linear plant whose transfer function is 1/`inverse`(s)."""
 
-    def dither(p: Member, times: Array) -> Array:
+    def dither(p: Parameters, times: Array) -> Array:
         swing = inverse(p, 1j * p["omega"]) * np.exp(1j * p["omega"] * times)
         return np.asarray(p["r"] * inverse(p, 0j).real + p["a"] * swing.imag)
 
     return dither
 
 
-def _rod(p: Member, s: complex) -> complex:
+def _rod(p: Parameters, s: complex) -> complex:
     """U(1) for the solution of sU = U″ − bU′ − kU with U(0) = 1 and U′(0) = 0."""
     drift = p["b"] / 2
     root = np.sqrt(drift**2 + s + p["k"])
     return complex(np.exp(drift) * (np.cosh(root) - drift * np.sinh(root) / root))
 
 
-def _layers(p: Member, s: complex) -> complex:
+def _layers(p: Parameters, s: complex) -> complex:
     """The same for two layers, with the value and the flux carried across the joint at x = m."""
     near = np.sqrt(s + p["k"])
     far = np.sqrt((s + p["k"]) / p["beta"])
@@ -102,7 +102,7 @@ def _layers(p: Member, s: complex) -> complex:
     return complex(value * np.cosh(far * (1 - p["m"])) + flux / (p["beta"] * far) * np.sinh(far * (1 - p["m"])))
 
 
-def _sink(p: Member, s: complex) -> complex:
+def _sink(p: Parameters, s: complex) -> complex:
     """Closed forms on either side of the sink, and SciPy's DOP853 across it, in units of its width."""
     m = p["m"]
     w = p["w"]
@@ -121,7 +121,7 @@ def _sink(p: Member, s: complex) -> complex:
     return complex(free(state, 1 - m - 6 * w)[0])
 
 
-def _burgers(p: Member, times: Array) -> Array:
+def _burgers(p: Parameters, times: Array) -> Array:
     """By Cole and Hopf, u = −2φ_x/φ with φ_t = φ_xx. At x = 0, φ = exp ∫Θ²/4 dt, a product of two Bessel series."""
     omega = p["omega"]
     a = p["a"]
@@ -139,10 +139,10 @@ def _burgers(p: Member, times: Array) -> Array:
     return np.asarray(-2 * (phi_x / phi).real)
 
 
-def _under_pulse(kernel: Callable[[Member, Array], Array]) -> Callable[[Member, Array], Array]:
+def _under_pulse(kernel: Callable[[Parameters, Array], Array]) -> Callable[[Parameters, Array], Array]:
     """The response to a Gaussian pulse in t, from that to an impulse, by the trapezoidal rule."""
 
-    def response(p: Member, times: Array) -> Array:
+    def response(p: Parameters, times: Array) -> Array:
         z, spacing = np.linspace(-6, 6, 241, retstep=True)
         ages = np.maximum(times[:, None] - p["t0"] - p["s"] * z, 1e-9)
         return np.asarray(kernel(p, ages[..., None]).sum(axis=2) @ np.exp(-z * z) * spacing / np.sqrt(np.pi))
@@ -150,14 +150,14 @@ def _under_pulse(kernel: Callable[[Member, Array], Array]) -> Callable[[Member, 
     return response
 
 
-def _images_of_the_end(p: Member, age: Array) -> Array:
+def _images_of_the_end(p: Parameters, age: Array) -> Array:
     """The terms of Θ at this time after an impulse at the driven end, by the method of images."""
     images = np.arange(8)
     distance = 2 * images + 1
     return np.asarray(p["h"] * (-1) ** images * distance * np.exp(-(distance**2) / (4 * age)) / np.sqrt(np.pi * age**3))
 
 
-def _images_of_the_source(p: Member, age: Array) -> Array:
+def _images_of_the_source(p: Parameters, age: Array) -> Array:
     """The same after a flash with a Gaussian profile about x = m."""
     images = np.arange(-8, 9)
     spread = 4 * age + p["w"] ** 2

@@ -17,7 +17,9 @@ from bench.peers.training.runs import run_peer
 from pinn.ensemble import device_kind
 
 _TARGETS = {"cpu": 2, "gpu": 3}
-_OURS, _OUTSIDE, _JINNS = "espinn adam", "espinn, eqx.nn.MLP from outside", "jinns adam"
+_OURS = "espinn adam"
+_OUTSIDE = "espinn, eqx.nn.MLP from outside"
+_JINNS = "jinns adam"
 _SIZE = ["depth", "width", "points", "precision"]
 _SMALL = {"width": 32, "depth": 3, "points": 512, "precision": 64}
 """The size at which our parts train unless told otherwise."""

@@ -13,7 +13,8 @@ from bench.experiment import Exhibit, Experiment, Headline, Scale, Table
 
 METHOD = "soap+grid"
 SETTINGS = {"width": 24, "points": 300, "learning_rate": 5e-3}
-_GOAL, _LIMIT = 1e-4, 60.0
+_GOAL = 1e-4
+_LIMIT = 60.0
 
 
 def measure(scale: Scale) -> pd.DataFrame:

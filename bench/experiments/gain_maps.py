@@ -23,7 +23,8 @@ _LABELS = {"omega": "ω (rad/s)", "a": "a"}
 _LAWS = ("default", "washout", "paper")
 _HORIZON = 160
 _NOMINAL = {"omega": 10, "a": 0.2, "K": 0.2}
-_STABLE, _UNSTABLE = "0.8", "white"
+_STABLE = "0.8"
+_UNSTABLE = "white"
 _MARK: dict[str, Any] = {
     "marker": "*",
     "markersize": 9,
@@ -36,11 +37,13 @@ _MARK: dict[str, Any] = {
 
 def measure(scale: Scale) -> pd.DataFrame:
     count = scale.pick(4, 14, 64)
-    K, lines = np.geomspace(*_RANGES["K"], count), []
+    K = np.geomspace(*_RANGES["K"], count)
+    lines = []
     for plant, law, across in product(scale.pick(["diffusion"], *[["diffusion", "transport"]] * 2), _LAWS, _LABELS):
         x = np.geomspace(*_RANGES[across], count)
         given: dict[str, Any] = {across: np.tile(x, count), "K": K.repeat(count), "horizon": _HORIZON}
-        loops, orbit = es.seek(plant, given, law=law), es.orbits(plant, given, law=law).figures
+        loops = es.seek(plant, given, law=law)
+        orbit = es.orbits(plant, given, law=law).figures
         settling = np.where(loops.verdicts.ok, loops.figures["settling_time"], np.nan)
         grids = {"x": pack(x), "K": pack(K), "settling": pack(settling, 3), "decay": pack(orbit["decay_rate"], 2)}
         lines.append({"plant": plant, "law": law, "across": across, **grids})
@@ -77,7 +80,8 @@ def _draw(rows: pd.DataFrame) -> Figure:
     norm = LogNorm(1, 0.75 * _HORIZON)
     for row in rows.itertuples():
         panel = axes[list(_LABELS).index(row.across), _LAWS.index(row.law)]
-        x, K = unpack(row.x), unpack(row.K)
+        x = unpack(row.x)
+        K = unpack(row.K)
         settling, decay = (unpack(grid).reshape(len(K), len(x)) for grid in (row.settling, row.decay))
         edges = [np.geomspace(v[0] / (step := np.sqrt(v[1] / v[0])), v[-1] * step, len(v) + 1) for v in (x, K)]
         panel.pcolormesh(*edges, np.where(decay > 0, float(_STABLE), 1), cmap="gray", vmin=0, vmax=1, rasterized=True)

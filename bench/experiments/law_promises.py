@@ -64,7 +64,8 @@ def _at_any_curvature(plant: str) -> Row:
 
 def _with_wrong_delays(law: str, count: int) -> Row:
     unit = sobol(count, 7, seed=31)
-    model, factor = 1 + 5 * unit[0], 0.7 + 0.6 * unit[1]
+    model = 1 + 5 * unit[0]
+    factor = 0.7 + 0.6 * unit[1]
     given = {"D": model * factor, "D_error": 1 / factor - 1, "omega": 5 * 4 ** unit[2], "a": 0.1 * 4 ** unit[3]}
     given |= {"K": 0.05 * 4 ** unit[4], "H": -(4 ** unit[5]), "Theta_0": 8 * unit[6] - 2, "horizon": 300}
     converged = es.seek("transport", given, law=law).verdicts.ok.sum()

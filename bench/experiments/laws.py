@@ -27,8 +27,10 @@ from solvers.parameters import take
 PEER = "cernml-extremum-seeking"
 _LAWS = tuple(name for name, law in es.LAWS.items() if not law.indexed)
 _EXACT, _WRONG = _MODELS = ("exact model", "wrong model")
-_A, _CURVATURE = 0.2, 2.0
-_HORIZON, _MOST_PERIODS = 300.0, 150
+_A = 0.2
+_CURVATURE = 2.0
+_HORIZON = 300.0
+_MOST_PERIODS = 150
 
 _LAGS = np.array([0.5, 1, 2, np.pi, 5, 2 * np.pi, 8, 4 * np.pi, 8 * np.pi, 16 * np.pi])
 """The candidates for ωτ. Behind a delay, the multiples of π are those that a law without a planned dither needs."""
@@ -182,11 +184,14 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
-    plants, laws = list(rows["plant"].unique()), list(rows["law"].unique())
+    plants = list(rows["plant"].unique())
+    laws = list(rows["law"].unique())
     figure, axes = new_figure(1, len(plants), height=1 + 0.27 * len(laws), sharex=True, sharey=True)
     for row in rows.itertuples():
-        panel, kind = axes[0, plants.index(row.plant)], _MODELS.index(row.model)
-        level, colour = laws.index(row.law) + 0.4 * kind - 0.2, COLOURS[kind]
+        panel = axes[0, plants.index(row.plant)]
+        kind = _MODELS.index(row.model)
+        level = laws.index(row.law) + 0.4 * kind - 0.2
+        colour = COLOURS[kind]
         if len(times := unpack(row.settling)):
             panel.plot(times[[0, -1]], [level, level], color=colour, linewidth=1)
         panel.plot(row.median, level, "os"[kind], color=colour, markersize=4, label=row.model)

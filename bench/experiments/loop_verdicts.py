@@ -144,7 +144,9 @@ class Reference(NamedTuple):
 
 def reference(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) -> Reference:
     """The plain criterion, which shares no code with the verdicts. `present` puts it in words."""
-    a, optimum, period = given["a"], given["Theta_star"], 2 * np.pi / given["omega"]
+    a = given["a"]
+    optimum = given["Theta_star"]
+    period = 2 * np.pi / given["omega"]
     periods = np.ceil(given["horizon"] / period)
     lag = np.nan_to_num(es.seek(plant).figures["tau"][0]) + period + 1 / loops.values["c"]
     longer = np.ceil(_LONGER * np.maximum(periods, 16 * lag / period))
@@ -161,7 +163,8 @@ def reference(plant: Plant, law: str, given: dict[str, Array], loops: es.Loops) 
         chosen = {name: column[members] for name, column in (fine | changes).items()}
         for places, record in unjudged(plant, chosen, law) if len(members) else ():
             for i, means, Theta in zip(members[places], record.means, record.Theta, strict=True):
-                middles, last = np.arange(longer[i]) + 0.5, longer[i] - 1 + np.linspace(0, 1, len(Theta))
+                middles = np.arange(longer[i]) + 0.5
+                last = longer[i] - 1 + np.linspace(0, 1, len(Theta))
                 yield (
                     i,
                     means[: len(middles)] - optimum[i] - stride[i] * middles,
@@ -219,7 +222,8 @@ def judged_twice(draw: Draw) -> pd.DataFrame:
 def measure(scale: Scale) -> pd.DataFrame:
     drawn = draws(scale.pick(64, 10_000, 130_000), SEED, scale.pick(GROUPS[:1], GROUPS, GROUPS))
     loops = pd.concat(across_processes(judged_twice, drawn), ignore_index=True)
-    ok, good = loops["status"] == "ok", loops["good"]
+    ok = loops["status"] == "ok"
+    good = loops["good"]
     counts = {"loops": 1, "ok": ok, "contradicted": ok & ~good, "good": good, "failed": good & ~ok}
     counts["by_nudge"] = ok & ~good & loops["stays"]
     return loops.assign(**counts).groupby(["plant", "law", "meets"], sort=False, as_index=False)[list(counts)].sum()

@@ -28,10 +28,17 @@ from pinn.ensemble import device_kind
 from solvers.planning.problem import sideways
 from solvers.runtime.hardware import thread_count
 
-_GOAL, _ROUND_OFF = 1e-6, 1e-16
-_ONE, _BATCH, _COLD, _CACHED = "one, warm", "batch, each", "process, empty cache", "process, cached"
-_STEPS, _DEFAULTS, _LOOPS = "training steps", "defaults", "a loop on each core"
-_BEST, _ALONE = "jinns natural gradient", "marching, no twin"
+_GOAL = 1e-6
+_ROUND_OFF = 1e-16
+_ONE = "one, warm"
+_BATCH = "batch, each"
+_COLD = "process, empty cache"
+_CACHED = "process, cached"
+_STEPS = "training steps"
+_DEFAULTS = "defaults"
+_LOOPS = "a loop on each core"
+_BEST = "jinns natural gradient"
+_ALONE = "marching, no twin"
 _TO_GOAL: dict[str, Any] = {"tolerance": _GOAL, "margin": 1}
 _SIZES: dict[str, dict[str, Any]] = {
     "diffusion": {"width": 12, "x_points": 9, "points": 99},
@@ -97,8 +104,10 @@ def _without_twin() -> dict[str, Any]:
     from pinn.marching.equation import equation_of
     from pinn.marching.training import Trainer
 
-    plant, method = solvers.load_plant("diffusion"), pinn.load_method("marching")
-    windows, values = solvers.plan(plant, {}, method).figures["windows"], plant.values({}, method.parameters)
+    plant = solvers.load_plant("diffusion")
+    method = pinn.load_method("marching")
+    windows = solvers.plan(plant, {}, method).figures["windows"]
+    values = plant.values({}, method.parameters)
     problem = sideways(plant)
     trainer = Trainer(equation_of(problem), 1, None)
     dither, timing = timed(lambda: problem.read(values, trainer(values, np.ones(1), windows).field))

@@ -36,7 +36,8 @@ _PANELS = {
 
 
 def measure(scale: Scale) -> pd.DataFrame:
-    plants, given = scale.pick(PLANTS[:1], PLANTS, PLANTS), box(scale.pick(8, 64, 1024))
+    plants = scale.pick(PLANTS[:1], PLANTS, PLANTS)
+    given = box(scale.pick(8, 64, 1024))
     given["seed"] = np.arange(len(given["a"]))
     lines = [_over_box(plant, case, given) for plant, case in product(plants, _CASES)]
     for plant in plants:
@@ -78,7 +79,8 @@ def _dither_error(fault: str, omega: float) -> dict[str, Any]:
     harmonics[:, 0, 1] = true * {"amplitude": 1 + error, "phase": np.exp(1j * error)}.get(fault, 1)
     harmonics[:, 0, 0] = abs(true) * error * (fault == "mean")
     harmonics[:, 0, 2] = abs(true) * error * (fault == "second harmonic")
-    given, curves = {"omega": np.full(len(error), omega)}, {}
+    given = {"omega": np.full(len(error), omega)}
+    curves = {}
     for name, law in (("y", es.LAWS["default"]), ("y_no_offset", _NO_OFFSET)):
         orbit = es.orbits("diffusion", given, dither=Dither(given["omega"], harmonics), law=law).figures
         worst = np.where(orbit["floquet"] < 1, orbit["sup_vartheta"], np.nan).reshape(len(delta), -1).max(axis=1)
@@ -125,7 +127,9 @@ def _draw_errors(rows: pd.DataFrame) -> Figure:
     figure, axes = new_figure(1, 3, height=2.8)
     for panel, (kind, (across, up)) in zip(axes[0], _PANELS.items(), strict=True):
         for row in rows[rows["kind"] == kind].itertuples():
-            i, x, y = PLANTS.index(row.plant), unpack(row.x), unpack(row.y)
+            i = PLANTS.index(row.plant)
+            x = unpack(row.x)
+            y = unpack(row.y)
             style = {"color": COLOURS[i], "marker": MARKERS[i], "markersize": 3, "linewidth": 0.9}
             if row.case == "default":
                 panel.plot(x, y, label=row.plant if kind == "noise" else None, markevery=-(-len(x) // 13), **style)

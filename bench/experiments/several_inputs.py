@@ -18,8 +18,12 @@ from solvers.several.tuning import usual_multiples
 
 _LAWS = ("multi", "multi-newton")
 _CONDITION = 10.0
-_TARGET, _PERIODS, _SAMPLES_PER_PERIOD = 1e-6, 30, 4
-_OURS, _DIFFRAX, _DIFFRAX_REDUCED = "espinn", "Diffrax, even Chebyshev modes", "Diffrax, given our reduced plant"
+_TARGET = 1e-6
+_PERIODS = 30
+_SAMPLES_PER_PERIOD = 4
+_OURS = "espinn"
+_DIFFRAX = "Diffrax, even Chebyshev modes"
+_DIFFRAX_REDUCED = "Diffrax, given our reduced plant"
 
 WASHOUT = es.Law(
     """
@@ -97,7 +101,8 @@ def _box(inputs: int, count: int) -> dict[str, Any]:
 
 def _race(inputs: int, scale: Scale) -> Iterator[Row]:
     """Tune each side on the first loops of the box until all of them are within the target, then time it."""
-    plant, fastest = SideBySide(*["diffusion"] * inputs), int(usual_multiples(inputs)[-1])
+    plant = SideBySide(*["diffusion"] * inputs)
+    fastest = int(usual_multiples(inputs)[-1])
     seek = partial(es.seek, plant, law=WASHOUT)
     sample = _box(inputs, scale.pick(8, 32, 32))
 

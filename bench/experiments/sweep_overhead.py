@@ -19,7 +19,10 @@ from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, Unavai
 from solvers.runtime.hardware import thread_count
 
 _STATUS = Path("/proc/self/status")
-_ALONE, _SWEEP, _RESUME, _LARGE = "one process", "sweep", "sweep again", "large sweep"
+_ALONE = "one process"
+_SWEEP = "sweep"
+_RESUME = "sweep again"
+_LARGE = "large sweep"
 
 _LOOPS = """task = "seek"
 plant = "diffusion"

@@ -58,10 +58,12 @@ def _printed_law(plant: str, omega: np.ndarray) -> dict[str, Any]:
 
 def _printed_orders() -> dict[str, Any]:
     """(4.2) to (4.4) under (3.20) itself on diffusion, where it is stable, and the lowest ω at which it is."""
-    a, omega = np.array([0.1, 0.2, 0.4, 0.8]), np.array([50.0, 100, 200, 400])
+    a = np.array([0.1, 0.2, 0.4, 0.8])
+    omega = np.array([50.0, 100, 200, 400])
     along_a = es.orbits("diffusion", {"a": a, "omega": 400}, law="paper").figures
     along_omega = es.orbits("diffusion", {"omega": omega}, law="paper").figures
-    low, high = 10.0, 50.0
+    low = 10.0
+    high = 50.0
     for _ in range(12):
         middle = (low + high) / 2
         stable = es.orbits("diffusion", {"omega": middle}, law="paper").figures["floquet"][0] < 1
@@ -115,7 +117,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     yield from _claims(
         checks[checks["plant"] == "diffusion"].set_index("check"), printed, rows[rows["kind"] == "orders"]
     )
-    seconds, passed = checks.loc[checks["plant"] == "diffusion", "seconds"].sum(), (checks["status"] == "ok").sum()
+    seconds = checks.loc[checks["plant"] == "diffusion", "seconds"].sum()
+    passed = (checks["status"] == "ok").sum()
     yield Headline(
         "Checking Theorem 1 on diffusion",
         f"{seconds:.2g} s",
@@ -133,7 +136,8 @@ def _cell(row: Any) -> str:
 
 
 def _claims(checks: pd.DataFrame, printed: pd.DataFrame, orders: pd.DataFrame) -> Iterator[Claim]:
-    order, slope = orders.iloc[0], checks["slope"]
+    order = orders.iloc[0]
+    slope = checks["slope"]
     words: dict[str, Any] = {"tight": "holds", "holds with room": "holds with room"}
     unstable = printed["floquet"] > 1
     yield Claim(

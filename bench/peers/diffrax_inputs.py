@@ -28,14 +28,16 @@ def _program(model: Model, count: int, inputs: int, samples: int) -> Callable[..
     def one(p: Any, tolerance: Any) -> Any:
         omega, c, omega_h, horizon = p[: len(_SHARED)]
         table = p[len(_SHARED) :].reshape(-1, inputs)
-        (f, a, K, Theta_star, Theta_0), H = table[: len(_OF_EACH)], table[len(_OF_EACH) :]
+        (f, a, K, Theta_star, Theta_0) = table[: len(_OF_EACH)]
+        H = table[len(_OF_EACH) :]
 
         def height(Theta: Any) -> Any:
             return (Theta - Theta_star) @ H @ (Theta - Theta_star) / 2
 
         def rate(t: Any, state: Any, _: None) -> Any:
             z, U, eta, x = state
-            sine, cosine = jnp.sin(f * omega * t), jnp.cos(f * omega * t)
+            sine = jnp.sin(f * omega * t)
+            cosine = jnp.cos(f * omega * t)
             moved = rod.output(z, U, x)
             washed = height(Theta_0 + moved + a * sine) - eta
             # Ĥ times the lead, with the cosine of each sum written as products, which needs no matrix.

@@ -74,7 +74,8 @@ def collocated(count: int, name: str) -> Modes:
     lags, vectors = np.linalg.eig(moments.memory[0])
     shares = vectors[pencil.outputs.start] * np.linalg.lstsq(vectors, moments.steady[0])[0] / moments.gain[0]
     moving = np.abs(lags) > 1e-6 * np.abs(lags).max()
-    lags, shares = lags[None, moving].astype(complex), shares[None, moving]
+    lags = lags[None, moving].astype(complex)
+    shares = shares[None, moving]
     return Modes(-1 / lags, shares / lags, 1 - shares.sum(axis=1).real, np.zeros(1))
 
 
@@ -104,7 +105,8 @@ class RealModes(NamedTuple):
 
     @classmethod
     def of(cls, modes: Modes) -> RealModes:
-        poles, residues = modes.poles[0], modes.residues[0]
+        poles = modes.poles[0]
+        residues = modes.residues[0]
         side = np.sign(poles.imag).astype(int)
         drive = np.choose(side + 1, [-2 * residues.imag, residues.real, 2 * residues.real])
         return cls(poles, side, drive, modes.direct[0], modes.lead[0])
@@ -171,7 +173,8 @@ def in_chunks(
     A vmapped batch waits for its slowest member, so members are sorted by horizon and cut into chunks, which share
     the processor's threads.
     """
-    device, order = devices()[0], np.argsort(horizon)
+    device = devices()[0]
+    order = np.argsort(horizon)
     table = table[order]
 
     def solve(piece: Array) -> Array:

@@ -130,13 +130,17 @@ def batch_size(family: CellFamily, total: int, gpu: bool) -> int:
     """A 64th of the sweep's `total`, held between a size that fills the vector lanes and one that is cheap to lose."""
     task = family.task
     if trains_deep_networks(task):
-        least, most = 4, 16
+        least = 4
+        most = 16
     elif _batches_field_loops(task):
-        least, most = 128, 4096
+        least = 128
+        most = 4096
     elif is_learned(task) or task.name == "solve" or not task.plant.system.time_invariant:
-        least, most = 16, 512
+        least = 16
+        most = 512
     else:
-        least, most = 256, 2**15
+        least = 256
+        most = 2**15
     scale = 8 if gpu else 1
     return int(np.clip(math.ceil(total / _BATCHES_WANTED), least * scale, most * scale))
 

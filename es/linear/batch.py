@@ -86,7 +86,8 @@ def run(
     waiting = usable(wired.verdicts)
     members = np.flatnonzero(waiting)
     loops = Loops.blank(wired.verdicts)
-    loops.plan, loops.dither_of = wired.plan, wired.dither_of
+    loops.plan = wired.plan
+    loops.dither_of = wired.dither_of
     chosen = {
         "tau": wiring.model.tau,
         "feedback": wiring.response.feedback,

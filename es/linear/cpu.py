@@ -9,7 +9,7 @@ import numpy as np
 
 from es import devices
 from es.linear import march
-from es.linear.job import Engine, Job
+from es.linear.job import Engine, LinearJob
 from es.linear.shape import LAST_KEPT, OBSERVED, Line, Shape
 from es.linear.step import step_of
 from solvers.parameters import Array
@@ -67,7 +67,7 @@ def _compiled(shape: Shape) -> Callable[..., None]:
     return kernel
 
 
-def _simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+def _simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
     """The period means, the last period, and with `keep` all of `OBSERVED`. The members must fill whole lanes."""
     steps = len(job.feed) - 1
     count = len(job.periods)

@@ -69,7 +69,8 @@ def _decay_of_modes(
         """Until the input has crossed a delay line, the output lacks all of the periodic motion."""
         return np.asarray(-(np.exp(np.outer(times, rates)) @ arrival).real)
 
-    delay, most = float(response.delay[0]), ticks * (periods + 1)
+    delay = float(response.delay[0])
+    most = ticks * (periods + 1)
     if response.is_spread:
         taps = response.taps(np.array([step]))[:, 0]
         early = before_the_start(step * np.arange(-len(taps), 1))
@@ -107,7 +108,8 @@ def _free_output(free: _Free, step: float, ticks: int, periods: int, a: float) -
 
 def _not_yet_arrived(response: Response, switched: Array, rates: Array, times: Array) -> Array:
     """Behind a delay line, Θ at time t lacks what the periodic input would have sent before t = 0."""
-    system, delay = response.system, response.delay[0]
+    system = response.system
+    delay = response.delay[0]
     if system.line is None or system.line.density is None:
         missing = np.outer(times < delay, response.gain * np.exp(-rates * delay))
     else:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from jaxtyping import Complex, Float, Int
 
 
-class Job(NamedTuple):
+class LinearJob(NamedTuple):
     """Loops of one shape and one number of steps. Tables over a period are on half-steps, and include both ends.
 
     Attributes:
@@ -87,7 +87,7 @@ class Engine:
     """
 
     device: str
-    simulate: Callable[[Shape, Job, int, bool], tuple[Array, Array, Array]]
+    simulate: Callable[[Shape, LinearJob, int, bool], tuple[Array, Array, Array]]
     padded: Callable[[int], int]
     most_members: int
     most_numbers: float
@@ -101,7 +101,7 @@ class Engine:
 
 
 class _Line(NamedTuple):
-    """A delay line: the fields of these names in a `Job`, and the step's weights on the two newest samples of Q."""
+    """A delay line: the fields so named in a `LinearJob`, and the step's weights on the two newest samples of Q."""
 
     lags: Int[Array, "2 members"]
     weights: Float[Array, "taps members"]
@@ -110,7 +110,7 @@ class _Line(NamedTuple):
 
 
 class _Periodic(NamedTuple):
-    """What the dither causes: the fields of these names in a `Job`, and the step's constants that go with them."""
+    """What the dither causes: the fields so named in a `LinearJob`, and the step's constants that go with them."""
 
     ripple: Array
     feed: Array
@@ -118,7 +118,7 @@ class _Periodic(NamedTuple):
     constants: dict[str, Array]
 
 
-def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array, apply: Apply) -> Job:
+def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Array, apply: Apply) -> LinearJob:
     """Tabulate the loops, each of which takes `steps` in a period."""
     values = wiring.values
     h = 2 * np.pi / values["omega"] / steps
@@ -141,7 +141,7 @@ def make_job(shape: Shape, wiring: Wiring, modes: Modes, steps: int, sense: Arra
     read = {name: known[name] for name in step.inputs if name in known}
     periods = period_count(values).astype(np.int64)
     noise, stream = _noise(values["seed"], step.draws, periods.max())
-    return Job(
+    return LinearJob(
         constants=apply(_constants_of(shape), read, vars(modes), scale, h),
         phases=tables.phases(step.harmonics, 2 * steps),
         ripple=periodic.ripple,
@@ -258,7 +258,7 @@ def _of_the_tones(wiring: Wiring) -> dict[str, Array]:
 
 
 def _noise(seeds: Array, draws: list[int], periods: int) -> tuple[Array, Array]:
-    """`noise` and `stream` of a `Job`. Members with one seed share a stream."""
+    """`noise` and `stream` of a `LinearJob`. Members with one seed share a stream."""
     if not draws:
         return np.zeros((1, 1, 1, 1)), np.zeros(len(seeds), np.int64)
     distinct_seeds, stream = np.unique(seeds, return_inverse=True)
@@ -268,7 +268,7 @@ def _noise(seeds: Array, draws: list[int], periods: int) -> tuple[Array, Array]:
 
 @cache
 def _constants_of(shape: Shape) -> Callable[..., Array]:
-    """The function that gives `Job.constants`, for `Apply`."""
+    """The function that gives `LinearJob.constants`, for `Apply`."""
     step = step_of(shape)
     formula_in = cache(lambda library: step.functions(library)["constants"])
 

@@ -1,6 +1,6 @@
 """The loops around the step on a CPU: `WIDTH` members at a time, from the start to the horizon.
 
-This is a template for `specialise`, which supplies the step. The arrays are those of `Job`. Its switches are
+This is a template for `specialise`, which supplies the step. The arrays are those of `LinearJob`. Its switches are
 constants to Numba, so a shape pays only for the branches that it takes. A ring has a length that is a power of two,
 and holds the sample of half-step n in row `n & mask`.
 """

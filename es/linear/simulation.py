@@ -73,7 +73,8 @@ class Run(NamedTuple):
 
     @property
     def trajectory(self) -> Trajectory:
-        values, steps = self.scheme.wiring.values, self.scheme.steps
+        values = self.scheme.wiring.values
+        steps = self.scheme.steps
         ticks = np.arange(self.kept.shape[2])
         times = np.outer(2 * np.pi / steps / values["omega"], ticks)
         times[ticks > period_count(values)[:, None] * steps] = np.nan
@@ -85,7 +86,8 @@ class Run(NamedTuple):
 
 def _warping(wiring: Wiring, times: Array) -> Array:
     """What the plan for a varying delay adds to θ: it sends each value of the dither in time for its arrival."""
-    delay, waves = wiring.response.delay, wiring.waves
+    delay = wiring.response.delay
+    waves = wiring.waves
     warped = arrival_times(wiring.values, delay, times) - delay[:, None]
     added = np.zeros_like(times)
     for rate, amplitude in zip(waves.rates.T[1:, :, None], waves.applied.T[1:, :, None], strict=True):
@@ -102,14 +104,16 @@ class Simulator:
 
     def run(self, scheme: Scheme, keep: bool = False) -> Run:
         """One call of the engine. Lanes that would stay empty repeat the last member."""
-        wiring, modes = scheme.wiring, scheme.modes
+        wiring = scheme.wiring
+        modes = scheme.modes
         count = size(wiring.values)
         engine = self.engine
         if engine.offload and not engine.offload.take(count):
             engine = numba_engine()
         if engine.padded(count) > count:
             filled = np.minimum(np.arange(engine.padded(count)), count - 1)
-            wiring, modes = wiring[filled], modes[filled]
+            wiring = wiring[filled]
+            modes = modes[filled]
         sense = self.objective.sense(wiring.values)
         job = make_job(scheme.shape, wiring, modes, scheme.steps, sense, engine.apply)
         means, last, kept = engine.simulate(scheme.shape, job, self.objective.address, keep)

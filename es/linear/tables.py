@@ -54,7 +54,9 @@ def phases(harmonics: Sequence[int], points: int) -> Array:
 
 def before_the_start(wiring: Wiring, arrival: Array, steps: int, reach: int) -> Array:
     """On a string, the steady Θ at t + D for the half-steps of t ≤ 0, as a table that repeats after `reach` or more."""
-    values, delay, tones = wiring.values, wiring.response.delay, wiring.tones
+    values = wiring.values
+    delay = wiring.response.delay
+    tones = wiring.tones
     turn = np.exp(1j * np.outer(values["omega"] * delay, np.arange(arrival.shape[1])))
     table = tabulator(2 * steps)(arrival * turn)[:-1]
     if not tones.rates.shape[1]:
@@ -82,9 +84,14 @@ def _transient(wiring: Wiring, ticks: int) -> Array:
 
     The plant rests with its output at `Theta_0`. At t = 0 the dither is switched on, and so is any static error.
     """
-    response, values, waves = wiring.response, wiring.values, wiring.waves
-    omega, a, periods = float(values["omega"][0]), float(values["a"][0]), int(period_count(values)[0])
-    switched, rates = waves.sent[0], waves.rates[0]
+    response = wiring.response
+    values = wiring.values
+    waves = wiring.waves
+    omega = float(values["omega"][0])
+    a = float(values["a"][0])
+    periods = int(period_count(values)[0])
+    switched = waves.sent[0]
+    rates = waves.rates[0]
     held = response.bias[0] + response.direction[0] * values["Theta_0"] / response.gain
     switched[:, 0] += response.direction[0] * wiring.start / wiring.model_gain - held
     if wiring.holds[0] is not None:
@@ -99,9 +106,11 @@ def _transient(wiring: Wiring, ticks: int) -> Array:
 
 def arrival_times(values: Values, delay: Array, times: Array) -> Array:
     """The σ at which the input of each time t arrives behind a varying delay: σ − D(σ) = t. Found by bisection."""
-    swing, frequency = values["delay_swing"][:, None], values["delay_frequency"][:, None]
+    swing = values["delay_swing"][:, None]
+    frequency = values["delay_frequency"][:, None]
     steady = times + delay[:, None]
-    found, step = steady, np.abs(swing)
+    found = steady
+    step = np.abs(swing)
     for _ in range(50):
         step = step / 2
         found = found - step * np.sign(found - swing * np.sin(frequency * found) - steady)
@@ -117,7 +126,7 @@ def held_weights(wiring: Wiring) -> Array:
 
 
 class Delays(NamedTuple):
-    """`law_lags` and `law_weights` of a `Job`, and the weight of a sampled law's delays on their newest source."""
+    """`law_lags` and `law_weights` of a `LinearJob`, and the weight of each sampled delay on its newest source."""
 
     lags: Int[Array, "delays members"]
     weights: Float[Array, "_ members"]
@@ -126,8 +135,10 @@ class Delays(NamedTuple):
 
 def law_delays(shape: Shape, known: Values) -> Delays:
     """How the step reads the law's delays, from samples up to its own start."""
-    law, count = shape.structure.equations, len(known["h"])
-    lags, newest = np.zeros((len(law.delays), count), np.int64), np.zeros((len(law.delays), count))
+    law = shape.structure.equations
+    count = len(known["h"])
+    lags = np.zeros((len(law.delays), count), np.int64)
+    newest = np.zeros((len(law.delays), count))
     weights = np.zeros((len(law.delays), 2, WINDOW, count))
     for i, (name, delay) in enumerate(law.delays.items()):
         if shape.sampled:

@@ -164,7 +164,8 @@ def planned_at_zero(plant: Plant, model: Values, method: Method, options: Option
 
 def wire(plant: Plant, values: Values, stated: Law, dither: Dither | Method, options: Options) -> Wired[Wiring]:
     """Join the loops of members whose values are inside their domains."""
-    count, inputs = size(values), len(plant.system.inputs)
+    count = size(values)
+    inputs = len(plant.system.inputs)
     law = structure_of(stated)
     verdicts, model = model_of(plant, values)
     screen_limits(values, model.true.feedback, verdicts)
@@ -185,7 +186,8 @@ def wire(plant: Plant, values: Values, stated: Law, dither: Dither | Method, opt
         tones=Waves(unknown[:, 0, :0], unknown[..., :0], unknown[:, 0, :0], unknown[:, 0, :0]),
         holds=np.broadcast_to(np.array(None), count),
     )
-    members, dither_of = np.flatnonzero(usable(verdicts)), np.full(count, -1)
+    members = np.flatnonzero(usable(verdicts))
+    dither_of = np.full(count, -1)
     if not len(members):
         return Wired(wiring, verdicts, None, dither_of)
 
@@ -212,7 +214,8 @@ def _dithers(
 ) -> tuple[Plan, Array]:
     """The distinct dithers for the controller's model of the plant, and each member's index into them."""
     system = plant.system
-    sloped, is_complex = system.damper is not None, len(system.inputs) > 1
+    sloped = system.damper is not None
+    is_complex = len(system.inputs) > 1
     if isinstance(source, Dither):
         given = _at_zero(source) if source.schedule == "r" and not system.homogeneous else source
         fault = _misfit(given, sloped, is_complex)
@@ -246,13 +249,15 @@ def _at_zero(dither: Dither) -> Dither:
     """A table over operating points, read at r = 0. On a plant with sources it is a straight line in r."""
     assert dither.span is not None
     low, high = dither.span.T[:, :, None, None]
-    first, last = dither.harmonics[:, :1], dither.harmonics[:, -1:]
+    first = dither.harmonics[:, :1]
+    last = dither.harmonics[:, -1:]
     return Dither(dither.omega, first - low * (last - first) / (high - low))
 
 
 def _through_plant(wiring: Wiring, law: Structure, sent: Array, going: Array) -> Wiring:
     """The inner loop's dither is S + k a sin ωt, since 1/P grows by k."""
-    values, response = wiring.values, wiring.response
+    values = wiring.values
+    response = wiring.response
     feedback = response.feedback
     sent[..., 0] = sent[..., 0].real
     sent[:, 0, 0] += values["input_offset"]
@@ -275,7 +280,8 @@ def _through_string(wiring: Wiring, signal: Array, slope: Array) -> Wiring:
 
     Only S′ reaches the string, and the mean of S does not.
     """
-    values, response = wiring.values, wiring.response
+    values = wiring.values
+    response = wiring.response
     damper = (1 - response.reflection) / (1 + response.reflection)
     rates = np.outer(values["omega"], np.arange(1, signal.shape[1]))
     forcing = signal[:, 1:] + damper[:, None] * slope[:, 1:] / (1j * rates)
@@ -302,7 +308,9 @@ def _kicked(wiring: Wiring) -> Wiring:
 
 def _with_tones(wiring: Wiring, law: Structure) -> Wiring:
     """Give the dither the law's amplitude, and add the other plans. They share the errors of its first harmonic."""
-    known, true, believed = wiring.constants(law), wiring.response, wiring.model.believed
+    known = wiring.constants(law)
+    true = wiring.response
+    believed = wiring.model.believed
     wiring = replace(wiring, derived=tones.inner_constants(law, believed, known))
     if law.tones:
         rates = np.stack([tones.exponent(tone, known) for tone in law.tones], axis=1)
@@ -311,7 +319,8 @@ def _with_tones(wiring: Wiring, law: Structure) -> Wiring:
         if believed is not true:
             passed = np.stack([tones.passed(true, s) for s in rates.T], axis=1)
             output = relative * passed / tones.passed(true, 1j * known["omega"])[:, None]
-        sent, arrival = wiring.sent[..., 1:2] * relative[:, None], wiring.arrival[:, 1:2] * output
+        sent = wiring.sent[..., 1:2] * relative[:, None]
+        arrival = wiring.arrival[:, 1:2] * output
         applied = sent[:, 0] - true.feedback[:, None] * arrival
         if true.route is Route.STRING:
             applied = arrival * np.cosh(rates * true.delay[:, None])
@@ -325,14 +334,17 @@ def _with_tones(wiring: Wiring, law: Structure) -> Wiring:
 
 def _with_holds(wiring: Wiring, law: Structure, going: Array) -> Wiring:
     """The members whose controllers are sampled send their dithers through a hold."""
-    values, response = wiring.values, wiring.response
+    values = wiring.values
+    response = wiring.response
     if "samples_per_period" not in values or not values["samples_per_period"].any():
         return wiring
-    samples, omega = values["samples_per_period"], values["omega"]
+    samples = values["samples_per_period"]
+    omega = values["omega"]
     deciding = {**response.values, "k": response.feedback, "samples": samples, "omega": omega}
     first, kinds = distinct(deciding, deciding)
     found: dict[int, Hold] = {}
-    holds, waves = np.full(len(samples), None), wiring.waves
+    holds = np.full(len(samples), None)
+    waves = wiring.waves
     if law.planned:
         # A harmonic past half the sampling rate cannot be sent.
         is_sent = (np.abs(waves.rates.imag) < (omega * samples)[:, None] / 2) | (samples == 0)[:, None]
@@ -352,13 +364,15 @@ def _with_holds(wiring: Wiring, law: Structure, going: Array) -> Wiring:
 
 def _with_bounds(wiring: Wiring, verdicts: Verdicts) -> Wiring:
     """Turn the limits on θ into bounds on Z, and refuse the members that do not start within them."""
-    values, limited = wiring.values, is_limited(wiring.values)
+    values = wiring.values
+    limited = is_limited(wiring.values)
     if not limited.any():
         return wiring
     swing = np.abs(wiring.waves.applied[:, 1:]).sum(axis=1)
     slope = wiring.response.direction[:, 0] / wiring.model_gain
     bounds = tones.command_bounds(values, slope, wiring.applied[:, 0].real, swing)
-    low, high = bounds["Z_low"], bounds["Z_high"]
+    low = bounds["Z_low"]
+    high = bounds["Z_high"]
     verdicts.refuse(
         limited & ~((low <= wiring.start) & (wiring.start <= high)), partial(tones.misfit, values, low, high)
     )

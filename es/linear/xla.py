@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from es.devices import MOST_MEMBERS, Offload, power_of_two
-from es.linear.job import Engine, Job
+from es.linear.job import Engine, LinearJob
 from es.linear.march import cubic_weights
 from es.linear.shape import LAST_KEPT, OBSERVED, WINDOW, Line, Shape
 from es.linear.step import step_of
@@ -51,7 +51,7 @@ class Layout(NamedTuple):
     keep: bool
 
     @classmethod
-    def of(cls, shape: Shape, job: Job, keep: bool, platform: str) -> Layout:
+    def of(cls, shape: Shape, job: LinearJob, keep: bool, platform: str) -> Layout:
         steps = len(job.feed) - 1
         block = _LONGEST_BLOCK[platform]
         while steps % block or block > max(_steps_known_ahead(shape, job), 1):
@@ -75,7 +75,7 @@ class _Block(NamedTuple):
 
     Attributes:
         ticks: the steps' numbers in the period.
-        phases, ripples: from the tables of the `Job`.
+        phases, ripples: from the tables of the `LinearJob`.
         memory: the integrands of the period means, as they were a period ago.
     """
 
@@ -104,7 +104,7 @@ class _Progress(NamedTuple):
     kept: Float[jax.Array, "times observed members"]
 
 
-def _steps_known_ahead(shape: Shape, job: Job) -> float:
+def _steps_known_ahead(shape: Shape, job: LinearJob) -> float:
     """How many steps in a row read only what was in the rings before the first of them."""
     if shape.line == Line.KERNEL:
         return 1
@@ -136,7 +136,7 @@ def gpu_engine(gpu: jax.Device, members: int) -> Engine:
     engine = jax_engine(gpu.platform)
     turns = Semaphore(_RUNS_AT_ONCE)
 
-    def simulate(shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+    def simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
         with turns:
             return engine.simulate(shape, job, address, keep)
 
@@ -159,7 +159,7 @@ def _window(ring: Float[jax.Array, "slots members"], newest: jax.Array, length: 
     return jnp.take_along_axis(ring, slots, axis=0)
 
 
-def _taps(shape: Shape, job: Job, ring: jax.Array, now: jax.Array) -> _Rows:
+def _taps(shape: Shape, job: LinearJob, ring: jax.Array, now: jax.Array) -> _Rows:
     """The taps that `advance` takes, one and two half-steps after `now`."""
     if shape.line == Line.KERNEL:
         slots = now - 2 * jnp.arange(len(job.weights))
@@ -178,7 +178,7 @@ def _taps(shape: Shape, job: Job, ring: jax.Array, now: jax.Array) -> _Rows:
     return tuple(taps)
 
 
-def _recalled(job: Job, rings: _Rows, step: jax.Array) -> _Rows:
+def _recalled(job: LinearJob, rings: _Rows, step: jax.Array) -> _Rows:
     """Each of the law's delayed signals at the middle and at the end of a step."""
     all_weights = job.law_weights.reshape(-1, 2, WINDOW, len(job.periods))
     readings: list[jax.Array] = []
@@ -198,7 +198,7 @@ def _written(ring: jax.Array, samples: list[jax.Array], first: jax.Array) -> jax
 class _Run:
     """The loops of a job, while their program is traced. A state's first entry is Θ."""
 
-    def __init__(self, shape: Shape, layout: Layout, job: Job) -> None:
+    def __init__(self, shape: Shape, layout: Layout, job: LinearJob) -> None:
         self.shape = shape
         self.layout = layout
         self.job = job
@@ -307,17 +307,17 @@ class _Run:
 
 
 @cache
-def program_for(shape: Shape, layout: Layout) -> Callable[[Job], _Rows]:
+def program_for(shape: Shape, layout: Layout) -> Callable[[LinearJob], _Rows]:
     """The function from a job to its period means, its last period and, if kept, all its samples."""
 
-    def program(job: Job) -> _Rows:
+    def program(job: LinearJob) -> _Rows:
         end = _Run(shape, layout, job).whole()
         return end.means.T, end.last.transpose(1, 2, 0), end.kept.transpose(1, 2, 0)
 
     return program
 
 
-def _simulate(device: jax.Device, shape: Shape, job: Job, address: int, keep: bool) -> tuple[Array, Array, Array]:
+def _simulate(device: jax.Device, shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
     program = program_for(shape, Layout.of(shape, job, keep, device.platform))
     means, last, kept = map(np.asarray, call_compiled(program, jax.device_put(job, device)))
     last_samples = job.periods * (len(job.feed) - 1)

@@ -3,7 +3,7 @@
 `specialise` loads this file, and it is compiled once for all laws and plants.
 """
 
-from es.several.records import HAS_LAG, PAIRS, SOURCE, TAPS, TARGET, Job, Space
+from es.several.records import HAS_LAG, PAIRS, SOURCE, TAPS, TARGET, SeveralInputsJob, Space
 from solvers.parameters import Array
 from solvers.runtime.codegen import inner, kernel
 from solvers.runtime.stack import align_stack
@@ -23,7 +23,7 @@ def _clear(rows: Array) -> None:
 
 
 @inner
-def _begin(job: Job, space: Space, block: int) -> None:
+def _begin(job: SeveralInputsJob, space: Space, block: int) -> None:
     """Put a block of members at t = 0."""
     _copy(job.initial[block], 0, space.work, 0, len(space.work))
     remembered = job.rows.sources - job.rows.integrands
@@ -37,7 +37,7 @@ def _begin(job: Job, space: Space, block: int) -> None:
 
 
 @inner
-def _stage(job: Job, space: Space, number: int) -> None:
+def _stage(job: SeveralInputsJob, space: Space, number: int) -> None:
     """The stage at this place in the period. It trades its integrands for those of one period ago."""
     rows = job.rows
     remembered = rows.sources - rows.integrands
@@ -47,7 +47,7 @@ def _stage(job: Job, space: Space, number: int) -> None:
 
 
 @inner
-def _arrive(job: Job, space: Space, block: int, now: int, i: int, half: int) -> None:
+def _arrive(job: SeveralInputsJob, space: Space, block: int, now: int, i: int, half: int) -> None:
     """Set the time, the targets and a called map's y for the middle (`half` = 0) or the end (1) of step i."""
     rows = job.rows
     work = space.work
@@ -69,14 +69,14 @@ def _arrive(job: Job, space: Space, block: int, now: int, i: int, half: int) -> 
 
 
 @inner
-def _draw_noise(job: Job, space: Space, block: int, period: int, hold: int) -> None:
+def _draw_noise(job: SeveralInputsJob, space: Space, block: int, period: int, hold: int) -> None:
     for draw in range(job.noise.shape[1]):
         for lane in range(WIDTH):
             space.work[job.rows.draws + draw, lane] = job.noise[job.stream[block, lane], draw, period, hold]
 
 
 @inner
-def _send(job: Job, space: Space, now: int) -> None:
+def _send(job: SeveralInputsJob, space: Space, now: int) -> None:
     """Put each source's change from what it was before t = 0 on its ring.
 
     Further rings hold an impulse at t = 0, which sets off any dither that fades, and what the filters put out.
@@ -95,7 +95,7 @@ def _send(job: Job, space: Space, now: int) -> None:
 
 
 @inner
-def _filter(job: Job, space: Space, block: int, now: int) -> None:
+def _filter(job: SeveralInputsJob, space: Space, block: int, now: int) -> None:
     """Take the newest sample into each filter of `es.several.paths`, and add up what they put out over this step."""
     weights = job.weights[block]
     modes = space.modes
@@ -141,19 +141,19 @@ def _filter(job: Job, space: Space, block: int, now: int) -> None:
 
 
 @inner
-def _add_outputs(job: Job, space: Space, weight: float) -> None:
+def _add_outputs(job: SeveralInputsJob, space: Space, weight: float) -> None:
     for j in range(len(space.sums)):
         write(space.sums, j, read(space.sums, j) + weight * read(space.work, job.rows.targets + j))
 
 
 @inner
-def _watch(job: Job, space: Space, i: int) -> None:
+def _watch(job: SeveralInputsJob, space: Space, i: int) -> None:
     for signal in range(len(job.watched)):
         write(space.seen[signal], i, read(space.work, job.watched[signal]))
 
 
 @inner
-def _hand_over(job: Job, space: Space, block: int, period: int, means: Array, samples: Array) -> None:
+def _hand_over(job: SeveralInputsJob, space: Space, block: int, period: int, means: Array, samples: Array) -> None:
     """Give the period that has just ended to the members that run so long."""
     steps = space.seen.shape[1] - 1
     first = period * steps if job.keeping else 0
@@ -172,7 +172,7 @@ def _hand_over(job: Job, space: Space, block: int, period: int, means: Array, sa
 
 
 @kernel(_nrt=False)
-def march(job: Job, space: Space, means: Array, samples: Array) -> None:
+def march(job: SeveralInputsJob, space: Space, means: Array, samples: Array) -> None:
     """Fill `means` (members, inputs, periods), by the trapezoidal rule, and `samples` (members, watched, times).
 
     A step ends with the first stage of the next, since that gives the commands and the law's signals at its end.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from solvers.parameters import Array
 
-# The columns of `Job.paths`, which has a line for each filter of `es.several.paths`.
+# The columns of `SeveralInputsJob.paths`, which has a line for each filter of `es.several.paths`.
 SOURCE = 0
 TARGET = 1
 TAPS = 2
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
     constants: int
 
 
-class Job(NamedTuple):
+class SeveralInputsJob(NamedTuple):
     """Loops of one law, with the same multiples of ω and as many steps. Tables have blocks of members first.
 
     Attributes:

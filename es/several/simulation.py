@@ -31,7 +31,7 @@ from es.several.paths import (
     sampled,
     spread_line,
 )
-from es.several.records import Job, Space
+from es.several.records import SeveralInputsJob, Space
 from es.several.settings import is_noisy
 from es.several.stage import Stage, stage_of
 from es.several.tuning import named_for_law
@@ -204,7 +204,7 @@ class Simulator:
         known["sense"] = self.objective.sense(wiring.values)
         return known | (room_constants(wiring) if self.law.is_limited else {})
 
-    def _job(self, batch: Batch, steps: int, watched: Array, keep: bool) -> Job:
+    def _job(self, batch: Batch, steps: int, watched: Array, keep: bool) -> SeveralInputsJob:
         wiring = batch.wiring
         stage = self.stage
         count = self.law.count
@@ -238,7 +238,7 @@ class Simulator:
         periods = period_count(values).astype(np.int64)
         draws = list(stage.draws.values()) if is_noisy(values, count).any() else []
         noise, stream = _noise(values["seed"], draws, periods.max() + 1, int(multiples.max()))
-        return Job(
+        return SeveralInputsJob(
             stage=stage.address,
             objective=self.objective.address,
             rows=rows,
@@ -294,11 +294,11 @@ class Simulator:
 
 @cache
 @compiling()
-def _kernel() -> Callable[[Job, Space, Array, Array], None]:
+def _kernel() -> Callable[[SeveralInputsJob, Space, Array, Array], None]:
     return specialise(march, "", (records, stack, vectors)).march  # type: ignore[no-any-return]
 
 
-def _space_for(job: Job, inputs: int) -> Space:
+def _space_for(job: SeveralInputsJob, inputs: int) -> Space:
     def rows(*shape: int) -> Array:
         return zero_rows(math.prod(shape)).reshape(*shape, WIDTH)
 
@@ -334,7 +334,7 @@ def _in_blocks(table: Array) -> Array:
 
 
 def _noise(seeds: Array, draws: list[int], periods: int, fastest: int) -> tuple[Array, Array]:
-    """The `Job`'s noise for these streams, which changes as often as for the fastest input alone."""
+    """The `SeveralInputsJob`'s noise for these streams, which changes as often as for the fastest input alone."""
     if not draws:
         return np.zeros((1, 0, 1, 0)), np.zeros(len(seeds), np.int64)
     seeds, index = np.unique(seeds, return_inverse=True)

@@ -12,7 +12,7 @@ from solvers.forward import several
 from solvers.forward.character import natural_scales, travels
 from solvers.forward.families import scheme_for
 from solvers.forward.judging import Floor, amplified_fit, judge
-from solvers.forward.members import Member, pose
+from solvers.forward.members import SolveMember, pose
 from solvers.forward.planning import Planned, plan_members
 from solvers.forward.problem import Problem
 from solvers.forward.refinement import force, refine
@@ -54,7 +54,7 @@ def problem_of(request: Request, given: Mapping[str, float]) -> Problem:
     planned = plan_members(request.plant, values, natural, verdicts, request.periodic) if request.needs_planning else {}
     if not verdicts.ok[0]:
         raise InputError(verdicts.reason[0])
-    return pose(request, Member.of(values, request.counts(values), 0), natural, planned.get(0))
+    return pose(request, SolveMember.of(values, request.counts(values), 0), natural, planned.get(0))
 
 
 def _solve_first_output(request: Request, values: Values, verdicts: Verdicts) -> Solution:
@@ -79,7 +79,7 @@ def _solve_first_output(request: Request, values: Values, verdicts: Verdicts) ->
         for i in numbers[start:stop]:
             try:
                 with np.errstate(all="ignore"):
-                    _solve_member(request, Member.of(values, counts, i), natural, planned.get(i), solution)
+                    _solve_member(request, SolveMember.of(values, counts, i), natural, planned.get(i), solution)
             except InputError as error:
                 verdicts.status[i] = Status.INVALID.value
                 verdicts.reason[i] = str(error)
@@ -105,7 +105,7 @@ def _refuse_ill_posed(system: System, values: Values, verdicts: Verdicts) -> Non
 
 
 def _solve_member(
-    request: Request, member: Member, natural: Scales, planned: Planned | None, solution: Solution
+    request: Request, member: SolveMember, natural: Scales, planned: Planned | None, solution: Solution
 ) -> None:
     """Pose, refine and judge one member, and enter it in the `solution`."""
     problem = pose(request, member, natural, planned)

@@ -24,7 +24,7 @@ from solvers.status import InputError
 from solvers.system.scales import Scales
 
 
-class Member(NamedTuple):
+class SolveMember(NamedTuple):
     """One case of a batch of solves.
 
     Attributes:
@@ -38,7 +38,7 @@ class Member(NamedTuple):
     outputs: int
 
     @classmethod
-    def of(cls, values: Values, counts: Array, number: int) -> Member:
+    def of(cls, values: Values, counts: Array, number: int) -> SolveMember:
         settings = {key: column.item(number) for key, column in values.items()}
         return cls(number, settings, int(counts[number]))
 
@@ -48,7 +48,7 @@ class Member(NamedTuple):
         return not (math.isnan(self.settings["resolution"]) and math.isnan(self.settings["step"]))
 
 
-def pose(request: Request, member: Member, natural: Scales, planned: Planned | None) -> Problem:
+def pose(request: Request, member: SolveMember, natural: Scales, planned: Planned | None) -> Problem:
     """The problem on an interval. `natural` holds the scales of the whole batch."""
     system = request.plant.system
     tolerance = member.settings["tolerance"]
@@ -75,7 +75,7 @@ def pose(request: Request, member: Member, natural: Scales, planned: Planned | N
 
 
 def input_curves(
-    request: Request, member: Member, p: Array, horizon: float, aims: Array, planned: Planned | None
+    request: Request, member: SolveMember, p: Array, horizon: float, aims: Array, planned: Planned | None
 ) -> tuple[Curve, ...]:
     """Each real input up to the horizon, to within its entry of `aims`. `p` holds the plant's parameters."""
     system = request.plant.system
@@ -96,7 +96,7 @@ def input_curves(
     return curves
 
 
-def _initial_length(request: Request, member: Member, p: Array, times: Array) -> float:
+def _initial_length(request: Request, member: SolveMember, p: Array, times: Array) -> float:
     """The domain's length at t = 0; NaN for a plant without fields. A domain that vanishes is refused."""
     system = request.plant.system
     if not system.fields:

@@ -113,7 +113,7 @@ def _joined(samples: Samples, span: Span) -> Curve:
 def dither_signals(
     system: System, p: Array, dither: Dither, i: int, r: float, end: float, aim: float
 ) -> tuple[Curve, ...]:
-    """Member `i` of a dither as the system's inputs, read along its schedule."""
+    """SolveMember `i` of a dither as the system's inputs, read along its schedule."""
     omega = float(dither.omega[i])
     tables = _harmonics(system, p, dither, i, aim)
     if dither.span is None:

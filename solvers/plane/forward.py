@@ -11,7 +11,7 @@ import sympy as sp
 
 from solvers.forward.families import AMPLITUDE_PER_TOLERANCE
 from solvers.forward.fitting import aim
-from solvers.forward.members import Member, input_curves
+from solvers.forward.members import SolveMember, input_curves
 from solvers.forward.planning import Planned
 from solvers.forward.posing import Loaded
 from solvers.forward.request import Request
@@ -73,7 +73,7 @@ def solve_batch(request: Request, values: Values, verdicts: Verdicts) -> Solutio
         progress.report("solving", i, count)
         verdict = Verdicts.passing(1)
         try:
-            _solve_member(request, Member.of(values, counts, i), take(values, slice(i, i + 1)), solution, verdict)
+            _solve_member(request, SolveMember.of(values, counts, i), take(values, slice(i, i + 1)), solution, verdict)
         except InputError as error:
             verdict.refuse(True, str(error))
         verdicts.absorb(verdict, [i])
@@ -109,7 +109,9 @@ def _blank(request: Request, times: int, verdicts: Verdicts) -> PlaneSolution:
     return solution
 
 
-def _solve_member(request: Request, member: Member, values: Values, solution: PlaneSolution, verdict: Verdicts) -> None:
+def _solve_member(
+    request: Request, member: SolveMember, values: Values, solution: PlaneSolution, verdict: Verdicts
+) -> None:
     """Enter one member in the `solution`. `values` and `verdict` are its own, as a batch of one."""
     plant = rectangle_of(request.plant)
     truth = None
@@ -139,7 +141,7 @@ def _solve_member(request: Request, member: Member, values: Values, solution: Pl
     _judge(drive, run, member.is_forced, verdict)
 
 
-def _pose(request: Request, member: Member, values: Values, truth: Attempt | None) -> Drive:
+def _pose(request: Request, member: SolveMember, values: Values, truth: Attempt | None) -> Drive:
     plant = rectangle_of(request.plant)
     count = len(plant.inputs)
     numbers = plant.numbers(values)

@@ -169,7 +169,8 @@ def main(setup: Setup) -> None:
     starts = [(params, optimiser.init(params)) for params in members]
     if setup.vmapped:
         starts = [jax.tree.map(lambda *leaves: jnp.stack(leaves), *starts)]
-        advance, dither = jax.vmap(advance), jax.vmap(dither)
+        advance = jax.vmap(advance)
+        dither = jax.vmap(dither)
     starts = jax.tree.map(lambda leaf: jnp.array(np.asarray(leaf)), starts)  # No weak types, which resuming changes.
     before = time.perf_counter()
     compiled = jax.jit(advance).lower(*starts[0]).compile()
