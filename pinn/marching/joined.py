@@ -125,7 +125,8 @@ class Joined(Windowed):
     def attempt(self, level: int, members: Array) -> Plan:
         plan = super().attempt(level, members)
         if plan.networks is not None:
-            system, values = self.problem.system, take(self.values, members)
+            system = self.problem.system
+            values = take(self.values, members)
             starts = [layer.start for layer in system.layers]
             edges = np.stack(system.evaluate_all([*starts, system.length], values, {}))
             trained = zip(plan.networks, values["omega"], edges.T, strict=True)

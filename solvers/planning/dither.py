@@ -49,7 +49,8 @@ class Dither:
     @classmethod
     def through(cls, inverse_transfer: Callable[[Array], Array], values: Values) -> Dither:
         """The dither of a linear plant, from 1/P(s): S = r/P(0) + a Im[e^{iωt}/P(iω)]."""
-        omega, r = values["omega"], values["r"]
+        omega = values["omega"]
+        r = values["r"]
         mean = r * inverse_transfer(0j * omega) if r.any() else r
         first = -1j * values["a"] * inverse_transfer(1j * omega)
         return cls(omega, np.stack([mean, first], axis=-1)[:, None])
@@ -212,10 +213,12 @@ class Dither:
             raise InputError("the two dithers are for different numbers of inputs; plan both for one plant")
         if (self.imaginary is None) != (other.imaginary is None):
             raise InputError("one dither is for a real input and the other for a complex one; plan both for one plant")
-        mine, theirs = self, other
+        mine = self
+        theirs = other
         if self.harmonics.shape[1:] != other.harmonics.shape[1:]:
             nodes, harmonics = np.maximum(self.harmonics.shape[1:], other.harmonics.shape[1:])
-            mine, theirs = self.resized(nodes, harmonics), other.resized(nodes, harmonics)
+            mine = self.resized(nodes, harmonics)
+            theirs = other.resized(nodes, harmonics)
         with np.errstate(all="ignore"):
             difference = mine._stacked_inputs() - theirs._stacked_inputs()
             if self.further:

@@ -16,7 +16,8 @@ from solvers.planning.solved import solved
 from solvers.status import Verdicts
 
 _ROUND_OFF = 100 * np.finfo(float).eps
-_TAYLOR_TERMS, _TAYLOR_REACH = 8, 1 / 32
+_TAYLOR_TERMS = 8
+_TAYLOR_REACH = 1 / 32
 """Up to this norm, so many terms of the series are exact to round-off."""
 
 

@@ -45,7 +45,8 @@ def load_dither(path: str | Path) -> Dither:
         raise InputError(f"{path} holds no dither; use the dither.npz of `espinn dither`")
     if arrays["format"] > FORMAT:
         raise InputError(f"{path} has format {arrays['format']}, but this version reads up to {FORMAT}; upgrade espinn")
-    omega, harmonics = arrays["omega"], arrays["harmonics"]
+    omega = arrays["omega"]
+    harmonics = arrays["harmonics"]
     if harmonics.ndim != 3 or omega.shape != harmonics.shape[:1]:
         raise InputError(f"{path} does not fit together: omega has shape {omega.shape}, harmonics {harmonics.shape}")
     for name, first_axis in (("slope", 0), ("imaginary", 0), ("further", 1)):

@@ -157,7 +157,8 @@ def _is_singular(scalar: ScalarForm) -> bool:
 def _held(system: System) -> System:
     """The system with its prescribed boundary at rest. The field at each x is the same as when it moves."""
     names = {term: name for name, term in system.terms.items()}
-    rate, slope = names[Term(0, 0, 1)], names.get(Term(0, 1), sp.S.Zero)
+    rate = names[Term(0, 0, 1)]
+    slope = names.get(Term(0, 1), sp.S.Zero)
     at_fixed_x = {rate: rate + xi * system.length.diff(t) / system.length * slope}
 
     def held(rows: tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
@@ -207,12 +208,14 @@ class Sideways:
 
     def read(self, values: Values, field: Field) -> Dither:
         """The dither that a solution implies."""
-        system, frequency = self.plant.system, values["omega"]
+        system = self.plant.system
+        frequency = values["omega"]
         assert system.scalar is not None
         if system.line and system.line.density is not None:
             return Dither(frequency, _through_kernel(self.plant, values, field))
         stations = field(collocation.chebyshev_points(BOUNDARY_NODES if system.moving else 1))
-        value, slope = stations[:, :, 0], stations[:, :, 1]
+        value = stations[:, :, 0]
+        slope = stations[:, :, 1]
         if system.front:
             conductivity = system.evaluate(system.front.conductivity, values)[:, None, None]
             return Dither(frequency, conductivity * _over_front(slope, values))
@@ -259,7 +262,8 @@ def sideways(plant: Plant) -> Sideways:
         speed = target.diff(t)
         residual = u_t + (1 - x) * speed / target * u_x - front.diffusivity * u_xx / target**2
         return Sideways(plant, residual, (front.melting, target * speed / front.mobility), sp.S.One)
-    out, left = system.scalar.output, system.scalar.left
+    out = system.scalar.output
+    left = system.scalar.left
     wanted = target - out.constant
     if left is None:
         start: tuple[sp.Expr, ...] = (wanted / out.value,)

@@ -49,8 +49,10 @@ def input_units(system: FieldlessSystem, values: Values) -> Float[Array, "member
 
 def plan_by_response(system: ModelSystem, values: Values) -> Plan:
     """The dithers, with the error that round-off leaves in them. That of a model itself is its maker's."""
-    count, inputs = size(values), system.input_count
-    omega, tolerance = values["omega"], values["tolerance"]
+    count = size(values)
+    inputs = system.input_count
+    omega = values["omega"]
+    tolerance = values["tolerance"]
     a, r, multiples = (per_input(values, name, inputs) for name in ("a", "r", "f"))
     steady = system.inverse(values, np.zeros(1))
     harmonics = np.zeros((count, inputs, int(multiples.max()) + 1), complex)

@@ -149,7 +149,8 @@ class Scheduler:
 
         if is_good(wall):
             return wanted, None
-        near, far = needed, wanted
+        near = needed
+        far = wanted
         for _ in range(_BISECTIONS):
             middle = (near + far) / 2
             (found,) = self.at(middle)

@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 def plan_in_stages(stages: Sequence[Stage], values: Values) -> Plan:
     """The dithers. A member fails with the reason of the last stage that has none."""
-    count, omega = size(values), values["omega"]
-    mean, tone = values["r"], -1j * values["a"]
+    count = size(values)
+    omega = values["omega"]
+    mean = values["r"]
+    tone = -1j * values["a"]
     estimate = np.zeros(count)
     verdicts = Verdicts.passing(count)
     for number, stage in reversed(list(enumerate(stages, 1))):

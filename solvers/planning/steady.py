@@ -39,7 +39,8 @@ def steady_state(grid: Discretisation, values: Values) -> Rest:
     lost = np.flatnonzero(np.isnan(rest.inputs[:, 0]))
     if len(lost) and not system.linear:
         found = _newton(grid, take(values, lost), _by_planning(grid, take(values, lost)))
-        rest.y[lost], rest.inputs[lost] = found.y, found.inputs
+        rest.y[lost] = found.y
+        rest.inputs[lost] = found.inputs
     return rest
 
 

@@ -38,7 +38,8 @@ def obstacles(plant: Plant, values: Values) -> Verdicts:
         return plant.system.look(values)[0]
     problem = periodic_problem(plant)
     verdicts = Verdicts.passing(size(values))
-    a, r = values["a"], values["r"]
+    a = values["a"]
+    r = values["r"]
     if problem.sideways and (links := _links(problem.sideways)):
         strengths = np.abs(problem.system.evaluate_all(links, values, {}))
         verdicts.refuse(~((strengths > 0) & (strengths < np.inf)).all(axis=0), UNREACHED)
@@ -83,7 +84,9 @@ def _links(problem: Sideways) -> tuple[sp.Expr, ...]:
     """Expressions in the parameters, none of which may be zero or infinite if the input is to reach the output."""
     system = problem.plant.system
     assert system.scalar is not None
-    left, right, output = system.scalar.left, system.scalar.right, system.scalar.output
+    left = system.scalar.left
+    right = system.scalar.right
+    output = system.scalar.output
     if system.front:
         links = [system.front.diffusivity, system.front.conductivity, system.front.mobility]
     else:
@@ -142,7 +145,8 @@ def _check_shock(problem: PeriodicProblem, values: Values, verdicts: Verdicts) -
     if (crossing := _crossing_time(problem.system)) is None:
         return
     phases = np.linspace(0, 2 * np.pi, 256, endpoint=False)
-    a, omega = values["a"][:, None], values["omega"][:, None]
+    a = values["a"][:, None]
+    omega = values["omega"][:, None]
     output = values["r"][:, None] + a * np.sin(phases)
     time, slope = problem.system.evaluate_all((crossing, crossing.diff(u)), values, {u.name: output})
     with np.errstate(all="ignore"):

@@ -57,7 +57,8 @@ class Condensed:
     def _blocks(self, coefficients: Mapping[int, Array]) -> tuple[Array, Array]:
         """Each window's field equations by its weights and the lumped unknowns, and the scale given to each row."""
         grid = self.grid
-        fields, points = len(grid.orders), len(grid.basis.rule.points)
+        fields = len(grid.orders)
+        points = len(grid.basis.rule.points)
         distinct_windows = max(coefficient.shape[1] for coefficient in coefficients.values())
         batch = (grid.count, grid.harmonics, distinct_windows)
         blocks = np.zeros((*batch, fields, points, grid.width + self._lumped), complex)
@@ -79,8 +80,10 @@ class Condensed:
 
         Its rows are the scalar rows, such as the boundary conditions, and then the joins between windows.
         """
-        grid, inherited = self.grid, self._inherited
-        fields, members = len(grid.orders), np.arange(grid.count)
+        grid = self.grid
+        inherited = self._inherited
+        fields = len(grid.orders)
+        members = np.arange(grid.count)
         scalars = inherited + self._lumped
         border = grid.windows * inherited + np.arange(self._lumped)
         # The unknowns that each window's weights depend on.
@@ -118,8 +121,10 @@ class Condensed:
 
     def solve(self, rows: Mapping[int, Array], gaps: Array | None = None) -> Array:
         """The unknowns that the Jacobian takes to these `rows` and `Grid.gaps`. What is left out is zero."""
-        grid, inherited = self.grid, self._inherited
-        fields, points = len(grid.orders), len(grid.basis.rule.points)
+        grid = self.grid
+        inherited = self._inherited
+        fields = len(grid.orders)
+        points = len(grid.basis.rule.points)
         batch = (grid.count, grid.harmonics, grid.windows)
         in_fields = np.zeros((*batch, fields, points), complex)
         for row in rows.keys() & range(fields):

@@ -142,7 +142,8 @@ class Grid:
         key = order, term.in_x, term.place
         if key not in self._tables:
             if term.place is None:
-                window, within = None, self.basis.rule.points[None]
+                window = None
+                within = self.basis.rule.points[None]
             else:
                 window, within = locate(self.system.evaluate(term.place, self.values), self.windows)
                 within = within[:, None] if term.place.free_symbols else within[:1, None]
