@@ -12,6 +12,7 @@ steps are enough, and p may be rough: it is planned once for the batch, and inte
     running, grouping        a batch is cut into groups that share a plan, and its runs are judged
     refining, levels         a group runs at ever finer resolutions
     simulation               one run: p from `reference` on a `lattice`, the grid's `modes`, and `starting` values
+    given, inputs            a dither that the user gives, and θ in the last period
     formulas, stage, march   the generated code: its equations, a stage of the `scheme`, and the loop over steps
     xla                      the same run for a GPU
 """

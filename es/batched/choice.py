@@ -14,6 +14,7 @@ from es.laws.equations import Theta_0, random
 from es.laws.structure import Structure, structure_of
 from es.model import Model
 from es.objective import Objective
+from es.screening import is_limited
 from es.settings import period_count
 from solvers.parameters import Array, Values, size
 from solvers.planning.dither import Dither
@@ -31,7 +32,17 @@ _OFF_THE_PLAN = ("D_error", "amplitude_error", "phase_error")
 
 def can_batch(plant: Plant, law: Structure, objective: Objective, dither: Dither | Method | None) -> bool:
     """Whether loops of this kind are batched, as far as that does not depend on their settings."""
-    return explicit_form(plant.system) is not None and dither is truth(plant) and not objective.timed and _suits(law)
+    has_dither = _serves_all(plant, dither) if isinstance(dither, Dither) else dither is truth(plant)
+    return has_dither and explicit_form(plant.system) is not None and not objective.timed and _suits(law)
+
+
+def _serves_all(plant: Plant, dither: Dither) -> bool:
+    """Whether a given dither is one sound table over r, on a fixed domain. The stiff solver names its faults."""
+    system = plant.system
+    if system.front or system.moving or len(dither) > 1 or dither.schedule != "r" or dither.span is None:
+        return False
+    low, high = dither.span[0]
+    return bool(len(dither.inputs) == len(system.inputs) and low < high and dither.finite().all())
 
 
 def batched(
@@ -50,6 +61,8 @@ def batched(
     taken = (model.true.feedback == 0) & (period_count(values) > 1)
     for name in _OFF_THE_PLAN:
         taken &= values.get(name, 0) == 0
+    if isinstance(dither, Dither):  # The bounds on Z are found for the true dither only.
+        taken &= ~is_limited(values)
     codes = Conditions.codes(values)
     for code, count in zip(*np.unique(codes[taken], return_counts=True), strict=True):
         if count < FEWEST or not _can_meet(plant, law, Conditions.of(int(code))):

@@ -22,12 +22,19 @@ CONTENT = "content"
 
 
 class Mean(NamedTuple):
-    """The mean of an input over a period."""
+    """The mean of an input over a period: of a given dither, or else of p."""
 
     unknown: int
 
 
-Entry = Term | Mean | str
+@dataclass(frozen=True)
+class Misfit:
+    """How far an input of a given dither is from that of p."""
+
+    unknown: int
+
+
+Entry = Term | Mean | Misfit | str
 """What a loop can read of the periodic motion p, or of the deviation w."""
 
 

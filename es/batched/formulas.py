@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from es.batched import functions, scheme, shape, stage, stage_order
-from es.batched.form import CONTENT, SWING, Entry, ExplicitForm, Mean
+from es.batched.form import CONTENT, SWING, Entry, ExplicitForm, Mean, Misfit
 from es.batched.shape import Shape, Steps, Variables
 from es.field.controller import COMMAND, COSINE, DRIFT, H_HAT, RATES, SINE, SPEED, law_formulas
 from es.laws.conditions import DRAWS
@@ -77,7 +77,7 @@ def _input_deviation(system: System, unknown: int) -> sp.Expr:
     offset = symbol("input_offset") if unknown == system.first_input else sp.S.Zero
     if system.front:
         return offset + _moved(SWING) + system.front.latent * (share * _U + _DRIFT)
-    return offset + (share - 1) * _planned(Mean(unknown))
+    return offset + (share - 1) * _planned(Mean(unknown)) + _planned(Misfit(unknown))
 
 
 def _actual(system: System, term: Term) -> sp.Expr:
@@ -148,8 +148,8 @@ def _on_columns(expressions: list[sp.Expr]) -> Callable[[Values], Array]:
 
 @cache
 @compiling()
-def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | None) -> Formulas:
-    """Without an expression for the `objective`, y is one of the variables."""
+def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | None, is_given: bool) -> Formulas:
+    """Without an expression for the `objective`, y is one of the variables. A dither that `is_given` has a `Misfit`."""
     system = form.system
     law = law_formulas(structure, is_sampled=False)
     fields = [Term(unknown) for unknown in form.fields]
@@ -172,12 +172,16 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
         point=[_stiffness(form), _room(system), *rates[: len(fields)], *fluxes],
     )
 
+    if not is_given:
+        fitting = {_planned(Misfit(unknown)): sp.S.Zero for unknown in inputs}
+        steps = Steps(*([formula.xreplace(fitting) for formula in own] for own in steps))
+
     used = sp.Tuple(*chain(*steps)).free_symbols
     terms = list(dict.fromkeys([*fields, *states, *system.terms.values(), _WALL]))
     on_points = [term for term in terms if term.unknown < len(fields) and term.place is None]
     at_places: list[Entry] = [CONTENT, *(term for term in terms if term.place is not None)]
     moved: list[Entry] = [*states, *([SWING] if system.front else [])]
-    others = [*at_places, *map(Term, inputs), *map(Mean, inputs)]
+    others = [*at_places, *map(Term, inputs), *map(Mean, inputs), *map(Misfit, inputs)]
     planned_single = [*moved, *(entry for entry in others if _planned(entry) in used)]
     planned_varying = [term for term in on_points if term in fields or _planned(term) in used]
     read_single = [entry for entry in at_places if _deviation(entry) in used and entry not in form.integrands]

@@ -12,6 +12,8 @@ from es.laws.conditions import Conditions
 from es.laws.structure import Structure, structure_of
 from es.objective import Objective
 from solvers.parameters import Array, Values, take
+from solvers.planning.dither import Dither
+from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 
 Span = tuple[float, float]
@@ -41,6 +43,7 @@ class Group:
     Attributes:
         values: their settings, and the constants of the law by the names of their symbols.
         rest_points: the points that resolve each one's state of rest.
+        given: the one dither that drives them all, unless each has its true one.
         offload: the GPU that takes their large runs, if any.
     """
 
@@ -50,6 +53,7 @@ class Group:
     objective: Objective
     values: Values
     rest_points: Array
+    given: Dither | None = None
     offload: Offload | None = None
 
     def __getitem__(self, members: Array | slice) -> Group:
@@ -61,6 +65,11 @@ class Group:
     @property
     def dither_keys(self) -> tuple[str, ...]:
         return (*self.plant.system.keys, "omega", "a")
+
+    @property
+    def method_keys(self) -> tuple[str, ...]:
+        """The settings of ground truth. With a given dither there are none, and p is planned at their defaults."""
+        return tuple(setting.key for setting in truth(self.plant).parameters if setting.key in self.values)
 
     @property
     def shared_columns(self) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from es.batched.choice import FEWEST
+from es.batched.given import span_of
 from es.batched.group import Group, Span
 from es.batched.lattice import at_operating_points, between, lattices
 from es.batched.refining import Runs, refine
@@ -32,7 +33,7 @@ def close(whole: Group, target: Array) -> Runs:
     values = whole.values
     runs = Runs.blank(values)
     way = np.sort([values["Theta_0"], target], axis=0)
-    shared = whole.shared_columns | {setting.key: values[setting.key] for setting in truth(whole.plant).parameters}
+    shared = whole.shared_columns | {key: values[key] for key in whole.method_keys}
     waiting = [(members, 0) for members in groups(shared, shared)]
     while waiting:
         members, extensions = waiting.pop()
@@ -42,7 +43,9 @@ def close(whole: Group, target: Array) -> Runs:
         wide = [own for key in ("omega", "a") if (own := values[key][members]).max() > _WIDEST * own.min()]
         if wide and can_be_cut:
             waiting += [(half, extensions) for half in _halves(members, np.log(wide[0]))]
-        elif span := _span(whole[members], way[0, members].min(), way[1, members].max(), extensions > 0):
+        elif span := _covered(
+            whole, _span(whole[members], way[0, members].min(), way[1, members].max(), extensions > 0)
+        ):
             strays = _refined(whole, members, span, runs)
             # Outside the span p was extrapolated, so a run shows only roughly how far its Z goes.
             width = span[1] - span[0]
@@ -97,9 +100,19 @@ def _span(group: Group, low: float, high: float, is_extended: bool) -> Span | No
     return (ends[0], ends[1]) if ends[0] < ends[1] else None
 
 
+def _covered(group: Group, span: Span | None) -> Span | None:
+    """The part of the span that a given dither covers. The stiff solver reports a loop that leaves it."""
+    if span is None or group.given is None:
+        return span
+    start, stop = span_of(group.given)
+    low = max(span[0], start)
+    high = min(span[1], stop)
+    return (low, high) if low < high else None
+
+
 def _has_dithers(group: Group, points: Array) -> bool:
     """Whether ground truth is ok at these operating points, in each corner of the box that holds the members."""
     method = truth(group.plant)
-    keys = (*group.dither_keys, *(parameter.key for parameter in method.parameters))
+    keys = (*group.dither_keys, *group.method_keys)
     corners = (at_operating_points(lattice.nodes, points) for lattice in lattices(group.values, keys, 2))
     return all(plan(group.plant, given, method).verdicts.ok.all() for given in corners)

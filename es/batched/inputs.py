@@ -1,4 +1,4 @@
-"""The planned θ in the last period. The loop does not need it, but `sup_theta` does, and a rough p will not serve."""
+"""θ in the last period. The loop does not need it, but `sup_theta` does, and a rough p will not serve."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from es.batched.chunked import in_chunks
+from es.batched.given import input_series, span_of
 from es.batched.group import Group
 from es.batched.lattice import Lattice, at_operating_points, lattices
 from es.batched.reference import at_phases, reference
 from es.field.history import SAMPLES
 from es.settings import period_count
 from solvers import collocation
-from solvers.parameters import Array
+from solvers.parameters import Array, Values
 from solvers.planning.batch import plan
+from solvers.planning.dither import Dither
+from solvers.planning.schedule import interpolation_error
 from solvers.planning.truth import truth
 
 if TYPE_CHECKING:
@@ -27,10 +30,12 @@ _NODES = (7, 9, 12, 17, 25)
 
 
 @np.errstate(all="ignore")
-def planned_input(
-    group: Group, Z: Float[Array, "members samples"]
+def applied_input(
+    group: Group, Z: Float[Array, "members samples"], deviation: Float[Array, "members samples"]
 ) -> tuple[Float[Array, "members samples"], Float[Array, " members"]]:
     """θ at the samples of `Z`, and its error over its peak. The error is NaN where it stays too large."""
+    if group.given is not None:
+        return _of_given(group.given, group.values, Z), np.full(len(Z), interpolation_error(group.given)[0])
     interpolated = _behind_boundary if group.plant.system.moving else _at_operating_point
     theta = interpolated(group, Z, 0)
     error = np.full(len(Z), np.nan)
@@ -43,7 +48,16 @@ def planned_input(
         if not len(members):
             break
     error[members] = np.nan
+    theta += deviation
     return theta, error
+
+
+def _of_given(dither: Dither, values: Values, Z: Array) -> Array:
+    """As `es.field.actuation` sets it: `gain_error` acts on the mean alone."""
+    shares = np.column_stack([1 / (1 + values["gain_error"]), np.ones(len(Z))])
+    theta = np.empty(Z.shape)
+    _sum_series(input_series(dither), Lattice(np.arange(len(Z)), {}, shares), Z, span_of(dither), theta)
+    return np.asarray(theta + values["input_offset"][:, None])
 
 
 def _relative_change(coarser: Array, finer: Array) -> Array:
@@ -77,7 +91,7 @@ def _behind_boundary(group: Group, Z: Array, number: int) -> Array:
     times = (period_count(values)[:, None] - 1 + _PHASES) * (2 * np.pi / values["omega"][:, None])
     fractions = system.evaluate(system.length, values, t=times) / system.evaluate(system.length, values, t=0.0)[:, None]
     theta = np.empty(Z.shape)
-    for lattice in lattices(values, (*group.dither_keys, *(p.key for p in method.parameters)), _NODES[number]):
+    for lattice in lattices(values, (*group.dither_keys, *group.method_keys), _NODES[number]):
         found = plan(plant, at_operating_points(lattice.nodes, np.zeros(1)), method)
         series = collocation.to_series(found.dither.harmonics.shape[1]) @ found.dither.harmonics
         sizes = np.abs(series).max(axis=2)

@@ -29,8 +29,8 @@ _LEVELS_WITH_RIPPLE = (Level(points=6, steps=20, nodes=4, terms=5, planning=0), 
 _STEPS_UNDER_NOISE = (NOISE_HOLDS, 2 * NOISE_HOLDS, 4 * NOISE_HOLDS)
 """The noise jumps only where a step ends."""
 
-_PLANS_UNDER_LIMITS = (*_LEVELS[2:], _LEVELS[-1]._replace(nodes=15, terms=26, planning=5))
-"""A loop that ends at a limit on θ ends where p says that limit is, so the error of p does not fade."""
+_FINER_PLANS = (*_LEVELS[2:], _LEVELS[-1]._replace(nodes=15, terms=26, planning=5))
+"""The error of p does not fade where its input is read: for the limits on θ, or to compare a given dither with."""
 
 _STABLE = 2.5
 """The law's filters are stepped explicitly, which is stable while the step times their corner is below 2.78."""
@@ -49,8 +49,10 @@ def levels_of(group: Group) -> tuple[Level, ...]:
     if conditions.noise or conditions.sensor_noise:
         with_steps = zip(levels[-4:], _STEPS_UNDER_NOISE, strict=False)
         levels = tuple(level._replace(steps=steps) for level, steps in with_steps)
-    if conditions.limited:
-        with_plans = zip(levels, _PLANS_UNDER_LIMITS, strict=False)
+    if group.given is not None:  # Its errors keep w swinging, which the coarsest grid does not follow.
+        levels = levels[-len(_FINER_PLANS) :]
+    if conditions.limited or group.given is not None:
+        with_plans = zip(levels, _FINER_PLANS, strict=False)
         levels = tuple(plan._replace(points=level.points, steps=level.steps) for level, plan in with_plans)
     factor = max(int(np.ceil(_fastest_filter(group) / (_STABLE * levels[0].steps))), 1)
     return tuple(level._replace(steps=factor * level.steps) for level in levels if factor * level.steps <= _MOST_STEPS)

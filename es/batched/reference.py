@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from es.batched.form import CONTENT, SWING, Entry, Mean
+from es.batched.form import CONTENT, SWING, Entry, Misfit
 from es.batched.lattice import at_operating_points, between
 from solvers import collocation
 from solvers.parameters import Array, Values, size
@@ -31,6 +31,7 @@ class Reference(NamedTuple):
     Attributes:
         span: of r.
         omega: of each node.
+        given: the inputs of a dither that drives the plant in place of p's own.
     """
 
     system: System
@@ -38,6 +39,7 @@ class Reference(NamedTuple):
     omega: Float[Array, " nodes"]
     fields: Complex[Array, "nodes terms fields terms_in_xi harmonics"]
     lumped: Complex[Array, "nodes terms states_and_inputs lumped_harmonics"]
+    given: Complex[Array, "terms inputs lumped_harmonics"] | None = None
 
     def harmonics(self, entry: Entry, places: Array) -> Complex[Array, "nodes terms places harmonics"]:
         """The table of an entry. The `places` matter only to a field."""
@@ -51,8 +53,13 @@ class Reference(NamedTuple):
         assert not isinstance(entry, str)
         if entry.unknown >= len(self.system.fields):
             table = self.lumped[:, :, entry.unknown - len(self.system.fields), None]
-            return table * (np.arange(table.shape[-1]) == 0) if isinstance(entry, Mean) else table
-        assert not isinstance(entry, Mean)
+            if isinstance(entry, Term):
+                return table
+            misfit = np.zeros_like(table)
+            if self.given is not None:
+                misfit = self.given[:, entry.unknown - self.system.first_input, None] - table
+            return misfit if isinstance(entry, Misfit) else (table + misfit) * (np.arange(table.shape[-1]) == 0)
+        assert isinstance(entry, Term)
         series = self.fields[:, :, entry.unknown]
         derivative = chebyshev.chebder(np.eye(series.shape[2]), entry.in_x, scl=2)
         return np.asarray(collocation.chebyshev_basis(places, len(derivative)) @ derivative @ series)

@@ -13,7 +13,7 @@ from es.batched.deferred import Postponed, reaching
 from es.batched.form import explicit_form
 from es.batched.group import Group
 from es.batched.grouping import close, close_again
-from es.batched.inputs import planned_input
+from es.batched.inputs import applied_input
 from es.batched.refining import Runs
 from es.field.setup import law_constants
 from es.field.starting import final_input
@@ -29,7 +29,8 @@ from es.objective import Objective
 from es.settings import period_count
 from solvers.parameters import Array, Values, chunks, distinct, take
 from solvers.planning.batch import planning_values
-from solvers.planning.method import Options, Plan
+from solvers.planning.dither import Dither
+from solvers.planning.method import Method, Options, Plan
 from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.runtime import progress
@@ -43,12 +44,14 @@ _SECONDS_A_PERIOD = 2.5e-6
 """What one thread takes to step a period of one loop at the first two resolutions, which are two programs for a GPU."""
 
 
-def group_of(plant: Plant, values: Values, model: Model, law: Law, objective: Objective) -> Group:
+def group_of(
+    plant: Plant, values: Values, model: Model, law: Law, objective: Objective, dither: Dither | Method | None = None
+) -> Group:
     """Members that `es.batched.choice` has taken."""
     form = explicit_form(plant.system)
     assert form is not None
     known = law_constants(structure_of(law), values, model) | {"sense": objective.sense(values)}
-    return Group(plant, form, law, objective, known, model.true.points)
+    return Group(plant, form, law, objective, known, model.true.points, dither if isinstance(dither, Dither) else None)
 
 
 def placed(group: Group, device: str | None) -> Group:
@@ -78,8 +81,7 @@ def run(
         if not len(resolved := np.flatnonzero(runs.resolved)):
             continue
         members, runs = members[resolved], runs[resolved]
-        theta, schedule_error = planned_input(group[members], runs.Z)
-        theta += runs.deviation
+        theta, schedule_error = applied_input(group[members], runs.Z, runs.deviation)
         done = np.flatnonzero(~np.isnan(schedule_error))
         if not len(done):
             continue
@@ -138,6 +140,9 @@ def _rerun(group: Group, span: Array, rerun_stiffly: Rerun, judged: Array, chose
 def _dithers(group: Group, law: Law, target: Array, reach: Array) -> tuple[Postponed, Array]:
     """The distinct dithers, and each member's index among them."""
     plant, values = group.plant, group.values
+    if group.given is not None:
+        as_given = supplier(plant, values, law, group.given, Options(), target, certain=True)
+        return Postponed(1, lambda _: as_given(0).plan), np.zeros(len(group), np.intp)
     method = truth(plant)
     deciding = planning_values(plant, values, method)
     if not plant.system.linear:

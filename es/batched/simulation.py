@@ -9,6 +9,7 @@ import numpy as np
 
 from es.batched import functions, march, records, scheme, shape, stage
 from es.batched.formulas import Formulas, formulas_of, stage_address
+from es.batched.given import with_given
 from es.batched.group import Group, Level, Span
 from es.batched.lattice import Lattice, lattices
 from es.batched.modes import modes_of
@@ -41,7 +42,7 @@ def _march() -> Callable[..., None]:
 @np.errstate(all="ignore")
 def simulate(group: Group, span: Span, level: Level, keep: bool = False) -> Results:
     """Run loops that agree in their `shared_columns`, with p over a `span` of r. `keep` asks for Θ at every step."""
-    formulas = formulas_of(group.form, group.structure, group.objective.expression)
+    formulas = formulas_of(group.form, group.structure, group.objective.expression, group.given is not None)
     periods = period_count(group.values).astype(np.intp)
     results = Results.blank(len(group), int(periods.max()), level.steps, keep)
     terms = 2 if group.plant.system.linear else level.terms
@@ -49,6 +50,8 @@ def simulate(group: Group, span: Span, level: Level, keep: bool = False) -> Resu
     at_once = max(_MOST_DRAWS // draws_each, WIDTH) if draws_each else len(group)
     for lattice in lattices(group.values, group.dither_keys, level.nodes):
         motion = reference(group.plant, lattice.nodes, span, terms, level.planning, 2 * level.points + 1)
+        if group.given is not None:
+            motion = with_given(motion, group.given)
         # Lanes wait for their longest run, so members of one length go together. The last fills the spare lanes.
         order = np.argsort(periods[lattice.members], kind="stable")
         for chunk in chunks(len(order), at_once):

@@ -29,7 +29,6 @@ from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options, Plan
 from solvers.planning.schedule import interpolation_error
-from solvers.planning.truth import truth
 from solvers.plant.description import Plant
 from solvers.runtime import progress
 from solvers.runtime.hardware import across_threads, thread_count
@@ -86,9 +85,9 @@ def _run_batched(
     own = batch[taken]
 
     def rerun(chosen: Array, changes: Values) -> Record:
-        return _unjudged(own[chosen].changed(changes), truth(own.plant))
+        return _unjudged(own[chosen].changed(changes), dither)
 
-    group = running.group_of(own.plant, own.values, own.model, own.law, own.objective)
+    group = running.group_of(own.plant, own.values, own.model, own.law, own.objective, dither)
     group = running.placed(group, options.device)
     return running.run(group, own.law, own.model, own.target, rerun, loops, indices[taken])
 
@@ -139,7 +138,7 @@ def records(
         yield valid, _unjudged(batch, dither)
 
 
-def _unjudged(batch: FieldLoops, dither: Method) -> Record:
+def _unjudged(batch: FieldLoops, dither: Dither | Method) -> Record:
     supply_of = _supplier(batch, dither, Options())
     supplies = [supply_of(i) for i in range(len(batch))]
     return _record(batch.values, _close(setup.members(batch), supplies, batch.law))

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,6 +105,24 @@ def test_rows_agree_with_the_stiff_solver(plant, given, choices, stiff_runs):
         np.testing.assert_allclose(batch.figures[name][compared], alone.figures[name], rtol=0, atol=limit, err_msg=name)
     error = np.abs(batch.figures["mean_Theta"][compared] - alone.figures["mean_Theta"])
     assert (error <= batch.figures["loop_error"][compared] + alone.figures["loop_error"]).all()
+
+
+def test_a_given_dither_drives_the_loops_with_its_errors(stiff_runs):
+    """It has lost its higher harmonics and is 0.1 % too strong. The last member's optimum lies past its range."""
+    true = es.seek("burgers", {"omega": 9, "horizon": 30}).plan.dither
+    factors = np.pad([1, 1.001, 1.001, 1, 1, 1], (0, true.harmonics.shape[2] - 6))
+    rough = replace(true, harmonics=true.harmonics * factors)
+    stiff_runs.clear()
+    given = scattered(omega=9, gain_error=0.02, input_offset=0.01, Theta_star=np.append(np.full(FEWEST - 1, 2.0), 3))
+    batch = es.seek("burgers", given, dither=rough)
+    assert stiff_runs == [1]
+    alone = es.seek("burgers", some(given, [0, -1]) | {"loop_tolerance": 3e-8}, dither=rough)
+
+    assert list(batch.verdicts.status[[0, -1]]) == list(alone.verdicts.status) == ["ok", "invalid"]
+    assert alone.figures["sup_vartheta"][0] > 1e-4
+    for name in ("sup_vartheta", "sup_theta", "H_hat", "schedule_error"):
+        assert batch.figures[name][0] == pytest.approx(alone.figures[name][0], abs=3e-6), name
+    np.testing.assert_array_equal(batch.plan.dither[batch.dither_of[0]].harmonics, rough.harmonics)
 
 
 def test_what_the_batch_cannot_take_goes_to_the_stiff_solver(stiff_runs):
