@@ -32,8 +32,10 @@ from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import thread_count
 from solvers.system.smoothness import carries_jumps
 
-_HORIZON, _RACE_PERIODS = 30, 45
-_LAST, _TRANSIENT = 1e-6, 1e-4
+_HORIZON = 30
+_RACE_PERIODS = 45
+_LAST = 1e-6
+_TRANSIENT = 1e-4
 _RATES = {"burgers": 10_000, "cubic-reaction": 10_000, "nonlinear-diffusivity": 4_000}
 _STEFAN = ("stefan-free", "stefan-prescribed")
 _LEAD = 50
@@ -66,7 +68,8 @@ def _racing(count: int) -> dict[str, Array]:
 
 def _group(name: str, given: dict[str, Array], law_name: str) -> Group:
     """The members as `es.seek` hands them to the batched engine, whose trajectories it does not give."""
-    plant, law = load_plant(name), es.load_law(law_name)
+    plant = load_plant(name)
+    law = es.load_law(law_name)
     complete, _ = checked(plant, {**given, "primed": int(carries_jumps(plant.system))}, truth(plant), law, QUADRATIC)
     _, values = without_level(complete, law)
     _, _, model = screened(plant, values, law, values["Theta_star"], certain=True)

@@ -28,7 +28,8 @@ from solvers.system.normal_form import System, Term, xi
 from solvers.system.special import COLDEST
 
 _Z, _U, _DRIFT = map(symbol, ("command.Z", "command.U", "command.drift"))
-_WALL, _FRONT = Term(0, place=sp.S.Zero), Term(1)
+_WALL = Term(0, place=sp.S.Zero)
+_FRONT = Term(1)
 _CLEARANCE = 0.03
 """A liquid this near its bound, in units of `Front.degree`, could pass it between two steps."""
 

@@ -79,7 +79,8 @@ def _real_exp(x: Operand) -> Operand:
     series: Operand = 1 / math.factorial(13)
     for k in range(12, -1, -1):
         series = series * rest + 1 / math.factorial(k)
-    builder, integers = x.builder, ir.VectorType(INDEX, WIDTH)
+    builder = x.builder
+    integers = ir.VectorType(INDEX, WIDTH)
     bits = builder.shl(builder.bitcast(shifted.value, integers), integers([52] * WIDTH))
     power = Traced(builder, builder.bitcast(bits, VECTOR))
     return choose(x > _LARGEST, math.inf, choose(x < -_LARGEST, 0.0, series * power))

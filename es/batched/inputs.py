@@ -85,7 +85,8 @@ def _at_operating_point(group: Group, Z: Array, number: int) -> Array:
 
 def _behind_boundary(group: Group, Z: Array, number: int) -> Array:
     """The plant is linear, so θ is Z/g₀ plus a dither that depends only on where the boundary is."""
-    plant, values = group.plant, group.values
+    plant = group.plant
+    values = group.values
     system = plant.system
     method = truth(plant)
     times = (period_count(values)[:, None] - 1 + _PHASES) * (2 * np.pi / values["omega"][:, None])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from es.batched.functions import Complex
-from es.batched.records import SIGNALS, Job, Members, Results, Work
+from es.batched.records import SIGNALS, Members, NonlinearJob, Results, Work
 from es.batched.scheme import QUADRATURE, STAGES, Weights, step_weights
 from es.batched.shape import COMMAND, COSINE, ROOM, SINE, STATES, STIFFNESS, THETA, TIME
 from es.batched.stage import PROBE
@@ -41,7 +41,7 @@ def _raised(frozen: Operand, stiffness: Operand) -> Operand:
 
 
 @inner
-def _weigh(job: Job, work: Work, h: Lanes, is_due: bool) -> None:
+def _weigh(job: NonlinearJob, work: Work, h: Lanes, is_due: bool) -> None:
     """Find the weights of a step, if that is due or if the plant has become stiffer than they allow for."""
     for lane in range(WIDTH):
         is_due |= work.rows[STIFFNESS, lane] > work.frozen[0, lane]
@@ -60,16 +60,16 @@ def _weigh(job: Job, work: Work, h: Lanes, is_due: bool) -> None:
 
 
 @inner
-def _draw(job: Job, members: Members, work: Work, first: int, period: int, instant: int) -> None:
-    """Load the noise of the step that starts at an instant of `Job.clock`."""
+def _draw(job: NonlinearJob, members: Members, work: Work, first: int, period: int, instant: int) -> None:
+    """Load the noise of the step that starts at an instant of `NonlinearJob.clock`."""
     hold = period * NOISE_HOLDS + job.holds[instant]
     for stream in range(job.streams):
         write(work.rows, job.layout.draws + stream, load(members.draws, hold * job.streams + stream, first))
 
 
 @inner
-def _blend(job: Job, work: Work, instant: int, table: Array) -> None:
-    """The members' own p at an instant of `Job.clock`, from that on the nodes."""
+def _blend(job: NonlinearJob, work: Work, instant: int, table: Array) -> None:
+    """The members' own p at an instant of `NonlinearJob.clock`, from that on the nodes."""
     on_nodes = job.tables[instant]
     for entry in range(len(table)):
         write(table, entry, on_nodes[0, entry] * read(work.blend, 0))
@@ -80,14 +80,14 @@ def _blend(job: Job, work: Work, instant: int, table: Array) -> None:
 
 
 @inner
-def _remember(job: Job, work: Work, target: Array, slot: int) -> None:
+def _remember(job: NonlinearJob, work: Work, target: Array, slot: int) -> None:
     """Copy the law's integrals."""
     for i in range(job.integrals):
         write(target, slot * job.integrals + i, read(work.rows, job.layout.pasts - job.integrals + i))
 
 
 @inner
-def _call_stage(job: Job, work: Work, instant: int, time: Lanes, table: Array, stage: int) -> None:
+def _call_stage(job: NonlinearJob, work: Work, instant: int, time: Lanes, table: Array, stage: int) -> None:
     write(work.rows, TIME, time)
     write(work.rows, SINE, job.clock[instant, SINE])
     write(work.rows, COSINE, job.clock[instant, COSINE])
@@ -97,7 +97,8 @@ def _call_stage(job: Job, work: Work, instant: int, time: Lanes, table: Array, s
 @inner
 def _observe(work: Work, step: int) -> None:
     """Keep the results at the start of a step."""
-    rows, extremes = work.rows, work.extremes
+    rows = work.rows
+    extremes = work.extremes
     for signal in range(SIGNALS):
         write(work.samples, step * SIGNALS + signal, read(rows, THETA + signal))
     write(extremes, 0, _lesser(read(extremes, 0), read(rows, COMMAND)))
@@ -106,9 +107,10 @@ def _observe(work: Work, step: int) -> None:
 
 
 @inner
-def _first_period(job: Job, members: Members, work: Work, first: int, duration: Lanes) -> Lanes:
+def _first_period(job: NonlinearJob, members: Members, work: Work, first: int, duration: Lanes) -> Lanes:
     """It has finer steps of its own, since the start is a jump. Gives the mean of Θ."""
-    rows, table = work.rows, work.tables[0]
+    rows = work.rows
+    table = work.tables[0]
     _blend(job, work, np.intp(0), table)
     _call_stage(job, work, np.intp(0), spread(0.0), table, np.intp(PROBE))
     write(work.frozen, 0, 0.0)
@@ -137,7 +139,7 @@ def _first_period(job: Job, members: Members, work: Work, first: int, duration: 
 
 
 @inner
-def _hand_over(job: Job, work: Work) -> None:
+def _hand_over(job: NonlinearJob, work: Work) -> None:
     """Lay out p and the first period's integrals for the equal steps of all later periods."""
     steps = len(job.regular) // 2
     _remember(job, work, work.marks, 2 * steps)
@@ -150,7 +152,7 @@ def _hand_over(job: Job, work: Work) -> None:
 
 
 @inner
-def _stage(job: Job, work: Work, period: int, step: int, stage: int, duration: Lanes) -> Lanes:
+def _stage(job: NonlinearJob, work: Work, period: int, step: int, stage: int, duration: Lanes) -> Lanes:
     """A stage of a later period, and its Θ. The law reads its integrals at the same stage of the period before."""
     half_step = 2 * step + (stage + 1) // 2
     instant = job.regular[half_step]
@@ -181,7 +183,7 @@ def _report(members: Members, work: Work, results: Results, first: int, periods:
 
 
 @inner
-def _begin(job: Job, members: Members, work: Work, first: int) -> int:
+def _begin(job: NonlinearJob, members: Members, work: Work, first: int) -> int:
     """Load the members from `first` on, and give the most periods that one of them runs."""
     for i in range(len(members.start)):
         write(work.rows, STATES + i, load(members.start, i, first))
@@ -199,7 +201,7 @@ def _begin(job: Job, members: Members, work: Work, first: int) -> int:
 
 
 @inner
-def _run(job: Job, members: Members, work: Work, results: Results, first: int) -> None:
+def _run(job: NonlinearJob, members: Members, work: Work, results: Results, first: int) -> None:
     periods = _begin(job, members, work, first)
     duration = load(members.period, 0, first)
     steps = len(job.regular) // 2
@@ -225,7 +227,7 @@ def _run(job: Job, members: Members, work: Work, results: Results, first: int) -
 
 
 @kernel(_nrt=False)
-def march(job: Job, members: Members, work: Work, results: Results, start: int, stop: int) -> None:
+def march(job: NonlinearJob, members: Members, work: Work, results: Results, start: int, stop: int) -> None:
     """Run the members from `start` to `stop`, which fill whole lanes."""
     for first in range(start, stop, WIDTH):
         _run(job, members, work, results, first)

@@ -16,7 +16,7 @@ OUTPUT, COMMAND, ESTIMATE, INPUT = range(SIGNALS)
 """Of a stage's results, the first are kept over the last period: Θ, Z, Ĥ and the deviation of θ."""
 
 
-class Job(NamedTuple):
+class NonlinearJob(NamedTuple):
     """What the members share.
 
     Attributes:
@@ -115,7 +115,7 @@ class Work(NamedTuple):
     extremes: Array
 
     @classmethod
-    def of(cls, job: Job) -> Work:
+    def of(cls, job: NonlinearJob) -> Work:
         steps = len(job.regular) // 2
         _, nodes, entries = job.tables.shape
         return cls(

@@ -82,7 +82,8 @@ def reference(
 
 
 def _marched(plant: Plant, values: Values, resolution: int, stations: Array) -> tuple[Array, Array]:
-    system, problem = plant.system, periodic_problem(plant).sideways
+    system = plant.system
+    problem = periodic_problem(plant).sideways
     assert problem is not None
     steps, harmonics = _MARCHES[resolution]
     found = field_at(problem, values, 0, steps, 2 if problem.linear else harmonics, stations)

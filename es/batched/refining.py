@@ -175,7 +175,8 @@ def _enter(runs: Runs, targets: Array, run: Results, members: Array, a: Array) -
     resampling = _resampling(run.steps)
 
     def work(chunk: slice) -> None:
-        source, target = members[chunk], targets[chunk]
+        source = members[chunk]
+        target = targets[chunk]
         runs.means[target, : run.means.shape[1]] = run.means[source]
         runs.Theta[target] = _output(run.last[OUTPUT, source], a[source])
         runs.Z[target] = run.last[COMMAND, source] @ resampling

@@ -37,7 +37,8 @@ from solvers.runtime import progress
 from solvers.runtime.hardware import one_blas_thread
 from solvers.status import Verdicts
 
-_MOST_MEMBERS, _MOST_MEANS = 2**15, 2**23
+_MOST_MEMBERS = 2**15
+_MOST_MEANS = 2**23
 """That are run together. Each such part of a batch is planned anew."""
 
 _SECONDS_A_PERIOD = 2.5e-6
@@ -80,14 +81,17 @@ def run(
         runs = close(group[members], target[members])
         if not len(resolved := np.flatnonzero(runs.resolved)):
             continue
-        members, runs = members[resolved], runs[resolved]
+        members = members[resolved]
+        runs = runs[resolved]
         theta, schedule_error = applied_input(group[members], runs.Z, runs.deviation)
         done = np.flatnonzero(~np.isnan(schedule_error))
         if not len(done):
             continue
-        members, runs = members[done], runs[done]
+        members = members[done]
+        runs = runs[done]
         own_group = group[members]
-        values, points = own_group.values, own_group.rest_points
+        values = own_group.values
+        points = own_group.rest_points
 
         steady_input = partial(final_input, group.plant.system, values, points)
         actuator = Actuator(steady_input, model.true.lag[members], np.ones(len(done), complex), values)
@@ -139,7 +143,8 @@ def _rerun(group: Group, span: Array, rerun_stiffly: Rerun, judged: Array, chose
 
 def _dithers(group: Group, law: Law, target: Array, reach: Array) -> tuple[Postponed, Array]:
     """The distinct dithers, and each member's index among them."""
-    plant, values = group.plant, group.values
+    plant = group.plant
+    values = group.values
     if group.given is not None:
         as_given = supplier(plant, values, law, group.given, Options(), target, certain=True)
         return Postponed(1, lambda _: as_given(0).plan), np.zeros(len(group), np.intp)

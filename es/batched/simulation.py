@@ -13,7 +13,7 @@ from es.batched.given import with_given
 from es.batched.group import Group, Level, Span
 from es.batched.lattice import Lattice, lattices
 from es.batched.modes import modes_of
-from es.batched.records import Job, Results, Work
+from es.batched.records import NonlinearJob, Results, Work
 from es.batched.reference import Reference, at_phases, reference
 from es.batched.shape import Shape
 from es.batched.starting import members_of
@@ -85,7 +85,7 @@ def _run(group: Group, formulas: Formulas, lattice: Lattice, motion: Reference, 
     phases = np.interp(np.arange(2 * len(edges) - 1) / 2, np.arange(len(edges)), edges)
     leading = [group.objective.address, (low + high) / 2, 2 / (high - low)]
     gpu = group.offload.take(len(group)) if group.offload and not results.course.size else None
-    job = Job(
+    job = NonlinearJob(
         stage=0 if gpu else stage_address(formulas, sizes),
         numbers=np.concatenate([leading, places, modes.reading.ravel(), modes.gathering.ravel(), modes.quadrature]),
         layout=sizes.layout,
@@ -118,7 +118,7 @@ def _opening(steps: int) -> tuple[Array, Array]:
 
 
 def _tables(formulas: Formulas, motion: Reference, places: Array, typical: Values, phases: Array) -> Array:
-    """`Job.tables`. The members agree with the `typical` one on the places at which fields are read."""
+    """`NonlinearJob.tables`. The members agree with the `typical` one on the places at which fields are read."""
     system = motion.system
     rows = []
     for entry in formulas.planned:

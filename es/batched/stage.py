@@ -109,7 +109,9 @@ class _Stage(NamedTuple):
             self._advance_one(stage, [i], rates[i])
 
     def stored(self) -> Variables:
-        counts, layout, rows = self.shape.counts, self.shape.layout, self.rows
+        counts = self.shape.counts
+        layout = self.shape.layout
+        rows = self.rows
         return Variables(*([0.0] * count for count in counts))._replace(
             clock=rows.rows(TIME, counts.clock),
             lumped=rows.rows(STATES + self.shape.modes, counts.lumped),
@@ -120,7 +122,8 @@ class _Stage(NamedTuple):
         )
 
     def with_motion(self, known: Variables) -> tuple[Variables, Fields]:
-        shape, counts = self.shape, self.shape.counts
+        shape = self.shape
+        counts = self.shape.counts
         Z, U, _ = known.command
         scale = self.numbers.number(SCALE)
         basis, basis_rate = chebyshev_basis((Z - self.numbers.number(MIDDLE)) * scale, U * scale, shape.terms)
@@ -134,7 +137,8 @@ class _Stage(NamedTuple):
         return known, Fields(planned, moved, deviations=[])
 
     def with_deviation(self, known: Variables, fields: Fields, data: Sequence[Operand]) -> tuple[Variables, Fields]:
-        shape, counts = self.shape, self.shape.counts
+        shape = self.shape
+        counts = self.shape.counts
         read = self._times(shape.matrices.reading, shape.read, [*self.rows.rows(STATES, shape.modes), *data])
         known = known._replace(deviations=read[: counts.deviations])
         fields = fields._replace(deviations=read[counts.deviations :])
@@ -175,7 +179,8 @@ class _Stage(NamedTuple):
 
     def _advance_one(self, stage: int, parts: Sequence[int], rate: Number) -> None:
         """A real state has one of the `parts`. A pair of modes is a complex state, and has two."""
-        layout, rows = self.shape.layout, self.rows
+        layout = self.shape.layout
+        rows = self.rows
         count = len(Weights._fields)
 
         def load(first: int, stride: int = 1) -> Number:

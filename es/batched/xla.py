@@ -16,7 +16,7 @@ from jax import lax
 
 from es.batched.formulas import Formulas
 from es.batched.march import HEADROOM
-from es.batched.records import SIGNALS, Job, Members, Results
+from es.batched.records import SIGNALS, Members, NonlinearJob, Results
 from es.batched.scheme import QUADRATURE, STAGES, Sums, Weights, next_stage, step_weights
 from es.batched.shape import TIME, Shape, Steps
 from es.batched.xla_stage import Grid, Seen, Stage, stacked
@@ -38,11 +38,11 @@ _Index = jax.Array | int
 
 
 class Shared(NamedTuple):
-    """A `Job` as arrays.
+    """A `NonlinearJob` as arrays.
 
     Attributes:
         decay: of every state. If any modes turn, it is complex, as in `_Run.paired`.
-        clock, holds, tables: as in `Job`.
+        clock, holds, tables: as in `NonlinearJob`.
         opening, regular: the instant of each stage of the first period, and of a later one.
         marks: the steps of the first period that start on a half step of a later one.
     """
@@ -57,7 +57,7 @@ class Shared(NamedTuple):
     marks: Int[Array, " half_steps"]
 
     @classmethod
-    def of(cls, shape: Shape, job: Job) -> Shared:
+    def of(cls, shape: Shape, job: NonlinearJob) -> Shared:
         decay = np.pad(job.decay[: shape.modes], (0, shape.counts.lumped + shape.counts.law))
         if shape.pairs:
             of_pairs = decay[: 2 * shape.pairs].view(complex)
@@ -133,7 +133,7 @@ class _Run(NamedTuple):
         return lax.complex(rows, rows[np.where(numbers < 2 * self.shape.pairs, numbers ^ 1, numbers)])
 
     def draws(self, period: _Index, instant: _Index) -> list[Array]:
-        """The noise of the step that starts at an instant of `Job.clock` in a period."""
+        """The noise of the step that starts at an instant of `NonlinearJob.clock` in a period."""
         streams = self.shape.counts.draws
         hold = period * NOISE_HOLDS + self.shared.holds[instant]
         return [self.members.draws[hold * streams + stream] for stream in range(streams)]
@@ -141,7 +141,7 @@ class _Run(NamedTuple):
     def rates(
         self, states: jax.Array, pasts: jax.Array, draws: list[Array], period: _Index, instant: _Index
     ) -> tuple[jax.Array, Seen]:
-        """The rate of each state, at an instant of `Job.clock` in a period."""
+        """The rate of each state, at an instant of `NonlinearJob.clock` in a period."""
         steps, shape, shared, members, _ = self
         phase, sine, cosine = shared.clock[instant]
         clock = [(period + phase) * members.period[0], sine, cosine]
@@ -256,7 +256,9 @@ def program_for(
     return program
 
 
-def march(gpu: jax.Device, formulas: Formulas, shape: Shape, job: Job, members: Members, results: Results) -> None:
+def march(
+    gpu: jax.Device, formulas: Formulas, shape: Shape, job: NonlinearJob, members: Members, results: Results
+) -> None:
     """Run the members, and enter them in `results`."""
     count = len(members.targets)
     periods = int(members.periods.max())

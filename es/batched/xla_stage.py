@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from es.batched.functions import chebyshev_basis
-from es.batched.records import Job, Members
+from es.batched.records import Members, NonlinearJob
 from es.batched.scheme import Number
 from es.batched.shape import MIDDLE, PLACES, SCALE, Shape, Steps, Variables, apply_formula
 from es.batched.stage_order import Fields, rates_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Grid(NamedTuple):
-    """`Job.numbers` as arrays: the middle of the range of r, 2 over its width, ξ, and the matrices of `Modes`."""
+    """`NonlinearJob.numbers` as arrays: the middle of the range of r, 2 over its width, ξ, and the matrices of `Modes`."""
 
     middle: Float[Array, 1]
     scale: Float[Array, 1]
@@ -35,7 +35,7 @@ class Grid(NamedTuple):
     quadrature: Float[Array, " points"]
 
     @classmethod
-    def of(cls, shape: Shape, job: Job) -> Grid:
+    def of(cls, shape: Shape, job: NonlinearJob) -> Grid:
         _, places, reading, gathering, quadrature = np.split(job.numbers, [PLACES, *shape.matrices])
         return cls(
             middle=job.numbers[[MIDDLE]],
@@ -69,7 +69,7 @@ class Stage(NamedTuple):
     """An `AbstractStage` on arrays, while it is traced.
 
     Attributes:
-        table: `Job.tables` at this instant.
+        table: `NonlinearJob.tables` at this instant.
         clock, pasts, draws: as in `Variables`.
     """
 
