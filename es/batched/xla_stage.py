@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 
 class Grid(NamedTuple):
-    """`NonlinearJob.numbers` as arrays: the middle of the range of r, 2 over its width, ξ, and the matrices of `Modes`."""
+    """A job's `numbers` as arrays: the middle of the range of r, 2 over its width, ξ, and the matrices of `Modes`."""
 
-    middle: Float[Array, 1]
-    scale: Float[Array, 1]
+    middle: Float[Array, " 1"]
+    scale: Float[Array, " 1"]
     places: Float[Array, "places 1"]
     reading: Float[Array, "read modes_and_data"]
     gathering: Float[Array, "modes gathered"]
