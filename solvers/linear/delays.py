@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -12,6 +13,13 @@ from solvers.planning.kernels import kernel_rule
 from solvers.plant.description import Plant
 from solvers.plant.notation import sigma
 from solvers.system.normal_form import System
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+_KERNEL_STENCIL = 6
+"""The samples from which a signal is interpolated under a kernel."""
 
 
 def lagrange(delay: Array, points: int) -> tuple[Array, Array]:
@@ -32,27 +40,28 @@ def lagrange(delay: Array, points: int) -> tuple[Array, Array]:
 def whole_lags(delays: Array, masses: Array, points: int, length: int) -> Array:
     """The weights on `length` whole lags that give the sum of `masses` times a signal at fractional `delays`."""
     newest, weights = lagrange(delays, points)
-    return np.bincount((newest + np.arange(points)[:, None]).ravel(), (weights * masses).ravel(), length)
+    lags = newest + np.arange(points)[:, None]
+    return np.bincount(lags.ravel(), weights=(weights * masses).ravel(), minlength=length)
 
 
-def kernel_weights(plant: Plant, values: Values, step: Array) -> Array:
-    """The kernel's mean of a smooth signal, as weights of shape (lags, members) on samples `step` apart."""
+def kernel_weights(plant: Plant, values: Values, step: Float[Array, "#members"]) -> Float[Array, "lags members"]:
+    """The kernel's mean of a smooth signal, as weights on samples `step` apart."""
     spans = plant.system.evaluate(plant.system.length, values) / step
-    weights = np.zeros((int(spans.max()) + 7, size(values)))
+    weights = np.zeros((int(spans.max()) + _KERNEL_STENCIL + 1, size(values)))
     for member, span in enumerate(spans):
         # Sixteen points to every four steps integrate the piecewise interpolant far below its own error.
-        delays, masses, _ = kernel_rule(plant, {**take(values, [member]), "omega": 1.5 / step[member, None]})
-        weights[:, member] = whole_lags(delays * span, masses, 6, len(weights))
+        rule = kernel_rule(plant, {**take(values, [member]), "omega": 1.5 / step[member, None]})
+        weights[:, member] = whole_lags(rule.delays * span, rule.weights, _KERNEL_STENCIL, len(weights))
     return weights
 
 
-def kernel_lag(plant: Plant, values: Values) -> Array:
+def kernel_lag(plant: Plant, values: Values) -> Float[Array, " members"]:
     """The kernel's mean delay."""
     lag = np.empty(size(values))
     for members in chunks(size(values), 1024):
         batch = take(values, members)
-        delays, weights, _ = kernel_rule(plant, {**batch, "omega": np.zeros(size(batch))})
-        lag[members] = plant.system.evaluate(plant.system.length, batch) * (weights @ delays)
+        rule = kernel_rule(plant, {**batch, "omega": np.zeros(size(batch))})
+        lag[members] = plant.system.evaluate(plant.system.length, batch) * (rule.weights @ rule.delays)
     return lag
 
 

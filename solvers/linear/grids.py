@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from solvers.linear.realisation import natural_time, realised, unknowns_per_point
-from solvers.linear.response import POINTS, Route, alike, route_of
+from solvers.linear.response import POINTS, alike
+from solvers.linear.routes import Route, route_of
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.refinement import Comparison, refine
 from solvers.system.normal_form import System
@@ -41,6 +42,7 @@ def bandwidth(system: System, values: Values, slowness: Array) -> Array:
     with np.errstate(all="ignore"):
         second_harmonic = np.nan_to_num(2 * values["omega"] * time)
     needed = np.clip(second_harmonic, LEAST_BAND, _WIDEST_BAND)
+    # Round up to a power of 4.
     return np.asarray(4 ** np.ceil(np.log2(needed) / 2))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.planning.kernels import kernel_rule
 from solvers.system.normal_form import System
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _POINTS = 45
 """On so many points the gain and the lag of a pipe are found."""
 
@@ -31,20 +34,23 @@ _STENCIL = 6
 class Line(NamedTuple):
     """At rest, Θ = gain·θ + offset. `lag` is the mean delay, and `span` the longest."""
 
-    gain: Array
-    offset: Array
-    lag: Array
-    span: Array
+    gain: Float[Array, " members"]
+    offset: Float[Array, " members"]
+    lag: Float[Array, " members"]
+    span: Float[Array, " members"]
 
 
 def is_line(stage: Stage) -> bool:
+    """Whether a stage has no modes, so that taps give it exactly."""
     return route_of(stage.system) is not Route.MODES
 
 
 def line_of(stage: Stage, values: Values) -> Line:
     """A stage that `is_line`, at its own `values`."""
-    system, count = stage.system, size(values)
+    system = stage.system
+    count = size(values)
     if not system.line and system.damper is None:
+        # A pipe that is stated by its equation may scale its input, and add to it.
         first, kinds = distinct(values, values)
         found = [linearised(system, take(values, first[own]), _POINTS).moments() for own in chunks(len(first), 256)]
         gain = np.concatenate([moments.gain for moments in found])[kinds]
@@ -93,7 +99,8 @@ def delays(system: System, values: Values) -> Delays:
     lag = span = system.delay(values) if isinstance(system, ModelSystem) else np.broadcast_to(0.0, size(values))
     for stage, own in _leaves(system, values):
         found = line_of(stage, own) if is_line(stage) else delays(stage.system, own)
-        lag, span = lag + found.lag, span + found.span
+        lag = lag + found.lag
+        span = span + found.span
     return Delays(lag, span)
 
 
@@ -110,7 +117,9 @@ def delay_keys(system: System) -> list[str]:
     """The parameters that are nothing but a sharp delay beside the modes."""
     keys = [system.delay_key] if isinstance(system, ModelSystem) and system.delay_key else []
     stages = linear_stages(system)
-    for stage in () if all(map(is_line, stages)) else stages:
+    if all(map(is_line, stages)):
+        return keys  # Without modes, the delays set the natural time.
+    for stage in stages:
         is_plain = stage.system.line and route_of(stage.system) is Route.DELAY
         keys += [stage.keys[key] for key in (stage.system.keys if is_plain else delay_keys(stage.system))]
     return keys
@@ -130,8 +139,8 @@ def passed(system: System, values: Values, omega: Array) -> Array:
     return share
 
 
-def line_weights(system: System, values: Values, step: Array) -> Array:
-    """A cascade's lines as weights of shape (lags, members) on samples `step` apart. Each column sums to 1."""
+def line_weights(system: System, values: Values, step: Float[Array, "#members"]) -> Float[Array, "lags members"]:
+    """A cascade's lines as weights on samples `step` apart. Each column sums to 1."""
     columns = [_weights(system, take(values, [member]), step[[member]]) for member in range(size(values))]
     weights = np.zeros((max(map(len, columns)), len(columns)))
     for member, column in enumerate(columns):
@@ -142,7 +151,9 @@ def line_weights(system: System, values: Values, step: Array) -> Array:
 def _weights(system: System, member: Values, step: Array) -> Array:
     """The convolution of each kernel's weights with those of all sharp delays and echoes."""
     kernels = []
-    times, masses = np.zeros(1), np.ones(1)
+    # The impulse response of the sharp delays and echoes so far is Σ mass·δ(t − time).
+    times = np.zeros(1)
+    masses = np.ones(1)
     for stage, own in _leaves(system, member):
         route = route_of(stage.system)
         if route is Route.KERNEL:
@@ -151,7 +162,10 @@ def _weights(system: System, member: Values, step: Array) -> Array:
             rho = reflection(stage.system, own)
             trips = np.arange(_echoes(rho)[0] + 1)
             arrivals = (2 * trips + 1) * stage.system.evaluate(stage.system.length, own)
-            times, masses = np.add.outer(times, arrivals).ravel(), np.outer(masses, (1 + rho) * (-rho) ** trips).ravel()
+            amplitudes = (1 + rho) * (-rho) ** trips
+            times = np.add.outer(times, arrivals).ravel()
+            masses = np.outer(masses, amplitudes).ravel()
         else:
             times = times + (line_of(stage, own) if is_line(stage) else delays(stage.system, own)).lag
-    return reduce(np.convolve, kernels, whole_lags(times / step, masses, _STENCIL, 0))
+    sharp = whole_lags(times / step, masses, _STENCIL, length=0)
+    return reduce(np.convolve, kernels, sharp)

@@ -84,9 +84,15 @@ class Pencil:
     outputs: slice
 
     def __getitem__(self, members: Array | slice) -> Pencil:
-        arrays = (self.stiffness, self.mass, self.drive, self.source, self.units, self.time)
-        stiffness, mass, drive, source, units, time = (array[members] for array in arrays)
-        return Pencil(stiffness, mass, drive, source, units, time, self.outputs)
+        return Pencil(
+            stiffness=self.stiffness[members],
+            mass=self.mass[members],
+            drive=self.drive[members],
+            source=self.source[members],
+            units=self.units[members],
+            time=self.time[members],
+            outputs=self.outputs,
+        )
 
     def in_pieces(self, work: Callable[[slice], T]) -> list[T]:
         """What `work` gives for consecutive slices of the members, which are spread over the cores."""
@@ -105,7 +111,9 @@ class Pencil:
     def padded(self, size: int, time: Array) -> Pencil:
         """The plant with idle unknowns up to this `size`, and with another natural `time`."""
         more = max(size - self.units.shape[1], 0)
-        stiffness, mass = (np.pad(matrix, ((0, 0), (0, more), (0, more))) for matrix in (self.stiffness, self.mass))
+        rows_and_columns = ((0, 0), (0, more), (0, more))
+        stiffness = np.pad(self.stiffness, rows_and_columns)
+        mass = np.pad(self.mass, rows_and_columns)
         idle = self.units.shape[1] + np.arange(more)
         stiffness[:, idle, idle] = 1
         drive = np.pad(self.drive, ((0, 0), (0, more), (0, 0)))
@@ -131,11 +139,16 @@ class Pencil:
 
         return np.concatenate(self.in_pieces(solved))
 
+    def transfer(self, s: Inexact[Array, "#members"]) -> Inexact[Array, " members"]:
+        """P(s) from the first input to Θ, at one s for each member."""
+        return self.states(s)[:, self.outputs.start, 0]
+
     def poles(self) -> Complex[Array, "members size"]:
         """They are padded with −∞. All are NaN for a member that is singular or not finite."""
         return np.concatenate(self.in_pieces(lambda own: self[own]._poles()))
 
     def _poles(self) -> Array:
+        """By shift and invert: a pole s gives (A + σM)⁻¹M the eigenvalue 1/(σ − s)."""
         shift = _SHIFT / self.time[:, None]
         memory = solve_each(self.stiffness + shift[..., None] * self.mass, self.mass)
         finite = np.asarray(np.isfinite(memory).all(axis=(1, 2)))
@@ -146,7 +159,7 @@ class Pencil:
 
     def is_overdriven(self, feedback: Array) -> Array:
         """Whether the inner loop has a growing mode that is too fast for the grid: 1 + kP(s) < 0 at a large real s."""
-        return np.asarray(1 + feedback * self.states(1e3 / self.time)[:, self.outputs.start, 0] < 0)
+        return np.asarray(1 + feedback * self.transfer(1e3 / self.time) < 0)
 
     def growth(self) -> Array:
         """The largest real part of a pole: negative for a stable plant."""
@@ -154,18 +167,29 @@ class Pencil:
 
     def moments(self) -> Moments:
         """The steady response and the first correction to it. The plant must have no pole at 0."""
-        inputs, Theta = self.drive.shape[2], self.outputs.start
-        solved = solve_each(self.stiffness, np.concatenate([self.drive, self.source[..., None], self.mass], axis=2))
+        inputs = self.drive.shape[2]
+        Theta = self.outputs.start
+        # One factorisation of A serves all three.
+        right_sides = np.concatenate([self.drive, self.source[..., None], self.mass], axis=2)
+        solved = solve_each(self.stiffness, right_sides)
         per_input, unforced, memory = np.split(solved, [inputs, inputs + 1], axis=2)
-        matrix = per_input[:, self.outputs]
-        inverse = solve_each(matrix, np.broadcast_to(np.eye(inputs), matrix.shape))
+
+        gain_matrix = per_input[:, self.outputs]
+        inverse = solve_each(gain_matrix, np.broadcast_to(np.eye(inputs), gain_matrix.shape))
         direction = inverse[..., 0] / np.linalg.norm(inverse[..., 0], axis=1, keepdims=True)
         direction = direction if inputs > 1 else np.ones_like(direction)
         steady = (per_input @ direction[..., None])[..., 0]
         gain = steady[:, Theta]
-        lag = (memory[:, Theta] * steady).sum(axis=1) / gain
-        bias = -(inverse @ unforced[:, self.outputs])[..., 0]
-        return Moments(matrix[:, 0], direction, gain, lag, unforced[:, Theta, 0], bias, memory, steady)
+        return Moments(
+            gains=gain_matrix[:, 0],
+            direction=direction,
+            gain=gain,
+            lag=(memory[:, Theta] * steady).sum(axis=1) / gain,
+            offset=unforced[:, Theta, 0],
+            bias=-(inverse @ unforced[:, self.outputs])[..., 0],
+            memory=memory,
+            steady=steady,
+        )
 
 
 def linearised(system: System, values: Values, points: int) -> Pencil:
@@ -174,28 +198,35 @@ def linearised(system: System, values: Values, points: int) -> Pencil:
     grid = discretise(system, points, integrated=True)
     natural = scales(system, values)
     if system.linear:
-        found = grid.linearise(values)
-        source = -found.residual
+        F = grid.linearise(values)
+        source = -F.residual
     else:
         rest = steady_state(grid, values)
-        found = grid.linearise(values, rest.y, rest.inputs)
-        tangent = found.by_state @ rest.y[..., None] + found.by_input @ rest.inputs[..., None]
-        source = tangent[..., 0] - found.residual
+        F = grid.linearise(values, rest.y, rest.inputs)
+        # y and θ are whole values and not deviations, so the tangent has a constant part.
+        tangent = F.by_state @ rest.y[..., None] + F.by_input @ rest.inputs[..., None]
+        source = tangent[..., 0] - F.residual
+    # Scale the columns to natural units, and then the rows, so that no pivot depends on the user's units.
     units = grid.units(natural)
     units[:, grid.outputs] = 1
-    stiffness = found.by_state * units[:, None]
-    mass = found.by_rate * units[:, None]
-    largest = np.maximum(np.abs(stiffness).max(axis=2), np.abs(mass).max(axis=2) / natural.time[:, None])
-    rows = largest[..., None]
+    stiffness = F.by_state * units[:, None]
+    mass = F.by_rate * units[:, None]
+    row_sizes = np.maximum(np.abs(stiffness).max(axis=2), np.abs(mass).max(axis=2) / natural.time[:, None])
     return Pencil(
-        stiffness / rows, mass / rows, -found.by_input / rows, source / largest, units, natural.time, grid.outputs
+        stiffness=stiffness / row_sizes[..., None],
+        mass=mass / row_sizes[..., None],
+        drive=-F.by_input / row_sizes[..., None],
+        source=source / row_sizes,
+        units=units,
+        time=natural.time,
+        outputs=grid.outputs,
     )
 
 
 def in_series(first: Pencil, second: Pencil) -> Pencil:
     """The plant in which the one output of `first` drives `second`. The unknowns of `second` come first."""
     # All unknowns are sized for a unit of the last output, so those of `first` grow by the gain that follows them.
-    passed = np.abs(second.states(_SHIFT * (1 + 1j) / second.time)[:, second.outputs.start, 0])
+    passed = np.abs(second.transfer(_SHIFT * (1 + 1j) / second.time))
     gain = np.where(passed > 0, passed, 1.0)[:, None]
     own = second.units.shape[1]
     joined = second.padded(own + first.units.shape[1], np.maximum(first.time, second.time))

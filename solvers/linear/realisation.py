@@ -81,22 +81,32 @@ def realised(system: System, values: Values, points: int) -> Pencil:
 def _static(line: Line, time: Array) -> Pencil:
     """What is left of a delay line without its delays."""
     one = np.ones((len(time), 1, 1))
-    return Pencil(one, 0 * one, line.gain[:, None, None], line.offset[:, None], one[:, 0], time, slice(0, 1))
+    return Pencil(
+        stiffness=one,
+        mass=0 * one,
+        drive=line.gain[:, None, None],
+        source=line.offset[:, None],
+        units=one[:, 0],
+        time=time,
+        outputs=slice(0, 1),
+    )
 
 
 def _of_models(system: ModelSystem, values: Values, points: int) -> Pencil:
-    found = [(members, i.dense(points), i.time) for members, i in system.instances(values) if not i.fault]
+    """Each member's projected model, padded to the size of the largest. A member without a model is NaN."""
+    instances = [(members, instance) for members, instance in system.instances(values) if not instance.fault]
+    models = [instance.dense(points) for _, instance in instances]
     inputs = len(system.inputs)
-    unknowns = inputs + max((len(model.mass) for _, model, _ in found), default=0)
+    unknowns = inputs + max((len(model.mass) for model in models), default=0)
 
     count = size(values)
     stiffness = np.full((count, unknowns, unknowns), np.nan)
     mass = np.zeros((count, unknowns, unknowns))
     driving = np.zeros((count, unknowns, inputs + 1))
     time = np.ones(count)
-    for members, model, natural in found:
-        stiffness[members], mass[members], driving[members] = _scaled(model, natural, unknowns)
-        time[members] = natural
+    for (members, instance), model in zip(instances, models, strict=True):
+        stiffness[members], mass[members], driving[members] = _scaled(model, instance.time, unknowns)
+        time[members] = instance.time
     units = np.ones((count, unknowns))
     pencil = Pencil(stiffness, mass, driving[..., :-1], driving[..., -1], units, time, slice(0, inputs))
     # Loops take their modes in a few fixed counts, so a small model needs room for the next count above its own.
@@ -114,7 +124,8 @@ def _scaled(model: Dense, time: float, unknowns: int) -> tuple[Array, Array, Arr
     units = np.where(reach > 0, reach / (seen or 1.0), 1.0)
 
     used = outputs + len(units)
-    stiffness, mass = np.eye(unknowns), np.zeros((unknowns, unknowns))
+    stiffness = np.eye(unknowns)
+    mass = np.zeros((unknowns, unknowns))
     stiffness[:used, outputs:used] = np.vstack([-model.sensor, model.stiffness]) * units
     mass[outputs:used, outputs:used] = model.mass * units
     driving = np.zeros((unknowns, outputs + 1))

@@ -40,7 +40,8 @@ class Modes:
     @classmethod
     def static(cls, gain: Array) -> Modes:
         """Plants that are a bare gain."""
-        return cls(np.zeros((len(gain), 0), complex), np.zeros((len(gain), 0), complex), gain, np.zeros(len(gain)))
+        none = np.zeros((len(gain), 0), complex)
+        return cls(poles=none, residues=none.copy(), direct=gain, lead=np.zeros(len(gain)))
 
     def slowed(self, factor: Array) -> Modes:
         """The plants with P(factor·s) in place of P(s)."""
@@ -73,7 +74,7 @@ class Balanced:
         return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
 
     @property
-    def errors(self) -> Array:
+    def errors(self) -> Float[Array, "members modes"]:
         """At index n, the bound on |W − Wₙ|/|P(0)| when n modes are kept."""
         return np.asarray(2 * np.cumsum(self.hankel[:, ::-1], axis=1)[:, ::-1])
 
@@ -87,11 +88,16 @@ class Balanced:
         residues = (self.C[members, None, :count] @ vectors)[:, 0] * inputs
         # LAPACK lists conjugates side by side, and a stable sort keeps them so.
         order = np.argsort(poles.imag != 0, axis=1, kind="stable")
-        poles, residues = (np.take_along_axis(column, order, 1).astype(complex) for column in (poles, residues))
+        poles = np.take_along_axis(poles, order, 1).astype(complex)
+        residues = np.take_along_axis(residues, order, 1).astype(complex)
+        frequency = np.abs(poles.imag)
+        least_decay = frequency / 10 * (frequency > damped_above)
         # Truncation keeps stability, so a pole on the right is a mode of pure round-off.
-        poles.real = -np.maximum(np.abs(poles.real), np.abs(poles.imag) / 10 * (np.abs(poles.imag) > damped_above))
+        poles.real = -np.maximum(np.abs(poles.real), least_decay)
+        # From W back to P, by s²/(s − p) = s + p + p²/(s − p).
         direct = self.gain[members] + (residues * poles).sum(axis=1).real
-        return Modes(poles, residues * poles**2, direct, self.slope[members] + residues.sum(axis=1).real)
+        lead = self.slope[members] + residues.sum(axis=1).real
+        return Modes(poles, residues * poles**2, direct, lead)
 
 
 def _balanced(pencil: Pencil) -> Balanced:
@@ -118,7 +124,14 @@ def _balanced(pencil: Pencil) -> Balanced:
     # A small plant runs out of modes. What follows them is round-off, and is made idle.
     is_mode = hankel > _ROUND_OFF * hankel[:, :1]
     A = np.where(is_mode[:, :, None] & is_mode[:, None], A, -np.eye(A.shape[1]) / time[:, None, None])
-    return Balanced(A, B * is_mode, C * is_mode, moments.gain, -moments.gain * moments.lag, hankel * time[:, None] ** 2)
+    return Balanced(
+        A=A,
+        B=B * is_mode,
+        C=C * is_mode,
+        gain=moments.gain,
+        slope=-moments.gain * moments.lag,
+        hankel=hankel * time[:, None] ** 2,
+    )
 
 
 def _gramian_factors(
@@ -133,7 +146,7 @@ def _gramian_factors(
     power = 2 * _SHIFT * resolvent - identity
     reachable = np.sqrt(2 * _SHIFT) * steady @ resolvent.mT
     observable = np.sqrt(2 * _SHIFT) * resolvent[:, output, None]
-    going = np.ones((len(memory), 1, 1))
+    going = np.ones((len(memory), 1, 1))  # 0 once a member's series has converged.
     tail = np.full(going.shape, np.inf)
     for doubling in range(1, _MOST_DOUBLINGS):
         reachable = np.concatenate([reachable, going * reachable @ power.mT], axis=1)

@@ -60,7 +60,8 @@ class Response:
     def of(cls, plant: Plant, values: Values, feedback: Array, points: Array) -> Response:
         """The response of each member. `survey` finds the `feedback` and the `points`."""
         values = {key: values[key] for key in deciding(plant.system)}
-        first, kinds = distinct({**values, "k": feedback, "points": points}, (*values, "k", "points"))
+        asked = {**values, "k": feedback, "points": points}
+        first, kinds = distinct(asked, asked)
         found = _of_distinct(plant, take(values, first), feedback[first], points[first])
         return replace(found[kinds], values=values)
 
@@ -114,7 +115,8 @@ class Response:
         """Θ for a unit e^{iωt} of each input. It is ground truth's, not a grid's."""
         if self.route is Route.STRING:
             trip = np.exp(-1j * omega * self.lag)
-            return np.asarray((1 + self.reflection) * trip / (1 + self.reflection * trip**2))[:, None]
+            rho = self.reflection
+            return np.asarray((1 + rho) * trip / (1 + rho * trip**2))[:, None]
         batch = {**self.values, "omega": omega}
         first, kinds = distinct(batch, batch)
         open_loop = transfer_matrix(self.plant, take(self.values, first), omega[first])[kinds, 0]
@@ -126,7 +128,8 @@ class Response:
 
         def passed(omega: Array) -> Array:
             if pencil is not None:
-                return (pencil.states(1j * omega)[:, pencil.outputs.start] * self.direction).sum(axis=1) / self.gain
+                per_input = pencil.states(1j * omega)[:, pencil.outputs.start]
+                return (per_input * self.direction).sum(axis=1) / self.gain
             if self.route is Route.KERNEL:
                 return kernel_rule(self.plant, {**self.values, "omega": omega}).gain(omega * self.delay)
             if self.route is Route.FRONT:
@@ -146,7 +149,8 @@ def alike(system: System, points: Array) -> list[Array]:
     pieces: list[Array] = []
     for members in groups({"points": points}, ["points"]):
         unknowns = (int(points[members].max()) + 4) * unknowns_per_point(system)
-        pieces += [members[chunk] for chunk in chunks(len(members), max(int(MATRIX_ENTRIES // unknowns**2), 1))]
+        most = max(int(MATRIX_ENTRIES // unknowns**2), 1)
+        pieces += [members[chunk] for chunk in chunks(len(members), most)]
     return pieces
 
 
@@ -159,11 +163,14 @@ def _taken(array: Array, members: Array | slice) -> Array:
 
 
 def _of_distinct(plant: Plant, values: Values, feedback: Array, points: Array) -> Response:
+    """The response of plants that all differ. Delay lines, strings and fronts have a gain of 1, and a known lag."""
     system = plant.system
-    count, inputs = len(feedback), len(system.inputs)
+    count = len(feedback)
+    inputs = len(system.inputs)
     gains, direction = np.ones((2, count, inputs))
     gain, lag = np.ones((2, count))
-    offset, bias = np.zeros(count), np.zeros((count, inputs))
+    offset = np.zeros(count)
+    bias = np.zeros((count, inputs))
     if system.front:
         lag = values["r"] ** 2 / (2 * system.evaluate(system.front.diffusivity, values))
     elif route_of(system) is Route.KERNEL:
@@ -172,9 +179,14 @@ def _of_distinct(plant: Plant, values: Values, feedback: Array, points: Array) -
         lag = system.evaluate(system.length, values)
     else:
         for group in alike(system, points):
-            found = realised(system, take(values, group), int(points[group[0]])).closed(feedback[group]).moments()
-            gains[group], direction[group], bias[group] = found.gains, found.direction, found.bias
-            gain[group], lag[group], offset[group] = found.gain, found.lag, found.offset
+            open_loop = realised(system, take(values, group), int(points[group[0]]))
+            moments = open_loop.closed(feedback[group]).moments()
+            gains[group] = moments.gains
+            direction[group] = moments.direction
+            gain[group] = moments.gain
+            lag[group] = moments.lag
+            offset[group] = moments.offset
+            bias[group] = moments.bias
         lag = lag + lines.delays(system, values).lag
     return Response(plant, values, feedback, points, gains, direction, gain, lag, offset, bias)
 
@@ -193,6 +205,7 @@ def of_unit_length(system: System, values: Values) -> tuple[dict[str, Array], Ar
 @cache
 @compiling()
 def _only_scales_time(system: System) -> bool:
+    """Whether the plant is u_t = c·u_xx with no other length in it, such as that of a Robin condition."""
     scalar = system.scalar
     if not (scalar and scalar.left and scalar.time_order == 1 and system.homogeneous and system.autonomous):
         return False
@@ -200,4 +213,5 @@ def _only_scales_time(system: System) -> bool:
     length = symbol(system.length.name)
     if (scalar.rate / u_xx).has(*FIELD, x, length) or any(end.has(length) for end in (left, right, output)):
         return False
-    return not (left.has(u) and left.has(u_x)) and not right.has(u_x) and not output.has(u_x)
+    is_robin = left.has(u) and left.has(u_x)
+    return not is_robin and not right.has(u_x) and not output.has(u_x)

@@ -27,8 +27,10 @@ def route_of(system: System) -> Route:
         return Route.STRING
     if system.line and system.line.density is not None:
         return Route.KERNEL
-    if not system.linear or [field.order for field in system.fields] != [1] or system.states or system.input_count > 1:
+    is_one_first_order_field = [field.order for field in system.fields] == [1] and not system.states
+    if not system.linear or not is_one_first_order_field or system.input_count > 1:
         return Route.MODES
+    # The terms of the three rows. The field is unknown 0, and the input is unknown 1.
     equation, condition, output = ([p.term for p in system.partials if p.row == row] for row in range(3))
     inflow = 0 if system.stated_at_ends[0] else 1
     flows = all(term.unknown == 0 and term.in_x + term.in_t <= 1 for term in equation)

@@ -29,7 +29,8 @@ def screen(system: System, values: Values, feedback: Array, points: Array, verdi
         screen(stage.system, stage.values(values), feedback * np.nan, points, verdicts)
     if not (isinstance(system, ModelSystem) and system.is_foreign):
         return
-    poles, errors = np.full(size(values), np.nan, complex), np.zeros(size(values))
+    poles = np.full(size(values), np.nan, complex)
+    errors = np.zeros(size(values))
     for member, instance in _passing(system, values, verdicts):
         poles[member] = instance.fast_unstable_pole
         if len(system.inputs) == 1:
@@ -64,6 +65,9 @@ def _miss(system: ModelSystem, member: Values, instance: Instance, feedback: flo
     exact /= 1 + np.nan_to_num(feedback) * exact
     balanced = Balanced.of(pencil)
     count = min(_MOST_MODES, balanced.hankel.shape[1])
-    A, B, C = balanced.A[0, :count, :count], balanced.B[0, :count], balanced.C[0, :count]
-    reduced = balanced.gain[0] + s * balanced.slope[0] + s**2 * C @ np.linalg.solve(s * np.eye(count) - A, B)
+    A = balanced.A[0, :count, :count]
+    B = balanced.B[0, :count]
+    C = balanced.C[0, :count]
+    states = np.linalg.solve(s * np.eye(count) - A, B)
+    reduced = balanced.gain[0] + s * balanced.slope[0] + s**2 * C @ states
     return float(abs(reduced - exact) / max(abs(exact), abs(balanced.gain[0])))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from solvers.linear.realisation import realised
 from solvers.parameters import Array, Parameter, Values, take
 from solvers.plant.description import Plant
 from solvers.plant.notation import symbol
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Inexact
 
 _MARGIN = 1e-8
 """A pole this close to the imaginary axis, relative to its size or to the natural rate, counts as on it."""
@@ -24,10 +28,13 @@ _WIDEST = 9.0
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The rightmost pole of each member. It is −∞ where there is none, and NaN where the plant is singular."""
+    """The rightmost pole of each member, and its natural time.
 
-    pole: Array
-    time: Array
+    The pole is −∞ where there is none, and NaN where the plant is singular.
+    """
+
+    pole: Inexact[Array, " members"]
+    time: Float[Array, " members"]
 
     @classmethod
     def of(cls, pencil: Pencil, finer: Pencil | None = None, within: Array | None = None) -> Spectrum:
@@ -37,7 +44,8 @@ class Spectrum:
             poles = np.where(np.abs(poles) > within[:, None], -np.inf, poles)
         if finer is not None:
             with np.errstate(invalid="ignore"):
-                gaps = np.nan_to_num(np.abs(poles[:, :, None] - finer.poles()[:, None]), nan=np.inf).min(axis=2)
+                distances = np.abs(poles[:, :, None] - finer.poles()[:, None])
+            gaps = np.nan_to_num(distances, nan=np.inf).min(axis=2)
             spurious = gaps > _AGREEMENT * (np.abs(poles) + 1 / pencil.time[:, None])
             poles = np.where(spurious, -np.inf, poles)
         # Among poles on the axis, the slowest oscillation is the one to name. Their rank is 0, or a hair above.
@@ -45,8 +53,8 @@ class Spectrum:
         with np.errstate(invalid="ignore", divide="ignore"):
             rank_on_axis = (poles.imag > margin) * 1e-300 / np.abs(poles)
         rank = np.where(np.abs(poles.real) < margin, rank_on_axis, poles.real)
-        rightmost = np.take_along_axis(poles, np.nan_to_num(rank, nan=0.0).argmax(axis=1)[:, None], 1)[:, 0]
-        return cls(rightmost, pencil.time)
+        rightmost = np.nan_to_num(rank, nan=0.0).argmax(axis=1)
+        return cls(poles[np.arange(len(poles)), rightmost], pencil.time)
 
     @property
     def stable(self) -> Array:
@@ -71,14 +79,15 @@ def _margin(poles: Array, time: Array) -> Array:
     return np.asarray(_MARGIN * np.maximum(np.nan_to_num(np.abs(poles), posinf=0.0), 1 / time))
 
 
-def best_feedback(pencil: Pencil) -> Array:
+def best_feedback(pencil: Pencil) -> Float[Array, " members"]:
     """The gain k whose slowest closed-loop pole decays fastest. That pole may still be unstable.
 
     Where the sensor sits at the input, more gain is always a little faster. The k that gives half of the fastest
     decay is then taken, since the law needs a plant whose lag is that of the field and not of the gain.
     """
     count = len(pencil.time)
-    unit = 0.05 / np.abs(pencil.states(3j / pencil.time)[:, pencil.outputs.start, 0])
+    # A trial stands for k = unit·sinh(trial), which spans both signs and several decades.
+    unit = 0.05 / np.abs(pencil.transfer(3j / pencil.time))
 
     def growth(trial: Array) -> Array:
         feedback = unit * np.sinh(trial)
@@ -86,22 +95,27 @@ def best_feedback(pencil: Pencil) -> Array:
         return np.where(pencil.is_overdriven(feedback), np.inf, rate)
 
     # The decay rate has corners where poles meet, so the search scans a grid and then zooms in on its best point.
-    low, high = np.full(count, -_WIDEST), np.full(count, _WIDEST)
+    low = np.full(count, -_WIDEST)
+    high = np.full(count, _WIDEST)
     for points in (37, *[7] * 9):
         trials = np.linspace(low, high, points)
-        best = np.take_along_axis(trials, np.argmin([growth(trial) for trial in trials], axis=0)[None], 0)[0]
+        rates = [growth(trial) for trial in trials]
+        best = trials[np.argmin(rates, axis=0), np.arange(count)]
         spacing = trials[1] - trials[0]
-        low, high = best - spacing, best + spacing
+        low = best - spacing
+        high = best + spacing
 
     fastest = growth(best)
     unbounded = (np.abs(best) > _WIDEST) & (fastest < 0)
     if not unbounded.any():
         return np.asarray(unit * np.sinh(best))
-    weak, strong = np.zeros(count), best
+    weak = np.zeros(count)
+    strong = best
     for _ in range(24):
         middle = (weak + strong) / 2
         enough = growth(middle) < fastest / 2
-        weak, strong = np.where(enough, weak, middle), np.where(enough, middle, strong)
+        weak = np.where(enough, weak, middle)
+        strong = np.where(enough, middle, strong)
     return np.asarray(unit * np.sinh(np.where(unbounded, strong, best)))
 
 
@@ -136,6 +150,9 @@ def stability_limit(plant: Plant, member: Values, points: int) -> str:
         negligible = 1e-9 * max(abs(good), abs(bad))
         for _ in range(34):
             middle = (good + bad) / 2
-            good, bad = (middle, bad) if stable(parameter.key, np.array([middle]))[0] else (good, middle)
+            if stable(parameter.key, np.array([middle]))[0]:
+                good = middle
+            else:
+                bad = middle
         return f"{parameter.name} {side} {good if abs(good) > negligible else 0.0:.7g}"
     return ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from solvers.linear.grids import ACCEPTED, HOPELESS, LEAST_BAND, bandwidth, reso
 from solvers.linear.lines import delay_keys, delays, with_plain_delays
 from solvers.linear.pencil import Pencil
 from solvers.linear.realisation import faults, natural_time, realised
-from solvers.linear.response import Response, Route, alike, deciding, of_unit_length, route_of
+from solvers.linear.response import Response, alike, deciding, of_unit_length
+from solvers.linear.routes import Route, route_of
 from solvers.linear.screening import screen
 from solvers.linear.stability import Spectrum, best_feedback, stability_limit
 from solvers.parameters import Array, Values, chunks, distinct, size, take
@@ -56,13 +58,15 @@ def survey(
         way: for a nonlinear plant, operating points of shape (members, points). It must be stable at all of them,
             and the response is at the first.
     """
-    system, count = plant.system, size(values)
+    system = plant.system
+    count = size(values)
     inner = inner or InnerLoop.unasked(count)
     way = np.broadcast_to(0.0, (count, 1)) if way is None or system.linear else way
     at_start = {**values, "r": way[:, 0]}
     if system.line or system.damper is not None or system.front:
         none = np.broadcast_to(0.0, count)
-        verdicts, response = Verdicts.passing(count), Response.of(plant, at_start, none, none)
+        response = Response.of(plant, at_start, feedback=none, points=none)
+        verdicts = Verdicts.passing(count)
         names = plant.changeable
         verdicts.refuse(~np.isfinite(response.lag), f"the plant's gain or lag is not finite; change {names}")
         return verdicts, response
@@ -91,6 +95,7 @@ def survey(
     with np.errstate(all="ignore"):
         screen(system, take(asked, first), feedback, points, verdicts)
         response = Response.of(plant, take(asked, first), feedback, points)[kinds]
+    # Give each member back its own length and delays.
     own = {key: at_start[key] for key in deciding(system)}
     lag = response.lag * slowness
     if any(shared[key] is not at_start[key] for key in system.keys):
@@ -105,10 +110,10 @@ def _examine(
     system = plant.system
     count, stops = way.shape
     names = plant.changeable
+    # Each plant is examined at each of its operating points, as if that were a member of its own.
     along = {**take(values, np.repeat(np.arange(count), stops)), "r": way.ravel()}
 
-    def at(i: int) -> str:
-        return "" if system.linear else f" at the operating point {along['r'][i]:g}"
+    at = partial(_operating_point, system, along)
 
     verdicts = faults(system, along)
     time = natural_time(system, along)
@@ -148,6 +153,11 @@ def _examine(
     verdicts.fail(~(error < ACCEPTED) & system.time_invariant, Status.INACCURATE, unresolved)
     first_failure = np.arange(count) * stops + verdicts.ok.reshape(count, stops).argmin(axis=1)
     return verdicts[first_failure], feedback, points
+
+
+def _operating_point(system: System, values: Values, i: int) -> str:
+    """The words that tell a message's reader where a nonlinear plant was examined."""
+    return "" if system.linear else f" at the operating point {values['r'][i]:g}"
 
 
 class _Steering:
@@ -247,7 +257,7 @@ class _Steering:
         return text + (", or set stabilise=1" if helps else ", and no gain of the inner loop will stabilise it")
 
     def _not_stabilised(self, i: int) -> str:
-        at = "" if self.system.linear else f" at the operating point {self.values['r'][i]:g}"
+        at = _operating_point(self.system, self.values, i)
         given = self.inner.feedback[i // self.stops]
         if not np.isnan(given):
             return f"the plant is not stable{at} with feedback={given:g}; set stabilise=1 instead, for the best gain"
@@ -264,7 +274,8 @@ def confirmed_spectrum(system: System, values: Values, points: int, pencil: Penc
     """A grid can have poles of its own on the right, so a finer one must confirm any that is not stable."""
     closed = pencil.closed(feedback)
     spectrum = Spectrum.of(closed)
-    if len(doubtful := np.flatnonzero(~spectrum.stable & ~np.isnan(spectrum.pole))):
+    doubtful = np.flatnonzero(~spectrum.stable & ~np.isnan(spectrum.pole))
+    if len(doubtful):
         finer = realised(system, take(values, doubtful), points * 3 // 2).closed(feedback[doubtful])
         spectrum.pole[doubtful] = Spectrum.of(closed[doubtful], finer).pole
     return spectrum
@@ -277,6 +288,7 @@ def slowest_pole(response: Response, within: Array | None = None) -> Array:
     """
     poles = np.full(len(response.gain), np.nan, complex)
     if response.route is Route.STRING:
+        # The roots of 1 + ρ e^{−2sD}, where ρ is the reflection.
         reflection = response.reflection
         with np.errstate(all="ignore"):
             poles = (np.log(np.abs(reflection)) + 1j * np.pi * (reflection > 0)) / (2 * response.lag)
@@ -284,7 +296,9 @@ def slowest_pole(response: Response, within: Array | None = None) -> Array:
         for group in alike(response.system, response.points):
             points = int(response.points[group[0]])
             with np.errstate(all="ignore"):
-                pencil, finer = response[group].pencil(), response[group].pencil(points * 3 // 2)
+                pencil = response[group].pencil()
+                finer = response[group].pencil(points * 3 // 2)
                 reach = LEAST_BAND / pencil.time if within is None else within[group]
                 poles[group] = Spectrum.of(pencil, finer, reach).pole
-    return np.where(np.isfinite(poles), np.where(poles.imag < 0, poles.conj(), poles), np.nan)
+    upper = np.where(poles.imag < 0, poles.conj(), poles)
+    return np.where(np.isfinite(poles), upper, np.nan)
