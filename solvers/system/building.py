@@ -37,9 +37,15 @@ def pair_fields(statement: Statement) -> list[Paired]:
     # A maximum matching by augmenting paths. A field tries first the equations that hold its rate of change.
     owner: dict[int, str] = {}
 
+    def holds_highest(equation: int, name: str) -> bool:
+        return any(q.name == name and q.in_x == orders[name] for q in held[equation])
+
+    def lacks_rate(equation: int, name: str) -> bool:
+        return not any(q.name == name and q.in_t for q in held[equation])
+
     def assign(name: str, tried: set[int]) -> bool:
-        fitting = [i for i, found in enumerate(held) if any(q.name == name and q.in_x == orders[name] for q in found)]
-        for i in sorted(fitting, key=lambda i: not any(q.name == name and q.in_t for q in held[i])):
+        fitting = [i for i in range(len(held)) if holds_highest(i, name)]
+        for i in sorted(fitting, key=lambda i: lacks_rate(i, name)):
             if i not in tried:
                 tried.add(i)
                 if i not in owner or assign(owner[i], tried):
@@ -66,9 +72,8 @@ def pair_fields(statement: Statement) -> list[Paired]:
 
 def check_count(statement: Statement, paired: Sequence[Paired]) -> None:
     """Refuse too few or too many boundary conditions. A complex one counts once."""
-    halves = statement.parts
-    needed = sum(field.order for field in paired) // halves
-    given = (len(statement.left) + len(statement.right)) // halves
+    needed = sum(field.order for field in paired) // statement.parts
+    given = (len(statement.left) + len(statement.right)) // statement.parts
     if given != needed:
         orders = " and ".join(dict.fromkeys(str(field.order) for field in paired))
         raise InputError(
@@ -191,7 +196,7 @@ class _Builder:
         return placed
 
     def _speed(self) -> sp.Expr:
-        """That of the far end of the domain."""
+        """The speed of the far end of the domain."""
         front = self.statement.quantities.get(self.length)
         return front._replace(in_t=1).symbol if front else self.length.diff(t)
 
@@ -208,8 +213,10 @@ class _Builder:
         """A field at a position. Which layer holds it may depend on the parameters."""
         if position.free_symbols - self.defaults.keys() - self.length.free_symbols:
             raise InputError(f"{line.role}: a position may hold only numbers and parameters")
-        if position in (0, self.length):
-            return self._in_layer(line, 0, LEFT) if position == 0 else self._in_layer(line, self._layers()[-1], RIGHT)
+        if position == 0:
+            return self._in_layer(line, 0, LEFT)
+        if position == self.length:
+            return self._in_layer(line, self._layers()[-1], RIGHT)
         inside = sp.And(position >= 0, position <= self.length * (1 + 1e-14))
         reason = f"{line.role} reads a field outside the domain; move that position, or change the length"
         if inside.subs(self.defaults) == sp.false:
@@ -234,6 +241,7 @@ class _Builder:
     def _layer_integral(self, line: Line, layer: int) -> sp.Expr:
         integrand = self._in_layer(line, layer, None) * self._lumped(self.cut.layers[layer].width)
         if not integrand.has(*self.names.values()) and integrand.is_polynomial(xi):
+            # Without an unknown in it, the integral needs no field.
             primitive = sp.Poly(integrand, xi).integrate()
             return primitive.eval(1)
         field = len(self.fields)

@@ -35,6 +35,13 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+class Datum(NamedTuple):
+    """What one unknown of a field stands for: the derivative of order `in_x` at the ξ of `place`."""
+
+    place: float
+    in_x: int
+
+
 class Reading(NamedTuple):
     """How a term follows from the unknowns: `matrix` times a `block` of y, or of y′ if it is `of_rate`.
 
@@ -44,7 +51,7 @@ class Reading(NamedTuple):
 
     block: slice
     of_rate: bool
-    matrix: Array
+    matrix: Float[Array, "*members rows block"]
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,14 @@ class Discretisation:
         self.points, self._ends = _layout(system, count)
         sizes = [count + field.order for field in system.fields] + [1] * len(system.states)
         second_order = [unknown for unknown in range(len(sizes)) if system.time_orders[unknown] == 2]
-        *slices, self.outputs = _consecutive([*sizes, *(sizes[i] for i in second_order), len(system.outputs)])
+        rate_sizes = [sizes[unknown] for unknown in second_order]
+        *slices, self.outputs = _consecutive([*sizes, *rate_sizes, len(system.outputs)])
         self.blocks = slices[: len(sizes)]
         self.rates = dict(zip(second_order, slices[len(sizes) :], strict=True))
         self.size = self.outputs.stop
         stated = _consecutive([count] * len(system.equations) + [1] * len(system.conditions))
-        self.rows = [*stated, *(slice(i, i + 1) for i in range(self.outputs.start, self.size))]
+        output_rows = [slice(i, i + 1) for i in range(self.outputs.start, self.size)]
+        self.rows = [*stated, *output_rows]
         self._to_series = {order: self._series(order) for order in {field.order for field in system.fields}}
         self._fixed: dict[Term, Reading] = {}
 
@@ -105,10 +114,11 @@ class Discretisation:
         to_series = self._to_series[self.system.fields[field].order]
         return _polynomials(places, in_x, len(to_series)) @ to_series
 
-    def data(self, field: int) -> list[tuple[float, int]]:
-        """The place in ξ and the order of the derivative that each of a field's unknowns stands for."""
+    def data(self, field: int) -> list[Datum]:
+        """What each of a field's unknowns stands for."""
         order = self.system.fields[field].order
-        return [*((place, self._held(order)) for place in self.points.tolist()), *self._ends[:order]]
+        on_points = [Datum(place, self._held(order)) for place in self.points.tolist()]
+        return [*on_points, *self._ends[:order]]
 
     def reading(self, term: Term, values: Values) -> Reading:
         """A term of a field or a state. `values` matter only for a place that holds parameters."""
@@ -116,7 +126,8 @@ class Discretisation:
             return self._fixed[term]
         is_velocity = term.in_t > 0 and term.unknown in self.rates
         block = self.rates[term.unknown] if is_velocity else self.blocks[term.unknown]
-        of_rate = term.in_t > is_velocity
+        # A velocity is itself among the unknowns, which takes up one derivative in t.
+        of_rate = term.in_t > (1 if is_velocity else 0)
         if term.unknown >= len(self.system.fields):
             matrix = np.ones((1, 1))
         elif term.place is not None and term.place.free_symbols:
@@ -124,9 +135,9 @@ class Discretisation:
             return Reading(block, of_rate, self.basis(term.unknown, places, term.in_x))
         else:
             places = self.points if term.place is None else np.array([float(term.place)])
-            wanted = [(place, term.in_x) for place in places.tolist()]
+            wanted = [Datum(place, term.in_x) for place in places.tolist()]
             data = self.data(term.unknown)
-            if set(wanted) <= set(data):
+            if set(wanted) <= set(data):  # Picking unknowns out adds no round-off.
                 matrix = np.eye(len(data))[[data.index(datum) for datum in wanted]]
             else:
                 matrix = self.basis(term.unknown, places, term.in_x)
@@ -137,7 +148,7 @@ class Discretisation:
         y = np.zeros((len(levels), self.size))
         for unknown, block in enumerate(self.blocks):
             is_field = unknown < len(self.system.fields)
-            is_value = [in_x == 0 for _, in_x in self.data(unknown)] if is_field else [True]
+            is_value = [datum.in_x == 0 for datum in self.data(unknown)] if is_field else [True]
             y[:, block] = np.outer(levels[:, unknown], is_value)
         return y
 
@@ -153,7 +164,8 @@ class Discretisation:
 
     def linearise(self, values: Values, y: Array | None = None, inputs: Array | None = None) -> Linearisation:
         """F and its Jacobians at t = 0 and y′ = 0, for y and θ of shapes (members, ...); by default zeros."""
-        system, count = self.system, size(values)
+        system = self.system
+        count = size(values)
         y = np.zeros((count, self.size)) if y is None else y
         inputs = np.zeros((count, len(system.inputs))) if inputs is None else inputs
         readings = {
@@ -161,9 +173,9 @@ class Discretisation:
         }
         variables = self._variables(readings, y, inputs)
         derivatives = [partial.expression for partial in system.partials]
-        found = system.evaluate_all((*system.rows, *derivatives), values, variables)
-        of_rows = found[: len(system.rows)]
-        of_partials = found[len(system.rows) :]
+        evaluated = system.evaluate_all((*system.rows, *derivatives), values, variables)
+        of_rows = evaluated[: len(system.rows)]
+        of_partials = evaluated[len(system.rows) :]
 
         residual = np.empty((count, self.size))
         by_state, by_rate = np.zeros((2, count, self.size, self.size))
@@ -210,16 +222,18 @@ def discretise(system: System, count: int, integrated: bool = False) -> Discreti
     return Discretisation(system, count, integrated)
 
 
-def _layout(system: System, count: int) -> tuple[Array, list[tuple[float, int]]]:
-    """The collocation points, and the (place, order) of the data at the ends that complete a field's unknowns.
+def _layout(system: System, count: int) -> tuple[Array, list[Datum]]:
+    """The collocation points, and the data at the ends that complete a field's unknowns.
 
     Where everything flows one way, Radau points include the outflow end and damp what they cannot resolve.
     """
     at_left, at_right = system.stated_at_ends
     if all(field.order <= 1 for field in system.fields) and not (at_left and at_right):
         points = collocation.radau_points(count)
-        return (points, [(0.0, 0)]) if at_left else (1 - points[::-1], [(1.0, 0)])
-    return collocation.gauss(count).points, [(1.0, 0), (0.0, 0), (1.0, 1), (0.0, 1)]
+        if at_left:
+            return points, [Datum(0.0, 0)]
+        return 1 - points[::-1], [Datum(1.0, 0)]
+    return collocation.gauss(count).points, [Datum(1.0, 0), Datum(0.0, 0), Datum(1.0, 1), Datum(0.0, 1)]
 
 
 def _polynomials(places: ArrayLike, in_x: int, count: int) -> Array:

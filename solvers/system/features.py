@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -18,8 +18,12 @@ from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
 from solvers.system.normal_form import System, xi
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _SCAN = 4099
-_ROUNDS, _SECTIONS = 6, 64
+_ROUNDS = 6
+_SECTIONS = 64
 _MOST_LANDMARKS = 2000
 _DISTANCES = 2.0 ** np.arange(-46, 0.1, 0.5)
 """From a landmark, as shares of the range."""
@@ -99,20 +103,22 @@ def features(system: System, member: Values, variable: sp.Symbol, end: float, ot
     found = []
     for part, own in sharpenable(system, variable).items():
         places = np.append(landmarks((partial(evaluate, switch) for switch in own), 0.0, end), [0.0, end])
+        # How much the part changes at each distance from each place, on whichever side it changes more.
         beside = np.clip(places[:, None] + end * np.array([-_DISTANCES, _DISTANCES])[:, None], 0, end)
         there = evaluate(part, places)
         changes = np.abs(evaluate(part, beside) - there[:, None])
         changes = np.where(np.isfinite(changes), changes, 0.0).max(axis=0)
         whole = changes.max(axis=1)
-        first = (changes >= whole[:, None] / 2).argmax(axis=1)
-        widths = np.where((first == 0) & part.has(*_JUMPS), 0.0, end * _DISTANCES[first])
+        halfway = (changes >= whole[:, None] / 2).argmax(axis=1)
+        is_jump = (halfway == 0) & part.has(*_JUMPS)
+        widths = np.where(is_jump, 0.0, end * _DISTANCES[halfway])
         # An exponential has no unit, so one that is below round-off is the far tail of something.
         felt = whole > 1e-14 * np.maximum(np.abs(there), isinstance(part, sp.exp))
         found += [Feature(*pair) for pair in zip(places[felt].tolist(), widths[felt].tolist(), strict=True)]
     return found
 
 
-def narrowest(system: System, values: Values) -> Array:
+def narrowest(system: System, values: Values) -> Float[Array, " members"]:
     """For each member, the width in ξ of the narrowest feature of the equations at t = 0, other than a jump."""
     if not sharpenable(system, xi):
         return np.ones(size(values))

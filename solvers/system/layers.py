@@ -15,8 +15,11 @@ from solvers.system.normal_form import Layer, Requirement
 
 MOST_LAYERS = 32
 
-_NARROW, _WIDTHS = 0.01, 7
-"""A Gaussian below this share of the domain gets a layer, out to so many widths, where it is below round-off."""
+_NARROW = 0.01
+"""A Gaussian whose width is below this share of the domain gets a layer of its own."""
+
+_WIDTHS = 7
+"""That layer reaches out to so many widths, where the Gaussian is below round-off."""
 
 _REORDERED = (
     "these values move a jump in x past another jump or an end of the domain; "
@@ -60,10 +63,11 @@ def layering(
     if not comparisons:
         spike = _around_a_spike(statement.equations, length, varying, defaults)
         return spike or Layering((Layer(sp.S.Zero, length),), ({},), ())
-    if length.has(*varying) or length.free_symbols - defaults.keys():
+    if not _is_fixed(length, varying, defaults):
         raise InputError(f"{roles[comparisons[0]]} jumps in x, which needs a domain of fixed length")
 
     end = float(length.subs(defaults))
+    # The defaults put the cuts in order. `holds` gathers what other values must satisfy to keep that order.
     cuts: dict[float, sp.Expr] = {}
     holds: list[sp.Basic] = []
     for comparison in comparisons:
@@ -71,13 +75,15 @@ def layering(
             place = float(root.subs(defaults))
             if not 0 < place < end:
                 holds.append(root <= 0 if place <= 0 else root >= length)
-            elif root != (first := cuts.setdefault(round(place / end, 12), root)):
-                holds.append(sp.Abs(root - first) < 1e-12 * length)
+                continue
+            # Jumps that coincide at the defaults share a cut, and so must go on coinciding.
+            cut = cuts.setdefault(round(place / end, 12), root)
+            if root != cut:
+                holds.append(sp.Abs(root - cut) < 1e-12 * length)
     if len(cuts) >= MOST_LAYERS:
         raise InputError(f"the jumps in x make {len(cuts) + 1} layers, past the limit of {MOST_LAYERS}")
 
-    edges = [sp.S.Zero, *(cuts[place] for place in sorted(cuts)), length]
-    layers = tuple(Layer(start, stop - start) for start, stop in itertools.pairwise(edges))
+    layers = _between([sp.S.Zero, *(cuts[place] for place in sorted(cuts)), length])
     truths = []
     for layer in layers:
         at_middle = {jump: jump.subs(x, layer.start + layer.width / 2) for jump in comparisons}
@@ -88,15 +94,25 @@ def layering(
     return Layering(layers, tuple(truths), requirements)
 
 
+def _is_fixed(length: sp.Expr, varying: Sequence[sp.Expr], defaults: Mapping[sp.Symbol, float]) -> bool:
+    """Whether the domain's length holds nothing but numbers and parameters."""
+    return not length.has(*varying) and not length.free_symbols - defaults.keys()
+
+
+def _between(edges: Sequence[sp.Expr]) -> tuple[Layer, ...]:
+    return tuple(Layer(start, stop - start) for start, stop in itertools.pairwise(edges))
+
+
 def _around_a_spike(
     lines: Sequence[Line], length: sp.Expr, varying: Sequence[sp.Expr], defaults: Mapping[sp.Symbol, float]
 ) -> Layering | None:
     """Three layers, if the plant holds one Gaussian in x that is narrow at the defaults and lies inside the domain."""
-    if length.has(*varying) or length.free_symbols - defaults.keys():
+    if not _is_fixed(length, varying, defaults):
         return None
     end = float(length.subs(defaults))
     spikes = set()
     for exponent in {part.args[0] for line in lines for part in line.expression.atoms(sp.exp)}:
+        # The exponent −(x − centre)²/width² has the second derivative −2/width².
         bend = exponent.diff(x, 2) if exponent.has(x) and exponent.is_polynomial(x) else sp.S.Zero
         slope = exponent.diff(x).subs(x, 0) if bend else sp.S.Zero
         if not bend or (bend.free_symbols | slope.free_symbols) - defaults.keys() or exponent.has(sp.I):
@@ -110,8 +126,7 @@ def _around_a_spike(
     centre, width = spikes.pop()
     # Other values may widen the spike, or move it towards an end.
     reach = sp.Min(_WIDTHS * width, centre / 2, (length - centre) / 2)
-    edges = (sp.S.Zero, centre - reach, centre + reach, length)
-    layers = tuple(Layer(start, stop - start) for start, stop in itertools.pairwise(edges))
+    layers = _between([sp.S.Zero, centre - reach, centre + reach, length])
     return Layering(layers, ({},) * 3, (Requirement(reach > 0, _SPIKE_OUTSIDE),))
 
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -25,6 +25,9 @@ from solvers.plant.notation import symbol, t
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
 from solvers.system.special import DelayKernel, Front, ScalarForm
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 xi = symbol("xi")
 """The position in a layer, from 0 to 1. Derivatives "in x" of a `Term` are derivatives in ξ."""
@@ -73,6 +76,13 @@ class Requirement(NamedTuple):
     reason: str
 
 
+class _Evaluator(NamedTuple):
+    """Some expressions as one NumPy function, and the names of its arguments."""
+
+    names: list[str]
+    function: Callable[..., tuple[Array, ...]]
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """A plant in normal form. Its expressions hold the keys of `terms`, `xi`, t and `symbols`.
@@ -105,9 +115,7 @@ class System:
     damper: sp.Expr | None = None
     front: Front | None = None
     frozen: System | None = None
-    _functions: dict[tuple[sp.Expr, ...], tuple[list[str], Callable[..., tuple[Array, ...]]]] = field(
-        default_factory=dict, repr=False, init=False
-    )
+    _evaluators: dict[tuple[sp.Expr, ...], _Evaluator] = field(default_factory=dict, repr=False, init=False)
 
     @property
     def rows(self) -> tuple[sp.Expr, ...]:
@@ -155,13 +163,16 @@ class System:
     @compiling()
     def partials(self) -> tuple[Partial, ...]:
         """The Jacobian, without its zeros."""
-        found = (
-            Partial(number, term, row.diff(name).replace(sp.DiracDelta, lambda *_: sp.S.Zero))
-            for number, row in enumerate(self.rows)
-            for name, term in self.terms.items()
-            if row.has(name)
-        )
-        return tuple(partial for partial in found if partial.expression != 0)
+        partials = []
+        for number, row in enumerate(self.rows):
+            for name, term in self.terms.items():
+                if not row.has(name):
+                    continue
+                # A jump is differentiated on either side of it.
+                derivative = row.diff(name).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+                if derivative != 0:
+                    partials.append(Partial(number, term, derivative))
+        return tuple(partials)
 
     @cached_property
     def linear(self) -> bool:
@@ -198,10 +209,12 @@ class System:
     @property
     def schedule(self) -> str:
         """What a loop's dither depends on besides t: the boundary "s", the operating point "r", or nothing."""
-        return "s" if self.moving else "" if self.linear else "r"
+        if self.moving:
+            return "s"
+        return "" if self.linear else "r"
 
-    def table(self, values: Values) -> Array:
-        """The values of `symbols`, of shape (members, symbols)."""
+    def table(self, values: Values) -> Float[Array, "members symbols"]:
+        """The values of `symbols`."""
         return np.array([values[key] for key in self.keys], float).reshape(len(self.keys), size(values)).T
 
     def evaluate(self, expression: sp.Expr, values: Values, **variables: ArrayLike) -> Array:
@@ -213,14 +226,17 @@ class System:
     ) -> list[Array]:
         """Several expressions likewise, with the variables by the names of their symbols."""
         expressions = tuple(expressions)
-        if expressions not in self._functions:
+        if expressions not in self._evaluators:
             symbols = sorted(sp.Tuple(*expressions).free_symbols, key=str)
-            self._functions[expressions] = [s.name for s in symbols], array_function(symbols, expressions, np)
-        names, function = self._functions[expressions]
+            function = array_function(symbols, expressions, np)
+            self._evaluators[expressions] = _Evaluator([s.name for s in symbols], function)
+        evaluator = self._evaluators[expressions]
         arrays = {name: np.asarray(value) for name, value in variables.items()}
         axes = max((array.ndim for array in arrays.values()), default=1)
         column = (size(values), *(1,) * (axes - 1))
+        arguments = [arrays[name] if name in arrays else values[name].reshape(column) for name in evaluator.names]
         with np.errstate(all="ignore"):
-            results = function(*(arrays[name] if name in arrays else values[name].reshape(column) for name in names))
+            results = evaluator.function(*arguments)
+        # An expression that lacks a variable, or is a constant, comes out smaller than the others.
         shape = np.broadcast_shapes(column, *{array.shape for array in arrays.values()})
         return [np.broadcast_to(result, shape) for result in results]

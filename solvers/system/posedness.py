@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -22,6 +22,9 @@ from solvers.system.normal_form import System, xi
 from solvers.system.scales import operating_keys, scales
 from solvers.system.waves import spatial_roots
 
+if TYPE_CHECKING:
+    from jaxtyping import Int
+
 _FAST = 1e8
 """s, in the plant's natural time."""
 
@@ -30,11 +33,11 @@ _LARGE = 30.0
 
 
 class _Count(NamedTuple):
-    """For each member, the most roots of each kind at any place."""
+    """The most large roots at any place that need a condition on the left, on the right, or fit neither end."""
 
-    left: Array
-    right: Array
-    neither: Array
+    left: Int[Array, " members"]
+    right: Int[Array, " members"]
+    neither: Int[Array, " members"]
 
 
 def ill_posed(system: System, values: Values) -> Verdicts:
@@ -61,7 +64,6 @@ def _judge(system: System, values: Values) -> Verdicts:
         verdicts.refuse(system.evaluate(sp.Piecewise((0, holds), (1, True)), values) != 0, reason)
 
     count = _count_roots(system.at_start, values)
-    layers, halves = len(system.layers), system.parts
     given_left, given_right = system.stated_at_ends
     most_left, most_right = system.available_at_ends
 
@@ -70,13 +72,18 @@ def _judge(system: System, values: Values) -> Verdicts:
         return "" if system.linear else f" with the output at {levels}"
 
     def wrong_end(i: int) -> str:
-        end, given, missing = "x = 0 (left)", given_left, count.left[i] - most_left
-        if count.left[i] <= most_left:
-            end, given, missing = "the far end (right)", given_right, count.right[i] - most_right
-        needed = given + math.ceil(missing / layers)
+        if count.left[i] > most_left:
+            end = "x = 0 (left)"
+            given = given_left
+            missing = count.left[i] - most_left
+        else:
+            end = "the far end (right)"
+            given = given_right
+            missing = count.right[i] - most_right
+        needed = given + math.ceil(missing / len(system.layers))
         return (
             f"a boundary condition is at the wrong end{at(i)}: the equations carry information in from {end}, and "
-            f"need {math.ceil(needed / halves)} there, but it has {given // halves}; "
+            f"need {math.ceil(needed / system.parts)} there, but it has {given // system.parts}; "
             "move a condition, or check the sign of the flow"
         )
 
@@ -102,6 +109,7 @@ def _count_roots(system: System, values: Values) -> _Count:
     with np.errstate(all="ignore"):
         roots = spatial_roots(system, values, rates, _places(system))[:, :, 0]
     large = np.abs(roots) > _LARGE
+    # For a large root, this is the cosine of its angle.
     leaning = roots.real / np.maximum(np.abs(roots), _LARGE)
 
     def most(is_of_kind: Array) -> Array:

@@ -49,9 +49,10 @@ def scales(system: System, values: Values) -> Scales:
     """The scales of each member. Those of a nonlinear plant are for the operating point `values["r"]`."""
     entries, owner = _entries(system)
     magnitudes = np.zeros((len(entries), size(values)))
-    weights = collocation.gauss(_SAMPLES).weights
-    for entry, coefficient in zip(owner, coefficients(system, values, collocation.gauss(_SAMPLES).points), strict=True):
-        np.fmax(magnitudes[entry], (np.abs(coefficient) * weights).sum(axis=1), out=magnitudes[entry])
+    rule = collocation.gauss(_SAMPLES)
+    for entry, coefficient in zip(owner, coefficients(system, values, rule.points), strict=True):
+        mean = (np.abs(coefficient) * rule.weights).sum(axis=1)
+        magnitudes[entry] = np.fmax(magnitudes[entry], mean)
     present = (magnitudes > 0) & (magnitudes < np.inf)
     logarithms = np.log(np.where(present, magnitudes, 1.0))
 
@@ -63,9 +64,9 @@ def scales(system: System, values: Values) -> Scales:
         patterns, kinds = np.unique(present, axis=1, return_inverse=True)
         for kind, pattern in enumerate(patterns.T):
             solution[:, kinds == kind] = _applied(_fit(system, pattern.tobytes()), logarithms[:, kinds == kind])
-    found = np.exp(solution.T)
+    sizes = np.exp(solution.T)
     first_row = 1 + system.unknown_count
-    return Scales(time=found[:, 0], unknowns=found[:, 1:first_row], rows=found[:, first_row:])
+    return Scales(time=sizes[:, 0], unknowns=sizes[:, 1:first_row], rows=sizes[:, first_row:])
 
 
 def _applied(matrix: Array, columns: Array) -> Array:
@@ -108,7 +109,9 @@ def _fit(system: System, pattern: bytes) -> Array:
     weights = np.frombuffer(pattern, bool).astype(float)
     for i, (row, unknown, in_t) in enumerate(entries):
         # coefficient · unknown / time^in_t = row
-        design[i, [0, 1 + unknown, first_row + row]] = in_t, -1, 1
+        design[i, 0] = in_t
+        design[i, 1 + unknown] = -1
+        design[i, first_row + row] = 1
         weights[i] *= _PDE_WEIGHT if row == unknown < len(system.fields) else 1.0
     design[:, first_row + len(system.equations) + len(system.conditions)] = 0  # The unit of Θ is 1.
     return np.linalg.pinv(weights[:, None] * design) * weights
@@ -154,10 +157,14 @@ def _levels(system: System) -> tuple[sp.Expr, ...]:
 def _root(row: sp.Expr, unknowns: set[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
     """The solution of c·zⁿ + d = 0, if the row has that form in one unknown z."""
     held = row.free_symbols & unknowns
-    if len(held) != 1 or not row.is_polynomial(unknown := held.pop()):
+    if len(held) != 1:
+        return {}
+    unknown = held.pop()
+    if not row.is_polynomial(unknown):
         return {}
     leading, *rest = sp.Poly(row, unknown).all_coeffs()
-    if not rest or any(rest[:-1]) or (len(rest) > 1 and rest[-1] == 0):
+    degree = len(rest)
+    if degree == 0 or any(rest[:-1]) or (degree > 1 and rest[-1] == 0):
         return {}
     ratio = sp.cancel(-rest[-1] / leading)
-    return {unknown: ratio if len(rest) == 1 else sp.Abs(ratio) ** sp.Rational(1, len(rest))}
+    return {unknown: ratio if degree == 1 else sp.Abs(ratio) ** sp.Rational(1, degree)}

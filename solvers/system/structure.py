@@ -21,19 +21,16 @@ Defaults = Mapping[sp.Symbol, float]
 def build_system(statement: Statement, part: Part, length: sp.Symbol | None, defaults: Defaults) -> System:
     """The system of a plant. `defaults` holds all its parameters, and `length` is None where the part sets it."""
     check_count(statement, pair_fields(statement))
-    stated = (*statement.equations, *statement.left, *statement.right, *statement.odes)
     is_several = len(statement.inputs) > statement.parts
-    for held in zip(statement.inputs) if is_several else [statement.inputs]:
-        if not any(line.expression.has(*held) for line in stated):
-            name = held[0] if is_several else "theta"
-            raise InputError(f"an equation or a condition must hold the input {name}, as in right='u = {name}'")
+    _check_inputs_act(statement, is_several)
     if is_several and type(part) is not Part:
         raise InputError(f"{type(part).__name__} is for a plant with one input; join such plants with SideBySide")
     if isinstance(part, FreeBoundary):
         return _with_front(statement, part, defaults)
     if isinstance(part, PrescribedBoundary):
         length = parse("the boundary position", part.position, (t, *defaults))
-    statement = statement if statement.outputs else _with_default_output(statement, length)
+    if not statement.outputs:
+        statement = _with_default_output(statement, length)
     scalar = _scalar_form(statement, length)
     _check_output_is_free(statement, scalar)
 
@@ -41,7 +38,8 @@ def build_system(statement: Statement, part: Part, length: sp.Symbol | None, def
     if isinstance(part, DelayLine):
         _require(part, scalar and _is_transport(scalar), "u_t = u_x with u = theta on the right")
         line = DelayKernel(None if part.kernel is None else parse("the kernel", part.kernel, (*defaults, sigma)))
-        statement = statement if line.density is None else _with_kernel(statement, line.density.subs(sigma, length - x))
+        if line.density is not None:
+            statement = _with_kernel(statement, line.density.subs(sigma, length - x))
     elif isinstance(part, BoundaryDamper):
         wanted = "u_tt = u_xx with u_x = 0 on the left and u = theta on the right"
         _require(part, scalar and _is_string(scalar), wanted)
@@ -54,6 +52,15 @@ def build_system(statement: Statement, part: Part, length: sp.Symbol | None, def
         _require(part, plain, "with a linear equation of second order in x, theta on the right and Theta at x = 0")
         system = replace(system, frozen=normal_form(statement, system.length.subs(t, 0), tuple(defaults), defaults))
     return replace(system, scalar=scalar if len(system.layers) == 1 else None, line=line, damper=damper)
+
+
+def _check_inputs_act(statement: Statement, is_several: bool) -> None:
+    """Each input must enter the plant. Of a complex one, either part will do."""
+    stated = (*statement.equations, *statement.left, *statement.right, *statement.odes)
+    inputs = {theta.name: (theta,) for theta in statement.inputs} if is_several else {"theta": statement.inputs}
+    for name, parts in inputs.items():
+        if not any(line.expression.has(*parts) for line in stated):
+            raise InputError(f"an equation or a condition must hold the input {name}, as in right='u = {name}'")
 
 
 def _require(part: Part, fits: object, statement: str) -> None:
@@ -77,9 +84,8 @@ def _sets_and_reads_values(scalar: ScalarForm) -> bool:
 
 def _with_default_output(statement: Statement, length: sp.Expr) -> Statement:
     """The first field at the end away from the input, or its slope where a condition there fixes its value."""
-    driven_left, driven_right = (
-        any(line.expression.has(*statement.inputs) for line in end) for end in (statement.left, statement.right)
-    )
+    driven_left = any(line.expression.has(*statement.inputs) for line in statement.left)
+    driven_right = any(line.expression.has(*statement.inputs) for line in statement.right)
     at_right = driven_left and not driven_right
     names = statement.fields[: len(statement.inputs)]
     value = Quantity(names[0]).symbol
@@ -94,7 +100,8 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
     """The statement as a `ScalarForm`, if it is one."""
     if len(statement.fields) > 1 or statement.states or len(statement.right) != 1 or len(statement.inputs) > 1:
         return None
-    (name,), (theta,) = statement.fields, statement.inputs
+    name = statement.fields[0]
+    theta = statement.inputs[0]
     orders = ((0, 0), (1, 0), (2, 0), (0, 1), (0, 2))
     renamed = {Quantity(name, *order).symbol: field for order, field in zip(orders, FIELD, strict=True)}
     equation = statement.equations[0].expression
@@ -105,6 +112,7 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
     value_and_slope = {Quantity(name).symbol, Quantity(name, 1).symbol}
 
     def end_form(line: Line, position: sp.Expr | None, driven: bool) -> EndForm | None:
+        """The line as an `EndForm`, if it is linear in u and u_x at `position`. A `driven` one is solved for θ."""
         here = line.expression.replace(AT, lambda field, place: field if place == position else AT(field, place))
         if here.has(AT, INTEGRAL, x, t) or here.has(theta) != driven:
             return None
@@ -188,5 +196,10 @@ def _with_front(statement: Statement, part: FreeBoundary, defaults: Defaults) ->
     statement = replace(
         _with_state(statement, position.name), odes=(motion,), outputs=(Line(position.symbol, "the output"),)
     )
-    front = Front(diffusivity, -scalar.left.slope, -scalar.right.constant / scalar.right.value, mobility)
+    front = Front(
+        diffusivity=diffusivity,
+        conductivity=-scalar.left.slope,
+        melting=-scalar.right.constant / scalar.right.value,
+        mobility=mobility,
+    )
     return replace(normal_form(statement, position.symbol, tuple(defaults), defaults), scalar=scalar, front=front)

@@ -24,18 +24,24 @@ def spatial_roots(
     of 0, and where the equations degenerate all roots are 0.
     """
     orders = [field.order for field in system.fields]
-    fields, data = len(orders), sum(orders)
+    fields = len(orders)
+    # The first-order system has each field and its derivatives below the highest. `first` is where each field starts.
+    data = sum(orders)
     first = np.cumsum([0, *orders])
     # The equations, as top·(highest derivatives) + lower·(the others) = 0.
     top = np.zeros((size(values), len(places), rates.shape[1], fields, fields), complex)
     lower = np.zeros((*top.shape[:-1], data), complex)
     for (row, term, _), coefficient in zip(system.partials, coefficients(system, values, places), strict=True):
-        if row < fields and term.unknown < fields:
-            is_top = term.in_x == orders[term.unknown]
-            matrix, column = (top, term.unknown) if is_top else (lower, first[term.unknown] + term.in_x)
-            matrix[..., row, column] += coefficient[..., None] * rates[:, None] ** term.in_t
+        if row >= fields or term.unknown >= fields:
+            continue
+        entry = coefficient[..., None] * rates[:, None] ** term.in_t
+        if term.in_x == orders[term.unknown]:
+            top[..., row, term.unknown] += entry
+        else:
+            lower[..., row, first[term.unknown] + term.in_x] += entry
     highest = -solve_each(top.reshape(-1, fields, fields), lower.reshape(-1, fields, data))
     companion = np.tile(np.eye(data, k=1, dtype=complex), (len(highest), 1, 1))
     for field in np.flatnonzero(orders):
         companion[:, first[field + 1] - 1] = highest[:, field]
-    return np.linalg.eigvals(np.where(np.isfinite(companion), companion, 0)).reshape(*top.shape[:3], data)
+    roots = np.linalg.eigvals(np.where(np.isfinite(companion), companion, 0))
+    return roots.reshape(*top.shape[:3], data)
