@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
 import sympy as sp
@@ -108,8 +108,9 @@ class Plant:
     ) -> System:
         defaults = {symbol(key): float(column[0]) for key, column in complete(self.parameters, {}, {}).items()}
         statement = read_statement(equation, left, right, odes, output, tuple(defaults))
-        for line in statement.equations if self.length_key and length is None else ():
-            if line.expression.has(symbol(LENGTH.key)):
+        has_default_length = self.length_key and length is None
+        for line in statement.equations:
+            if has_default_length and line.expression.has(symbol(LENGTH.key)):
                 expanded = statement.expanded(line.expression)
                 _check_is_no_coefficient("length", line.role, expanded, statement.of_fields(expanded))
         return build_system(statement, self.part, symbol(self.length_key) if self.length_key else None, defaults)
@@ -125,8 +126,10 @@ class Plant:
         declared = dict(zip(self.names, self.parameters, strict=True))
         stated = declared.get(width or WIDTH.name, WIDTH)
         side = replace(WIDTH, name=stated.name, default=stated.default) if stated.domain is REAL else stated
-        self.parameters = tuple({**dict.fromkeys((self.names[0], side.name)), **declared, side.name: side}.values())
-        del self.names
+        others = [parameter for name, parameter in declared.items() if name != side.name]
+        is_square = side.name == self.names[0]
+        self.parameters = (side, *others) if is_square else (others[0], side, *others[1:])
+        del self.names  # It is cached, and the parameters have changed.
 
         symbols = [symbol(parameter.key) for parameter in self.parameters]
         rectangle = read_rectangle(equation, walls, output, (symbols[0], symbol(side.key)), symbols)
@@ -134,7 +137,7 @@ class Plant:
         for which, named in (("length", length), ("width", width)):
             if named is None:
                 _check_is_no_coefficient(which, "the equation", rectangle.residual, jets)
-        weak_form(rectangle)
+        weak_form(rectangle)  # It refuses what it cannot take, and that is best heard now.
         return PlaneSystem.on(rectangle, self.parameters)
 
     def _describe(
@@ -198,7 +201,7 @@ class Plant:
         """A full batch of `dither_parameters` and `others` from what was `given`, with this plant's defaults."""
         return complete((*self.dither_parameters, *others), given, self.settings)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """A plant from a file travels as its source, so another process needs no access to the file."""
         from solvers.plant.loading import plant_from_source
 
@@ -209,6 +212,7 @@ class Plant:
 
 
 def finite_number(name: str, value: object) -> float:
+    """The default of a parameter or a setting as a float. Anything else is refused."""
     with suppress(OverflowError):
         if isinstance(value, numbers.Real) and np.isfinite(float(value)):
             return float(value)
@@ -250,7 +254,9 @@ def _declare(
 def _check_is_no_coefficient(which: str, role: str, equation: sp.Expr, fields: list[sp.Symbol]) -> None:
     """D is also the usual name of a diffusivity, and W of a speed. As a side it divides, or stands beside x or y."""
     side = LENGTH if which == "length" else WIDTH
-    for field in fields if equation.has(symbol(side.key)) else ():
+    if not equation.has(symbol(side.key)):
+        return
+    for field in fields:
         factor, _ = sp.factor_terms(equation.diff(field)).as_independent(x, y, *fields, as_Add=False)
         if sp.fraction(factor)[0].has(symbol(side.key)):
             raise InputError(

@@ -131,7 +131,8 @@ def plant_from_source(name: str, source: str) -> Plant:
     if len(found) != 1:
         raise InputError(f"{name} defines {len(found)} plants, but it needs exactly one: plant = Plant(...)")
     plant = found.pop()
-    plant.name, plant.source = name, source
+    plant.name = name
+    plant.source = source
     return plant
 
 

@@ -72,12 +72,14 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     bits = sum(number.p.bit_length() + number.q.bit_length() for number in factor.atoms(sp.Rational))
     if bits * max(abs(exponent.p), exponent.q) <= _MOST_BITS or abs(factor) == 1:
         return base**exponent
-    return _number(float(abs(factor).evalf(30) ** exponent.evalf(30))) * (sp.sign(factor) * rest) ** exponent
+    rounded = _number(float(abs(factor).evalf(30) ** exponent.evalf(30)))
+    return rounded * (sp.sign(factor) * rest) ** exponent
 
 
 def _exp(argument: sp.Expr) -> sp.Expr:
     """SymPy turns exp(c log z) into a power, which needs the same care as any other."""
-    powers, rest = [], []
+    powers = []
+    rest = []
     for term in sp.Add.make_args(argument):
         factor, other = term.as_coeff_Mul()
         if isinstance(other, sp.log):
@@ -151,7 +153,7 @@ def parse(role: str, text: object, vocabulary: Vocabulary | Iterable[sp.Symbol],
         if len(text) > LONGEST:
             raise InputError(f"it is past the limit of {LONGEST:,} characters")
         sides = re.split("(?<![<>!])==?", cleaned(text))
-        if len(sides) != 1 + equation:
+        if len(sides) != (2 if equation else 1):
             raise InputError("it needs exactly one '='; give several in a list" if equation else "it takes no '='")
         first, *rest = (_translate(_tree(side), known) for side in sides)
         expression = first - sum(rest)
@@ -168,7 +170,8 @@ def parse(role: str, text: object, vocabulary: Vocabulary | Iterable[sp.Symbol],
 
 def bracket_depths(text: str) -> list[int]:
     """How many brackets are open at the start of a text, and after each of its letters."""
-    return list(accumulate(((letter == "(") - (letter == ")") for letter in text), initial=0))
+    changes = ((letter == "(") - (letter == ")") for letter in text)
+    return list(accumulate(changes, initial=0))
 
 
 def _tree(text: str) -> ast.expr:
@@ -233,12 +236,15 @@ def _call(name: str, arguments: list[ast.expr], known: Vocabulary) -> sp.Expr:
     if name == "log" and len(arguments) == 2 and not isinstance(arguments[0], ast.Constant):
         return sp.log(*(_translate(each, known) for each in arguments))  # To a base.
     # SymPy would take a second argument, such as the 5 of sqrt(2,5), for an option.
-    wanted = {"where": 3, "min": max(len(arguments), 2), "max": max(len(arguments), 2)}.get(name, 1)
+    at_least_two = max(len(arguments), 2)
+    wanted = {"where": 3, "min": at_least_two, "max": at_least_two}.get(name, 1)
     if len(arguments) != wanted:
         hint = "; write decimals with a point" * (len(arguments) > wanted)
         raise InputError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(arguments)}{hint}")
-    conditions = [_condition(arguments[0], known)] if name == "where" else []
-    return known.functions[name](*conditions, *(_translate(each, known) for each in arguments[len(conditions) :]))
+    if name == "where":
+        condition, first, second = arguments
+        return known.functions[name](_condition(condition, known), _translate(first, known), _translate(second, known))
+    return known.functions[name](*(_translate(each, known) for each in arguments))
 
 
 def _condition(node: ast.expr, known: Vocabulary) -> sp.Basic:

@@ -13,7 +13,9 @@ from solvers.plant.notation import FUNCTIONS, Vocabulary, bracket_depths, cleane
 from solvers.several.settings import check_input_count
 from solvers.status import InputError
 
-MOST_IN_X, MOST_IN_T = 4, 2
+MOST_IN_X = 4
+MOST_IN_T = 2
+_ORDERS = f"use at most {MOST_IN_X} derivatives in x and {MOST_IN_T} in t"
 
 Texts = str | Sequence[str] | None
 
@@ -75,7 +77,7 @@ class Statement:
     @property
     def parts(self) -> int:
         """The real numbers that make up one value of a field: 2 on a complex plant."""
-        return 1 + self.vocabulary.complex
+        return 2 if self.vocabulary.complex else 1
 
     def of_fields(self, expression: sp.Basic) -> list[sp.Symbol]:
         """The fields and their derivatives in an expression, in a fixed order."""
@@ -97,15 +99,15 @@ class Statement:
         return expression.replace(DX, self.derivative)
 
 
-_ORDERS = f"use at most {MOST_IN_X} derivatives in x and {MOST_IN_T} in t"
-
-
 def as_list(role: str, texts: Texts) -> list[str]:
     """One text or several, as a list."""
-    listed = [] if texts is None else [texts] if isinstance(texts, str) else texts
-    if not isinstance(listed, Sequence) or not all(isinstance(text, str) for text in listed):
+    if texts is None:
+        return []
+    if isinstance(texts, str):
+        return [texts]
+    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{role} {texts!r}: it must be text in quotes, or a list of texts")
-    return list(listed)
+    return list(texts)
 
 
 def input_names(text: str, constants: Collection[str], outputs: int) -> list[str]:
@@ -243,7 +245,8 @@ def _unknowns(equations: list[str], odes: list[str], constants: Mapping[str, sp.
     # An ODE may also hold a field's derivative, which it then reads at a position.
     states = [name for name, _ in in_odes if name not in in_space and not re.search(rf"\b{name}(_\w+)? ?\(", lumped)]
     fields = [name for name, _ in in_equations if name not in states]
-    fields, states = list(dict.fromkeys(fields)), list(dict.fromkeys(states))
+    fields = list(dict.fromkeys(fields))
+    states = list(dict.fromkeys(states))
 
     if not fields:
         raise InputError(f"the equation {'; '.join(equations)!r} needs a derivative of a field in t and one in x")
@@ -272,9 +275,10 @@ def real_and_imaginary(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         if not part.has(sp.I):
             return stand_in(part)
         if isinstance(part, sp.Piecewise):
-            halves = [real_and_imaginary(piece.expr) for piece in part.args]
             conditions = [piece.cond for piece in part.args]
-            real, imaginary = (sp.Piecewise(*zip(half, conditions, strict=True)) for half in zip(*halves, strict=True))
+            reals, imaginaries = zip(*(real_and_imaginary(piece.expr) for piece in part.args), strict=True)
+            real = sp.Piecewise(*zip(reals, conditions, strict=True))
+            imaginary = sp.Piecewise(*zip(imaginaries, conditions, strict=True))
             return stand_in(real) + sp.I * stand_in(imaginary)
         return part.func(*map(hide, part.args))
 
