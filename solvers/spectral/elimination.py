@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
     @classmethod
     def of(cls, entries: Array, size: int) -> Matrix:
         integers = np.zeros((3, size), np.intp)
-        return cls(entries, integers[0], integers[1], integers[2], np.zeros(size))
+        return cls(entries, order=integers[0], first=integers[1], stop=integers[2], weight=np.zeros(size))
 
 
 @inner

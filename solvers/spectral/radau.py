@@ -84,7 +84,17 @@ class Stepper(NamedTuple):
         change, stages, rates, residual, scratch, entries = zero_blocks(*5 * [size], size * size)
         matrix = Matrix.of(entries, size)
         return cls(
-            accuracy, y.copy(), y.copy(), np.zeros(size), change, stages, rates, residual, scratch, matrix, thorough
+            accuracy=accuracy,
+            y=y.copy(),
+            origin=y.copy(),
+            weight=np.zeros(size),
+            change=change,
+            stages=stages,
+            rates=rates,
+            residual=residual,
+            scratch=scratch,
+            matrix=matrix,
+            thorough=thorough,
         )
 
 
@@ -101,42 +111,43 @@ def add(entries: Array, size: int, row: int, column: int, value: Lanes) -> None:
 
 
 @inner
-def _weigh(s: Stepper, h: float) -> None:
+def _weigh(stepper: Stepper, h: float) -> None:
     """An unknown that has moved far beyond its unit is allowed more, and none is asked to beat its round-off."""
-    unit, _, indices, time, tolerance = s.accuracy
-    for i in range(len(s.y)):
-        size = unit[i] + 0.01 * abs(s.y[i] - s.origin[i])
-        s.weight[i] = 1 / (tolerance * size + _ROUND_OFF * abs(s.y[i]))
+    unit, _, indices, time, tolerance = stepper.accuracy
+    for i in range(len(stepper.y)):
+        size = unit[i] + 0.01 * abs(stepper.y[i] - stepper.origin[i])
+        stepper.weight[i] = 1 / (tolerance * size + _ROUND_OFF * abs(stepper.y[i]))
         for _ in range(1, indices[i]):
-            s.weight[i] *= min(h / time, 1.0)
+            stepper.weight[i] *= min(h / time, 1.0)
 
 
 @inner
-def _correct(s: Stepper) -> float:
+def _correct(stepper: Stepper) -> float:
     """One Newton correction of the stages, from their residual. Returns its size in allowed errors."""
-    size = len(s.y)
+    size = len(stepper.y)
     for i in range(size):
-        write(s.residual, i, mix(INTO_MODES, s.residual, i))
-    elimination.solve(s.matrix, s.residual, s.scratch)
+        write(stepper.residual, i, mix(INTO_MODES, stepper.residual, i))
+    elimination.solve(stepper.matrix, stepper.residual, stepper.scratch)
     squares = spread(0.0)
     for i in range(size):
-        correction = mix(FROM_MODES, s.scratch, i)
-        write(s.change, i, read(s.change, i) - correction)
-        correction *= s.weight[i]
+        correction = mix(FROM_MODES, stepper.scratch, i)
+        write(stepper.change, i, read(stepper.change, i) - correction)
+        correction *= stepper.weight[i]
         squares += correction * correction
-    write(s.scratch, 0, squares)
+    write(stepper.scratch, 0, squares)
     total = 0.0
     for lane in range(WIDTH):
-        total += s.scratch[0, lane]
+        total += stepper.scratch[0, lane]
     return float(np.sqrt(total / (WIDTH * size)))
 
 
 @inner
-def _error(s: Stepper) -> float:
+def _error(stepper: Stepper) -> float:
     """The largest error of the unknowns inside the step, in allowed errors."""
     worst = 0.0
-    for i in range(len(s.y)):
-        worst = max(worst, abs(tableau.top_coefficient(s.change, i)) * s.accuracy.emphasis[i] * s.weight[i])
+    for i in range(len(stepper.y)):
+        error = abs(tableau.top_coefficient(stepper.change, i))
+        worst = max(worst, error * stepper.accuracy.emphasis[i] * stepper.weight[i])
     return worst
 
 
@@ -158,30 +169,31 @@ def integrator(
     """
 
     @inner
-    def collocate(problem: Any, s: Stepper, t: float, h: float, abrupt: bool) -> bool:
+    def collocate(problem: Any, stepper: Stepper, t: float, h: float, abrupt: bool) -> bool:
         """Solve for the stages of one step. False if Newton's method does not converge.
 
         The matrices are renewed once if it converges slowly, or in each iteration if the step is `abrupt`.
         """
-        size = len(s.y)
-        _weigh(s, h)
+        size = len(stepper.y)
+        _weigh(stepper, h)
         for i in range(size):
-            write(s.change, i, 0.0)
-        prepare(problem, s, t, t + h * read(STAGES, 0))
+            write(stepper.change, i, 0.0)
+        prepare(problem, stepper, t, t + h * read(STAGES, 0))
         previous = np.inf
         stale = True
-        spare = s.thorough
+        spare = stepper.thorough
         for iteration in range(_MOST_AFTER_A_JUMP if abrupt else _MOST_ITERATIONS):
             for i in range(size):
-                write(s.stages, i, s.y[i] + read(s.change, i))
-                write(s.rates, i, mix(SLOPES, s.change, i) * (1 / h))
-            evaluate(problem, s.stages, s.rates, s.residual)
+                write(stepper.stages, i, stepper.y[i] + read(stepper.change, i))
+                write(stepper.rates, i, mix(SLOPES, stepper.change, i) * (1 / h))
+            evaluate(problem, stepper.stages, stepper.rates, stepper.residual)
             if stale:
                 for entry in range(size * size):
-                    write(s.matrix.entries, entry, 0.0)
-                linearise(problem, s, h)
-                elimination.factorise(s.matrix, s.accuracy.unit)
-            norm = _correct(s)
+                    write(stepper.matrix.entries, entry, 0.0)
+                linearise(problem, stepper, h)
+                elimination.factorise(stepper.matrix, stepper.accuracy.unit)
+            norm = _correct(stepper)
+            # If the corrections go on shrinking by this ratio, those to come add up to norm·ratio/(1 − ratio).
             ratio = norm / previous
             if norm < _NEWTON_AIM or (iteration > 1 and norm * ratio < _NEWTON_AIM * (1 - ratio)):
                 if not spare:
@@ -194,7 +206,7 @@ def integrator(
         return False
 
     @inner
-    def advance(problem: Any, s: Stepper, t: float, end: float, h: float, jump: bool) -> tuple[int, float, float]:
+    def advance(problem: Any, stepper: Stepper, t: float, end: float, h: float, jump: bool) -> tuple[int, float, float]:
         """Take y from t to `end`, trying the step h first. Returns how it ended, when, and the next step.
 
         After a `jump` in the data, steps of negligible length restore the algebraic rows: one for each index.
@@ -202,25 +214,26 @@ def integrator(
         shortest = 1e-13 * (2 * end - t)
         restoring = 0
         if jump:
-            for index in s.accuracy.indices:
+            for index in stepper.accuracy.indices:
                 restoring = max(restoring, index)
         forced = 0  # Steps in a row that were taken, whatever their error, because none is shorter.
         growth = 4.0
         proposed_before = np.inf
         while t < end:
+            # Equal steps to the end leave no sliver there.
             pieces = np.ceil((end - t) / h - 0.05)
             step = min(shortest, end - t) if restoring else (end - t) / max(pieces, 1.0)
-            solved = collocate(problem, s, t, step, restoring > 0)
-            error = _error(s) if solved else np.inf
+            solved = collocate(problem, stepper, t, step, restoring > 0)
+            error = _error(stepper) if solved else np.inf
             forced = forced + 1 if step <= 2 * shortest else 0
             if forced > 20 or (forced > 0 and not solved):
                 return STALLED, t, h
             accepted = error <= 1 or forced > 0
             if accepted:
-                if not record(problem, s, t, step):
+                if not record(problem, stepper, t, step):
                     return STOPPED, t, h
-                for i in range(len(s.y)):
-                    s.y[i] += s.change[i, LAST]
+                for i in range(len(stepper.y)):
+                    stepper.y[i] += stepper.change[i, LAST]
                 t = end if step >= end - t else t + step
             if restoring:
                 restoring -= 1

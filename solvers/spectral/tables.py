@@ -142,10 +142,10 @@ def _template(grid: Discretisation) -> tuple[Tables, dict[Term, int]]:
         block, of_rate, matrix = _reading(grid, term)
         rows, columns = matrix.shape
         first = int(matrix[0].argmax())
-        if np.array_equal(matrix, np.eye(rows, columns, first)):
+        if np.array_equal(matrix, np.eye(rows, columns, first)):  # A plain copy needs no weights.
             readings.append((target, rows, block.start + first, 0, 0, of_rate, 0))
             continue
-        orders = [in_x for _, in_x in grid.data(term.unknown)]
+        orders = [datum.in_x for datum in grid.data(term.unknown)]
         levels = orders.count(0) if term.in_x and orders[0] == 0 else 0
         readings.append((target, rows, block.start, columns, levels, of_rate, len(weights)))
         if _is_movable(term):
@@ -212,7 +212,13 @@ def accuracy(
     unit = motion * np.concatenate([grid.units(natural)[0], natural.unknowns[0, system.first_input :]])
     for unknown, block in grid.rates.items():
         unit[block] = unit[grid.blocks[unknown]] / time
-    return Accuracy(unit, _emphasis(grid, whole), _indices(grid), float(time), float(max(tolerance, _round_off(grid))))
+    return Accuracy(
+        unit=unit,
+        emphasis=_emphasis(grid, whole),
+        indices=_indices(grid),
+        time=float(time),
+        tolerance=float(max(tolerance, _round_off(grid))),
+    )
 
 
 @cache
@@ -239,21 +245,26 @@ def _indices(grid: Discretisation) -> Array:
     It depends only on which entries are not zero, so arbitrary numbers stand in for them.
     """
     tables, _ = _template(grid)
-    pattern = np.zeros((2, tables.size, tables.size))
+    pattern = np.zeros((2, tables.size, tables.size))  # Of ∂F/∂y, then of ∂F/∂y′.
     for _, row, rows, number in (*tables.equations.partials.tolist(), *tables.scalars.partials.tolist()):
         reading = tables.readings[number]
-        columns = slice(reading["column"], reading["column"] + (reading["columns"] or reading["rows"]))
-        pattern[reading["of_rate"], row : row + rows, columns] += 1.0 if reading["columns"] else np.eye(reading["rows"])
+        is_copy = reading["columns"] == 0
+        block = np.eye(reading["rows"]) if is_copy else np.ones((1, reading["columns"]))
+        columns = slice(reading["column"], reading["column"] + block.shape[1])
+        pattern[reading["of_rate"], row : row + rows, columns] += block
     velocity, position = tables.velocities.T
     pattern[0, velocity, velocity] = 1.0
     pattern[1, velocity, position] = 1.0
     defined = np.arange(tables.output, tables.size)
     pattern[0, defined, defined] = 1.0
-    by_state, by_rate = pattern * np.sin(np.arange(1.0, pattern.size + 1) ** 2).reshape(pattern.shape)
+    arbitrary = np.sin(np.arange(1.0, pattern.size + 1) ** 2).reshape(pattern.shape)
+    by_state, by_rate = pattern * arbitrary
 
     def response(h: float) -> Array:
+        # Differential rows are multiplied by h while the matrix is inverted, which keeps it well scaled.
         weights = np.where(by_rate.any(axis=1), h, 1.0)
-        return np.abs(np.linalg.inv(weights[:, None] * (by_state + by_rate / h)) * weights).max(axis=1)
+        inverse = np.linalg.inv(weights[:, None] * (by_state + by_rate / h)) * weights
+        return np.abs(inverse).max(axis=1)
 
     try:
         growth = np.log10(response(1e-9) / response(1e-7)) / 2
