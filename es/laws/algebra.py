@@ -16,11 +16,15 @@ from solvers.runtime.printing import array_function
 
 
 def linear_form(law: Equations, expression: sp.Expr) -> dict[sp.Expr, sp.Expr]:
-    """The expression as a sum of changing parts, each with its constant coefficient. A constant term is under 1."""
+    """The expression as a sum of changing parts, each with its constant coefficient.
+
+    For example, 2·K·x + 3 gives {x: 2·K, 1: 3}.
+    """
     form: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(expression):
         coefficient, part = constant_factor(law, term)
-        for inner, weight in (linear_form(law, part) if part.is_Add else {part: sp.S.One}).items():
+        inner_form = linear_form(law, part) if part.is_Add else {part: sp.S.One}
+        for inner, weight in inner_form.items():
             form[inner] = form.get(inner, sp.S.Zero) + coefficient * weight
     return form
 
@@ -28,10 +32,33 @@ def linear_form(law: Equations, expression: sp.Expr) -> dict[sp.Expr, sp.Expr]:
 def constant_factor(law: Equations, expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """The product of the expression's constant factors, and that of the others."""
     factors = sp.Mul.make_args(expression)
-    return sp.Mul(*filter(law.is_constant, factors)), sp.Mul(*(f for f in factors if not law.is_constant(f)))
+    constant = [factor for factor in factors if law.is_constant(factor)]
+    changing = [factor for factor in factors if not law.is_constant(factor)]
+    return sp.Mul(*constant), sp.Mul(*changing)
+
+
+class LowPass(NamedTuple):
+    """The filter x′ = `corner`·(`source` − x)."""
+
+    source: sp.Expr
+    corner: sp.Expr
+
+
+def as_low_pass(law: Equations, name: sp.Expr) -> LowPass | None:
+    """Its source and its corner, if `name` is a state that forgets at a constant rate."""
+    if name not in law.states:
+        return None
+    parts = linear_form(law, law.states[name].rate)
+    if name not in parts:
+        return None
+    corner = -parts.pop(name)
+    source = sum(weight / corner * part for part, weight in parts.items())
+    return LowPass(source, corner)
 
 
 class Clipped(NamedTuple):
+    """The arguments of `clip`."""
+
     value: sp.Expr
     low: sp.Expr
     high: sp.Expr
@@ -49,14 +76,16 @@ def unclipped(expression: sp.Expr) -> Clipped | None:
 
 def harmonic_of(wave: sp.Expr) -> int | None:
     """k, if the expression is sin kωt or cos kωt."""
-    number = wave.args[0] / (omega * t) if isinstance(wave, sp.sin | sp.cos) else None
-    return int(number) if number is not None and number.is_Integer else None
+    if not isinstance(wave, sp.sin | sp.cos):
+        return None
+    multiple = wave.args[0] / (omega * t)
+    return int(multiple) if multiple.is_Integer else None
 
 
 def waves_of(*expressions: sp.Expr) -> list[sp.Expr]:
     """The sines and cosines of t in some expressions, in a fixed order."""
-    found = set().union(*(expression.atoms(sp.sin, sp.cos) for expression in expressions))
-    return sorted((wave for wave in found if wave.has(t)), key=sp.default_sort_key)
+    waves = {wave for expression in expressions for wave in expression.atoms(sp.sin, sp.cos) if wave.has(t)}
+    return sorted(waves, key=sp.default_sort_key)
 
 
 def evaluate(expression: sp.Expr, known: Values) -> Array:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from es.laws.algebra import linear_form
+from es.laws.algebra import as_low_pass, linear_form
 from es.laws.equations import Delay, Equations, clip, random, y
 from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol
 from solvers.several.settings import for_each_input
+
+if TYPE_CHECKING:
+    from jaxtyping import Int
 
 DRAWS = (symbol("draw.y"), symbol("draw.Theta"), random)
 """The independent streams of Gaussian numbers: the noise on y, that on Θ, and the law's own."""
@@ -34,7 +37,7 @@ class Conditions(NamedTuple):
     limited: bool = False
 
     @classmethod
-    def codes(cls, values: Values) -> Array:
+    def codes(cls, values: Values) -> Int[Array, " members"]:
         """For each member, a number whose bits are its conditions."""
         codes = np.zeros(len(values["omega"]), np.int64)
         for bit, field in enumerate(cls._fields):
@@ -51,6 +54,7 @@ class Conditions(NamedTuple):
 
     @classmethod
     def of(cls, code: int) -> Conditions:
+        """The conditions that one of the `codes` stands for."""
         return cls(*(bool(code >> bit & 1) for bit in range(len(cls._fields))))
 
 
@@ -99,27 +103,35 @@ def within_limits(law: Equations) -> Equations:
     """
     (command,) = law.theta
     parts = linear_form(law, command)
-    swings = [abs(parts.pop(part)) for part in list(parts) if isinstance(part, sp.sin | sp.cos)]
-    integrator = next((part for part in parts if part in law.states and not law.states[part].rate.has(part)), None)
-    if integrator is not None:
-        offset = parts.pop(sp.S.One, sp.S.Zero)
-        position = parts.pop(integrator) * integrator + offset
-        room = (Z_low + sum(swings) - position, Z_high - sum(swings) - position)
-        law = _slowed(law, integrator, position.diff(integrator), *room)
-    return replace(law, theta=(clip(command, Z_low, Z_high),)) if parts or integrator is None else law
+    # A wave in the command takes up room on both sides.
+    swing = sum(abs(parts.pop(part)) for part in list(parts) if isinstance(part, sp.sin | sp.cos))
+    integrators = [part for part in parts if part in law.states and not law.states[part].rate.has(part)]
+    if integrators:
+        integrator = integrators[0]
+        scale = parts.pop(integrator)
+        position = scale * integrator + parts.pop(sp.S.One, sp.S.Zero)
+        law = _slowed(law, integrator, scale, below=Z_low + swing - position, above=Z_high - swing - position)
+        if not parts:
+            return law
+    return replace(law, theta=(clip(command, Z_low, Z_high),))
 
 
 def _slowed(law: Equations, integrator: sp.Symbol, scale: sp.Expr, below: sp.Expr, above: sp.Expr) -> Equations:
-    """`scale` times the integrator has room from `below` to `above`."""
+    """The law with the integrator's speed bounded in proportion to the room that it has left.
+
+    `scale` times the integrator may still move by an amount from `below` to `above`.
+    """
+
+    def bounded(speed: sp.Expr, corner: sp.Expr) -> sp.Expr:
+        return clip(scale * speed, corner / 4 * below, corner / 4 * above) / scale
+
     rate = law.states[integrator].rate
-    filter_parts = linear_form(law, law.states[rate].rate) if rate in law.states else {}
-    if rate not in filter_parts:
-        bounded = clip(scale * rate, omega / 4 * below, omega / 4 * above) / scale
-        return replace(law, states=law.states | {integrator: law.states[integrator]._replace(rate=bounded)})
+    low_pass = as_low_pass(law, rate)
+    if low_pass is None:
+        return law.with_rate(integrator, bounded(rate, omega))
     # Under U′ = c (v − U), the bound v ≤ (c/4)·room is critically damped.
-    corner = -filter_parts.pop(rate)
-    wanted = sum(weight / corner * part for part, weight in filter_parts.items())
-    bounded = clip(scale * wanted, corner / 4 * below, corner / 4 * above) / scale
-    # Other states that read v get the bounded one too, or they would wind up instead.
-    others = law if wanted in law.changing else law.substituted({wanted: bounded})
-    return replace(others, states=others.states | {rate: law.states[rate]._replace(rate=corner * (bounded - rate))})
+    source = bounded(low_pass.source, low_pass.corner)
+    if low_pass.source not in law.changing:
+        # Other states that read v get the bounded one too, or they would wind up instead.
+        law = law.substituted({low_pass.source: source})
+    return law.with_rate(rate, low_pass.corner * (source - rate))

@@ -25,6 +25,7 @@ class Dimension(NamedTuple):
     time: float = 0
 
     def size(self, of_Theta: Array, of_y: Array, of_time: Array) -> Array:
+        """The typical size of a quantity with this unit, given those of Θ, y and time."""
         return np.asarray(of_Theta**self.Theta * of_y**self.y * of_time**self.time)
 
 
@@ -39,18 +40,20 @@ _GIVEN = {
 
 def dimensions_of(law: Equations) -> dict[sp.Symbol, Dimension]:
     """For a law of one input without signals. If it has numbers that carry units, these are a least-squares fit."""
-    unknowns = [*law.states, *law.means, *law.delays, *law.plans, *(s for s in law.constants if s not in _GIVEN)]
-    # A unit is a row: the powers of the three basic units, and then of the unknown ones.
+    unknowns = [*law.memories, *law.plans, *(name for name in law.constants if name not in _GIVEN)]
+    # A unit is a row: the powers of the three basic units, and then of the unknown ones. None fits any unit.
     identity = np.eye(3 + len(unknowns))
     units: dict[sp.Expr, Array | None] = dict(zip(unknowns, identity[3:], strict=True))
     units |= {name: np.array(dimension) @ identity[:3] for name, dimension in _GIVEN.items()}
-    plain = 0 * identity[0]
-    conditions = [plain]
+    dimensionless = np.zeros(len(identity))
+    # Each constraint is the quotient of two units that must agree. The first keeps the list from being empty.
+    constraints = [dimensionless]
 
     def alike(parts: Iterable[sp.Expr]) -> Array | None:
-        found = [unit for unit in map(unit_of, parts) if unit is not None]
-        conditions.extend(unit - found[0] for unit in found[1:])
-        return found[0] if found else None
+        """Require one unit of all the parts, and return it."""
+        definite = [unit for unit in map(unit_of, parts) if unit is not None]
+        constraints.extend(unit - definite[0] for unit in definite[1:])
+        return definite[0] if definite else None
 
     def unit_of(expression: sp.Expr) -> Array | None:
         if expression not in units:
@@ -59,17 +62,18 @@ def dimensions_of(law: Equations) -> dict[sp.Symbol, Dimension]:
 
     def derived(expression: sp.Expr) -> Array | None:
         if expression.is_number:
-            return None if abs(expression) < _NEGLIGIBLE else plain
+            return None if abs(expression) < _NEGLIGIBLE else dimensionless
         if isinstance(expression, sp.Add | sp.Min | sp.Max | sp.Abs):
             return alike(expression.args)
         if isinstance(expression, sp.Piecewise):
             return alike(piece.expr for piece in expression.args)
         if expression.is_Mul:
-            factors = [unit_of(factor) for factor in expression.args]
-            return None if any(factor is None for factor in factors) else np.sum(factors, axis=0)  # type: ignore[arg-type]
+            factors = [unit for unit in map(unit_of, expression.args) if unit is not None]
+            return np.sum(factors, axis=0) if len(factors) == len(expression.args) else None
         if expression.is_Pow and expression.exp.is_number:
             base = unit_of(expression.base)
             return None if base is None else base * float(expression.exp)
+        # Any other function, such as sin or exp, takes and gives pure numbers.
         return alike((sp.S.One, *expression.args))
 
     for name, state in law.states.items():
@@ -77,6 +81,6 @@ def dimensions_of(law: Equations) -> dict[sp.Symbol, Dimension]:
     for name, memory in (law.means | law.delays).items():
         alike((name, memory.source))
     alike((a, *law.theta, *law.plans))
-    rows = np.array(conditions)
-    powers = np.linalg.lstsq(rows[:, 3:], -rows[:, :3])[0].round(6)
+    of_basic_units, of_unknowns = np.hsplit(np.array(constraints), [3])
+    powers = np.linalg.lstsq(of_unknowns, -of_basic_units)[0].round(6)
     return {name: Dimension(*row) for name, row in zip(unknowns, powers.tolist(), strict=True)}

@@ -47,6 +47,11 @@ def indexed(name: str, index: Iterable[int], inputs: int) -> sp.Symbol:
     return symbol(f"{name}[{subscript}]" if subscript and inputs > 1 else name)
 
 
+def symbols_of(expressions: Iterable[sp.Expr]) -> set[sp.Symbol]:
+    """The symbols that occur in any of the expressions."""
+    return {name for expression in expressions for name in expression.free_symbols}
+
+
 class _AsWritten:
     """SymPy tries to compare the arguments of a minimum each time that it is rebuilt, which is slow."""
 
@@ -167,7 +172,7 @@ class Equations:
         records = (*self.states.values(), *self.means.values(), *self.delays.values(), *self.plans.values())
         parts = [part for record in records for part in record if isinstance(part, sp.Expr)]
         expressions = (*parts, *self.signals.values(), *self.theta, *self.reported.values())
-        occurring = {omega, a}.union(*(expression.free_symbols for expression in expressions))
+        occurring = {omega, a} | symbols_of(expressions)
         return tuple(sorted(occurring - self.changing, key=str))
 
     def is_constant(self, expression: sp.Expr) -> bool:
@@ -187,13 +192,14 @@ class Equations:
 
     def sources_of(self, *expressions: sp.Expr) -> set[sp.Symbol]:
         """The symbols on which the course of some expressions depends, directly or through others."""
-        found: set[sp.Symbol] = set()
-        waiting = set().union(*(expression.free_symbols for expression in expressions))
+        sources: set[sp.Symbol] = set()
+        waiting = symbols_of(expressions)
         while waiting:
-            found.add(name := waiting.pop())
+            name = waiting.pop()
+            sources.add(name)
             if name in self.definitions:
-                waiting |= self.definitions[name].free_symbols - found
-        return found
+                waiting |= self.definitions[name].free_symbols - sources
+        return sources
 
     @cached_property
     def ignores_level(self) -> bool:
@@ -202,17 +208,21 @@ class Equations:
         memories = self.memories
         if any(memory.start != y and memory.start.has(y) for memory in memories.values()):
             return False
+        # Raise y and all that starts from it. The level must then cancel everywhere.
         following = [y, *(name for name, memory in memories.items() if memory.start == y)]
         raised = {name: name + level for name in following}
+        # A mean or a delay that is raised must have its source raised by as much.
         sources = [
             source - name if name not in self.states and name in raised else source
             for name, source in self.definitions.items()
         ]
-        return not any(e.xreplace(raised).has(level) for e in (*sources, *self.theta, *self.reported.values()))
+        expressions = (*sources, *self.theta, *self.reported.values())
+        return not any(expression.xreplace(raised).has(level) for expression in expressions)
 
     @cached_property
     def measures_dither(self) -> bool:
         """Whether the law demodulates Θ, and so knows the phase in which the dither arrives."""
+        # Look for a product of Θ and a wave, away from y. Θ may be inside a named sum, such as Θ less its mean.
         sums = {name: signal for name, signal in self.signals.items() if signal.is_Add}
         sources = (source.xreplace(sums) for source in self.definitions.values())
         products = (product for source in sources if not source.has(y) for product in source.atoms(sp.Mul))
@@ -238,6 +248,10 @@ class Equations:
     def substituted(self, replacements: Mapping[sp.Expr, sp.Expr]) -> Equations:
         """`mapped`, where the change is to replace these parts."""
         return self.mapped(lambda expression: expression.xreplace(replacements))
+
+    def with_rate(self, name: sp.Symbol, rate: sp.Expr) -> Equations:
+        """The equations with another rate for one state."""
+        return replace(self, states=self.states | {name: self.states[name]._replace(rate=rate)})
 
     @cached_property
     def inlined(self) -> Equations:

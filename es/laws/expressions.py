@@ -6,6 +6,7 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -18,6 +19,14 @@ Indices = Mapping[str, int]
 """The value of each index in scope, counted from 1. The first is the input to which the statement belongs."""
 
 _LARGEST_EXPONENT = 64
+_LARGEST_NUMBER = 1e308
+_MOST_EXACT_BITS = 256
+
+
+def _is_short(number: sp.Expr) -> bool:
+    """Whether a number is cheap to keep exact: it holds no function and no long fraction."""
+    bits = (fraction.p.bit_length() + fraction.q.bit_length() for fraction in number.atoms(sp.Rational))
+    return not number.has(sp.Function) and max(bits, default=0) < _MOST_EXACT_BITS
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -30,23 +39,33 @@ def _sign(value: sp.Expr) -> sp.Expr:
     return sp.Piecewise((1, value > 0), (-1, value < 0), (0, True))
 
 
-_OF_ONE = ("sin", "cos", "tan", "atan", "exp", "log", "sqrt", "sinh", "cosh", "tanh")
+_ELEMENTARY = ("sin", "cos", "tan", "atan", "exp", "log", "sqrt", "sinh", "cosh", "tanh")
 _FUNCTIONS: dict[str, Callable[..., sp.Expr]] = {
-    **{name: getattr(sp, name) for name in _OF_ONE},
+    **{name: getattr(sp, name) for name in _ELEMENTARY},
     **{"abs": sp.Abs, "sign": _sign, "min": Min, "max": Max, "clip": clip},
 }
+
+
+class _Signature(NamedTuple):
+    """A function's fewest and most arguments, and how it is written."""
+
+    fewest: int
+    most: int
+    usage: str
+
+
 CALLS = {
-    **{name: (1, 1, f"{name}(x)") for name in (*_OF_ONE, "abs", "sign")},
-    **{name: (2, 64, f"{name}(x, y)") for name in ("min", "max")},
-    "clip": (3, 3, "clip(x, low, high)"),
-    "where": (3, 3, "where(x < 0, first, second)"),
-    "mean": (1, 2, "mean(f) or mean(f, f0)"),
-    "delay": (2, 3, "delay(f, D) or delay(f, D, f0)"),
-    "plan": (2, 3, "plan(a, w) or plan(a, w, lam)"),
-    "sum": (2, 2, "sum(j, f)"),
-    "solve": (2, 2, "x[i] = solve(W, G), with the bare names of W[i,j] and G[i]"),
+    **{name: _Signature(1, 1, f"{name}(x)") for name in (*_ELEMENTARY, "abs", "sign")},
+    **{name: _Signature(2, 64, f"{name}(x, y)") for name in ("min", "max")},
+    "clip": _Signature(3, 3, "clip(x, low, high)"),
+    "where": _Signature(3, 3, "where(x < 0, first, second)"),
+    "mean": _Signature(1, 2, "mean(f) or mean(f, f0)"),
+    "delay": _Signature(2, 3, "delay(f, D) or delay(f, D, f0)"),
+    "plan": _Signature(2, 3, "plan(a, w) or plan(a, w, lam)"),
+    "sum": _Signature(2, 2, "sum(j, f)"),
+    "solve": _Signature(2, 2, "x[i] = solve(W, G), with the bare names of W[i,j] and G[i]"),
 }
-"""Each function's fewest and most arguments, and how it is written."""
+"""Every function of the language."""
 
 _OPERATORS: dict[type, Callable[..., sp.Expr]] = OPERATORS | {ast.Pow: _power}
 
@@ -69,23 +88,20 @@ class AbstractReader(ABC):
         """One entry of `solve(matrix, vector)`."""
 
     def read(self, node: ast.expr, indices: Indices) -> sp.Expr:
-        """Each number is checked as it is made, before SymPy spends time on it."""
-        found = sp.sympify(self._read(node, indices))
-        if not found.is_number:
-            if found.is_Mul and found.args[0] is sp.zoo:
+        """The expression of a node. Each number is checked as it is made, before SymPy spends time on it."""
+        expression = sp.sympify(self._read(node, indices))
+        if not expression.is_number:
+            if expression.is_Mul and expression.args[0] is sp.zoo:
                 raise InputError("it divides by zero")
-            return found
-        value = complex(found) if found.is_finite else complex("nan")
-        if value.imag or not abs(value) < 1e308:
+            return expression
+        value = complex(expression) if expression.is_finite else complex("nan")
+        if value.imag or not abs(value) < _LARGEST_NUMBER:
             raise InputError(f"{ast.unparse(node)!r:.80} is not a finite real number")
-        is_short = not found.has(sp.Function) and all(
-            n.p.bit_length() + n.q.bit_length() < 256 for n in found.atoms(sp.Rational)
-        )
-        return found if is_short else sp.Float(value.real)
+        return expression if _is_short(expression) else sp.Float(value.real)
 
     def _read(self, node: ast.expr, indices: Indices) -> sp.Expr | int:
         match node:
-            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+            case ast.Constant(value=int() | float() as number) if abs(number) < _LARGEST_NUMBER:
                 return sp.Rational(repr(float(number)))
             case ast.Name(id=name):
                 return indices[name] if name in indices else self.named(name, ())
@@ -97,6 +113,7 @@ class AbstractReader(ABC):
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self.read(operand, indices))
             case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+                # (i == j) is Kronecker's delta.
                 return int(self._index(left, indices) == self._index(right, indices))
             case ast.Compare():
                 raise InputError("a comparison is true or false; for a number, write where(x < 0, 1, 0)")

@@ -109,6 +109,14 @@ def _from_source(name: str, source: str) -> Law:
         mistake = error if isinstance(error, LawError) else error.__context__
         if not isinstance(mistake, LawError):
             raise
-        quoted = mistake.place.line if mistake.place and not mistake.place.law else None
-        numbers = [number for number, line in enumerate(source.splitlines(), 1) if quoted and quoted in line]
-        raise InputError(f"{name}, line {numbers[-1]}: {mistake}" if numbers else f"{name}: {mistake}") from None
+        number = _line_in_file(mistake, source)
+        where = f"{name}, line {number}" if number else name
+        raise InputError(f"{where}: {mistake}") from None
+
+
+def _line_in_file(mistake: LawError, source: str) -> int | None:
+    """The number of the file's last line that holds the faulty statement, unless that comes from a built-in law."""
+    place = mistake.place
+    if place is None or place.law or not place.line:
+        return None
+    return max((number for number, line in enumerate(source.splitlines(), 1) if place.line in line), default=None)

@@ -64,7 +64,8 @@ def sampled(law: Equations) -> SampledLaw:
         buffers[oldest] = Buffer(mean.source, mean.start, SAMPLES)
         states[name] = Register(name + (mean.source - oldest) / SAMPLES, mean.start)
     for name, delay in law.delays.items():
-        buffers[name] = Buffer(delay.source, delay.start, Max(1, sp.floor(delay.lag / INTERVAL + sp.S.Half)))
+        whole_samples = sp.floor(delay.lag / INTERVAL + sp.S.Half)
+        buffers[name] = Buffer(delay.source, delay.start, Max(1, whole_samples))
     return SampledLaw(law.signals, states, buffers, law.plans, law.theta, law.reported)
 
 
@@ -73,5 +74,6 @@ def hold_correction(s: Array, interval: Array | float) -> Array:
 
     For s = iω it advances the dither by h/2, and divides it by sin(ωh/2)/(ωh/2).
     """
-    turn = np.asarray(s * interval, complex)
-    return np.asarray(np.divide(turn, -np.expm1(-turn), out=np.ones_like(turn), where=turn != 0))
+    sh = np.asarray(s * interval, complex)
+    limit_at_zero = np.ones_like(sh)
+    return np.asarray(np.divide(sh, -np.expm1(-sh), out=limit_at_zero, where=sh != 0))

@@ -19,6 +19,8 @@ LONGEST = 20_000
 """Characters in a law."""
 
 _HEAD = re.compile(r"([^\W\d]\w*) ?(?:\[([\w, ]+)\])? ?(')? ?=(?!=)(.*)")
+"""Matches a statement. Its groups are the name, the indices, the prime and the right side."""
+
 _FORMS = "write x = f, x' = f from x0, param k = 0.4 or use LAW"
 
 
@@ -30,7 +32,8 @@ class Place(NamedTuple):
     law: str = ""
 
     def __str__(self) -> str:
-        return f"line {self.number} of the law{f' {self.law}' if self.law else ''}"
+        law = f"the law {self.law}" if self.law else "the law"
+        return f"line {self.number} of {law}"
 
 
 class LawError(InputError):
@@ -42,6 +45,8 @@ class LawError(InputError):
 
 
 class Kind(Enum):
+    """What a statement defines: `param k = 0.4`, `x = f` or `x' = f`."""
+
     SETTING = auto()
     SIGNAL = auto()
     STATE = auto()
@@ -69,11 +74,12 @@ def statements_of(text: str, law: str = "") -> dict[str, Statement]:
     for number, line in enumerate(text.lstrip().splitlines(), 1):
         code, _, comment = line.partition("#")
         place = Place(number, code.strip(), law)
-        for piece in filter(None, (part.strip() for part in cleaned(re.sub("[′’]", "'", code)).split(";"))):
+        for piece in _pieces(code):
             if used := re.fullmatch(r"use ([^ =]+)", piece):
-                if used[1] not in TEXTS:
-                    raise LawError(str(unknown_name("law", used[1], TEXTS)), place)
-                inherited |= statements_of(TEXTS[used[1]], used[1])
+                parent = used[1]
+                if parent not in TEXTS:
+                    raise LawError(str(unknown_name("law", parent, TEXTS)), place)
+                inherited |= statements_of(TEXTS[parent], parent)
                 continue
             for statement in _read(piece, place, comment.strip()):
                 if statement.name in own:
@@ -82,7 +88,14 @@ def statements_of(text: str, law: str = "") -> dict[str, Statement]:
     return inherited | own
 
 
+def _pieces(code: str) -> list[str]:
+    """What stands between the semicolons of a line, with typographic primes made plain."""
+    plain = cleaned(re.sub("[′’]", "'", code))
+    return [piece.strip() for piece in plain.split(";") if piece.strip()]
+
+
 def _read(piece: str, place: Place, comment: str) -> Iterator[Statement]:
+    """One equation, or each of the settings after a `param`."""
     if not piece.startswith("param "):
         yield _equation(piece, place)
         return
@@ -103,10 +116,12 @@ def _equation(piece: str, place: Place) -> Statement:
     if len(indices) > 2 or len(set(indices)) < len(indices) or not all(map(str.isidentifier, indices)):
         raise LawError(f"on the left, indices are one or two letters, as in {name}[i] or {name}[i,j]", place)
     value, *starts = re.split(r"\bfrom\b", right)
-    if len(starts) > bool(prime):
+    most_starts = 1 if prime else 0
+    if len(starts) > most_starts:
         raise LawError(f"only a state has a start, and only one: {name}' = f from x0", place)
     start = _tree(starts[0], place) if starts else None
-    return Statement(Kind.STATE if prime else Kind.SIGNAL, name, indices, _tree(value, place), place, start)
+    kind = Kind.STATE if prime else Kind.SIGNAL
+    return Statement(kind, name, indices, _tree(value, place), place, start)
 
 
 def _tree(text: str, place: Place) -> ast.expr:

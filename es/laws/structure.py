@@ -8,34 +8,32 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
 
-from es.laws.algebra import constant_factor, harmonic_of, linear_form, unclipped, waves_of
+from es.laws.algebra import LowPass, as_low_pass, constant_factor, harmonic_of, linear_form, unclipped, waves_of
 from es.laws.conditions import Conditions, with_sensors, within_limits
 from es.laws.dimensions import Dimension, dimensions_of
-from es.laws.equations import Equations, Mean, State, Theta, Theta_0, Tone, g0, random, y
+from es.laws.equations import Equations, Mean, State, Theta, Theta_0, Tone, g0, random, symbols_of, y
 from es.laws.law import Law
 from solvers.parameters import Array, Values
 from solvers.plant.notation import a, omega, symbol, t
 from solvers.runtime.clock import compiling
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 SINE = sp.sin(omega * t)
 
 
 def oscillation(name: str, tone: Tone) -> sp.Expr:
     """Re[c·exp(st)] at the tone's s, where the constants NAME.re and NAME.im make up c."""
-    real, imaginary = symbol(f"{name}.re"), symbol(f"{name}.im")
-    return sp.exp(-tone.decay * t) * (real * sp.cos(tone.frequency * t) - imaginary * sp.sin(tone.frequency * t))
-
-
-class _Speed(NamedTuple):
-    """What the command's integrator integrates, and the corner of a filter on that; ω if there is none."""
-
-    wanted: sp.Expr
-    corner: sp.Expr
+    real = symbol(f"{name}.re")
+    imaginary = symbol(f"{name}.im")
+    phase = tone.frequency * t
+    return sp.exp(-tone.decay * t) * (real * sp.cos(phase) - imaginary * sp.sin(phase))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,27 +65,26 @@ class Structure:
         """(Z, U), if the command is a state Z with Z′ = U for a state U, and these start at `Theta_0` and 0."""
         states = self.equations.states
         position = states.get(self.command)
-        if position and position.rate in states and (position.start, states[position.rate].start) == (Theta_0, 0):
+        if position is None or position.rate not in states:
+            return None
+        velocity = states[position.rate]
+        if position.start == Theta_0 and velocity.start == 0:
             return self.command, position.rate
         return None
 
     @cached_property
     def corners(self) -> dict[sp.Symbol, sp.Expr]:
         """The constant rate at which each state that is a filter forgets."""
-        forms = {name: linear_form(self.equations, state.rate) for name, state in self.equations.states.items()}
-        return {name: -form[name] for name, form in forms.items() if name in form}
+        filters = {name: as_low_pass(self.equations, name) for name in self.equations.states}
+        return {name: low_pass.corner for name, low_pass in filters.items() if low_pass}
 
     @cached_property
-    def _speed(self) -> _Speed:
+    def _speed(self) -> LowPass:
+        """The filter that gives the command's rate. If there is none, the rate itself with the corner ω."""
         law = self.equations
         integrator = next((part for part in linear_form(law, self.command) if part in law.states), None)
         rate = law.states[integrator].rate if integrator else y
-        if rate not in self.corners:
-            return _Speed(rate, omega)
-        corner = self.corners[rate]
-        parts = linear_form(law, law.states[rate].rate)
-        wanted = sum(weight / corner * part for part, weight in parts.items() if part != rate)
-        return _Speed(wanted, corner)
+        return as_low_pass(law, rate) or LowPass(rate, omega)
 
     @property
     def corner(self) -> sp.Expr:
@@ -97,7 +94,7 @@ class Structure:
     @cached_property
     def top_speed(self) -> sp.Expr | None:
         """The bound on the command's rate at t = 0, if the law clips that to one that no measurement moves."""
-        clipped = unclipped(self._speed.wanted)
+        clipped = unclipped(self._speed.source)
         if clipped is None:
             return None
         low = clipped.low.xreplace({t: 0})
@@ -128,11 +125,15 @@ class Structure:
 
     @cached_property
     def has_corners(self) -> bool:
-        return any(part.has(sp.Min, sp.Max, sp.Abs) for part in (*self.equations.definitions.values(), self.command))
+        """Whether some right side has a kink. These are not the `corners` of the filters."""
+        return self._uses(sp.Min, sp.Max, sp.Abs)
 
     @cached_property
     def has_jumps(self) -> bool:
-        return any(part.has(sp.Piecewise) for part in (*self.equations.definitions.values(), self.command))
+        return self._uses(sp.Piecewise)
+
+    def _uses(self, *functions: type) -> bool:
+        return any(part.has(*functions) for part in (*self.equations.definitions.values(), self.command))
 
     @property
     def ignores_level(self) -> bool:
@@ -146,12 +147,14 @@ class Structure:
     def gain(self) -> str | None:
         """The setting that scales what y does to the command, if there is one: K, k, or the first other."""
         law = self.equations
-        others = set().union(*(e.free_symbols for e in (*self.corners.values(), self.top_speed or sp.S.Zero)))
-        for setting in sorted(law.settings, key=lambda setting: (setting.name != "K", setting.name != "k")):
-            if setting.name in ("K", "k"):
-                return setting.name
+        for usual in ("K", "k"):
+            if any(setting.name == usual for setting in law.settings):
+                return usual
+        # A gain of zero cuts y off from θ. So would a filter's corner or a limit on the rate, which are no gains.
+        no_gains = symbols_of((*self.corners.values(), self.top_speed or sp.S.Zero))
+        for setting in law.settings:
             silenced = law.substituted({setting.symbol: sp.S.Zero})
-            if setting.symbol not in others and y not in silenced.sources_of(*silenced.theta):
+            if setting.symbol not in no_gains and y not in silenced.sources_of(*silenced.theta):
                 return setting.name
         return None
 
@@ -172,25 +175,25 @@ class Structure:
     @property
     def slowing(self) -> str:
         """The remedy for a law that is too fast to resolve."""
-        corner = self.corner.name.removeprefix("law.") if self.corner.is_Symbol and self.corner != omega else None
-        return f"lower {corner} or {self.gain_name}" if corner else self.lower_gain
+        if not self.corner.is_Symbol or self.corner == omega:
+            return self.lower_gain
+        corner = self.corner.name.removeprefix("law.")
+        return f"lower {corner} or {self.gain_name}"
 
     def constants(self, values: Values, **derived: Array) -> dict[str, Array]:
         """A batch with the `derived` columns, and with the law's settings under the names of their symbols."""
-        return {**values, **{s.symbol.name: values[s.name] for s in self.equations.settings}, **derived}
+        settings = {setting.symbol.name: values[setting.name] for setting in self.equations.settings}
+        return {**values, **settings, **derived}
 
-    def closing_rate(self, values: Values, curvature: Array) -> Array:
+    def closing_rate(self, values: Values, curvature: Float[Array, " members"]) -> Float[Array, " members"]:
         """About how fast the averaged loop closes in: the gain in its natural unit, such as K|H| or k. Else NaN."""
         unit = self.dimensions.get(symbol(f"law.{self.gain}"))
         if self.gain is None or unit is None:
             return np.full(len(curvature), np.nan)
-        rate = np.abs(values[self.gain])
-        for scale, power in (
-            (curvature, unit.y),
-            (values["a"], unit.Theta + 2 * unit.y),
-            (values["omega"], -1 - unit.time),
-        ):
-            rate = rate * scale**-power if power else rate
+        # Divide out the gain's unit, all but 1/time: y goes with |H|a², Θ with a, and time with 1/ω.
+        rate = np.abs(values[self.gain]) * curvature**-unit.y
+        rate = rate * values["a"] ** -(unit.Theta + 2 * unit.y)
+        rate = rate * values["omega"] ** (1 + unit.time)
         return np.asarray(rate)
 
     @property
@@ -217,7 +220,8 @@ def structure_of(law: Law, conditions: Conditions = Conditions()) -> Structure: 
     # Take the dither out of θ. What is left, times g₀, is the command.
     stated = _with_plain_means(law.equations().inlined)
     parts = linear_form(stated, stated.theta[0])
-    share, tones = sp.S.Zero, []
+    share = sp.S.Zero
+    tones = []
     for name, tone in stated.plans.items():
         amplitude = parts.pop(name, sp.S.Zero) * tone.amplitude
         if (tone.frequency, tone.decay) == (omega, 0):
@@ -226,7 +230,8 @@ def structure_of(law: Law, conditions: Conditions = Conditions()) -> Structure: 
             tones.append(tone._replace(amplitude=amplitude))
     if not stated.plans:
         share = parts.pop(SINE, sp.S.Zero) / a
-    commanded = replace(stated, theta=(sp.Add(*(g0 * weight * part for part, weight in parts.items())),))
+    command = sp.Add(*(g0 * weight * part for part, weight in parts.items()))
+    commanded = replace(stated, theta=(command,))
 
     # A plan that the law reads elsewhere becomes an explicit function of t.
     read = commanded.sources_of(*commanded.theta, *commanded.reported.values())
@@ -237,22 +242,29 @@ def structure_of(law: Law, conditions: Conditions = Conditions()) -> Structure: 
     written = _normalised(replace(written, plans={}))
     starts = {name: memory.start for name, memory in written.memories.items()}
     reads_start = written.theta[0].xreplace(starts).has(Theta_0, Theta)
-    inner_tones = {name.name: tone for name, tone in inner.items()}
     return Structure(
-        written if reads_start else _shifted(written), bool(stated.plans), share, tuple(tones), inner_tones, reads_start
+        equations=written if reads_start else _shifted(written),
+        planned=bool(stated.plans),
+        share=share,
+        tones=tuple(tones),
+        inner_tones={name.name: tone for name, tone in inner.items()},
+        reads_start=reads_start,
     )
 
 
 def _with_plain_means(law: Equations) -> Equations:
     """Constant factors move out of the means, where they join other constants and cost nothing."""
-    means, scaled = {}, {}
+    means = {}
+    scaled = {}
     for name, mean in law.means.items():
         factor, source = constant_factor(law, mean.source) if mean.start == 0 else (sp.S.One, mean.source)
-        means[name], scaled[name] = Mean(source, mean.start), factor * name
+        means[name] = Mean(source, mean.start)
+        scaled[name] = factor * name
     return replace(law, means=means).substituted(scaled)
 
 
 def _with_starts(law: Equations, known: dict[sp.Symbol, sp.Expr]) -> Equations:
+    """The law with some symbols replaced by their `known` values in every start."""
     parts = {
         field: {
             name: memory._replace(start=memory.start.xreplace(known)) for name, memory in getattr(law, field).items()
@@ -272,8 +284,9 @@ def _normalised(law: Equations) -> Equations:
             break
         if factor != 1:
             law = law.substituted({name: name / factor})
-            start = factor * law.states[name].start
-            law = replace(law, states=law.states | {name: State(factor * law.states[name].rate, start)})
+            state = law.states[name]
+            rescaled = State(factor * state.rate, factor * state.start)
+            law = replace(law, states=law.states | {name: rescaled})
         target = law.states[name].rate
     return law
 
