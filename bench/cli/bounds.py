@@ -1,10 +1,16 @@
 """`espinn bounds`"""
 
-from typing import Annotated
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bench.cli import common
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PLANT = "A name from `espinn plants`, or path/to/file.py. By default, every built-in linear plant."
 
@@ -23,34 +29,41 @@ def command(
     from bench.theorem.running import check_bounds
 
     with common.progress_display(f"bounds {plant or ''}"):
-        found = check_bounds(plant, dither, parse_assignments(assignments or ()), out, common.one_law(law))
-    rows = found.rows
+        settings = parse_assignments(assignments or ())
+        result = check_bounds(plant, dither, settings, out, common.one_law(law))
     if as_json:
-        printing.print_json(rows)
+        printing.print_json(result.rows)
     else:
-        header = ("check", "paper", "law", "measured", "expected", "bound", "status")
-        for name, checks in rows.groupby("plant", sort=False, observed=True):
-            lines = [
-                (
-                    *(row.check, row.where, row.law),
-                    _measured(row.slope, row.slope_high, row.value),
-                    f"{row.expected:.3g} ± {row.within:.2g}" if row.expected == row.expected else "–",
-                    *(row.verdict, row.status),
-                )
-                for row in checks.itertuples()
-            ]
-            printing.print_table(header, lines, f"bounds {name} (dither {checks['dither'].iloc[0]})")
-        failed = rows.loc[rows["status"] != "ok", ["plant", "check", "reason"]]
-        if len(failed):
-            printing.print_table(failed.columns, failed.itertuples(index=False))
-        print(f"{len(rows) - len(failed)} of {len(rows)} checks found what they expected.")
-    if found.left_out:
-        typer.echo(f"Left out, because the stored dither does not cover them: {', '.join(found.left_out)}", err=True)
-    printing.say_saved(found.folder)
-    raise typer.Exit(0 if found.passed else 1)
+        _print_checks(result.rows)
+    if result.left_out:
+        typer.echo(f"Left out, because the stored dither does not cover them: {', '.join(result.left_out)}", err=True)
+    printing.say_saved(result.folder)
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _print_checks(rows: pd.DataFrame) -> None:
+    """A table for each plant, and then the reasons of the checks that failed."""
+    from bench.cli import printing
+
+    header = ("check", "paper", "law", "measured", "expected", "bound", "status")
+    for plant, checks in rows.groupby("plant", sort=False, observed=True):
+        lines = []
+        for row in checks.itertuples():
+            measured = _measured(row.slope, row.slope_high, row.value)
+            expected = "–" if math.isnan(row.expected) else f"{row.expected:.3g} ± {row.within:.2g}"
+            lines.append((row.check, row.where, row.law, measured, expected, row.verdict, row.status))
+        printing.print_table(header, lines, f"bounds {plant} (dither {checks['dither'].iloc[0]})")
+    failed = rows.loc[rows["status"] != "ok", ["plant", "check", "reason"]]
+    if len(failed):
+        printing.print_frame(failed)
+    print(f"{len(rows) - len(failed)} of {len(rows)} checks found what they expected.")
 
 
 def _measured(slope: float, high: float, value: float) -> str:
-    if slope == slope:
-        return f"{round(slope, 3) + 0.0:.3f} ± {high - slope:.3f}"
-    return f"{value:.7g}" if abs(value) >= 1e-3 else f"{value:.1e}" if value == value else "–"
+    """A slope with the distance to the top of its interval; or, for a check that fits no slope, its value."""
+    if not math.isnan(slope):
+        rounded = round(slope, 3) + 0.0  # Adding zero turns -0.0 into 0.0.
+        return f"{rounded:.3f} ± {high - slope:.3f}"
+    if math.isnan(value):
+        return "–"
+    return f"{value:.7g}" if abs(value) >= 1e-3 else f"{value:.1e}"

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from rich.progress import TaskID
+
     from bench.api import Result
     from bench.tasks.task import Task
 
 RUNS = Path("runs")
+_SECONDS_BETWEEN_LINES = 5
 METHODS = (
     "marching, gauss-newton, adam, parametric, numerical or exact; a FILE.py that defines `method`; "
     "the FILE.npz of a parametric network; or parts joined by +, as in pirate+soap+ntk. "
@@ -123,21 +126,21 @@ def progress_display(title: str) -> Iterator[None]:
         speed_estimate_period=86_400,
     )
     bars.add_task(title, total=None)
-    stages: dict[str, Any] = {}
-    spoke = time.monotonic()
+    stages: dict[str, TaskID] = {}
+    last_line = time.monotonic()
 
     def listener(stage: str, done: float, total: float) -> None:
-        nonlocal spoke
+        nonlocal last_line
         if stage not in stages:
             stages[stage] = bars.add_task(stage)
         bars.update(stages[stage], completed=done, total=total)
-        if not console.is_terminal and done < total and time.monotonic() - spoke > 5:
-            spoke = time.monotonic()
-            left = bars.tasks[stages[stage]].time_remaining
-            console.out(
-                f"{stage}: {done / total:.0%}" + (f", about {timedelta(seconds=round(left))} left" if left else ""),
-                highlight=False,
-            )
+        is_due = time.monotonic() - last_line > _SECONDS_BETWEEN_LINES
+        if is_due and done < total and not console.is_terminal:
+            last_line = time.monotonic()
+            line = f"{stage}: {done / total:.0%}"
+            if seconds_left := bars.tasks[stages[stage]].time_remaining:
+                line += f", about {timedelta(seconds=round(seconds_left))} left"
+            console.out(line, highlight=False)
 
     if console.is_terminal:
         bars.start()

@@ -28,16 +28,15 @@ def command(
         derived = rows["for"] == "the plant"
         if derived.any():
             facts = rows.loc[derived, ["name", "default", "meaning"]]
-            printing.print_table(("the plant", "value", "meaning"), facts.itertuples(index=False))
+            printing.print_frame(facts, header=("the plant", "value", "meaning"))
         settings = rows[~derived].assign(chosen=rows["chosen"].map({True: "chosen", False: ""}))
-        header = ["name", "default", "chosen", "scope", "for", "meaning"]
-        printing.print_table(header, settings[header].itertuples(index=False))
+        printing.print_frame(settings[["name", "default", "chosen", "scope", "for", "meaning"]])
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, str, str]:
     """A plant's name, its statement and its defaults."""
     ends = "; ".join(filter(None, (row["left"], row["right"])))
-    if row.get("bottom"):
+    if row.get("bottom"):  # A plant on a rectangle has four walls.
         ends = "\n".join(f"{wall}: {row[wall]}" for wall in ("left", "right", "bottom", "top", "output"))
     statement = "\n".join(filter(None, (row["equation"], ends, row["odes"], row["structure"])))
     defaults = "\n".join(f"{name} = {value:g}" for name, value in (row["parameters"] | row["settings"]).items())

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+_RESULTS = Path("results")
+
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Benchmark results, or a sweep's folder.")] = Path(
-        "results"
-    ),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Benchmark results, or a sweep's folder.")] = _RESULTS,
 ) -> None:
     """Rebuild tables and figures from stored rows."""
     from bench.report.folders import write_report

@@ -60,6 +60,7 @@ def command(
     """Drive a plant with an input, and give its output with an estimate of the error."""
     from bench.tasks import make_task
 
-    start = {"initial": _by_name("--initial", initial), "velocity": _by_name("--velocity", velocity)}
-    task = make_task("solve", plant, method=method, input=input, field=field, **start)
+    states = _by_name("--initial", initial)
+    rates = _by_name("--velocity", velocity)
+    task = make_task("solve", plant, method=method, input=input, field=field, initial=states, velocity=rates)
     common.perform(task, assignments, out, as_json)

@@ -43,13 +43,13 @@ def command(
         tables = {name: getattr(summary, name).to_dict("records") for name in ("failures", "missing_batches")}
         printing.print_json(pd.DataFrame([summary.counts() | tables]))
     else:
-        printing.print_table(summary.families.columns, summary.families.itertuples(index=False))
+        printing.print_frame(summary.families)
         work = f"{summary.missing:,} to compute" if dry_run else f"{summary.computed:,} computed"
         batches = f"{summary.batches:,} batch{'' if summary.batches == 1 else 'es'}"
         print(f"{summary.cells:,} cells: {work} in {batches}, {summary.reused:,} reused, {summary.failed:,} failed.")
         if summary.failed:
-            reasons = summary.failures.head(_MOST_LINES).itertuples(index=False)
-            printing.print_table(("cells", "status", "reason, as for one of them"), reasons)
+            header = ("cells", "status", "reason, as for one of them")
+            printing.print_frame(summary.failures.head(_MOST_LINES), header=header)
     if dry_run:
         return
     if summary.missing:
