@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,7 @@ def make_task(task: str, plant: str | Path | Plant, **choices: Any) -> Task:
     plant = load_plant(plant)
     if plant.name not in plant_names():
         _check_settings(plant)
-    return _maker(task)(plant, **choices)  # type: ignore[no-any-return]
+    return _maker(task)(plant, **choices)
 
 
 def _check_settings(plant: Plant) -> None:
@@ -55,10 +55,13 @@ def _check_settings(plant: Plant) -> None:
         known |= dict.fromkeys(name for parameter in group for name in (parameter.key, parameter.scoped_name))
         if plant.settings.keys() <= known.keys():
             return
-    raise InputError(f"{plant.name}: {unknown_name('setting', min(plant.settings.keys() - known.keys()), known)}")
+    unknown = min(plant.settings.keys() - known.keys())
+    raise InputError(f"{plant.name}: {unknown_name('setting', unknown, known)}")
 
 
-def _maker(task: str) -> Any:
+def _maker(task: str) -> Callable[..., Task]:
+    """The task's `make`. Its file is imported only now, so that a command loads no other task."""
     if task not in TASKS:
         raise unknown_name("task", task, TASKS)
-    return importlib.import_module(f"{__name__}.{task}").make
+    make: Callable[..., Task] = importlib.import_module(f"{__name__}.{task}").make
+    return make

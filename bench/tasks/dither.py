@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,9 @@ from solvers.planning.sources import find_method
 from solvers.planning.truth import truth
 from solvers.runtime.clock import Stopwatch
 
+if TYPE_CHECKING:
+    from jaxtyping import Inexact
+
 _LATEST = 1e100
 MOST_EXPORTED = 256
 """Larger batches are saved as dither.npz alone, without the CSV table and the networks."""
@@ -30,6 +34,8 @@ MOST_EXPORTED = 256
 
 @dataclass(frozen=True)
 class DitherTask(Task):
+    """`espinn dither`. The rows give the dither S at the times in `at`."""
+
     name = "dither"
     fields = ("error", "raw_error", "abs_error", "error_estimate")
 
@@ -57,12 +63,12 @@ class DitherTask(Task):
                 figures["S"] = np.fromiter(samples.tolist(), object, len(samples))
         remark_on_no_network(self.plant, self.method, found.verdicts)
         return Outcome(
-            found.verdicts,
-            figures | found.figures,
-            found.dtype,
-            found.device,
-            judging.seconds,
-            found.dither,
+            verdicts=found.verdicts,
+            figures=figures | found.figures,
+            dtype=found.dtype,
+            device=found.device,
+            unbilled=judging.seconds,
+            dither=found.dither,
             save=partial(save_plan, self.plant, values, found),
             networks=found.networks,
             history=partial(scored_history, self.plant, values, found),
@@ -89,11 +95,14 @@ def remark_on_no_network(plant: Plant, method: Method | str, verdicts: Verdicts)
         verdicts.remark(verdicts.ok, "a linear model has no equation for a network, so the dither is ground truth")
 
 
-def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Array:
-    """S at `times`, of shape (members, times) and complex if the input is. A prescribed boundary is followed."""
-    if dither.schedule != "s":
-        return dither(times, values["r"][:, None] if dither.schedule else None)
-    return dither(times, plant.system.evaluate(plant.system.length, values, t=np.atleast_2d(times)))
+def signal(plant: Plant, values: Values, dither: Dither, times: Array) -> Inexact[Array, "members ..."]:
+    """S of each member at `times`, which is complex if the input is. A prescribed boundary is followed."""
+    if not dither.schedule:
+        return dither(times)
+    if dither.schedule == "r":
+        return dither(times, values["r"][:, None])
+    boundary = plant.system.evaluate(plant.system.length, values, t=np.atleast_2d(times))
+    return dither(times, boundary)
 
 
 def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: Array) -> None:
@@ -102,7 +111,8 @@ def save_plan(plant: Plant, values: Values, found: Plan, folder: Path, members: 
     if len(members) > MOST_EXPORTED:
         return
     export_dither(folder / "dither.csv", found.dither, members=members)
-    for member, network in zip(members, found.networks if found.networks is not None else (), strict=False):
+    networks = () if found.networks is None else found.networks
+    for member, network in zip(members, networks, strict=False):
         if network is not None:
             network.save(folder / "networks" / f"{member}.npz")
     if (history := scored_history(plant, values, found, members)) is not None:
@@ -117,13 +127,15 @@ def scored_history(plant: Plant, values: Values, found: Plan, numbers: Array | N
     if found.history is None or found.dither.schedule == "r":
         return None
     members = np.flatnonzero([snapshots is not None for snapshots in found.history])
-    true = true_plan(plant, take(values, members), found.dither[members]).dither
-    floor = floor_of(plant, take(values, members), true)
+    trained = take(values, members)
+    true = true_plan(plant, trained, found.dither[members]).dither
+    floor = floor_of(plant, trained, true)
     parts = []
     for i, member in enumerate(members):
         snapshots = found.history[member]
         scores = compare(snapshots.dithers, snapshots.raw, true[i], Floor(floor.signal[i], floor.slope[i]))
         progress = {"step": snapshots.steps, "seconds": snapshots.seconds, "loss": snapshots.loss}
         errors = {"error": scores.error, "raw_error": scores.raw_error}
-        parts.append(pd.DataFrame({"member": member if numbers is None else numbers[member], **progress, **errors}))
+        row = member if numbers is None else numbers[member]
+        parts.append(pd.DataFrame({"member": row, **progress, **errors}))
     return pd.concat(parts, ignore_index=True)

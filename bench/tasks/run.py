@@ -26,6 +26,8 @@ from solvers.runtime.clock import Stopwatch
 
 @dataclass(frozen=True)
 class RunTask(seek.SeekTask):
+    """`espinn run`: the loops of `seek`, with their dithers scored and saved too."""
+
     name = "run"
     fields = ("dither_error", "raw_dither_error", *es.FIGURES)
     most_kept = 16
@@ -36,35 +38,47 @@ class RunTask(seek.SeekTask):
 
     def compute(self, values: Values, options: Options) -> Outcome:
         loops = self.call(es.seek, values, options)
-        count, planned = size(values), loops.dither_of >= 0
-        verdicts = Verdicts.passing(count)
-        error, raw_error = np.full((2, count), np.nan)
-        if not planned.any():
+        has_dither = loops.dither_of >= 0
+        if not has_dither.any():
             return Outcome(loops.verdicts, loops.figures, device=loops.device)
+        assert loops.plan is not None
+        count = size(values)
+        method = self.labels()["method"]
+
+        # Loops share dithers, so each dither is scored once, with the values of its owner: the first loop that uses it.
         with Stopwatch() as judging:
-            used, first, kinds = np.unique(loops.dither_of[planned], return_index=True, return_inverse=True)
-            found = loops.plan[used]
-            modelled = take(model_values(self.plant, values), np.flatnonzero(planned)[first])
-            scores = score(self.plant, modelled, found, self.labels()["method"])
-            error[planned] = scores.error[kinds]
-            raw_error[planned] = scores.raw_error[kinds]
+            used, first, of_loop = np.unique(loops.dither_of[has_dither], return_index=True, return_inverse=True)
+            owners = np.flatnonzero(has_dither)[first]
+            plan = loops.plan[used]
+            modelled = take(model_values(self.plant, values), owners)
+            scores = score(self.plant, modelled, plan, method)
+            error = np.full(count, np.nan)
+            error[has_dither] = scores.error[of_loop]
+            raw_error = np.full(count, np.nan)
+            raw_error[has_dither] = scores.raw_error[of_loop]
+
         # A loop that fails says more than a dither that is merely inaccurate, so its verdict comes first.
+        verdicts = Verdicts.passing(count)
         verdicts.absorb(loops.verdicts)
         if is_planned(self.plant, self.law):
-            verdicts.absorb(found.verdicts[kinds], planned)
-        remark_on_no_network(self.plant, self.labels()["method"], verdicts)
-        dither = None
+            verdicts.absorb(plan.verdicts[of_loop], has_dither)
+        remark_on_no_network(self.plant, method, verdicts)
+
+        outcome = Outcome(
+            verdicts=verdicts,
+            figures={"dither_error": error, "raw_dither_error": raw_error, **loops.figures},
+            device=loops.device,
+            unbilled=judging.seconds,
+            trajectory=loops.trajectory,
+            save=partial(self._save, values, options, loops, verdicts.ok),
+        )
         if options.keep:
-            dither = Dither.gather(count, [(planned, found.dither[kinds])])
-            dither = dither.labelled(named_parameters(self.plant, model_values(self.plant, values)))
-        figures = {"dither_error": error, "raw_dither_error": raw_error, **loops.figures}
-        save = partial(self._save, values, options, loops, verdicts.ok)
-        outcome = Outcome(verdicts, figures, "float64", loops.device, judging.seconds, dither, loops.trajectory, save)
-        if found.networks is not None:
+            dither = Dither.gather(count, [(has_dither, plan.dither[of_loop])])
+            outcome.dither = dither.labelled(named_parameters(self.plant, model_values(self.plant, values)))
+        if plan.networks is not None:
             outcome.networks = np.full(count, None, object)
-            outcome.networks[planned] = found.networks[kinds]
-            owners = np.flatnonzero(planned)[first]
-            outcome.history = partial(_history, self.plant, modelled, found, owners)
+            outcome.networks[has_dither] = plan.networks[of_loop]
+            outcome.history = partial(_history, self.plant, modelled, plan, owners)
         return outcome
 
     def _save(self, values: Values, options: Options, loops: es.Loops, ok: Array, folder: Path, members: Array) -> None:
@@ -76,7 +90,7 @@ class RunTask(seek.SeekTask):
         save_plan(self.plant, modelled, loops.plan[loops.dither_of[owners]], folder, members[owners])
 
         has_dither = loops.dither_of >= 0
-        shown = int(np.argmax(2 * ok + has_dither))
+        shown = int(np.argmax(2 * ok + has_dither))  # Being ok counts for more than having a dither.
         labels = self.labels()
         title = f"{self.plant.name}: {labels['method']} dither, {labels['law']} law"
         if len(members) > 1:
@@ -102,9 +116,9 @@ class RunTask(seek.SeekTask):
             save_figure(draw_run(title, self.plant, member, learned, loops.trajectory, shown), path)
 
 
-def _history(plant: Plant, values: Values, found: Plan, owners: Array, members: Array) -> pd.DataFrame | None:
+def _history(plant: Plant, values: Values, plan: Plan, owners: Array, members: Array) -> pd.DataFrame | None:
     """Loops that share a dither have its history once, under the first of them."""
-    return scored_history(plant, values, found, members[owners])
+    return scored_history(plant, values, plan, members[owners])
 
 
 def make(

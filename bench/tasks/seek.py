@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,10 +27,19 @@ from solvers.settings import with_choices
 from solvers.several.settings import indexed
 
 _MOST_CSV_LINES = 200_000
+_Analysis = TypeVar("_Analysis")
 
 
 @dataclass(frozen=True)
 class SeekTask(Task):
+    """`espinn seek`.
+
+    Attributes:
+        dither: the method that plans it, or only a label if the dithers are `stored`.
+        floquet: whether the rows also give the largest Floquet multiplier.
+        stored: the dithers that the user supplied, if any.
+    """
+
     name = "seek"
     fields: ClassVar[tuple[str, ...]] = es.FIGURES
 
@@ -53,15 +62,13 @@ class SeekTask(Task):
         return {"law": law_label(self.law), "dither": dither, "objective": self.objective.name}
 
     def sources(self) -> tuple[str | bytes, ...]:
-        given = self.stored.dither if self.stored else None
-        arrays = (getattr(given, name, None) for name in ("omega", "harmonics", "slope", "span", "imaginary"))
         return (
             *super().sources(),
             self.objective.source,
             "floquet" * self.floquet,
             *([] if self.law.is_built_in else [self.law.text]),
             *method_sources(self.dither),
-            *(array.tobytes() for array in (*arrays, *(given.further if given else ())) if array is not None),
+            *(self.stored.sources() if self.stored else ()),
         )
 
     def chosen(self, values: Values) -> Values:
@@ -80,9 +87,10 @@ class SeekTask(Task):
         if self.stored is None:
             return self._method()
         chosen = values[MEMBER].astype(int)
-        return self.stored.dither[chosen[:1] if (chosen == chosen[0]).all() else chosen]
+        is_shared = (chosen == chosen[0]).all()
+        return self.stored.dither[chosen[:1] if is_shared else chosen]
 
-    def call(self, analysis: Callable[..., Any], values: Values, options: Options) -> Any:
+    def call(self, analysis: Callable[..., _Analysis], values: Values, options: Options) -> _Analysis:
         """Call `es.seek`, or another function with its arguments, for these members."""
         given = {name: column for name, column in values.items() if name != MEMBER}
         choices = {"dither": self.source(values), "law": self.law, "objective": self.objective}
@@ -94,7 +102,8 @@ class SeekTask(Task):
             extra["floquet"] = self.call(es.orbits, values, replace(options, keep=False)).figures["floquet"]
         loops = self.call(es.seek, values, options)
         save = None if loops.trajectory is None else partial(save_trajectory, loops.trajectory)
-        return Outcome(loops.verdicts, loops.figures | extra, "float64", loops.device, 0, None, loops.trajectory, save)
+        figures = loops.figures | extra
+        return Outcome(loops.verdicts, figures, device=loops.device, trajectory=loops.trajectory, save=save)
 
 
 def make(
@@ -126,8 +135,10 @@ def save_trajectory(trajectory: es.Trajectory, folder: Path, members: Array) -> 
     columns = {}
     for name, signal in vars(trajectory).items():
         # Of several inputs each has a column, and so has each entry in the upper half of Ĥ.
-        for index in (index for index in np.ndindex(signal.shape[2:]) if index == tuple(sorted(index))):
-            columns[indexed(name, *index) if index else name] = signal[(sampled, *index)]
+        for index in np.ndindex(signal.shape[2:]):
+            if index == tuple(sorted(index)):
+                label = indexed(name, *index) if index else name
+                columns[label] = signal[(sampled, *index)]
     columns = {"member": members.repeat(sampled.sum(axis=1)), **columns}
     if sampled.sum() <= _MOST_CSV_LINES:
         _write_numbers(columns, folder / "trajectory.csv")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ from solvers.settings import complete
 from solvers.several.settings import for_each_input, indexed
 
 if TYPE_CHECKING:
+    from jaxtyping import Float
     from numpy.typing import ArrayLike
 
     from solvers.forward.posing import Given
@@ -45,6 +46,8 @@ _UNKEPT_NUMBERS = 1e6
 
 @dataclass(frozen=True)
 class SolveTask(Task):
+    """`espinn solve`. The `request` holds the method, the input and the initial state."""
+
     name = "solve"
     fields = ("error", "error_estimate", "Theta_end")
 
@@ -87,12 +90,14 @@ class SolveTask(Task):
         return (*super().sources(), *map(_content, (request.input, request.initial, request.velocity, request.times)))
 
     def compute(self, values: Values, options: Options) -> Outcome:
-        request, count = self._with_own_dithers(values), size(values)
+        request = self._with_own_dithers(values)
+        count = size(values)
         if options.keep or request.keep_field:
             return _scored(request, values)
         request.check_batch(count)
         whole = Outcome(Verdicts.passing(count))
-        for members in chunks(count, max(int(_UNKEPT_NUMBERS / request.counts(values).max()), 1)):
+        members_at_once = max(int(_UNKEPT_NUMBERS / request.counts(values).max()), 1)
+        for members in chunks(count, members_at_once):
             own = request
             if isinstance(request.input, Dither) and len(request.input) > 1:
                 own = replace(request, input=request.input[members])
@@ -105,18 +110,22 @@ class SolveTask(Task):
 
 
 def _label(given: object, default: str) -> str:
+    """An input or an initial state, as the rows name it."""
     if isinstance(given, Mapping):
         return "; ".join(f"{name}={_label(state, default)}" for name, state in given.items()) or default
     if type(given) is tuple:
         return "; ".join(_label(own, default) for own in given)
-    if given is None or isinstance(given, Dither):
-        return default if given is None else "given dither"
+    if given is None:
+        return default
+    if isinstance(given, Dither):
+        return "given dither"
     if isinstance(given, Samples):
         return given.name
     return str(given) if np.isscalar(given) else getattr(given, "__name__", "function")
 
 
 def _content(given: object) -> bytes:
+    """Bytes that change with an input or an initial state, for `Task.sources`."""
     if isinstance(given, Mapping):
         return b"{%b}" % b";".join(f"{name}=".encode() + _content(state) for name, state in given.items())
     if type(given) is tuple:
@@ -131,8 +140,9 @@ def _scored(request: Request, values: Values) -> Outcome:
     solution = solve_batch(request, values, Verdicts.passing(size(values)))
     with Stopwatch() as judging:
         figures: dict[str, Array] = {}
-        for suffix, own, own_values in _each_output(solution, values):
-            figures |= {name + suffix: column for name, column in _output_figures(request, own, own_values).items()}
+        for output in _each_output(solution, values):
+            own = _output_figures(request, output.solution, output.values)
+            figures |= {name + output.suffix: column for name, column in own.items()}
         figures |= {
             "outputs": request.counts(values).astype(float),
             "resolution": np.where(np.isnan(solution.resolution), values["resolution"], solution.resolution),
@@ -143,25 +153,34 @@ def _scored(request: Request, values: Values) -> Outcome:
     return Outcome(solution.verdicts, figures, unbilled=unbilled, trajectory=solution, save=save)
 
 
-def _each_output(solution: Solution, values: Values) -> Iterator[tuple[str, Solution, Values]]:
-    """For each output: the ending of its columns' names, and the solution and the batch as if it were the only one."""
+class _Output(NamedTuple):
+    """The ending of an output's column names, and the solution and the batch as if it were the only output."""
+
+    suffix: str
+    solution: Solution
+    values: Values
+
+
+def _each_output(solution: Solution, values: Values) -> Iterator[_Output]:
     if solution.Theta.ndim == 2:
-        yield "", solution, values
+        yield _Output("", solution, values)
         return
     count = solution.Theta.shape[2]
     for i in range(count):
         own = replace(solution, Theta=solution.Theta[..., i], error_estimate=solution.error_estimate[:, i])
         rotated = rotated_values(values, count, i)
-        yield indexed("", i), own, rotated | {"omega": values["omega"] * rotated["f_1"]}
+        yield _Output(indexed("", i), own, rotated | {"omega": values["omega"] * rotated["f_1"]})
 
 
 def _output_figures(request: Request, solution: Solution, values: Values) -> dict[str, Array]:
     count = size(values)
     error = np.full(count, np.nan)
-    outputs = np.maximum(np.isfinite(solution.t).sum(axis=1), 1)
+    # Members with fewer times than others are padded with NaN.
+    time_counts = np.maximum(np.isfinite(solution.t).sum(axis=1), 1)
     if request.periodic:
         misses = np.abs(solution.Theta - _target(values, solution.t))
-        error = np.where(np.arange(misses.shape[1]) < outputs[:, None], misses, 0).max(axis=1)
+        is_sampled = np.arange(misses.shape[1]) < time_counts[:, None]
+        error = np.where(is_sampled, misses, 0).max(axis=1)
     solution.verdicts.fail(
         (error > values["tolerance"]) & (request.input is None),
         Status.INACCURATE,
@@ -170,11 +189,12 @@ def _output_figures(request: Request, solution: Solution, values: Values) -> dic
             "own estimate is not; raise tolerance or shorten the horizon"
         ),
     )
-    at_end = solution.Theta[np.arange(count), outputs - 1]
+    at_end = solution.Theta[np.arange(count), time_counts - 1]
     return {"error": error, "error_estimate": solution.error_estimate, "Theta_end": at_end}
 
 
-def _target(values: Values, t: Array) -> Array:
+def _target(values: Values, t: Float[Array, "members times"]) -> Float[Array, "members times"]:
+    """r + a sin ωt, which the dither must make arrive."""
     return values["r"][:, None] + values["a"][:, None] * rotation(values["omega"][:, None], t).imag
 
 
@@ -195,11 +215,11 @@ def _save(solution: Solution, values: Values, periodic: bool, folder: Path, memb
         return
     outputs = list(_each_output(solution, values))
     table = {"member": members.repeat(solution.t.shape[1]), "t": solution.t.ravel()}
-    table |= {f"Theta{suffix}": own.Theta.ravel() for suffix, own, _ in outputs}
+    table |= {f"Theta{output.suffix}": output.solution.Theta.ravel() for output in outputs}
     rows.write_csv(pd.DataFrame(table).dropna(subset="t"), folder / "solution.csv")
-    for suffix, own, own_values in outputs:
-        target = _target(own_values, own.t) if periodic else None
-        _save_figure(own, target, members, folder / f"solution{suffix}.png")
+    for output in outputs:
+        target = _target(output.values, solution.t) if periodic else None
+        _save_figure(output.solution, target, members, folder / f"solution{output.suffix}.png")
 
 
 def _save_figure(solution: Solution, target: Array | None, members: Array, path: Path) -> None:

@@ -108,7 +108,8 @@ def fingerprint(function: object) -> bytes:
     import cloudpickle
 
     path = Path(getattr(inspect.getmodule(function), "__file__", None) or "")
-    return bytes(cloudpickle.dumps(function)) + (path.read_bytes() if path.suffix == ".py" and path.is_file() else b"")
+    text = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    return bytes(cloudpickle.dumps(function)) + text
 
 
 def by_name_if_ours(method: Method | str | None, plant: Plant) -> Method | str:
@@ -138,18 +139,22 @@ def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame,
         values = task.chosen(values)
         outcome = task.compute(take(values, valid), options) if valid.any() else Outcome(verdicts[valid])
     verdicts.absorb(outcome.verdicts, valid)
-    outcome.verdicts, outcome.members = verdicts, np.flatnonzero(valid)
+    outcome.verdicts = verdicts
+    outcome.members = np.flatnonzero(valid)
 
-    def spread(column: Any, rest: Any = np.nan) -> Any:
-        if valid.all() or isinstance(column, str):
+    def for_all(column: Array, rest: Array | float = np.nan) -> Array:
+        """A column of the valid members, with `rest` filled in for the others."""
+        if valid.all():
             return column
         whole = np.array(np.broadcast_to(rest, count), float if column.dtype.kind in "fiub" else object)
         whole[valid] = column
         return whole
 
-    figures = {name: spread(column, values.get(name, np.nan)) for name, column in outcome.figures.items()}
+    figures = {name: for_all(column, values.get(name, np.nan)) for name, column in outcome.figures.items()}
+    # A figure that is named like a setting is the value that was chosen for it, and takes its column.
     settings = {name: figures.pop(name, column) for name, column in values.items()}
     names = column_names(task.parameters(), {*rows.FIXED_COLUMNS, *task.shown, *figures})
+    billed_seconds = max(watch.seconds - outcome.unbilled, 0.0)
     frame = rows.assemble(
         {"task": task.name, "plant": task.plant.name, **task.labels()},
         {names[key]: column for key, column in settings.items()},
@@ -157,9 +162,9 @@ def perform(task: Task, values: Values, options: Options) -> tuple[pd.DataFrame,
         {
             **dict.fromkeys(task.shown, np.nan),
             **figures,
-            "seconds": max(watch.seconds - outcome.unbilled, 0.0) / max(valid.sum(), 1),
+            "seconds": billed_seconds / max(valid.sum(), 1),
             "compile_seconds": watch.compile_seconds,
-            "dtype": spread(outcome.dtype),
+            "dtype": outcome.dtype if isinstance(outcome.dtype, str) else for_all(outcome.dtype),
         },
         outcome.device,
     )
