@@ -31,7 +31,7 @@ _FAINTEST_ECHO = 1e-13
 _STENCIL = 6
 
 
-class Line(NamedTuple):
+class LineResponse(NamedTuple):
     """At rest, Θ = gain·θ + offset. `lag` is the mean delay, and `span` the longest."""
 
     gain: Float[Array, " members"]
@@ -45,7 +45,7 @@ def is_line(stage: Stage) -> bool:
     return route_of(stage.system) is not Route.MODES
 
 
-def line_of(stage: Stage, values: Values) -> Line:
+def line_of(stage: Stage, values: Values) -> LineResponse:
     """A stage that `is_line`, at its own `values`."""
     system = stage.system
     count = size(values)
@@ -56,14 +56,14 @@ def line_of(stage: Stage, values: Values) -> Line:
         gain = np.concatenate([moments.gain for moments in found])[kinds]
         offset = np.concatenate([moments.offset for moments in found])[kinds]
         lag = np.concatenate([moments.lag for moments in found])[kinds]
-        return Line(gain, offset, lag, lag)
+        return LineResponse(gain, offset, lag, lag)
     lag = span = system.evaluate(system.length, values)
     if route_of(system) is Route.KERNEL:
         lag = kernel_lag(stage.plant, values)
     elif system.damper is not None:
         lag = span * system.evaluate(system.damper, values)
         span = span * (2 * _echoes(reflection(system, values)) + 1)
-    return Line(np.ones(count), np.zeros(count), lag, span)
+    return LineResponse(np.ones(count), np.zeros(count), lag, span)
 
 
 def _echoes(rho: Array) -> Array:

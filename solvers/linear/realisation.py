@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.algebra import solve_each
 from solvers.cascades.stages import linear_stages
-from solvers.linear.lines import Line, is_line, line_of
+from solvers.linear.lines import LineResponse, is_line, line_of
 from solvers.linear.pencil import Pencil, in_series, linearised
 from solvers.models.projection import Dense
 from solvers.models.system import ModelSystem
@@ -78,7 +78,7 @@ def realised(system: System, values: Values, points: int) -> Pencil:
     return reduce(in_series, pencils).padded(_LEAST_UNKNOWNS, time)
 
 
-def _static(line: Line, time: Array) -> Pencil:
+def _static(line: LineResponse, time: Array) -> Pencil:
     """What is left of a delay line without its delays."""
     one = np.ones((len(time), 1, 1))
     return Pencil(

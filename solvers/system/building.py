@@ -14,7 +14,9 @@ from solvers.status import InputError
 from solvers.system.layers import continuous, layering
 from solvers.system.normal_form import Field, Layer, Requirement, System, Term, xi
 
-LEFT, RIGHT = sp.S.Zero, sp.S.One
+LEFT = sp.S.Zero
+RIGHT = sp.S.One
+"""The ξ of a layer's two ends."""
 
 
 class Paired(NamedTuple):

@@ -31,25 +31,25 @@ _BLUNT = {np.add, np.subtract, np.multiply, np.negative, np.positive, np.sin, np
 _COMPARING = {np.less, np.less_equal, np.greater, np.greater_equal, np.minimum, np.maximum, np.fmin, np.fmax}
 
 
-class Quantity(NamedTuple):
+class Intermediate(NamedTuple):
     """An intermediate result as a function of the argument. Equal calculations give equal quantities.
 
     Without an operation it is the argument itself.
     """
 
     operation: np.ufunc | None = None
-    operands: tuple[Quantity | float, ...] = ()
+    operands: tuple[Intermediate | float, ...] = ()
     operations: int = 0
 
     @classmethod
-    def of(cls, operation: np.ufunc, *operands: Quantity | float) -> Quantity:
-        before = sum(operand.operations for operand in operands if isinstance(operand, Quantity))
+    def of(cls, operation: np.ufunc, *operands: Intermediate | float) -> Intermediate:
+        before = sum(operand.operations for operand in operands if isinstance(operand, Intermediate))
         return cls(operation, operands, before + 1)
 
     def at(self, points: Array) -> Array:
         if self.operation is None:
             return points
-        arguments = (operand.at(points) if isinstance(operand, Quantity) else operand for operand in self.operands)
+        arguments = (operand.at(points) if isinstance(operand, Intermediate) else operand for operand in self.operands)
         return np.asarray(self.operation(*arguments))
 
 
@@ -57,20 +57,20 @@ class Quantity(NamedTuple):
 class _Notes:
     """The quantities at whose changes of sign a feature may lie, and the knots of any table that was read."""
 
-    switches: dict[Quantity, None] = field(default_factory=dict)
+    switches: dict[Intermediate, None] = field(default_factory=dict)
     knots: set[float] = field(default_factory=set)
 
-    def add(self, quantity: Quantity | float) -> None:
-        if isinstance(quantity, Quantity) and len(self.switches) < _MOST_SWITCHES:
+    def add(self, quantity: Intermediate | float) -> None:
+        if isinstance(quantity, Intermediate) and len(self.switches) < _MOST_SWITCHES:
             self.switches[quantity] = None
 
-    def add_operation(self, operation: np.ufunc, operands: list[Quantity | float]) -> None:
+    def add_operation(self, operation: np.ufunc, operands: list[Intermediate | float]) -> None:
         if operation in _COMPARING:
-            self.add(Quantity.of(np.subtract, *operands))
+            self.add(Intermediate.of(np.subtract, *operands))
         elif operation in (np.remainder, np.fmod, np.floor_divide):
             # sin(πu/v) changes sign where u/v passes a whole number.
-            half_turns = Quantity.of(np.multiply, Quantity.of(np.divide, *operands), np.pi)
-            self.add(Quantity.of(np.sin, half_turns))
+            half_turns = Intermediate.of(np.multiply, Intermediate.of(np.divide, *operands), np.pi)
+            self.add(Intermediate.of(np.sin, half_turns))
         elif operation is np.divide:
             self.add(operands[1])
         elif operation not in _BLUNT:
@@ -80,7 +80,7 @@ class _Notes:
 class _Watched(np.lib.mixins.NDArrayOperatorsMixin):
     """A number that knows which quantity it is. NumPy routes its arithmetic through `__array_ufunc__`."""
 
-    def __init__(self, value: float, quantity: Quantity, notes: _Notes) -> None:
+    def __init__(self, value: float, quantity: Intermediate, notes: _Notes) -> None:
         self.value = value
         self.quantity = quantity
         self.notes = notes
@@ -92,7 +92,7 @@ class _Watched(np.lib.mixins.NDArrayOperatorsMixin):
             return each(*(np.array([item], object) if isinstance(item, _Watched) else item for item in inputs))
         operands = [item.quantity if isinstance(item, _Watched) else np.asarray(item).item() for item in inputs]
         self.notes.add_operation(operation, operands)
-        quantity = Quantity.of(operation, *operands)
+        quantity = Intermediate.of(operation, *operands)
         is_followed = np.isrealobj(value) and quantity.operations <= _MOST_OPERATIONS
         return _Watched(value, quantity, self.notes) if is_followed else value
 
@@ -132,14 +132,14 @@ def function_landmarks(function: Callable[..., object], grid: Array) -> Array:
     def place(step: Array) -> Array:
         return np.asarray(np.interp(step, steps, grid))
 
-    def value(switch: Quantity, step: Array) -> Array:
+    def value(switch: Intermediate, step: Array) -> Array:
         return switch.at(place(step)).astype(float)
 
-    def rise(switch: Quantity, step: Array) -> Array:
+    def rise(switch: Intermediate, step: Array) -> Array:
         half = 1e-6 * last
         return value(switch, step + half) - value(switch, step - half)
 
-    def scans(switches: Iterable[Quantity]) -> Iterator[Callable[[Array], Array]]:
+    def scans(switches: Iterable[Intermediate]) -> Iterator[Callable[[Array], Array]]:
         for switch in switches:
             yield partial(value, switch)
             yield partial(rise, switch)
@@ -151,7 +151,7 @@ def function_landmarks(function: Callable[..., object], grid: Array) -> Array:
         known = len(notes.switches)
         for point in place(visits):
             with suppress(Exception):  # The function may insist on a true number. What it did until then stands.
-                function(_Watched(point, Quantity(), notes))
+                function(_Watched(point, Intermediate(), notes))
         new = landmarks(scans(list(notes.switches)[known:]), 0.0, last)
         found = np.append(found, new)
         visits = np.unique(new)[:_MOST_SWITCHES] + 1e-12 * last
