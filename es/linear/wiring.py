@@ -78,7 +78,7 @@ class Wiring:
     primed: Bool[Array, " members"]
     start: Float[Array, " members"]
     ramp_rate: Float[Array, " members"]
-    sent: Complex[Array, "members inputs harmonics"]
+    sent: Complex[Array, "members inputs sent_harmonics"]
     arrival: Complex[Array, "members harmonics"]
     applied: Complex[Array, "members harmonics"]
     tones: Waves
