@@ -1,5 +1,6 @@
 """`pytest --benchmark` and `espinn report`: what they write, and what they never replace."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -90,3 +91,21 @@ def test_rows_of_a_later_format_are_refused(tmp_path):
     path.write_text("seconds,format\n1,2\n")
     with pytest.raises(InputError, match="row format 2"):
         bench.write_report(tmp_path)
+
+
+def table_lines(text):
+    """The cells of each line in the bodies of a page's tables."""
+    bodies = re.findall(r"^\| ?---.*\n((?:\|.*\n)+)", text, re.MULTILINE)
+    return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in "".join(bodies).splitlines()]
+
+
+def test_the_figures_and_verdicts_in_the_readme_are_those_of_the_results():
+    measured = table_lines((ROOT / "results" / "README.md").read_text(encoding="utf-8"))
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    headlines, claims = re.search(r"## Headlines\n(.*?)## The paper's claims\n(.*?)## ", readme, re.DOTALL).groups()
+    shown = {tuple(line[:2]) for line in table_lines(headlines)}
+    assert shown
+    assert shown - {tuple(line[:2]) for line in measured} == set()
+    judged = {tuple(line) for line in table_lines(claims)}
+    assert judged
+    assert judged - {(line[0], line[1], line[3]) for line in measured if len(line) == 5} == set()
