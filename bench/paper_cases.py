@@ -15,7 +15,7 @@ ESCAPED = 1e3
 
 @dataclass(frozen=True)
 class Case:
-    """A plant as the paper has it. Figures 5–9 have no dither for plain diffusion."""
+    """A plant as the paper has it. Figures 5–9 have no dither for plain diffusion. `moves` is said of the boundary."""
 
     dither_figure: int | None
     loop_figure: int
@@ -23,11 +23,7 @@ class Case:
     seconds_drawn: float = 25
     parameters: dict[str, float] = field(default_factory=dict)
     horizon: float | None = None
-
-    @property
-    def loop_settings(self) -> dict[str, Any]:
-        """Keywords for `bench.seek`."""
-        return self.parameters | ({"horizon": self.horizon} if self.horizon else {})
+    moves: bool = False
 
 
 CASES = {
@@ -36,8 +32,21 @@ CASES = {
     "rad": Case(6, 13, "reaction, advection and diffusion with ε = b = 1 and λ = 0.2"),
     "wave": Case(7, 14, "a wave with a delay of 10 s, damped at the driven end", 120, {"D": 10.0}, horizon=400),
     "transport": Case(8, 15, "transport with a delay of 3 s", 40),
-    "stefan-prescribed": Case(9, 16, "diffusion behind a boundary at exp(−0.05 t)"),
+    "stefan-prescribed": Case(9, 16, "diffusion behind a boundary at exp(−0.05 t)", moves=True),
 }
+
+
+def loop_settings(plant: str, law: str) -> dict[str, Any]:
+    """Keywords for `bench.seek` or `bench.run`, which keep the trajectory."""
+    case = CASES[plant]
+    settings = {**case.parameters, "law": law, "keep": True}
+    if case.horizon:
+        settings["horizon"] = case.horizon
+    # A linear loop that diverges is not refined, and at its usual steps the time of its escape can be a tenth off.
+    # Behind a moving boundary the stiff solver chooses its own steps.
+    if law == "paper" and not case.moves:
+        settings["steps_per_period"] = 1024
+    return settings
 
 
 def loop_figures() -> dict[int, list[str]]:

@@ -157,10 +157,13 @@ def _present_boxes(design: pd.DataFrame, held_out: pd.DataFrame) -> Iterator[Exh
         method(design, BOX),
     )
     worst = held_out.nsmallest(1, "converged")
+    outcome = count(held_out)
+    if not all_converge(held_out):
+        outcome += f"; at worst {count(worst)}, on {worst['plant'].iloc[0]}"
     held_out_method = f"{method(held_out, HELD_OUT_BOX)} The box was fixed before any of its loops was run."
     yield Headline(
         "Loops that converge under the default law, on a held-out box",
-        f"{count(held_out)}; at worst {count(worst)}, on {worst['plant'].iloc[0]}",
+        outcome,
         "all",
         all_converge(held_out),
         held_out_method,

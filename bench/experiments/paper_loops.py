@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import bench
 from bench.experiment import Counterpart, Exhibit, Experiment, Plot, Scale, Table
-from bench.paper_cases import CASES, ESCAPED, escape_time, loop_figures
+from bench.paper_cases import CASES, ESCAPED, escape_time, loop_figures, loop_settings
 from bench.report.series import pack, unpack
 from bench.report.style import COLOURS, REFERENCE, new_figure
 
@@ -25,7 +25,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     for plant in scale.pick(["diffusion"], list(CASES), list(CASES)):
         case = CASES[plant]
         for law in ("default", "paper"):
-            found = bench.run(plant, law=law, keep=True, **case.loop_settings)
+            found = bench.run(plant, **loop_settings(plant, law))
             curves = _curves(found, case.seconds_drawn) if law == "default" else _blow_up(found)
             parts.append(found.rows[_FIELDS].assign(**curves))
     return pd.concat(parts, ignore_index=True)

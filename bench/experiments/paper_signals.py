@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import bench
 import pinn
 from bench.experiment import Claim, Exhibit, Experiment, Plot, Scale, Table
-from bench.paper_cases import CASES, escape_time, loop_figures
+from bench.paper_cases import CASES, escape_time, loop_figures, loop_settings
 from bench.recipe import OF_ORDER_1E_3, PHASES, describe_recipe, paper_recipe, train_grid, verdict_on
 from bench.report.style import REFERENCE, new_figure
 
@@ -24,7 +24,7 @@ def measure(scale: Scale) -> pd.DataFrame:
     for plant in scale.pick(["diffusion"], list(CASES), list(CASES)):
         case = CASES[plant]
         training = train_grid(plant, pinn.load_method("adam"), {**recipe, **case.parameters})
-        loop = bench.seek(plant, dither=training.dither, law="paper", keep=True, **case.loop_settings)
+        loop = bench.seek(plant, dither=training.dither, **loop_settings(plant, "paper"))
         ending = {"loop_status": loop.rows["status"][0], "escape": escape_time(loop.trajectory)}
         parts.append(training.rows.assign(kind="seed", plant=plant, **ending))
         curve = {"phase": PHASES, "S": training.learned[0], "true": training.true}
