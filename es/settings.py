@@ -14,7 +14,8 @@ from es.laws.law import LawLike
 from es.laws.structure import structure_of
 from es.loops import FIGURES
 from es.objective import MapLike, load_objective
-from solvers.linear.response import Route, route_of
+from solvers.linear.response import route_of
+from solvers.linear.routes import Route
 from solvers.linear.survey import takes_inner_loop
 from solvers.parameters import (
     AMPLITUDE,

@@ -11,7 +11,8 @@ from es.laws.algebra import evaluate
 from es.laws.equations import Tone
 from es.laws.sampling import hold_correction
 from es.laws.structure import Structure
-from solvers.linear.response import Response, Route, alike
+from solvers.linear.response import Response, alike
+from solvers.linear.routes import Route
 from solvers.parameters import Array, Values, distinct, take
 from solvers.planning.kernels import kernel_rule
 

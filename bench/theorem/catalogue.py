@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from bench.theorem.check import GROWTH, Check, fit
 from bench.theorem.fields import field_norms
 from solvers import Array, Plant, Values, collocation
-from solvers.linear.response import Response, Route
+from solvers.linear.response import Response
+from solvers.linear.routes import Route
 from solvers.parameters import take
 from solvers.plane.system import PlaneSystem
 from solvers.planning.truth import transfer_matrix

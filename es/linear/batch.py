@@ -30,7 +30,7 @@ from es.loops import Judged, Loops, check_kept, check_work
 from es.metrics import Record
 from es.objective import Objective
 from es.settings import NOISE_HOLDS, is_noisy, period_count
-from solvers.linear.response import Route
+from solvers.linear.routes import Route
 from solvers.parameters import Array, Values, chunks, groups, size, take
 from solvers.planning.dither import Dither
 from solvers.planning.method import Method, Options

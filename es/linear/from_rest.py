@@ -8,7 +8,8 @@ import numpy as np
 
 from solvers import collocation
 from solvers.linear.pencil import Pencil, propagator
-from solvers.linear.response import POINTS, Response, Route
+from solvers.linear.response import POINTS, Response
+from solvers.linear.routes import Route
 from solvers.parameters import Array
 from solvers.plant.notation import sigma
 from solvers.refinement import refine_one

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from es.linear.from_rest import switched_on
-from solvers.linear.response import POINTS, Response, Route
+from solvers.linear.response import POINTS, Response
+from solvers.linear.routes import Route
 from solvers.parameters import Array
 
 MOST_WEIGHTS = 2**18

@@ -19,7 +19,7 @@ from es.linear.wiring import Wiring
 from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.linear.delays import lagrange
 from solvers.linear.reduction import Modes
-from solvers.linear.response import Route
+from solvers.linear.routes import Route
 from solvers.parameters import Array, Values, size
 
 if TYPE_CHECKING:

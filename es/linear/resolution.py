@@ -18,7 +18,8 @@ from es.objective import Objective
 from es.screening import screen_delays
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.linear.delays import kernel_decay
-from solvers.linear.response import Response, Route
+from solvers.linear.response import Response
+from solvers.linear.routes import Route
 from solvers.parameters import Array, Values, size
 from solvers.status import Verdicts
 

@@ -16,7 +16,8 @@ from es.linear.wiring import Wiring
 from solvers.linear.delays import kernel_decay
 from solvers.linear.lines import with_plain_delays
 from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.response import Response, Route, alike, of_unit_length
+from solvers.linear.response import Response, alike, of_unit_length
+from solvers.linear.routes import Route
 from solvers.parameters import Array, distinct, groups
 
 if TYPE_CHECKING:

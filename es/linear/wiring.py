@@ -23,7 +23,8 @@ from es.linear.holding import Hold, hold_of
 from es.model import Model, model_of
 from es.screening import is_limited, screen_limits
 from es.settings import distorted, model_values
-from solvers.linear.response import Response, Route
+from solvers.linear.response import Response
+from solvers.linear.routes import Route
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.batch import plan, planning_values
 from solvers.planning.dither import Dither

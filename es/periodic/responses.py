@@ -10,7 +10,7 @@ from es.linear.wiring import Wiring
 from es.periodic.multipliers import PlantOnGrids
 from es.periodic.sampled import STAGES, Sampled, behind, sample_delay, sample_modes
 from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.response import Route
+from solvers.linear.routes import Route
 from solvers.linear.survey import slowest_pole
 from solvers.parameters import Array, Values, distinct
 

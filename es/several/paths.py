@@ -20,7 +20,8 @@ from es.linear.truncation import distinct_plants
 from solvers.linear.delays import whole_lags
 from solvers.linear.pencil import Pencil
 from solvers.linear.reduction import Balanced, Modes
-from solvers.linear.response import Response, Route, alike
+from solvers.linear.response import Response, alike
+from solvers.linear.routes import Route
 from solvers.parameters import Array, distinct, size
 from solvers.several.response import Coupling
 

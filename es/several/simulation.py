@@ -37,7 +37,7 @@ from es.several.stage import Stage, stage_of
 from es.several.tuning import named_for_law
 from es.several.wiring import Wiring, tabulated
 from solvers.algebra import applied, solve_each
-from solvers.linear.response import Route
+from solvers.linear.routes import Route
 from solvers.parameters import Array, chunks, size, take
 from solvers.runtime import stack, vectors
 from solvers.runtime.clock import compiling
