@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -149,6 +151,16 @@ class Timing:
     compile_seconds: float
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """As in `timeit`. With JAX and SymPy loaded, one full collection of garbage takes half a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def timed(call: Callable[[], T], budget: float = 0.3, most: int = 50) -> tuple[T, Timing]:
     """Call once to warm up, then again until `budget` seconds or `most` calls are spent.
 
@@ -158,7 +170,7 @@ def timed(call: Callable[[], T], budget: float = 0.3, most: int = 50) -> tuple[T
         result = call()
     times: list[float] = []
     while not times or (sum(times) < budget and len(times) < most):
-        with Stopwatch() as watch:
+        with _without_collecting(), Stopwatch() as watch:
             result = call()
         times.append(watch.seconds + watch.compile_seconds)
     return result, Timing(min(times), first.compile_seconds)

@@ -19,6 +19,7 @@ import pandas as pd
 import bench
 from bench.cases import argument, case_names, dither_defaults, has_slow_loops, load_case
 from bench.experiment import Exhibit, Experiment, Headline, Scale, Table, timed
+from solvers import plant_names
 
 Row = dict[str, object]
 
@@ -187,7 +188,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
 
 
 def _time_limits(rows: pd.DataFrame, main_jobs: pd.Series) -> Iterator[Headline]:
-    slow = list(filter(has_slow_loops, main_jobs.index))
+    # An installed package has no examples to load, and none of them is slow.
+    slow = [name for name in main_jobs.index if name in plant_names() and has_slow_loops(name)]
     others = main_jobs.drop(slow)
     slowest = others.idxmax()
     limits = [

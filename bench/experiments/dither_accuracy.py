@@ -14,6 +14,7 @@ from bench.cases import case_names, dither_defaults, load_case
 from bench.experiment import Exhibit, Experiment, Headline, Plot, Scale, Table
 from bench.report.style import COLOURS, MARKERS, new_figure
 from solvers import Array, Plant
+from solvers.plane.system import PlaneSystem
 from solvers.planning.ladder import NOT_FOUND
 from solvers.planning.truth import truth
 
@@ -65,14 +66,26 @@ def _deep_rows(plant: Plant, scale: Scale) -> Iterator[pd.DataFrame]:
             yield bench.dither(plant, method=method, seed=seeds, keep=False).rows.assign(sample="defaults")
 
 
+def _kind(plant: Plant) -> dict[str, float | str]:
+    """A plant's kind in words, and the error that it is held to. The rows keep both, so a report loads no plant."""
+    linearity = "linear" if plant.system.linear else "nonlinear"
+    if isinstance(plant.system, PlaneSystem):
+        return {"kind": f"{linearity} plants on a rectangle", "target": plant.settings["method.tolerance"]}
+    if not plant.system.linear:
+        return {"kind": "nonlinear plants on an interval", "target": 1e-11}
+    return {"kind": f"linear plants {'with' if plant.exact else 'without'} a closed form", "target": 1e-11}
+
+
 def measure(scale: Scale) -> pd.DataFrame:
     parts = []
     for name in scale.pick(("diffusion", "burgers", "delay-diffusion"), case_names(), case_names()):
         plant = load_case(name)
-        parts += [rows.assign(plant=name) for rows in (*_classical_rows(plant, scale), *_deep_rows(plant, scale))]
+        found = pd.concat([*_classical_rows(plant, scale), *_deep_rows(plant, scale)])
+        parts.append(found.assign(plant=name, **_kind(plant)))
     high = bench.dither("diffusion", omega=[100, 200, 400], seed=range(scale.pick(2, 16, 128)), keep=False)
-    rows = pd.concat([*parts, high.rows.assign(sample="high frequency")], ignore_index=True)
-    return rows[["sample", *_SHOWN, "truth_estimate", "not_found", "omega", "a", "r", "seed"]]
+    parts.append(high.rows.assign(sample="high frequency", **_kind(load_case("diffusion"))))
+    rows = pd.concat(parts, ignore_index=True)
+    return rows[["sample", "kind", "target", *_SHOWN, "truth_estimate", "not_found", "omega", "a", "r", "seed"]]
 
 
 def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
@@ -125,17 +138,19 @@ def _scattered_table(rows: pd.DataFrame) -> Table:
 
 
 def _headlines(marching: pd.DataFrame) -> Iterator[Headline]:
-    for (target, kind), members in marching.groupby(marching["plant"].map(_target)):
+    for (target, kind), members in marching.groupby(["target", "kind"]):
         worst = members["error"].max()
         ok, invalid, not_found, inaccurate = members[list(_OUTCOMES)].sum()
+        fast = (members["sample"] == "high frequency").sum()
+        also = f"; {fast} of the members instead have ω from 100 to 400 on diffusion" if fast else ""
         yield Headline(
             f"Error of the default dither, {kind}",
             f"worst {worst:.1e}, with {ok} of {len(members)} ok",
             f"at most {target:.0e}",
             bool(worst <= target),
-            f"Seeds, and parameters from half to twice their defaults. The error is that of the members that are ok. "
-            f"Of the others, {not_found} have no dither found, {invalid} are invalid and {inaccurate} are otherwise "
-            "inaccurate.",
+            f"Seeds, and parameters from half to twice their defaults{also}. The error is that of the members that "
+            f"are ok. Of the others, {not_found} have no dither found, {invalid} are invalid and {inaccurate} are "
+            "otherwise inaccurate.",
         )
     ok = marching[marching["ok"]]
     missed = int((ok["error"] > ok["error_estimate"] + ok["truth_estimate"].fillna(0)).sum())
@@ -146,17 +161,6 @@ def _headlines(marching: pd.DataFrame) -> Iterator[Headline]:
         missed == 0,
         "The members that are ok. Where ground truth is numerical, its own estimate is allowed for.",
     )
-
-
-def _target(name: str) -> tuple[float, str]:
-    """The error that a plant is held to, and its kind in words."""
-    plant = load_case(name)
-    if not plant.system.fields:
-        kind = "linear" if plant.system.linear else "nonlinear"
-        return plant.settings["method.tolerance"], f"{kind} plants on a rectangle"
-    if not plant.system.linear:
-        return 1e-11, "nonlinear plants on an interval"
-    return 1e-11, f"linear plants {'with' if plant.exact else 'without'} a closed form"
 
 
 def _draw(defaults: pd.DataFrame) -> Figure:

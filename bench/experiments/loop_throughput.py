@@ -19,6 +19,8 @@ from solvers import load_plant, plant_names
 from solvers.runtime.clock import Stopwatch
 
 _HORIZON = 30
+_RADIANS = 300
+"""The horizon on a plant that keeps its own ω: the same, at the paper's."""
 
 _PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -46,9 +48,10 @@ def _plant_rows(name: str, scale: Scale) -> Iterator[Row]:
     plant = load_plant(name)
     for count in _counts(name, scale):
         u = sobol(count, 4)
-        given = {"horizon": _HORIZON, "K": 0.15 + 0.1 * u[1]}
         if plant.system.time_invariant:
-            given["omega"] = 7 + 5 * u[0]
+            given = {"horizon": _HORIZON, "K": 0.15 + 0.1 * u[1], "omega": 7 + 5 * u[0]}
+        else:
+            given = {"horizon": _RADIANS / plant.settings["omega"], "K": plant.settings["K"] * (0.75 + 0.5 * u[1])}
         call = partial(es.seek, plant, given)
         if count == 1 or (plant.system.time_invariant and count <= 1000):
             loops, timing = timed(call, budget=0.1)
@@ -90,10 +93,10 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
     plants = rows[rows["part"] == "plants"]
     yield Table(
         "loop_plants",
-        f"The default law for {_HORIZON} s at the default resolution, as a warm call of `es.seek`, dithers and scoring "
-        "included. K is scattered from 0.15 to 0.25 and, on time-invariant plants, ω from 7 to 12. The other plants "
-        "simulate their whole field twice, for an error estimate, and run in smaller numbers. Large batches on them "
-        "have a table of their own.",
+        "The default law at the default resolution, as a warm call of `es.seek`, dithers and scoring included. Linear "
+        f"time-invariant plants run for {_HORIZON} s, with K scattered from 0.15 to 0.25 and ω from 7 to 12. The "
+        f"others run for {_RADIANS} radians of their own ω, with K within a quarter of their own, and in smaller "
+        "numbers. Large batches on them have a table of their own.",
         plants[["plant", "loops", "seconds", "rate", "converged"]]
         .astype({"loops": int})
         .rename(columns={"rate": "loops per second", "converged": "share converged"}),

@@ -49,6 +49,10 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         }
     )
     caption = f"{method} The errors are the largest of S. The loop is given the projected dither, which is the better."
+    caption += (
+        " The Stefan dither is the field of diffusion, read where the boundary is. So the two have one network, and "
+        "the same largest error, at x = 1."
+    )
     yield Table("paper_signals", caption, table.reset_index())
 
     fixed = runs[runs.index.isin([plant for plant, case in CASES.items() if case.dither_figure and plant != _STEFAN])]

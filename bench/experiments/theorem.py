@@ -125,7 +125,8 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         "under 30 s",
         bool(seconds < 30 and passed == len(checks)),
         f"Warm work of all its checks, without start-up or the plot. On {checks['plant'].nunique()} linear plants, "
-        f"{passed} of {len(checks)} checks pass.",
+        f"{passed} of {len(checks)} checks find the slope that theory gives. That is not always the paper's: "
+        "see the scorecard.",
     )
 
 

@@ -17,8 +17,9 @@ from solvers.runtime.storage import replacing
 
 _INTRODUCTION = """# Results
 
-`pytest --benchmark` measures everything here, and `espinn report` rebuilds this page, the tables and the figures
-from the stored rows. It also writes each figure as PDF, and `index.html`, which you can filter.
+`pytest --benchmark` measures everything here but the paper's own network, which needs `--scale paper`.
+`espinn report` rebuilds this page, the tables and the figures from the stored rows.
+It also writes each figure as PDF, and `index.html`, which you can filter.
 The paper is Guo, Guo, Guo and Oliveira, arXiv:2505.15972.
 """
 

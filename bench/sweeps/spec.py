@@ -16,7 +16,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
-    InstanceOf,
     StrictBool,
     StrictInt,
     StrictStr,
@@ -26,7 +25,7 @@ from pydantic import (
 from bench.settings import parse_values
 from bench.sweeps.cluster.slurm_table import SlurmTable
 from bench.sweeps.sobol import Sobol
-from bench.sweeps.validation import MOST_CELLS, Number, OneOrMore, Whole, between, check, dotted, must_be
+from bench.sweeps.validation import MOST_CELLS, Number, OneOrMore, Whole, between, check, dotted, instance_of, must_be
 from bench.tasks import TASKS, choice_names
 from es import Law, Objective
 from solvers import Array, Dither, InputError, Method, Plant
@@ -49,11 +48,11 @@ _Auto = Literal["auto"]
 _Text = Annotated[StrictStr, BeforeValidator(lambda given: str(given) if isinstance(given, PathLike) else given)]
 _Finite = Annotated[Number, Field(allow_inf_nan=False)]
 _Settings = Annotated[dict[StrictStr, Any], BeforeValidator(dotted)]
-_Object = InstanceOf[Plant] | InstanceOf[Law] | InstanceOf[Method] | InstanceOf[Dither] | InstanceOf[Objective]
+_Object = Annotated[object, instance_of(Plant, Law, Method, Dither, Objective)]
 """What a spec that is a dictionary may hold in place of a name, besides a function."""
 
 _NAMES = TypeAdapter[list[Any]](Annotated[OneOrMore[_Text | _Object | Callable[..., Any]], must_be(_TEXTS)])
-_Signal = _Text | StrictInt | Number | InstanceOf[Dither] | InstanceOf[Samples] | Callable[..., Any]
+_Signal = _Text | StrictInt | Number | Annotated[object, instance_of(Dither, Samples)] | Callable[..., Any]
 _SIGNALS = TypeAdapter[list[Any]](Annotated[OneOrMore[_Signal], must_be(_TEXTS)])
 _SWITCHES = TypeAdapter[list[Any]](Annotated[OneOrMore[StrictBool], must_be("true or false")])
 _CHOICES = {"floquet": _SWITCHES, "input": _SIGNALS, "initial": _SIGNALS, "velocity": _SIGNALS}

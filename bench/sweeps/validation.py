@@ -48,6 +48,17 @@ OneOrMore = Annotated[list[_Value], Field(min_length=1), BeforeValidator(_as_lis
 """A list that is not empty; one item may stand for it."""
 
 
+def instance_of(*classes: type) -> PlainValidator:
+    """Takes such an object as it is. pydantic's own `InstanceOf` would evaluate a dataclass's annotations."""
+
+    def validate(given: object) -> object:
+        if not isinstance(given, classes):
+            raise ValueError("it is of another class")
+        return given
+
+    return PlainValidator(validate)
+
+
 def must_be(expected: str) -> WrapValidator:
     """Report any fault of the annotated type, however deep, as "... must be `expected`"."""
 

@@ -69,7 +69,8 @@ def test_only_a_whole_passing_run_replaces_rows(project, monkeypatch):
     assert "gpu-some-card" in (results / "README.md").read_text(encoding="utf-8")
 
 
-def test_the_committed_pages_and_tables_follow_from_the_committed_rows(tmp_path):
+def test_the_committed_pages_and_tables_follow_from_the_committed_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.cases._EXAMPLES", tmp_path / "an installed package has none")
     shutil.copytree(
         ROOT / "results", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.md", "*.tex", "*.png", "*.pdf")
     )

@@ -1,5 +1,7 @@
 """Every experiment of bench/experiments, under `pytest --benchmark`. Each times its own calls, so it runs once."""
 
+import gc
+
 import pytest
 
 from bench import rows
@@ -12,6 +14,9 @@ def test_measure(name, benchmark, staged, pytestconfig):
     experiment = load_experiment(name)
     scale = Scale(pytestconfig.option.scale)
     arguments = (scale, pytestconfig.option.method) if experiment.takes_methods else (scale,)
+    # What earlier experiments have left would lengthen each collection of garbage in this one.
+    gc.collect()
+    gc.freeze()
     try:
         measured = benchmark.pedantic(experiment.measure, arguments, rounds=1)
     except UnavailableError as reason:
