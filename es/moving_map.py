@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import inspect
-import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 
-from es.objective import OwnObjective, jitted
+from es.objective import GUARDED, OwnObjective, value_or_nan
 from solvers.parameters import Array, Values
-from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import kernel
+from solvers.runtime.own_functions import own_address
+from solvers.runtime.vectors import returned_by
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)
 _GOLDEN = (3 - 5**0.5) / 2
@@ -31,47 +29,35 @@ class MovingObjective(OwnObjective):
         self.stated = function
 
     @cached_property
-    @compiling()
-    def _callback(self) -> Any:
-        function = self.stated
+    def _compiled(self) -> int | None:
+        return own_address(self.stated, GUARDED.format(arguments="at, time"), "float64(float64, float64)")
 
-        def guarded(at: float, time: float) -> float:
-            try:
-                return float(function(at, time))
-            except Exception:
-                return np.nan
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                function = jitted(function) if inspect.isfunction(function) else function
-                self._timed = numba.cfunc("float64(float64, float64)")(guarded)
-        except Exception:
-            function = np.errstate(all="ignore")(self.stated)
-            return _SIGNATURE(guarded)
-        return self._timed.ctypes
+    @cached_property
+    def _in_python(self) -> Any:
+        return _SIGNATURE(lambda at, time: value_or_nan(lambda place: self.stated(place, time), at))
 
     def _heights(self, places: Array) -> Array:
         flat = np.array(places, float).ravel()
-        _at_the_start(_SIGNATURE(self.address), flat)
+        _at_the_start(self.address, flat)
         return flat.reshape(places.shape)
 
     def followed(self, values: Values, start: Array, times: Array) -> tuple[Array, Array]:
         places, heights = np.empty((2, *times.shape))
         columns = (np.array(column, float) for column in (start, values["a"] / 64, self.sense(values), times))
-        _follow(_SIGNATURE(self.address), *columns, places, heights)
+        _follow(self.address, *columns, places, heights)
         return places, heights
 
 
 @kernel
-def _at_the_start(function: Callable[[float, float], float], places: Array) -> None:
+def _at_the_start(function: int, places: Array) -> None:
     for i in range(len(places)):
         if not np.isnan(places[i]):
-            places[i] = function(places[i], 0.0)
+            places[i] = returned_by(function, places[i], 0.0)
 
 
 @kernel
 def _follow(
-    function: Callable[[float, float], float],
+    function: int,
     start: Array,
     step: Array,
     sense: Array,
@@ -81,18 +67,19 @@ def _follow(
 ) -> None:
     """At each time, climb from the optimum of the time before: in growing steps, then by golden sections.
 
-    `times` has the shape (members, times), and so have `places` and `heights`, which are filled.
+    `function` is the address of the map. `times` has the shape (members, times), and so have `places` and
+    `heights`, which are filled.
     """
     for member in range(len(start)):
         best = start[member]
         sign = sense[member]
         for i, time in enumerate(times[member]):
-            top = sign * function(best, time)
-            stride = step[member] if sign * function(best + step[member], time) > top else -step[member]
+            top = sign * returned_by(function, best, time)
+            stride = step[member] if sign * returned_by(function, best + step[member], time) > top else -step[member]
             behind = best - stride
             # Bracket the optimum between `behind` and `ahead`.
             for _ in range(64):
-                height = sign * function(best + stride, time)
+                height = sign * returned_by(function, best + stride, time)
                 if not height > top:
                     break
                 behind = best
@@ -106,7 +93,7 @@ def _follow(
                 if abs(ahead - best) < abs(behind - best):  # The trial goes into the wider part.
                     ahead, behind = behind, ahead
                 trial = best + _GOLDEN * (ahead - best)
-                height = sign * function(trial, time)
+                height = sign * returned_by(function, trial, time)
                 if height > top:
                     behind = best
                     best = trial

@@ -6,11 +6,9 @@ import ctypes
 import inspect
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,8 +22,9 @@ from solvers.forward.samples import MAP_TABLE, Samples, read_samples
 from solvers.parameters import NON_ZERO, SWITCH, Array, Parameter, Values, in_scope
 from solvers.plant.loading import cached_by_source, is_python_file, read_source, run_source
 from solvers.plant.notation import symbol
-from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import kernel
+from solvers.runtime.own_functions import own_address
+from solvers.runtime.vectors import returned_by
 from solvers.status import InputError, Status, Verdicts
 from solvers.system.watching import function_landmarks
 from solvers.tuning import SEARCH_PER_AMPLITUDE, USUAL_OPTIMUM, search_scale
@@ -96,12 +95,21 @@ class Objective:
         return {}
 
 
+GUARDED = """
+def routine({arguments}):
+    try:
+        return float(function({arguments}))
+    except Exception:
+        return np.nan
+"""
+"""A user's function as it is compiled."""
+
+
 class OwnObjective(Objective):
     """A Python function of one number. Where it raises an exception, y is NaN."""
 
     expression = None
     _ends: Array = np.empty(0)
-    _compiled: Callable[[float], float] | None = None
     parameters = (Parameter("maximise", np.nan, "1 seeks a maximum of the map and 0 a minimum", SWITCH, scope="map"),)
 
     def __init__(self, function: Callable[[float], float], name: str, text: str | None = None) -> None:
@@ -134,37 +142,21 @@ class OwnObjective(Objective):
         return value_or_nan(self.function, at)
 
     @cached_property
-    @compiling()
-    def _callback(self) -> Any:
-        """The function behind a C pointer. It is never cached on disk, so it cannot go stale.
+    def _compiled(self) -> int | None:
+        return own_address(self.function, GUARDED.format(arguments="at"), "float64(float64)")
 
-        What Numba cannot compile, such as a call into SciPy, stays a Python call, which is far slower.
-        """
-        import numba
-
-        def guarded(at: float) -> float:
-            try:
-                return float(compiled(at))
-            except Exception:
-                return np.nan
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                compiled = jitted(self.function) if inspect.isfunction(self.function) else self.function
-                native = numba.cfunc("float64(float64)")(guarded)
-        except Exception:
-            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(self._value)
-        self._compiled = native
-        return native.ctypes
+    @cached_property
+    def _in_python(self) -> Any:
+        return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(self._value)
 
     @property
     def address(self) -> int:  # type: ignore[override]
-        return ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        """What Numba cannot compile, such as a call into SciPy, stays a Python call, which is far slower."""
+        return self._compiled or ctypes.cast(self._in_python, ctypes.c_void_p).value or 0
 
     def _heights(self, places: Array) -> Array:
         flat = np.array(places, float).ravel()
-        # Asking for the address tries to compile the function.
-        if self.address and self._compiled is not None:
+        if self._compiled:
             _apply(self._compiled, flat)
             return flat.reshape(places.shape)
         return np.reshape([np.nan if math.isnan(at) else self._value(at) for at in flat.tolist()], places.shape)
@@ -277,11 +269,11 @@ QUADRATIC = Objective()
 
 
 @kernel
-def _apply(function: Callable[[float], float], places: Array) -> None:
-    """Replace each place by the function's value there."""
+def _apply(function: int, places: Array) -> None:
+    """Replace each place by the value there of the C function at this address."""
     for i in range(len(places)):
         if not np.isnan(places[i]):
-            places[i] = function(places[i])
+            places[i] = returned_by(function, places[i])
 
 
 def value_or_nan(function: Callable[..., Any], at: object) -> float:
@@ -291,19 +283,6 @@ def value_or_nan(function: Callable[..., Any], at: object) -> float:
             return float(function(at))
     except Exception:
         return np.nan
-
-
-def jitted(function: FunctionType) -> Callable[..., float]:
-    """A function under Numba, together with the functions of its own file that it calls."""
-    import numba
-
-    scope = dict(function.__globals__)
-    for name in function.__code__.co_names:
-        if getattr(scope.get(name), "__globals__", None) is function.__globals__:
-            scope[name] = jitted(scope[name])
-    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
-    compiled: Callable[..., float] = numba.njit(error_model="numpy", boundscheck=True)(copy)
-    return compiled
 
 
 def _takes_time(function: Callable[..., float]) -> bool:

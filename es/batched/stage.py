@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import types
 
 from es.batched.functions import Complex, chebyshev_basis
 from es.batched.scheme import STAGES, Number, Sums, Weights, next_stage
@@ -33,6 +32,7 @@ from es.batched.shape import (
 )
 from es.batched.stage_order import Fields, rates_of
 from solvers.parameters import chunks
+from solvers.runtime.deferred import compiler
 from solvers.runtime.tracing import Operand, Traced, call_each, maximum, minimum
 from solvers.runtime.vectors import INDEX, VECTOR, WIDTH, intrinsic, read_at, widen, write_at
 
@@ -63,7 +63,7 @@ class _Memory(NamedTuple):
 
     def number(self, index: int) -> Traced:
         """The same in all lanes."""
-        return Traced(self.builder, widen(self.builder, types.float64, self.scalar(index)))
+        return Traced(self.builder, widen(self.builder, compiler.types.float64, self.scalar(index)))
 
     def write(self, row: int, value: Operand) -> None:
         vector = value.value if isinstance(value, Traced) else VECTOR([float(value)] * WIDTH)
@@ -224,6 +224,6 @@ def body(steps: Steps, shape: Shape) -> Any:
 
     @intrinsic
     def apply(typing: Any, table: Any, rows: Any, numbers: Any, stage: Any) -> Any:
-        return types.void(table, rows, numbers, stage), build
+        return compiler.types.void(table, rows, numbers, stage), build
 
     return apply

@@ -6,23 +6,21 @@ import ctypes
 import inspect
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import sympy as sp
 
 from es.laws import equations
-from es.objective import Objective, OwnObjective, TabulatedObjective, jitted, value_or_nan
+from es.objective import Objective, OwnObjective, TabulatedObjective, value_or_nan
 from es.several import optimum as search
 from es.several.optimum import Optimum
 from solvers.algebra import applied
 from solvers.parameters import NON_ZERO, REAL, Array, Parameter, Values, chunks, distinct
 from solvers.plant.notation import symbol
-from solvers.runtime.clock import compiling
+from solvers.runtime.own_functions import own_address
 from solvers.runtime.vectors import WIDTH
 from solvers.several.settings import by_input, indexed, pairs, per_input, shared_and_each
 from solvers.several.tuning import quadratic_scales
@@ -34,7 +32,7 @@ _CHUNK = 256
 _SIGNATURE = "void(CPointer(float64), CPointer(float64), CPointer(float64), intp)"
 _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_ssize_t)
 _ON_LANES = """
-@numba.njit
+@jitted
 def guarded(point):
     try:
         return float(function({arguments})) if np.isfinite(point.sum()) else np.nan
@@ -161,22 +159,14 @@ class OwnMap(QuadraticMap):
         return value_or_nan(self._call, point) if np.isfinite(point).all() else np.nan
 
     @cached_property
-    @compiling()
     def _routine(self) -> Any:
-        """The function as `vectors.call` takes it. It is never cached on disk, so it cannot go stale.
+        """The function as `vectors.call` takes it.
 
         What Numba cannot compile, such as a call into SciPy, stays a Python call, which is far slower.
         """
         arguments = ", ".join(f"point[{i}]" for i in range(self.count)) if self.takes_each else "point"
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                function = jitted(self.function) if inspect.isfunction(self.function) else self.function
-                scope: dict[str, Any] = {"function": function, "np": np, "numba": numba}
-                exec(_ON_LANES.format(arguments=arguments, count=self.count, width=WIDTH), scope)
-                self._compiled = numba.cfunc(_SIGNATURE)(scope["routine"])
-        except Exception:
-            return _ROUTINE(self._in_python)
-        return _ROUTINE(self._compiled.address or 0)
+        wrapper = _ON_LANES.format(arguments=arguments, count=self.count, width=WIDTH)
+        return _ROUTINE(own_address(self.function, wrapper, _SIGNATURE) or self._in_python)
 
     def _in_python(self, inputs: int, outputs: int, _: int, blocks: int) -> None:
         rows = np.ctypeslib.as_array((ctypes.c_double * (blocks * self.count * WIDTH)).from_address(inputs))

@@ -180,7 +180,7 @@ def _tables(harmonics: int, linear: bool) -> Array:
 @cache
 @compiling()
 def _marcher(problem: Sideways) -> Callable[..., None]:
-    """`harmonic.march` for this equation. Numba is imported only here, since the other methods do without it."""
+    """`harmonic.march` for this equation."""
     from solvers.planning import harmonic
     from solvers.runtime.codegen import load_source
 
@@ -203,4 +203,4 @@ def highest(samples, n, x, p):
         scale = max(scale, terms)
     return scale
 """
-    return partial(harmonic.march, load_source(source).highest)
+    return partial(harmonic.march, load_source(source).highest.address)

@@ -3,21 +3,21 @@
 The steps are those of Gragg, Bulirsch and Stoer (Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I,
 section II.9).
 
-They are compiled once for all plants. The equation comes as a C function, `highest(samples, count, x, p)`. It reads
-the samples of u, u_x, u_t, u_tt and 1 from the rows of `samples`, writes the highest derivative in x over the first
-row, and returns the size of the equation's terms. `p` holds the parameters, ω third from last.
+They are compiled once for all plants. The equation comes as the address of a C function,
+`highest(samples, count, x, p)`. It reads the samples of u, u_x, u_t, u_tt and 1 from the rows of `samples`, writes the
+highest derivative in x over the first row, and returns the size of the equation's terms. `p` holds the parameters,
+ω third from last.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from solvers.parameters import Array
 from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.vectors import returned_by
 
 SIGNATURE = "float64(CPointer(float64), int64, float64, CPointer(float64))"
-Highest = Callable[..., float]
 
 _SUBSTEPS = np.array([2, 4, 6, 8, 12, 16])
 """Midpoint steps per extrapolated step: order 12, in a sequence that amplifies round-off less than tenfold."""
@@ -28,7 +28,7 @@ _WEIGHTS[0] += math.fsum([1, *-_WEIGHTS])
 
 @inner(fastmath={"contract", "reassoc"})
 def _derivative(
-    highest: Highest,
+    highest: int,
     x: float,
     state: Array,
     p: Array,
@@ -59,7 +59,7 @@ def _derivative(
             for i, factor in enumerate((value, state[top + row], speed, -rate * rate * value)):
                 for j in range(count):
                     samples[i, j] += factor * tables[0, row, j]
-    floor = gate * highest(samples.ctypes, count, x, p.ctypes)
+    floor = gate * returned_by(highest, samples, count, x, p)
     # Analysis: the harmonics of the highest derivative.
     for row in range(rows):
         total = 0.0
@@ -76,7 +76,7 @@ def _derivative(
 
 @kernel
 def march(
-    highest: Highest, table: Array, start: Array, edges: Array, stops: Array, tables: Array, gate: float, field: Array
+    highest: int, table: Array, start: Array, edges: Array, stops: Array, tables: Array, gate: float, field: Array
 ) -> None:
     """Take Gragg–Bulirsch–Stoer steps from `start[member]` between `edges[member]`, and fill `field[member, station]`.
 

@@ -19,15 +19,12 @@ from functools import cache, partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from solvers.runtime.clock import compiling
 from solvers.runtime.deferred import Deferred, compiler
-from solvers.runtime.kernels import Kernel, Source, source_of_generators
+from solvers.runtime.kernels import Callback, Kernel, source_of_generators
 from solvers.runtime.storage import cache_folder, discard, replacing
-
-if TYPE_CHECKING:
-    from numba.core.ccallback import CFunc
 
 HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen import callback, choose, inner, kernel\n\n"
 
@@ -53,9 +50,9 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return Deferred(lambda: compiler.InnerKernel(function, **options))
 
 
-def callback(signature: str) -> Callable[[Callable[..., Any]], CFunc]:
-    """`numba.cfunc` likewise. A kernel that takes the equation as such a function is compiled once for all plants."""
-    return lambda function: compiler.c_function(function, signature, Source(function).fingerprint)
+def callback(signature: str) -> Callable[[Callable[..., Any]], Callback]:
+    """`numba.cfunc` likewise. A kernel that takes the equation by such an address is compiled once for all plants."""
+    return partial(Callback, signature=signature)
 
 
 def _choose(condition: bool, first: float, second: float) -> float:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, event, types
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import DataModelManager
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.sigutils import normalize_signature
@@ -33,13 +33,27 @@ def dispatcher(function: Callable[..., Any], options: Mapping[str, object], fing
     return made
 
 
-def c_function(function: Callable[..., Any], signature: str, fingerprint: str | None) -> CFunc:
+class CFunction(NamedTuple):
+    """A compiled C function, with its code if that can be stored."""
+
+    address: int
+    code: MachineCode | None
+
+
+def c_function(function: Callable[..., Any], signature: str, fingerprint: str | None) -> CFunction:
     """`numba.cfunc` likewise."""
-    importlib.import_module("numba.experimental.function_type")  # Without it, no kernel takes this as an argument.
-    made = CFunc(function, normalize_signature(signature), locals={}, options={"error_model": "numpy"})
-    made._cache = disk_cache(function, fingerprint)
-    made.compile()
-    return made
+    arguments, result = normalize_signature(signature)
+    made = CFunc(function, (arguments, result), locals={}, options={"error_model": "numpy"})
+    cache = disk_cache(function, fingerprint)
+    context = cpu_target.target_context
+    with global_compiler_lock:
+        compiled = cache.load_overload(arguments, context)
+        if compiled is None:
+            compiled = made._compile_uncached()
+            cache.save_overload(arguments, compiled)
+        wrapper = compiled.fndesc.llvm_cfunc_wrapper_name
+        address = compiled.library.get_pointer_to_function(wrapper)
+    return CFunction(address, _machine_code(compiled, wrapper, cache))
 
 
 def type_of(function: object) -> types.Type:
@@ -49,15 +63,19 @@ def type_of(function: object) -> types.Type:
 
 
 def machine_code(kernel: Any, arguments: tuple[object, ...]) -> MachineCode | None:
-    """The code that a dispatcher has run for these arguments, unless it needs objects that only Numba can supply."""
-    signature = tuple(map(kernel.typeof_pyval, arguments))
-    compiled = kernel.overloads.get(signature)
-    if compiled is None or compiled.environment.consts or not isinstance(kernel._cache, HealingCache):
+    """The code that a dispatcher has run for these arguments, if it can be stored."""
+    compiled = kernel.overloads.get(tuple(map(kernel.typeof_pyval, arguments)))
+    return _machine_code(compiled, compiled.fndesc.llvm_cpython_wrapper_name, kernel._cache) if compiled else None
+
+
+def _machine_code(compiled: Any, wrapper: str, cache: object) -> MachineCode | None:
+    """None if the code needs objects that only Numba can supply, or holds addresses of this process."""
+    if compiled.environment.consts or compiled.library.has_dynamic_globals:
         return None
-    object_file = kernel._cache.object_file(signature, kernel.targetctx)
-    if object_file is None:
-        return None
-    return MachineCode(object_file, compiled.fndesc.llvm_cpython_wrapper_name, compiled.fndesc.env_name)
+    object_file = compiled.library._compiled_object  # Numba drops it from code that it has read from its cache.
+    if object_file is None and isinstance(cache, HealingCache):
+        object_file = cache.object_file(compiled.signature.args, cpu_target.target_context)
+    return MachineCode(object_file, wrapper, compiled.fndesc.env_name) if object_file else None
 
 
 # The type of `solvers.runtime.vectors`, and arithmetic between lanes or with a number.

@@ -1,4 +1,4 @@
-"""A kernel as Python calls it: from stored machine code, until something has needed Numba anyway."""
+"""Kernels as Python calls them, and C functions as kernels do: from stored machine code, where there is some."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from solvers.runtime.deferred import Deferred, compiler
 
 _loading = threading.Lock()
 _LARGEST_INTEGER = 2**63 - 1
+_PYTHON_NUMBERS: dict[type, str] = {float: "float64", complex: "complex128", int: np.dtype(np.intp).name}
+"""Numba takes each as NumPy's type of this name."""
 _GENERATORS = ("codegen", "compiler", "inlining", "printing", "stack", "tracing", "vectors")
 
 
@@ -49,6 +51,12 @@ class Source:
                 digest.update(_constant_bytes(value))
         return digest.hexdigest()
 
+    def key(self, kinds: Hashable) -> str | None:
+        """The name of the code for arguments of these kinds. A closure has none, as its variables are compiled in."""
+        if self.fingerprint is None or self._function.__closure__:
+            return None
+        return repr((self.fingerprint, self._function.__qualname__, self._function.__code__.co_firstlineno, kinds))
+
 
 def _constant_bytes(value: object) -> bytes:
     """The content of a number, an array of numbers or a tuple of them. Anything else has none."""
@@ -60,7 +68,10 @@ def _constant_bytes(value: object) -> bytes:
 
 
 class Kernel(Deferred):
-    """A compiled function. It stands in for Numba's dispatcher, which is `made`."""
+    """A compiled function. It stands in for Numba's dispatcher, which is `made`.
+
+    Once something has imported Numba, calls go through that dispatcher, which tells types apart more quickly.
+    """
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object], cached: bool) -> None:
         super().__init__(lambda: compiler.dispatcher(function, options, self._fingerprint))
@@ -84,10 +95,7 @@ class Kernel(Deferred):
         return result
 
     def _key(self, kinds: Hashable) -> str | None:
-        """The name of the code for arguments of these kinds. A closure has none, as its variables are compiled in."""
-        if kinds is None or self._fingerprint is None or self._function.__closure__:
-            return None
-        return repr((self._fingerprint, self._function.__qualname__, self._function.__code__.co_firstlineno, kinds))
+        return self._source.key(kinds) if self._source and kinds is not None else None
 
     def _load(self, arguments: tuple[object, ...]) -> Callable[..., Any] | None:
         kinds = _kinds(arguments)
@@ -95,7 +103,7 @@ class Kernel(Deferred):
             with _loading, compiling():
                 key = self._key(kinds)
                 if kinds not in self._loaded:
-                    self._loaded[kinds] = machine_code.load(key) if key else None
+                    self._loaded[kinds] = machine_code.load_kernel(key) if key else None
         return self._loaded[kinds]
 
     @compiling()
@@ -103,6 +111,34 @@ class Kernel(Deferred):
         key = self._key(_kinds(arguments))
         if key and not machine_code.is_stored(key) and (code := compiler.machine_code(self.made, arguments)):
             machine_code.store(key, code)
+
+
+class Callback:
+    """A C function with the signature that this text gives in Numba's notation. Kernels call it by its address."""
+
+    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        self._function = function
+        self._signature = signature
+        self._source = Source(function)
+
+    @cached_property
+    def address(self) -> int:
+        return c_address(
+            self._source.key(self._signature),
+            lambda: compiler.c_function(self._function, self._signature, self._source.fingerprint),
+        )
+
+
+@compiling()
+def c_address(key: str | None, compile_: Callable[[], compiler.CFunction]) -> int:
+    """The address of the C function that is stored under `key`. Failing that, it is compiled and stored."""
+    with _loading:
+        if key and (address := machine_code.load_address(key)):
+            return address
+    compiled = compile_()
+    if key and compiled.code:
+        machine_code.store(key, compiled.code)
+    return compiled.address
 
 
 def _kinds(arguments: tuple[object, ...]) -> Hashable:
@@ -114,14 +150,14 @@ def _kinds(arguments: tuple[object, ...]) -> Hashable:
 
 
 def _kind(value: object) -> Hashable:
-    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+    if type(value) is np.ndarray and value.dtype.kind in "biufcV" and not value.dtype.hasobject:
         flags = value.flags
         order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "any"
         return value.dtype, value.ndim, order, flags.writeable, flags.aligned
     if isinstance(value, tuple):
         return type(value), getattr(value, "_fields", None), tuple(map(_kind, value))
     if isinstance(value, np.number | np.bool_) or type(value) in (bool, float, complex, type(None)):
-        return type(value).__name__
+        return _PYTHON_NUMBERS.get(type(value)) or type(value).__name__
     if type(value) is int and abs(value) <= _LARGEST_INTEGER:
-        return "int"
+        return _PYTHON_NUMBERS[int]
     raise TypeError

@@ -1,8 +1,8 @@
-"""A compiled kernel in a file, which runs without Numba's compiler.
+"""A compiled kernel or C function in a file, which runs without Numba's compiler.
 
 Importing Numba takes a sixth of a short command. The code that it has compiled needs only LLVM's linker and three
 small C libraries in Numba's package, and already holds the wrapper that converts Python's arguments and results.
-Where anything is amiss, `load` finds nothing, and the caller turns to Numba.
+Where anything is amiss, nothing is loaded, and the caller turns to Numba.
 """
 
 from __future__ import annotations
@@ -32,9 +32,12 @@ _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 """The offset of the name, kind, visibility, section, value and size. Section 0 means defined elsewhere."""
 
+_in_use: list[object] = []
+"""What holds the linked code, whose address may be called for as long as the process lives."""
+
 
 class MachineCode(NamedTuple):
-    """An object file, with the names in it of the wrapper that Python calls and of a pointer that it checks."""
+    """An object file, with the names in it of the wrapper that Python or C calls and of a pointer that it checks."""
 
     object_file: bytes
     wrapper: str
@@ -42,7 +45,7 @@ class MachineCode(NamedTuple):
 
 
 def is_stored(key: str) -> bool:
-    """Whether `load` would find a sound file."""
+    """Whether there is a sound file under this key."""
     return read_checked(_path(key)) is not None
 
 
@@ -52,15 +55,29 @@ def store(key: str, code: MachineCode) -> None:
         write_checked(_path(key), b"\n".join([code.wrapper.encode(), code.environment.encode(), code.object_file]))
 
 
-def load(key: str) -> Callable[..., Any] | None:
+def refuse(key: str) -> None:
+    """Note that Numba cannot compile what has this key, so that other processes need not try."""
+    write_checked(_path(f"refused {key}"), b"")
+
+
+def is_refused(key: str) -> bool:
+    return is_stored(f"refused {key}")
+
+
+def load_kernel(key: str) -> Callable[..., Any] | None:
     """The kernel that was stored under this key. It does not check the types of its arguments."""
-    content = read_checked(_path(key))
-    if content is None:
+    linked = _linked(key)
+    if linked is None:
         return None
-    wrapper, environment, object_file = content.split(b"\n", 2)
-    with suppress(ImportError, AttributeError, TypeError):  # Another release of Numba may have other libraries.
-        return _linked(MachineCode(object_file, wrapper.decode(), environment.decode()))
+    with suppress(AttributeError, TypeError):  # Another release of Numba may make its functions otherwise.
+        return _start_runtime().make_function(sys.modules[__name__], "kernel", "", *linked, None)  # type: ignore[no-any-return]
     return None
+
+
+def load_address(key: str) -> int | None:
+    """The address of the C function that was stored under this key."""
+    linked = _linked(key)
+    return linked.address if linked else None
 
 
 def _path(key: str) -> Path:
@@ -107,21 +124,31 @@ def _symbols(object_file: bytes) -> _Symbols:
     return found
 
 
-def _linked(code: MachineCode) -> Callable[..., Any] | None:
-    functions = _start_runtime()
+class _Linked(NamedTuple):
+    address: int
+    environment: object
+
+
+def _linked(key: str) -> _Linked | None:
+    content = read_checked(_path(key))
+    if content is None:
+        return None
+    wrapper, environment_name, object_file = content.split(b"\n", 2)
+    try:
+        environment = _start_runtime().Environment({})
+    except (ImportError, AttributeError, TypeError):  # Another release of Numba may have other libraries.
+        return None
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     # LLVM would end the process over a missing symbol. The linker makes the table of offsets itself.
-    if not all(map(llvm.address_of_symbol, _symbols(code.object_file).needed - {"_GLOBAL_OFFSET_TABLE_"})):
+    if not all(map(llvm.address_of_symbol, _symbols(object_file).needed - {"_GLOBAL_OFFSET_TABLE_"})):
         return None
-    linker.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
+    linker.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     linker.finalize_object()
-
-    environment = functions.Environment({})
-    ctypes.c_void_p.from_address(linker.get_global_value_address(code.environment)).value = id(environment)
-    address = linker.get_function_address(code.wrapper)
-    # The function keeps the linker, and so its code, alive.
-    return functions.make_function(sys.modules[__name__], "kernel", "", address, environment, linker)
+    if pointer := linker.get_global_value_address(environment_name.decode()):
+        ctypes.c_void_p.from_address(pointer).value = id(environment)
+    _in_use.append((linker, environment))
+    return _Linked(linker.get_function_address(wrapper.decode()), environment)
 
 
 @cache
@@ -142,6 +169,8 @@ def _start_runtime() -> ModuleType:
 
 def _c_library(name: str) -> ModuleType:
     """One of Numba's extension modules, without the packages around it. Numba may still be imported later."""
+    if "numba" in sys.modules:
+        return importlib.import_module(name)
     folder = _numba_folder().joinpath(*name.split(".")[1:-1])
     spec = PathFinder.find_spec(name, [str(folder)])
     if spec is None or spec.loader is None:

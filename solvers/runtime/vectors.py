@@ -185,15 +185,35 @@ def write(typing: Any, array: types.Type, row: types.Type, value: types.Type) ->
     return types.void(array, types.intp, value), build
 
 
+# C functions, such as those of `codegen.callback`, by their addresses.
+
+
 @intrinsic
-def call(typing: Any, address: Any, inputs: Any, outputs: Any, numbers: Any, count: Any) -> Any:
-    """Run the C function at `address`, which is made with `tracing.pointwise`, on `count` points."""
+def call(typing: Any, address: types.Type, *kinds: types.Type) -> Any:
+    """Run a C function that returns nothing. It gets arrays as pointers to their data, and numbers as they are."""
+    return _c_call(types.void, kinds)
 
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        passed = [*map(partial(_data, builder), signature.args[1:4], arguments[1:4]), arguments[4]]
-        builder.call(_at_address(builder, arguments[0], ir.VoidType(), [value.type for value in passed]), passed)
 
-    return types.void(types.intp, inputs, outputs, numbers, types.intp), build
+@intrinsic
+def returned_by(typing: Any, address: types.Type, *kinds: types.Type) -> Any:
+    """Likewise for one that returns a float."""
+    return _c_call(types.float64, kinds)
+
+
+def _c_call(result: types.Type, kinds: Sequence[types.Type]) -> Any:
+    """The signature and the body of those intrinsics."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value | None:
+        address, together = arguments
+        passed = []
+        for i, kind in enumerate(kinds):
+            value = builder.extract_value(together, i)
+            passed.append(_data(builder, kind, value) if isinstance(kind, types.Array) else value)
+        returned = ir.VoidType() if result == types.void else ir.DoubleType()
+        answer = builder.call(_at_address(builder, address, returned, [value.type for value in passed]), passed)
+        return None if result == types.void else answer
+
+    return result(types.intp, types.StarArgTuple.from_types(kinds)), build
 
 
 # Wider arrays of two axes, `WIDTH` columns at a time.

@@ -26,12 +26,28 @@ def launched(folder, *arguments):
     return row, set(json.loads(done.stderr.splitlines()[-1]))
 
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
+AT_THE_OPTIMUM = {"mean_Theta": pytest.approx(2, abs=1e-9), "H_hat": pytest.approx(-2, abs=1e-5)}
+PANEL = ["--objective", str(EXAMPLES / "custom_objective.py"), "--set", "a=0.1", "--set", "K=0.1"]
+OK = {"status": "ok"}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems load their kernels through Numba")
-@pytest.mark.parametrize(("command", "unused"), [("seek", {"numba", "jax", "matplotlib"}), ("run", {"numba"})])
-def test_a_warm_command_loads_no_compiler(tmp_path, command, unused):
-    row, modules = launched(tmp_path, command, "diffusion")
+@pytest.mark.parametrize(
+    ("arguments", "unused", "expected"),
+    [
+        (["seek", "diffusion"], {"numba", "jax", "matplotlib"}, AT_THE_OPTIMUM),
+        (["run", "diffusion"], {"numba"}, AT_THE_OPTIMUM),
+        (["seek", "burgers"], {"numba", "jax"}, {"mean_Theta": pytest.approx(2, abs=1e-3)}),
+        (["solve", "burgers", "--method", "fd"], {"numba", "jax"}, OK),
+        (["seek", "transport", *PANEL], {"numba", "jax"}, OK),
+        (["seek", str(EXAMPLES / "two_inputs.py")], {"numba", "jax"}, OK),
+    ],
+    ids=["seek", "run", "nonlinear", "solve", "own map", "two inputs"],
+)
+def test_a_warm_command_loads_no_compiler(tmp_path, arguments, unused, expected):
+    row, modules = launched(tmp_path, *arguments)
     if unused & modules:  # The cache was cold.
-        row, modules = launched(tmp_path, command, "diffusion")
+        row, modules = launched(tmp_path, *arguments)
     assert not unused & modules
-    assert row["mean_Theta"] == pytest.approx(2, abs=1e-9)
-    assert row["H_hat"] == pytest.approx(-2, abs=1e-5)
+    assert {name: row[name] for name in expected} == expected

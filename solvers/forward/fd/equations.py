@@ -7,9 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-import numba
 import sympy as sp
-from numba.core.ccallback import CFunc
 
 from solvers.forward.fd.stencils import Mesh
 from solvers.plant.notation import symbol, t
@@ -63,14 +61,14 @@ def _is_on_every_point(system: System, term: Term) -> bool:
 
 
 class Functions(NamedTuple):
-    """C functions of (points, terms, ξ, t, parameters, out).
+    """The addresses of C functions of (points, terms, ξ, t, parameters, out).
 
     `terms` and `out` have a row for each term and each result, and a column for each point. A single value stands
     in the first column.
     """
 
-    rows: CFunc
-    partials: CFunc
+    rows: int
+    partials: int
 
 
 @cache
@@ -84,9 +82,7 @@ def functions(system: System | None) -> Functions:
         source = _source("rows", system, system.rows, range(len(system.rows)))
         source += _source("partials", system, [partial.expression for partial in system.partials], partial_rows)
     module = load_source(source)
-    for function in (module.rows, module.partials):
-        function._numba_type_ = numba.typeof(function)  # Otherwise each call of a kernel works that out again.
-    return Functions(module.rows, module.partials)
+    return Functions(module.rows.address, module.partials.address)
 
 
 def _header(name: str) -> str:

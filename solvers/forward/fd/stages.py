@@ -14,7 +14,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba.core.ccallback import CFunc
 
 from solvers.forward.fd import lu
 from solvers.forward.fd.assembly import Tables
@@ -22,6 +21,7 @@ from solvers.forward.fd.grid import Sparse
 from solvers.forward.fd.tableau import Tableau
 from solvers.parameters import Array
 from solvers.runtime import codegen
+from solvers.runtime.vectors import call
 
 inner = partial(codegen.inner, fastmath={"contract"})
 """Products and sums may fuse in these kernels."""
@@ -211,7 +211,7 @@ def read_start(tables: Tables, y: Array, rate: Array, work: Work) -> None:
 
 @inner
 def _defects(
-    rows: CFunc, tables: Tables, coefficients: Coefficients, method: Tableau, t: float, h: float, work: Work
+    rows: int, tables: Tables, coefficients: Coefficients, method: Tableau, t: float, h: float, work: Work
 ) -> None:
     """F at the stages, along the two eigenvectors."""
     rate = 1 / h
@@ -232,13 +232,14 @@ def _defects(
         work.terms[2, slot] = c
     for s in range(3):
         now = t + method.nodes[s] * h
-        rows(
+        call(
+            rows,
             len(tables.points),
-            work.terms[s].ctypes,
-            tables.points.ctypes,
+            work.terms[s],
+            tables.points,
             now,
-            coefficients.p.ctypes,
-            work.rows[s].ctypes,
+            coefficients.p,
+            work.rows[s],
         )
     to_real = method.to_real
     to_pair = method.to_pair
@@ -283,8 +284,8 @@ def clear(z: Array) -> None:
 
 @inner
 def newton(
-    rows: CFunc,
-    partials: CFunc,
+    rows: int,
+    partials: int,
     tables: Tables,
     coefficients: Coefficients,
     method: Tableau,
@@ -305,13 +306,14 @@ def newton(
         _defects(rows, tables, coefficients, method, t, h, work)
         if iteration % 4 == 0 and (is_stale or iteration > 0):
             middle = t + method.nodes[1] * h
-            partials(
+            call(
+                partials,
                 len(points),
-                work.terms[1].ctypes,
-                points.ctypes,
+                work.terms[1],
+                points,
                 middle,
-                coefficients.p.ctypes,
-                coefficients.partials.ctypes,
+                coefficients.p,
+                coefficients.partials,
             )
             stamp(tables, coefficients.partials, work.jacobians)
             if not factorise(tables, coefficients, method, h, work, factors):

@@ -7,7 +7,6 @@ pointers, so these loops are compiled once for all plants.
 from typing import NamedTuple
 
 import numpy as np
-from numba.core.ccallback import CFunc
 
 from solvers.forward.curve import value_at
 from solvers.forward.fd import lu, stages
@@ -87,8 +86,8 @@ def _predict(method: Tableau, ratio: float, z: Array) -> None:
 
 @kernel(fastmath={"contract"}, _nrt=False)
 def _march(
-    rows: CFunc,
-    partials: CFunc,
+    rows: int,
+    partials: int,
     tables: Tables,
     coefficients: Coefficients,
     course: Course,
@@ -168,7 +167,7 @@ def _march(
 
 
 def march(
-    rows: CFunc, partials: CFunc, tables: Tables, coefficients: Coefficients, course: Course, y: Array, rate: Array
+    rows: int, partials: int, tables: Tables, coefficients: Coefficients, course: Course, y: Array, rate: Array
 ) -> Array:
     """The course's `readout` of y at its `times`, from the start y with its `rate`; NaN from a blow-up on."""
     work = Work.of(tables)

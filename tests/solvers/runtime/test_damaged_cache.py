@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[3]
 
 PROGRAM = """
+import ctypes
 import sys
 
 if sys.argv[1:]:
@@ -19,6 +20,7 @@ if sys.argv[1:]:
 
 import jax
 import numpy as np
+from numba.core import event
 
 from solvers.runtime.accelerator import call_compiled
 from solvers.runtime.codegen import load_source
@@ -37,13 +39,15 @@ def twice(x):
 def thrice(x):
     return 3 * x
 ''')
-assert module.twice(2.0) == 4 and module.thrice.ctypes(2.0) == 6
+thrice = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+with event.install_recorder("numba:run_pass") as passes:
+    assert module.twice(2.0) == 4 and thrice(module.thrice.address)(2.0) == 6
+made += {passed.data["qualname"] for _, passed in passes.buffer}
 assert remembered("steps/one.json", lambda: made.append("steps") or ["text", 5]) == ["text", 5]
 assert call_compiled(jax.numpy.square, np.array(3.0)) == 9
-made += ["kernel"] * len(module.twice.stats.cache_misses) + ["callback"] * (not module.thrice.cache_hits)
 print(*sorted(set(made)))
 """
-EVERYTHING = ["callback", "jax", "kernel", "steps"]
+EVERYTHING = ["jax", "steps", "thrice", "twice"]
 
 
 def remade(cache, *largest_file):
@@ -69,6 +73,8 @@ def test_damaged_entries_are_made_again_and_heal(tmp_path):
     assert remade(tmp_path) == EVERYTHING
     for pattern, share in {"*twice*.nbi": 0, "*thrice*.nbc": 0.5, "*.json": 0.5, "*-cache": 0.5, "*.py": 0.7}.items():
         cut(tmp_path, pattern, share)
+    for path in tmp_path.glob("kernels/*"):
+        os.truncate(path, 100)
     assert remade(tmp_path) == EVERYTHING
     assert remade(tmp_path) == []
 
