@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, event, types
@@ -70,12 +71,14 @@ def machine_code(kernel: Any, arguments: tuple[object, ...]) -> MachineCode | No
 
 def _machine_code(compiled: Any, wrapper: str, cache: object) -> MachineCode | None:
     """None if the code needs objects that only Numba can supply, or holds addresses of this process."""
-    if compiled.environment.consts or compiled.library.has_dynamic_globals:
+    constants = compiled.environment.consts
+    dtypes = tuple(value.str for value in constants if isinstance(value, np.dtype) and value.kind in "biufc")
+    if len(dtypes) < len(constants) or compiled.library.has_dynamic_globals:
         return None
     object_file = compiled.library._compiled_object  # Numba drops it from code that it has read from its cache.
     if object_file is None and isinstance(cache, HealingCache):
         object_file = cache.object_file(compiled.signature.args, cpu_target.target_context)
-    return MachineCode(object_file, wrapper, compiled.fndesc.env_name) if object_file else None
+    return MachineCode(object_file, wrapper, compiled.fndesc.env_name, dtypes) if object_file else None
 
 
 # The type of `solvers.runtime.vectors`, and arithmetic between lanes or with a number.

@@ -11,6 +11,7 @@ import ctypes
 import hashlib
 import importlib.util
 import os
+import pickle
 import struct
 import sys
 from collections.abc import Callable
@@ -37,11 +38,15 @@ _in_use: list[object] = []
 
 
 class MachineCode(NamedTuple):
-    """An object file, with the names in it of the wrapper that Python or C calls and of a pointer that it checks."""
+    """An object file, with the names in it of the wrapper that Python or C calls and of a pointer to its constants.
+
+    The only constants that can be stored are the `dtypes` of the arrays that a kernel returns.
+    """
 
     object_file: bytes
     wrapper: str
     environment: str
+    dtypes: tuple[str, ...] = ()
 
 
 def is_stored(key: str) -> bool:
@@ -52,7 +57,8 @@ def is_stored(key: str) -> bool:
 def store(key: str, code: MachineCode) -> None:
     """Keep the code for other processes. `key` must change with the kernel's source and with its arguments' types."""
     if code.object_file.startswith(_ELF_64_LITTLE_ENDIAN) and code.wrapper in _symbols(code.object_file).defined:
-        write_checked(_path(key), b"\n".join([code.wrapper.encode(), code.environment.encode(), code.object_file]))
+        names = "\t".join([code.wrapper, code.environment, *code.dtypes])
+        write_checked(_path(key), names.encode() + b"\n" + code.object_file)
 
 
 def refuse(key: str) -> None:
@@ -133,9 +139,11 @@ def _linked(key: str) -> _Linked | None:
     content = read_checked(_path(key))
     if content is None:
         return None
-    wrapper, environment_name, object_file = content.split(b"\n", 2)
+    names, _, object_file = content.partition(b"\n")
+    wrapper, environment_name, *dtypes = names.decode().split("\t")
     try:
         environment = _start_runtime().Environment({})
+        environment.consts.extend(map(np.dtype, dtypes))
     except (ImportError, AttributeError, TypeError):  # Another release of Numba may have other libraries.
         return None
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
@@ -145,10 +153,10 @@ def _linked(key: str) -> _Linked | None:
         return None
     linker.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     linker.finalize_object()
-    if pointer := linker.get_global_value_address(environment_name.decode()):
+    if pointer := linker.get_global_value_address(environment_name):
         ctypes.c_void_p.from_address(pointer).value = id(environment)
     _in_use.append((linker, environment))
-    return _Linked(linker.get_function_address(wrapper.decode()), environment)
+    return _Linked(linker.get_function_address(wrapper), environment)
 
 
 @cache
@@ -164,7 +172,16 @@ def _start_runtime() -> ModuleType:
         llvm.add_symbol(f"numba_{name}", address)
     for name, address in allocator.c_helpers.items():
         llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+    if "numba" not in sys.modules:  # Its own function of this name would import all of it.
+        llvm.add_symbol("numba_unpickle", ctypes.cast(_unpickled, ctypes.c_void_p).value)
     return functions
+
+
+@ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+@cache
+def _unpickled(start: int, length: int, _checksum: int) -> object:
+    """An object that compiled code holds as bytes: the class of an array that it returns, or an exception."""
+    return pickle.loads(ctypes.string_at(start, length))
 
 
 def _c_library(name: str) -> ModuleType:

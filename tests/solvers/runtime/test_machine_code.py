@@ -24,7 +24,7 @@ def total(values):
     scaled = np.empty(len(values))
     for i in range(len(values)):
         scaled[i] = FACTOR * np.exp2(values[i])
-    return scaled[0] + scaled[-1]
+    return scaled
 """
 
 PROGRAM = """
@@ -34,7 +34,7 @@ from kernels import total
 
 def outcome(text):
     try:
-        found = total(eval(text))
+        found = total(eval(text))[[0, -1]].sum()
     except ValueError as error:
         found = str(error)
     return found, "numba" in sys.modules
@@ -66,7 +66,7 @@ def test_stored_code_is_used_only_while_it_is_right(tmp_path):
     # An array with gaps needs other code, and Numba still starts after stored code has run.
     assert finished(started(tmp_path, FLOATS, FLOATS + "[::2]")) == [[9, False], [5, True]]
     again = finished(started(tmp_path, FLOATS + "[::2]", FLOATS, "np.empty(0)"))
-    assert again[:2] == [[5, False], [9, False]] and again[2][0] == "no values"
+    assert again == [[5, False], [9, False], ["no values", False]]
 
     for path in (tmp_path / "cache" / "kernels").iterdir():
         content = path.read_bytes()
