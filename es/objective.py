@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from es import optima
@@ -24,6 +23,7 @@ from solvers.plant.loading import cached_by_source, is_python_file, read_source,
 from solvers.plant.notation import symbol
 from solvers.runtime.codegen import kernel
 from solvers.runtime.own_functions import own_address
+from solvers.runtime.symbolic import sp
 from solvers.runtime.vectors import returned_by
 from solvers.status import InputError, Status, Verdicts
 from solvers.system.watching import function_landmarks

@@ -10,7 +10,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from pinn.deep.formulation import PINNED_TIMES, Aids, Ansatz, Formulation, LossTerm, Region
@@ -24,6 +23,7 @@ from solvers.parameters import Array, unknown_name
 from solvers.planning.problem import periodic_problem
 from solvers.plant.notation import t
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import xi
 
 _IN_X = collocation.gauss(48)

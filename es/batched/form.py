@@ -7,11 +7,11 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array
 from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, Term, xi
 
 SWING = "swing"

@@ -8,7 +8,6 @@ from functools import cache
 from itertools import chain
 
 import numpy as np
-import sympy as sp
 
 from es.batched import functions, scheme, shape, stage, stage_order
 from es.batched.form import CONTENT, SWING, Entry, ExplicitForm, Mean, Misfit
@@ -24,6 +23,7 @@ from solvers.runtime import tracing, vectors
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import load_source
 from solvers.runtime.printing import array_function, function_source
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, Term, xi
 from solvers.system.special import COLDEST
 

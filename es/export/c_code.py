@@ -5,29 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-import sympy as sp
 from jinja2 import Environment
-from sympy.printing.c import C99CodePrinter
 
 from es.export.program import Program
-from solvers.runtime.printing import Signals
+from solvers.runtime.symbolic import sp, stand_in_module
 
-
-class _Printer(C99CodePrinter):
-    """Every number is a double, so that no quotient is of integers and no product overflows."""
-
-    def _print_Integer(self, number: sp.Expr) -> str:
-        return repr(float(number))
-
-    _print_Float = _print_NumberSymbol = _print_Pi = _print_Exp1 = _print_Zero = _print_Integer
-
-    def _print_Piecewise(self, expression: sp.Piecewise) -> str:
-        text = self._print(expression.args[-1].expr)
-        for piece in reversed(expression.args[:-1]):
-            text = f"({self._print(piece.cond)} ? {self._print(piece.expr)} : {text})"
-        return str(text)
+if TYPE_CHECKING:
+    from es.export import c_printer
+else:
+    c_printer = stand_in_module("es.export.c_printer")
 
 
 def _identifiers(names: Iterable[object]) -> dict[str, str]:
@@ -41,27 +29,6 @@ def _identifiers(names: Iterable[object]) -> dict[str, str]:
     return found
 
 
-class _Code(NamedTuple):
-    """The `statements` that compute common parts, and then the C `expressions` that are wanted."""
-
-    statements: list[str]
-    expressions: list[str]
-
-
-def _computed(expressions: Sequence[sp.Expr], places: dict[sp.Symbol, sp.Symbol], signals: Signals = ()) -> _Code:
-    """The C code of `expressions`, which may hold `signals`. `places` says where C keeps each other symbol."""
-    shared, reduced = sp.cse(expressions, sp.numbered_symbols("part", cls=sp.Dummy))
-    shared = [*signals, *shared]
-    parts = {name: sp.Symbol(f"part{number}") for number, (name, _) in enumerate(shared)}
-    printer = _Printer({"math_macros": {}})
-
-    def printed(expression: sp.Expr) -> str:
-        return str(printer.doprint(expression.xreplace(places | parts)))
-
-    statements = [f"const double {parts[name]} = {printed(value)};" for name, value in shared]
-    return _Code(statements, [printed(expression) for expression in reduced])
-
-
 def c_source(program: Program, description: Sequence[str]) -> str:
     """The file, under a comment with the lines of `description`."""
     own = (*program.constants, *program.readings, *program.states, *program.buffers)
@@ -70,8 +37,8 @@ def c_source(program: Program, description: Sequence[str]) -> str:
     places |= {name: f"self->{names[name.name]}" for name in (*program.readings, *program.states)}
     places |= {name: f"self->{names[name.name]}[self->{names[name.name]}at]" for name in program.buffers}
     symbols = {name: sp.Symbol(place) for name, place in places.items()}
-    start = _computed(program.starts, symbols)
-    step = _computed(program.results, symbols, program.signals.items())
+    start_parts, starts = c_printer.c_code(program.starts, symbols)
+    step_parts, results = c_printer.c_code(program.results, symbols, program.signals.items())
 
     inputs = len(program.theta)
     outputs = len(program.readings) - 1
@@ -92,10 +59,10 @@ def c_source(program: Program, description: Sequence[str]) -> str:
             buffers={names[name.name]: int(buffer.lag) for name, buffer in program.buffers.items()},
             estimates=[name.rstrip("_") for name in _identifiers(program.reported).values()],
             inputs=inputs,
-            start_parts=start.statements,
-            starts=start.expressions,
-            step_parts=step.statements,
-            results=step.expressions,
+            start_parts=start_parts,
+            starts=starts,
+            step_parts=step_parts,
+            results=results,
         )
     )
 

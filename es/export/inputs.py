@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import sympy as sp
 
 from es.field.actuation import Actuation
 from es.field.controller import drift_of, speed_of
@@ -11,6 +10,7 @@ from es.laws.equations import clip
 from es.laws.structure import Structure
 from solvers.parameters import Array
 from solvers.plant.notation import omega, t
+from solvers.runtime.symbolic import sp
 
 
 def sum_of_waves(amplitudes: Array, rates: Array) -> sp.Expr:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import sympy as sp
-
 from es.laws.equations import Equations, random, y
 from es.laws.sampling import INTERVAL, SAMPLES, Buffer, Register, sampled
 from es.settings import NOISE_HOLDS
 from solvers.plant.notation import symbol, t
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 MOST_BUFFERED = 10_000_000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import sympy as sp
 
 from es.export.inputs import sum_of_waves
 from es.export.program import Program, program_of
@@ -20,6 +19,7 @@ from solvers.parameters import Values
 from solvers.planning.dither import Dither
 from solvers.planning.method import Options
 from solvers.plant.description import Plant
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import per_input
 
 

@@ -8,7 +8,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws.algebra import harmonic_of
 from es.laws.conditions import DRAWS
@@ -21,6 +20,7 @@ from es.settings import MOTION
 from solvers.parameters import Array
 from solvers.plant.notation import omega, symbol, t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.spectral.routines import routine
 
 SINE = symbol("phase.sine")

@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws.equations import Equations, Max, Min
 from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, t
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 
 
 def linear_form(law: Equations, expression: sp.Expr) -> dict[sp.Expr, sp.Expr]:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws.algebra import as_low_pass, linear_form
 from es.laws.equations import Delay, Equations, clip, random, y
 from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import for_each_input
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws import equations as known
 from es.laws.equations import Equations
 from solvers.parameters import Array
 from solvers.plant.notation import a, omega, t
+from solvers.runtime.symbolic import sp
 
 _NEGLIGIBLE = 1e-70
 """A number as small as `tiny`, or its root, stands for zero, which has any unit."""

@@ -15,13 +15,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
-
-import sympy as sp
+from typing import TYPE_CHECKING, NamedTuple
 
 from solvers.parameters import Domain
 from solvers.plant.notation import a, omega, symbol, t
+from solvers.runtime.symbolic import sp, stand_in_module
 from solvers.status import InputError
+
+if TYPE_CHECKING:
+    from es.laws import extremes
+else:
+    extremes = stand_in_module("es.laws.extremes")
+
+Min = extremes.Min
+Max = extremes.Max
 
 y, Theta, random = map(symbol, ("y", "Theta", "random"))
 """What is measured; and Gaussian numbers of unit variance, each held for a 64th of a period."""
@@ -50,26 +57,6 @@ def indexed(name: str, index: Iterable[int], inputs: int) -> sp.Symbol:
 def symbols_of(expressions: Iterable[sp.Expr]) -> set[sp.Symbol]:
     """The symbols that occur in any of the expressions."""
     return {name for expression in expressions for name in expression.free_symbols}
-
-
-class _AsWritten:
-    """SymPy tries to compare the arguments of a minimum each time that it is rebuilt, which is slow."""
-
-    def __new__(cls, *arguments: sp.Expr, **_: object) -> sp.Expr:  # type: ignore[misc]
-        parts = tuple(map(sp.sympify, arguments))
-        if len(parts) == 1 or all(part.is_Number for part in parts):
-            return min(parts) if issubclass(cls, sp.Min) else max(parts)
-        made = sp.Expr.__new__(cls, *parts)
-        made._argset = frozenset(parts)
-        return made
-
-
-class Min(_AsWritten, sp.Min):
-    """The least of its arguments, which keep their order."""
-
-
-class Max(_AsWritten, sp.Max):
-    """The greatest of its arguments, which keep their order."""
 
 
 def clip(value: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
@@ -204,7 +191,7 @@ class Equations:
     @cached_property
     def ignores_level(self) -> bool:
         """Whether a constant added to y changes nothing but the states that start from y, as behind a washout."""
-        level = sp.Dummy()
+        level = sp.Symbol("added level")
         memories = self.memories
         if any(memory.start != y and memory.start.has(y) for memory in memories.values()):
             return False

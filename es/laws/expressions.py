@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-import sympy as sp
-
 from es.laws.equations import Max, Min, clip
 from solvers.parameters import unknown_name
 from solvers.plant.notation import COMPARISONS, OPERATORS
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 Indices = Mapping[str, int]

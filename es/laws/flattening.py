@@ -10,14 +10,13 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-import sympy as sp
-
 from es.laws import equations as known
 from es.laws.equations import PERIOD, TINY, Delay, Equations, Mean, Setting, State, Tone, indexed, symbols_of
 from es.laws.expressions import CALLS, AbstractReader, Indices
 from es.laws.statements import Kind, LawError, Place, Statement
 from solvers.parameters import NON_NEGATIVE, POSITIVE, REAL, unknown_name
 from solvers.plant.notation import a, omega, symbol, t
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import indexed as setting_name
 from solvers.status import InputError
 

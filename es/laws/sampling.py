@@ -18,11 +18,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws.equations import PERIOD, Equations, Max, Tone
 from solvers.parameters import Array
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 
 SAMPLES = symbol("samples_per_period")
 INTERVAL = PERIOD / SAMPLES

@@ -11,7 +11,6 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from es.laws.algebra import LowPass, as_low_pass, constant_factor, harmonic_of, linear_form, unclipped, waves_of
 from es.laws.conditions import Conditions, with_sensors, within_limits
@@ -21,6 +20,7 @@ from es.laws.law import Law
 from solvers.parameters import Array, Values
 from solvers.plant.notation import a, omega, symbol, t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -10,13 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import sympy as sp
-
 from es.laws.algebra import harmonic_of, linear_form, waves_of
 from es.laws.equations import Equations
 from es.laws.structure import SINE
 from es.linear.writer import Writer
 from solvers.plant.notation import symbol, t
+from solvers.runtime.symbolic import sp
 
 Reading = dict[sp.Expr, sp.Expr]
 """The value of each function of t, and of t, at one instant."""
@@ -42,7 +41,7 @@ class Clock:
                 own = [function] if isinstance(function, sp.exp) else [sp.sin(argument), sp.cos(argument)]
                 self._rates |= dict.fromkeys(own, form[t])
         # t itself is carried only if something reads it outside those functions.
-        hidden = {function: sp.Dummy() for function in (*self.tabulated, *self._rates)}
+        hidden = {function: sp.Symbol(f"wave {i}") for i, function in enumerate((*self.tabulated, *self._rates))}
         if any(expression.xreplace(hidden).has(t) for expression in expressions):
             self._rates[t] = sp.S.One
         self.starts = {function: function.xreplace({t: 0}) for function in self._rates}

@@ -17,8 +17,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-import sympy as sp
-
 from es.laws.conditions import DRAWS
 from es.laws.equations import Theta, y
 from es.laws.structure import SINE, oscillation
@@ -26,6 +24,7 @@ from es.linear.clock import Clock, Reading
 from es.linear.shape import OBSERVED, Line, Shape
 from es.linear.writer import Writer
 from solvers.plant.notation import a, symbol, t
+from solvers.runtime.symbolic import sp
 
 OUTPUT = symbol("state.output")
 """Θ − a sin ωt, which is what the state holds of Θ."""

@@ -16,13 +16,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import sympy as sp
-
 from es.laws.algebra import constant_factor
 from es.laws.equations import PERIOD, y
 from es.linear.generator import END, MIDDLE, OUTPUT, START, AbstractGenerator, Given, Slots, dot, h, origin
 from es.linear.shape import Line, Shape
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 
 _HISTORY = ("z0", "z1", "z2", "z3")
 """The command less its start, now and one to three steps ago."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sympy as sp
-
 from es.laws.sampling import sampled
 from es.linear.generator import END, START, AbstractGenerator, Slots, origin
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 
 
 class SampledStep(AbstractGenerator):

@@ -7,11 +7,10 @@ from enum import IntEnum
 from types import ModuleType
 from typing import Any
 
-import sympy as sp
-
 from es.laws import Law
 from es.laws.conditions import Conditions
 from es.laws.structure import Structure, structure_of
+from solvers.runtime.symbolic import sp
 
 OBSERVED = ("Theta", "y", "theta", "H_hat", "defect", "Z", "b", "U")
 """What `observe` returns. The defect is the sum, over the steps so far, of |k₁ − k₂ − k₃ + k₄| for the rate of U: a

@@ -6,8 +6,6 @@ import sys
 from dataclasses import astuple
 from functools import cache
 
-import sympy as sp
-
 from es.laws.algebra import harmonic_of
 from es.laws.conditions import DRAWS
 from es.linear.runge_kutta import RungeKutta
@@ -18,6 +16,7 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import source_digest
 from solvers.runtime.printing import function_source
 from solvers.runtime.storage import remembered
+from solvers.runtime.symbolic import sp
 
 _MAKERS = (
     *(f"es.linear.{name}" for name in ("step", "runge_kutta", "sampled_step", "generator", "clock", "writer")),

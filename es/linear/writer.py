@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 
-import sympy as sp
-
 from es.objective import Theta
 from solvers.runtime.printing import straight_line
+from solvers.runtime.symbolic import sp
 
 
 class Writer:

@@ -14,7 +14,6 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws.algebra import evaluate, linear_form, unclipped
 from es.laws.dimensions import Dimension
@@ -26,6 +25,7 @@ from solvers.parameters import Array
 from solvers.planning.dither import analyse
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import rewritten, sp
 
 Signals = dict[str, Array]
 """By name: constants of shape (members, 1), and one period at equal steps of shape (members, samples)."""
@@ -52,7 +52,9 @@ class Formula:
         symbols = sorted(expression.free_symbols, key=str)
         self.names = [symbol.name for symbol in symbols]
         # NumPy orders complex numbers by their real parts, so a maximum carries the step where a modulus would not.
-        self._function = array_function(symbols, expression.replace(sp.Abs, lambda x: Max(-x, x)), np)
+        self._function = array_function(
+            symbols, rewritten(expression, sp.Abs, lambda part: Max(-part.args[0], part.args[0])), np
+        )
 
     def __call__(self, signals: Mapping[str, Array]) -> Array:
         return np.broadcast_to(self._function(*(signals[name] for name in self.names)), signals["Z"].shape)
@@ -211,7 +213,7 @@ def cascade(structure: Structure, unlimited: bool = False) -> Cascade:
         return clipped[0] if clipped and clipped[0].has(*names) else part
 
     def formula(expression: sp.Expr) -> Formula:
-        free = expression.replace(lambda part: isinstance(part, Max), released) if unlimited else expression
+        free = rewritten(expression, Max, released) if unlimited else expression
         return Formula(in_the_long_run(free).xreplace(renamed))
 
     def is_filter(name: sp.Symbol) -> bool:

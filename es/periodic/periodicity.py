@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import sympy as sp
 
 from es.laws import Law
 from es.laws.algebra import evaluate, linear_form, waves_of
@@ -16,6 +15,7 @@ from es.linear.wiring import Wiring
 from es.objective import Objective
 from solvers.parameters import Array, Values
 from solvers.plant.notation import symbol, t
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError, Verdicts
 
 PHASE_TIME = symbol("time.phase")

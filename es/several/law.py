@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-import sympy as sp
-
 from es.laws import LAWS, Equations, Law
 from es.laws import equations as known
 from es.laws.conditions import Conditions, with_sensors
 from es.several.limits import within_limits
 from solvers.plant.notation import a, omega, t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 _INDEXED = [name for name in LAWS if name.startswith("multi")]
@@ -206,7 +205,7 @@ def _without_twins(law: Equations) -> Equations:
     alike: dict[sp.Symbol, sp.Symbol] = {}
     for name, signal in law.signals.items():
         alike[name] = first.setdefault(signal.xreplace(alike), name)
-    itself = sp.Dummy()
+    itself = sp.Symbol("the state itself")
     for name, state in law.states.items():
         alike[name] = first.setdefault((state.rate.xreplace({**alike, name: itself}), state.start), name)
     twins = {name: kept for name, kept in alike.items() if name != kept}

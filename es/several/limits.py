@@ -13,12 +13,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import sympy as sp
-
 from es.laws import equations as known
 from es.laws.algebra import linear_form
 from es.laws.equations import Equations, clip
 from solvers.plant.notation import omega, symbol
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import indexed
 from solvers.status import InputError
 

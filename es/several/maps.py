@@ -11,7 +11,6 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws import equations
 from es.objective import Objective, OwnObjective, TabulatedObjective, value_or_nan
@@ -21,6 +20,7 @@ from solvers.algebra import applied
 from solvers.parameters import NON_ZERO, REAL, Array, Parameter, Values, chunks, distinct
 from solvers.plant.notation import symbol
 from solvers.runtime.own_functions import own_address
+from solvers.runtime.symbolic import sp
 from solvers.runtime.vectors import WIDTH
 from solvers.several.settings import by_input, indexed, pairs, per_input, shared_and_each
 from solvers.several.tuning import quadratic_scales

@@ -19,7 +19,6 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from es.laws import equations as known
 from es.laws.conditions import Conditions
@@ -34,6 +33,7 @@ from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import load_source, source_digest
 from solvers.runtime.printing import array_function, function_source
 from solvers.runtime.storage import remembered
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import indexed
 
 

@@ -12,7 +12,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import sympy as sp
 
 from pinn.deep.jets import GIVEN, DerivativeOrder, Jet, differentiate
 from pinn.deep.mlp import Tensor
@@ -21,6 +20,7 @@ from pinn.deep.scaling import Scaling, placeholders
 from solvers.parameters import Array, Values
 from solvers.plant.notation import omega, symbol, t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Term, xi
 
 if TYPE_CHECKING:

@@ -24,14 +24,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import sympy as sp
-from sympy.utilities.iterables import multiset_partitions
 
 from pinn.deep.chain_rule import Curvature, carry
 from pinn.deep.mlp import MLP, Tensor, is_weight
 from solvers.parameters import chunks
 from solvers.plant.notation import symbol, t
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Term, xi
 
 if TYPE_CHECKING:
@@ -302,7 +301,7 @@ def _splits(order: DerivativeOrder) -> Counter[tuple[DerivativeOrder, ...]]:
         in_x = sum(steps[i] == "x" for i in group)
         return DerivativeOrder(in_x, len(group) - in_x)
 
-    splits = (split for split in multiset_partitions(len(steps)) if len(split) > 1)
+    splits = (split for split in sp.utilities.iterables.multiset_partitions(len(steps)) if len(split) > 1)
     return Counter(tuple(sorted(map(order_of, split))) for split in splits)
 
 

@@ -14,7 +14,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from pinn import files
@@ -30,6 +29,7 @@ from solvers.parameters import SEED, Array, check_domains, size, unknown_name
 from solvers.planning.method import Method
 from solvers.plant.notation import parse, t, u, x
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import xi
 

@@ -8,7 +8,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from pinn.deep.scaling import placeholders
 from solvers.parameters import Values, size
@@ -16,6 +15,7 @@ from solvers.planning.problem import sideways
 from solvers.plant.description import Plant
 from solvers.plant.notation import a, omega, r, symbol, t, u, u_t, u_tt, u_x, u_xx, x
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Layer, System, Term, xi
 
 HORIZON = symbol("horizon")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import cache
 
 import jax.numpy as jnp
-import sympy as sp
 
 from solvers.planning.problem import Sideways, periodic_problem
 from solvers.planning.solved import solved
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 
 
 class Equation:

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.linear.reduction import Balanced
 from solvers.linear.survey import survey
 from solvers.parameters import Array
 from solvers.plant.description import Plant
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import System, Term
 

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import sympy as sp
-
 from solvers.cascades.stages import MergedSystem, Stage
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Field, Layer, Requirement, System, Term
 
 

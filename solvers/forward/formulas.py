@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
-import sympy as sp
 
 from solvers.forward.problem import evaluator
 from solvers.parameters import Array
 from solvers.plant.notation import Vocabulary, parse
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.features import landmarks, switches
 from solvers.system.normal_form import System
 

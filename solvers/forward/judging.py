@@ -6,7 +6,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.forward.character import hyperbolic_fields, round_off_level, travels
 from solvers.forward.fitting import aim
@@ -14,6 +13,7 @@ from solvers.forward.problem import Problem
 from solvers.forward.refinement import Attempt
 from solvers.forward.scheme import Scheme
 from solvers.forward.starts import at_start
+from solvers.runtime.symbolic import sp
 from solvers.status import Status
 from solvers.system.features import GIVE_IT_A_LAYER
 from solvers.system.normal_form import System

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers import collocation
@@ -21,6 +20,7 @@ from solvers.forward.samples import Samples, read_samples
 from solvers.parameters import Array
 from solvers.planning.dither import Dither
 from solvers.plant.notation import t
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import System
 from solvers.system.watching import function_landmarks

@@ -9,7 +9,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers.forward.curve import Curve
@@ -19,6 +18,7 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import sigma, t, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, xi
 
 BLOW_UP = 1e15

@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.forward import posing
@@ -26,6 +25,7 @@ from solvers.plant.description import Plant
 from solvers.plant.notation import t, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import System, Term
 

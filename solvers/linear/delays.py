@@ -6,12 +6,12 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, chunks, size, take
 from solvers.planning.kernels import kernel_rule
 from solvers.plant.description import Plant
 from solvers.plant.notation import sigma
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System
 
 if TYPE_CHECKING:

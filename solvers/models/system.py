@@ -9,13 +9,13 @@ from functools import lru_cache, partial
 from typing import TypedDict
 
 import numpy as np
-import sympy as sp
 
 from solvers.models.instance import Instance
 from solvers.models.model import LinearModel
 from solvers.models.transfer import Inverse, inverted
 from solvers.parameters import Array, Parameter, Values, groups, size
 from solvers.plant.notation import symbol
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError, Verdicts
 from solvers.system.normal_form import System, Term
 

@@ -14,7 +14,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.collocation import Rule
@@ -25,6 +24,7 @@ from solvers.plane.levels import jumps
 from solvers.plane.rectangle import Jet, Rectangle, total_derivative
 from solvers.plane.weak_form import weak_form
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 
 INNER, START, END, BEFORE_JUMPS, AFTER_JUMPS = range(5)
 """The kinds of nodes."""

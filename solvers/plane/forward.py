@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import sympy as sp
 
 from solvers.forward.families import AMPLITUDE_PER_TOLERANCE
 from solvers.forward.fitting import aim
@@ -30,6 +29,7 @@ from solvers.planning.problem import periodic_problem
 from solvers.runtime import progress
 from solvers.runtime.clock import Stopwatch
 from solvers.runtime.hardware import one_blas_thread
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import per_input
 from solvers.status import InputError, Status, Verdicts
 

@@ -14,7 +14,6 @@ from functools import cache, lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers.collocation import Rule
@@ -24,6 +23,7 @@ from solvers.plane.rectangle import COORDINATES, JETS, Formulas, Jet, Rectangle,
 from solvers.plane.weak_form import Test, weak_form
 from solvers.plant.notation import t
 from solvers.plant.statement import MOST_IN_X
+from solvers.runtime.symbolic import sp
 
 Block = tuple[slice, slice]
 """A range in x and one in y, of points or of slots."""

@@ -12,13 +12,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array
 from solvers.plane.axis import Axis, make_axis
 from solvers.plane.grid import Galerkin
 from solvers.plane.rectangle import COORDINATES, Rectangle, formulas
 from solvers.plane.weak_form import Test, weak_form
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 MOST_UNKNOWNS = 150_000

@@ -7,12 +7,12 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array
 from solvers.plane.grid import Block, Galerkin, Grid, Piece, State
 from solvers.plane.rectangle import JETS, Formulas, Jet, formulas
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 
 
 class Term(NamedTuple):

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import sympy as sp
 from scipy import sparse
 
 from solvers.models.model import LinearModel
@@ -23,6 +22,7 @@ from solvers.plane.rectangle import Rectangle
 from solvers.plane.sparse import matrices
 from solvers.refinement import refine_one
 from solvers.runtime.hardware import one_blas_thread
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 _AIM = 1e-8

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.plane.inverse import Preconditioner
 from solvers.plane.levels import grids
@@ -16,6 +15,7 @@ from solvers.plane.linearisation import Linearisation
 from solvers.plane.periodic import Motion, rest
 from solvers.plane.rectangle import Jet, Rectangle, formulas
 from solvers.planning.responsive import NO_DC_GAIN, UNREACHED
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 ALMOST_STEADY = 1e-9

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, size, take
 from solvers.plane.grid import Galerkin
@@ -23,6 +22,7 @@ from solvers.planning.method import Network, Plan
 from solvers.refinement import refine_one
 from solvers.runtime import progress
 from solvers.runtime.hardware import one_blas_thread
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import wanted_outputs
 from solvers.status import InputError, Status, Verdicts
 

@@ -13,13 +13,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values
 from solvers.plant.notation import symbol, t, x
 from solvers.plant.statement import DX, MOST_IN_T, MOST_IN_X
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.status import InputError
 
 y = symbol("y")
@@ -81,8 +81,9 @@ def total_derivative(expression: sp.Expr, direction: int) -> sp.Expr:
 
 def expanded(expression: sp.Expr) -> sp.Expr:
     """The expression with every dx(...) and dy(...) worked out, from the inside."""
-    return expression.replace(
-        lambda part: part.func in DERIVATIVES,
+    return rewritten(
+        expression,
+        DERIVATIVES,
         lambda part: total_derivative(part.args[0], DERIVATIVES.index(part.func)),
     )
 

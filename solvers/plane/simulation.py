@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.forward.curve import Curve
 from solvers.forward.refinement import remaining_error
@@ -20,6 +19,7 @@ from solvers.plane.periodic import Motion
 from solvers.plane.rectangle import Rectangle
 from solvers.plane.stepping import Step, Stepper
 from solvers.refinement import refine_one
+from solvers.runtime.symbolic import sp
 from solvers.spectral.tableau import ORDER, STAGES
 
 STATIONS = np.linspace(0, 1, 33)

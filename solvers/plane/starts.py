@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array
 from solvers.plane.rectangle import COORDINATES, Rectangle, formulas
 from solvers.plane.system import PlaneSystem
 from solvers.plant.notation import parse
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 if TYPE_CHECKING:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import sympy as sp
-
 from solvers.plane.rectangle import (
     COORDINATES,
     DY,
@@ -24,6 +22,7 @@ from solvers.plane.rectangle import (
 )
 from solvers.plant.notation import FUNCTIONS, Vocabulary, cleaned, parse, symbol, t, theta, x
 from solvers.plant.statement import DX, INTEGRAL, Texts, as_list, input_names
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.status import InputError
 
 WALLS = {"left": (0, 0), "right": (0, 1), "bottom": (1, 0), "top": (1, 1)}
@@ -177,7 +176,7 @@ def _output(text: str, known: Vocabulary, readings: list[Reading], field: str) -
         raise refuse("write one integral(...), which runs over the area or along a line")
     if any(jet.in_t for jet in jets_in(output)):
         raise refuse("it cannot hold a derivative in t")
-    output = output.replace(INTEGRAL, lambda integrand: read(integrand, True))
+    output = rewritten(output, INTEGRAL, lambda integral: read(integral.args[0], True))
     output = output.xreplace({point: read(point, False) for point in sorted(output.atoms(_AT), key=str)})
     if jets_in(output) or output.has(x, y) or not output.has(*(reading.name for reading in readings)):
         raise refuse(f"the field needs a position, as in {field}(0, 0.5), or must stand in integral(...)")
@@ -190,7 +189,7 @@ def _placed(
     """Where an expression reads the field, as in `Reading.place`, and the expression without those positions."""
     points = integrand.atoms(_AT)
     places = {point.args[1:] for point in points}
-    if jets_in(integrand.xreplace({point: sp.Dummy() for point in points})) or not points:
+    if jets_in(integrand.xreplace({point: sp.Symbol(f"point {i}") for i, point in enumerate(points)})) or not points:
         places.add(COORDINATES)
     if len(places) > 1:
         raise refuse("one integral(...) must read the field in one place: over the area, or along one line")

@@ -16,8 +16,6 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-import sympy as sp
-
 from solvers.plane.rectangle import (
     COORDINATES,
     DERIVATIVES,
@@ -29,6 +27,7 @@ from solvers.plane.rectangle import (
     total_derivative,
 )
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 
 
@@ -109,13 +108,13 @@ def _as_it_stands(plant: Rectangle) -> tuple[sp.Expr, list[sp.Expr]]:
 
 def _by_parts(plant: Rectangle) -> tuple[sp.Expr, list[sp.Expr]]:
     """The equation as F + dx(F₁) + dy(F₂): F, and the fluxes F₁ and F₂. It uses c·dx(G) = dx(c·G) − dx(c)·G."""
-    held: dict[sp.Dummy, tuple[int, sp.Expr]] = {}
+    held: dict[sp.Symbol, tuple[int, sp.Expr]] = {}
 
     def stand_in(direction: int, inside: sp.Expr) -> sp.Expr:
         """A symbol for the derivative of `inside`, if that is to be integrated by parts; else the derivative."""
         if not (any(jet.in_space for jet in jets_in(inside)) or _jumps_along(inside, direction)):
             return total_derivative(inside, direction)
-        name = sp.Dummy(real=True)
+        name = sp.Symbol(f"flux {len(held)}", real=True)
         held[name] = (direction, inside)
         return name
 
@@ -193,7 +192,7 @@ def _switches(plant: Rectangle) -> tuple[tuple[sp.Expr, ...], ...]:
             "on a rectangle, a jump must run along x or along y, as in where(x < 0.5 and y < 0.2, 1, 0); smooth any "
             "other with tanh, or give the plant as a linear model from a finite-element code"
         )
-    outside_jumps = rows.xreplace({jump: sp.Dummy() for jump in jumps})
+    outside_jumps = rows.xreplace({jump: sp.Symbol(f"jump {i}") for i, jump in enumerate(jumps)})
     found |= {kink.args[0] for kink in outside_jumps.atoms(sp.Abs)}
     found |= {kink.args[0] - kink.args[1] for kink in outside_jumps.atoms(sp.Max, sp.Min)}
     constants = set(plant.symbols)

@@ -10,7 +10,6 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, groups, size, take
 from solvers.planning.dither import Dither
@@ -22,6 +21,7 @@ from solvers.plant.notation import u, u_t, u_tt, u_x
 from solvers.runtime.clock import compiling
 from solvers.runtime.hardware import across_threads
 from solvers.runtime.printing import function_source
+from solvers.runtime.symbolic import sp
 from solvers.status import Verdicts
 
 if TYPE_CHECKING:

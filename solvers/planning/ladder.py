@@ -10,13 +10,13 @@ import itertools
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, size
 from solvers.planning.method import Plan
 from solvers.planning.problem import PeriodicProblem
 from solvers.planning.resolution import has_kinks
 from solvers.refinement import Comparison, refine
+from solvers.runtime.symbolic import sp
 from solvers.status import Status
 from solvers.system.features import GIVE_IT_A_LAYER, narrowest
 from solvers.system.normal_form import xi

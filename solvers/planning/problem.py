@@ -12,7 +12,6 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.models.system import FieldlessSystem
@@ -24,6 +23,7 @@ from solvers.planning.responsive import input_unit
 from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD, a, omega, r, t, u_t, u_x, u_xx, x
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import Layer, System, Term, xi
 from solvers.system.scales import coefficients, scales

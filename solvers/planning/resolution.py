@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.features import narrowest
 from solvers.system.normal_form import System, xi
 from solvers.system.waves import spatial_roots

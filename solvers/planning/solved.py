@@ -7,7 +7,6 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, size
 from solvers.planning.dither import Dither
@@ -16,6 +15,7 @@ from solvers.planning.resolution import has_kinks, roughness
 from solvers.plant.notation import FIELD, omega, t, u, u_t, u_tt, u_x, x
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float, Num
@@ -162,8 +162,8 @@ class Solved:
 
 def _harmonics(data: sp.Expr) -> list[sp.Expr]:
     """The real and imaginary parts of harmonics 0 to 2. Found symbolically, a large mean costs them no digits."""
-    z = sp.Dummy()  # e^{iωt}
-    unit = sp.Dummy()  # i, as a symbol, since SymPy could not split real from imaginary parts of the parameters.
+    z = sp.Symbol("exp(iωt)")
+    unit = sp.Symbol("imaginary unit")  # With its own i, SymPy could not split real from imaginary parts.
     waves = {sp.sin(omega * t): unit * (1 / z - z) / 2, sp.cos(omega * t): (1 / z + z) / 2}
     series = sp.expand(data.xreplace(waves)).subs(unit**2, -1)
     return [(2 if k else 1) * series.coeff(z, k).coeff(unit, n) for k in range(3) for n in range(2)]

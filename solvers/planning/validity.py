@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache, partial
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.plane.system import PlaneSystem
@@ -17,6 +16,7 @@ from solvers.planning.responsive import NO_DC_GAIN, UNREACHED
 from solvers.plant.description import Plant
 from solvers.plant.notation import FIELD, u, u_x, x
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.settings import by_bare_name
 from solvers.status import Status, Verdicts
 from solvers.system.normal_form import System

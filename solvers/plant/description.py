@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers.parameters import REAL, Array, Parameter, Values, in_scope
@@ -21,6 +20,7 @@ from solvers.plane.weak_form import weak_form
 from solvers.plant.notation import spelling, symbol, x
 from solvers.plant.parts import LENGTH, WIDTH, Part
 from solvers.plant.statement import Texts, as_list, read_statement
+from solvers.runtime.symbolic import sp
 from solvers.settings import AUTO, complete
 from solvers.several.settings import dither_settings, spread_out
 from solvers.status import InputError

@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate, pairwise
 
-import sympy as sp
-
 from solvers.parameters import unknown_name
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.status import InputError
 
 
@@ -50,7 +49,7 @@ def _where(condition: sp.Basic, first: sp.Expr, second: sp.Expr) -> sp.Expr:
 
 
 def _is_complex(expression: sp.Expr) -> bool:
-    return bool(expression.has(sp.I) and expression.replace(sp.Abs, lambda _: sp.Dummy()).has(sp.I))
+    return bool(expression.has(sp.I) and rewritten(expression, sp.Abs, lambda _: symbol("a modulus")).has(sp.I))
 
 
 def _ordered(expression: sp.Expr) -> sp.Expr:

@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import sympy as sp
-
 from solvers.plant.notation import FUNCTIONS, Vocabulary, bracket_depths, cleaned, parse, symbol, t, theta, x
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.several.settings import check_input_count
 from solvers.status import InputError
 
@@ -96,7 +95,7 @@ class Statement:
 
     def expanded(self, expression: sp.Expr) -> sp.Expr:
         """The expression with every `DX` worked out, from the inside."""
-        return expression.replace(DX, self.derivative)
+        return rewritten(expression, DX, lambda part: self.derivative(part.args[0]))
 
 
 def as_list(role: str, texts: Texts) -> list[str]:
@@ -267,7 +266,7 @@ def real_and_imaginary(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     hidden: dict[sp.Expr, sp.Expr] = {}
 
     def stand_in(real_part: sp.Expr) -> sp.Expr:
-        return real_part if real_part.is_Atom else hidden.setdefault(real_part, sp.Dummy(real=True))
+        return real_part if real_part.is_Atom else hidden.setdefault(real_part, symbol(f"real part {len(hidden)}"))
 
     def hide(part: sp.Expr) -> sp.Expr:
         if part.is_Atom:
@@ -283,7 +282,7 @@ def real_and_imaginary(expression: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         return part.func(*map(hide, part.args))
 
     real, imaginary = hide(expression).as_real_imag()
-    shown = {dummy: part for part, dummy in hidden.items()}
+    shown = {name: part for part, name in hidden.items()}
     return real.xreplace(shown), imaginary.xreplace(shown)
 
 

@@ -21,7 +21,7 @@ _loading = threading.Lock()
 _LARGEST_INTEGER = 2**63 - 1
 _PYTHON_NUMBERS: dict[type, str] = {float: "float64", complex: "complex128", int: np.dtype(np.intp).name}
 """Numba takes each as NumPy's type of this name."""
-_GENERATORS = ("codegen", "compiler", "inlining", "machine_code", "printing", "stack", "tracing", "vectors")
+_GENERATORS = ("codegen", "compiler", "inlining", "machine_code", "printer", "stack", "tracing", "vectors")
 
 
 @cache

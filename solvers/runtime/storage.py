@@ -18,10 +18,15 @@ from typing import Any
 import platformdirs
 
 
+def chosen_cache_folder() -> Path:
+    """`$ESPINN_CACHE`, else the user's cache folder."""
+    return Path(os.environ.get("ESPINN_CACHE") or platformdirs.user_cache_dir("espinn")).absolute()
+
+
 @cache
 def cache_folder() -> Path:
-    """`$ESPINN_CACHE`, else the user's cache folder; a temporary one when that cannot be written."""
-    folder = Path(os.environ.get("ESPINN_CACHE") or platformdirs.user_cache_dir("espinn")).absolute()
+    """The chosen folder, or a temporary one when that cannot be written."""
+    folder = chosen_cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

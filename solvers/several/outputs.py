@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-import sympy as sp
 
 from solvers.models.model import LinearModel
 from solvers.models.system import ModelSystem, Supplier
@@ -15,6 +14,7 @@ from solvers.parameters import Array, Values, size
 from solvers.planning.dither import Dither
 from solvers.planning.method import Options, Plan
 from solvers.plant.description import Plant
+from solvers.runtime.symbolic import sp
 from solvers.several.planning import of_input
 from solvers.several.settings import indexed, per_input
 from solvers.status import InputError, Verdicts

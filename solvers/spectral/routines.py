@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import sympy as sp
-
 from solvers.runtime import tracing, vectors
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import load_source
 from solvers.runtime.printing import function_source
+from solvers.runtime.symbolic import sp
 
 
 def routine(

@@ -13,11 +13,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values
 from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.runtime.vectors import zero_blocks, zero_rows
 from solvers.spectral.radau import Accuracy
 from solvers.spectral.routines import routine

@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import sympy as sp
-
 from solvers.plant.notation import symbol, t, x
 from solvers.plant.statement import AT, INTEGRAL, Line, Quantity, Statement
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.status import InputError
 from solvers.system.layers import continuous, layering
 from solvers.system.normal_form import Field, Layer, Requirement, System, Term, xi
@@ -204,8 +203,8 @@ class _Builder:
 
     def _scalar(self, line: Line, end: sp.Expr | None) -> sp.Expr:
         """A condition, an ODE or an output. A bare field is its value at `end`, and is refused without one."""
-        expression = line.expression.replace(INTEGRAL, lambda integrand: self._integral(Line(integrand, line.role)))
-        expression = expression.replace(AT, lambda name, position: self._point(Line(name, line.role), position))
+        expression = rewritten(line.expression, INTEGRAL, lambda part: self._integral(Line(part.args[0], line.role)))
+        expression = rewritten(expression, AT, lambda part: self._point(Line(part.args[0], line.role), part.args[1]))
         if end is None and (bare := self.statement.of_fields(expression)):
             raise InputError(f"{line.role}: give {bare[0]} a position, as in {bare[0]}(0), or put it in integral(...)")
         layer = self._layers()[-1] if end == RIGHT else 0

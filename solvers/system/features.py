@@ -11,11 +11,11 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.plant.notation import t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, xi
 
 if TYPE_CHECKING:

@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import sympy as sp
-
 from solvers.plant.notation import t, x
 from solvers.plant.statement import DX, Line, Quantity, Statement
+from solvers.runtime.symbolic import sp
 from solvers.status import InputError
 from solvers.system.normal_form import Layer, Requirement
 
@@ -159,7 +158,7 @@ def continuous(
     expression = equation
     for in_x in reversed(range(order)):
         fluxes = _outermost_fluxes(expression)
-        placeholders = {flux: sp.Dummy(real=True) for flux in fluxes}
+        placeholders = {flux: sp.Symbol(f"flux {i}", real=True) for i, flux in enumerate(fluxes)}
         flat = expression.xreplace(placeholders)
         highest = Quantity(name, in_x + 1).symbol
         weights = {flux.args[0]: flat.diff(placeholder) for flux, placeholder in placeholders.items()}

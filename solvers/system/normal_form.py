@@ -17,13 +17,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from solvers.parameters import Array, Values, size
 from solvers.plant.notation import symbol, t
 from solvers.runtime.clock import compiling
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.system.special import DelayKernel, Front, ScalarForm
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ class System:
                 if not row.has(name):
                     continue
                 # A jump is differentiated on either side of it.
-                derivative = row.diff(name).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+                derivative = rewritten(row.diff(name), sp.DiracDelta, lambda _: sp.S.Zero)
                 if derivative != 0:
                     partials.append(Partial(number, term, derivative))
         return tuple(partials)

@@ -13,10 +13,10 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.parameters import Array, Values, chunks, distinct, size, take
+from solvers.runtime.symbolic import sp
 from solvers.status import Verdicts
 from solvers.system.normal_form import System, xi
 from solvers.system.scales import operating_keys, scales

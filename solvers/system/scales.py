@@ -13,12 +13,12 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.parameters import Array, Values, size
 from solvers.plant.notation import symbol, t
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.several.settings import indexed
 from solvers.system.normal_form import System, Term, xi
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import sympy as sp
-
 from solvers.plant.notation import u, u_x
+from solvers.runtime.symbolic import sp
 
 COLDEST = -1.0
 """A melting front is stable only while the liquid's temperature, in units of `Front.degree`, stays above this."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import sympy as sp
-
 from solvers.plant.notation import FIELD, Vocabulary, parse, sigma, symbol, t, u, u_t, u_tt, u_x, u_xx, x
 from solvers.plant.parts import BoundaryDamper, DelayLine, FreeBoundary, Part, PrescribedBoundary
 from solvers.plant.statement import AT, INTEGRAL, Line, Quantity, Statement
+from solvers.runtime.symbolic import rewritten, sp
 from solvers.status import InputError
 from solvers.system.building import check_count, normal_form, pair_fields
 from solvers.system.normal_form import System
@@ -113,7 +112,7 @@ def _scalar_form(statement: Statement, length: sp.Expr | None, input_left: bool 
 
     def end_form(line: Line, position: sp.Expr | None, driven: bool) -> EndForm | None:
         """The line as an `EndForm`, if it is linear in u and u_x at `position`. A `driven` one is solved for θ."""
-        here = line.expression.replace(AT, lambda field, place: field if place == position else AT(field, place))
+        here = rewritten(line.expression, AT, lambda point: point.args[0] if point.args[1] == position else point)
         if here.has(AT, INTEGRAL, x, t) or here.has(theta) != driven:
             return None
         here = statement.expanded(here)

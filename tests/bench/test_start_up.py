@@ -36,16 +36,17 @@ OK = {"status": "ok"}
 @pytest.mark.parametrize(
     ("arguments", "unused", "expected"),
     [
-        (["seek", "diffusion"], {"numba", "jax", "matplotlib"}, AT_THE_OPTIMUM),
-        (["run", "diffusion"], {"numba"}, AT_THE_OPTIMUM),
-        (["seek", "burgers"], {"numba", "jax"}, {"mean_Theta": pytest.approx(2, abs=1e-3)}),
-        (["solve", "burgers", "--method", "fd"], {"numba", "jax"}, OK),
-        (["seek", "transport", *PANEL], {"numba", "jax"}, OK),
-        (["seek", str(EXAMPLES / "two_inputs.py")], {"numba", "jax"}, OK),
+        (["seek", "diffusion"], {"jax", "matplotlib"}, AT_THE_OPTIMUM),
+        (["run", "diffusion"], set(), AT_THE_OPTIMUM),
+        (["seek", "burgers"], {"jax"}, {"mean_Theta": pytest.approx(2, abs=1e-3)}),
+        (["solve", "burgers", "--method", "fd"], {"jax"}, OK),
+        (["seek", "transport", *PANEL], {"jax"}, OK),
+        (["seek", str(EXAMPLES / "two_inputs.py")], {"jax"}, OK),
     ],
     ids=["seek", "run", "nonlinear", "solve", "own map", "two inputs"],
 )
 def test_a_warm_command_loads_no_compiler(tmp_path, arguments, unused, expected):
+    unused = unused | {"numba", "sympy"}
     row, modules = launched(tmp_path, *arguments)
     if unused & modules:  # The cache was cold.
         row, modules = launched(tmp_path, *arguments)

@@ -4,7 +4,6 @@ import os
 from contextlib import contextmanager
 
 import numpy as np
-import sympy as sp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +13,7 @@ from bench.sweeps.spec import read_spec
 from solvers import InputError, Plant, read_samples
 from solvers.plant.notation import parse, t
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 
 EFFORT = int(os.environ.get("FUZZ_EFFORT", "1"))
 """How many times the usual number of examples to try."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import sympy as sp
 
 from solvers import Array, Plant, collocation
 from solvers.forward.fitting import density
 from solvers.forward.problem import Problem
 from solvers.plant.notation import t, u, u_x, u_xx, x
+from solvers.runtime.symbolic import sp
 from solvers.system.special import EndForm, ScalarForm
 
-FRONT = sp.symbols("front slope", cls=sp.Dummy, real=True)
+FRONT = sp.symbols("front.position front.slope", real=True)
 """A free front's position, and u_ξ there."""
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import numpy as np
 import pde
-import sympy as sp
 from scipy.integrate import odeint
 
 from bench.peers.forward.lines import scalar_form
@@ -14,6 +13,7 @@ from solvers import Array
 from solvers.forward.problem import Problem
 from solvers.plant.notation import t, u_x, u_xx
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 
 
 def banded_pypde(problem: Problem, cells: int) -> Run:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import sympy as sp
 from numpy.polynomial import chebyshev
 from scipy.linalg import cdf2rdf
 
@@ -21,6 +20,7 @@ from solvers.forward.mol.models import table_of
 from solvers.forward.problem import Problem, evaluator
 from solvers.linear.lines import delays
 from solvers.linear.realisation import realised
+from solvers.runtime.symbolic import sp
 from solvers.system.discretisation import discretise
 from solvers.system.normal_form import System, Term, xi
 

@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-import sympy as sp
-
 from solvers.forward.fd.stencils import Mesh
 from solvers.plant.notation import symbol, t
 from solvers.runtime.clock import compiling
 from solvers.runtime.codegen import load_source
 from solvers.runtime.printing import function_source
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, Term, xi
 
 _SIGNATURE = "void(intp, CPointer(f8), CPointer(f8), f8, CPointer(f8), CPointer(f8))"

@@ -14,13 +14,13 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from solvers import collocation
 from solvers.parameters import Array, Values, size
 from solvers.planning.dither import analyse, synthesise
 from solvers.planning.windows.basis import Basis, Expansion, columns, locate, stack_harmonics, table
 from solvers.runtime.clock import compiling
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, Term, xi
 from solvers.system.scales import scales
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import sympy as sp
 
 import bench
 import es
 from es.laws.structure import structure_of
 from solvers import InputError
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 
 
 @pytest.mark.parametrize(

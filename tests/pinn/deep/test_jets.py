@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import sympy as sp
 from jax.flatten_util import ravel_pytree
 
 from pinn.deep.jets import Jet
@@ -13,6 +12,7 @@ from pinn.deep.mlp import MLP
 from solvers.plant.notation import symbol, t
 from solvers.runtime import accelerator  # noqa: F401
 from solvers.runtime.printing import array_function
+from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Term, xi
 from tests.pinn.compiler import jit
 

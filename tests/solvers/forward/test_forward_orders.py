@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-import sympy as sp
+import sympy
 from scipy.special import erf
 
 from solvers import BoundaryDamper, PrescribedBoundary, load_plant, solve
@@ -16,9 +16,15 @@ from solvers.forward.interval import problem_of
 from solvers.forward.request import Request
 from solvers.forward.scheme import Level
 from solvers.plant.notation import parse, t, theta, u, u_x, u_xx, x
+from solvers.runtime.symbolic import sp
 from tests.reference import SCALAR, paper_plant, plant_file
 
 TIMES = np.linspace(0, 1.5, 31)
+
+
+def function_of(variables, expression):
+    """By SymPy's own printer, and not by ours."""
+    return sympy.lambdify(sympy.sympify(variables), sympy.sympify(expression))
 
 
 def assert_orders(plant, exact, given=None, cells=24, tolerance=1e-9, **inputs):
@@ -79,7 +85,7 @@ def test_cole_hopf_solution_of_burgers():
     phi = sp.exp(-4 * t) * sp.cos(2 * x) * 0.4 + 1 + sum(c * sp.exp(k * k * t) * sp.cosh(k * x) for c, k in waves)
     flow = -2 * phi.diff(x) / phi
     plant = paper_plant("u_t + u*u_x = u_xx", left="u = 0", right="u = theta")
-    field, slope = sp.lambdify((x, t), flow), sp.lambdify((x, t), flow.diff(x))
+    field, slope = function_of((x, t), flow), function_of((x, t), flow.diff(x))
     assert_orders(plant, slope(0, TIMES), input=lambda t: field(1, t), initial=lambda x: field(x, 0))
 
 
@@ -97,7 +103,7 @@ def test_manufactured_solutions_of_users_plants(rate, left, right):
     source = exact.diff(t) - paper_plant(f"u_t = {rate}", left=left, right=right).system.scalar.rate.xreplace(known)
     plant = paper_plant(f"u_t = {rate} + {source}", left=left, right=right)
     signal = (parse("end", right, (u, u_x, theta), equation=True) + theta).xreplace(known).subs(x, 1)
-    inputs = {"input": sp.lambdify(t, signal), "initial": sp.lambdify(x, exact.subs(t, 0))}
+    inputs = {"input": function_of(t, signal), "initial": function_of(x, exact.subs(t, 0))}
     assert_orders(plant, 1 + np.sin(3 * TIMES) / 2, **inputs)
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import sympy as sp
+import sympy
 
 from solvers.plant.notation import FUNCTIONS, symbol
 from solvers.runtime.codegen import kernel
+from solvers.runtime.symbolic import sp
 from solvers.runtime.vectors import WIDTH, call, zero_rows
 from solvers.spectral.routines import routine
 
@@ -33,5 +34,7 @@ def test_every_function_of_the_notation_runs_on_lanes():
     outputs = zero_rows(len(FORMULAS) * points)
     run(routine([u], [p], FORMULAS, [v]), inputs, outputs, np.array([1.7]), points)
     for formula, found in zip(FORMULAS, outputs.reshape(-1, points, WIDTH), strict=True):
-        exact = np.vectorize(sp.lambdify((u, v, p), formula, "mpmath"), "d")(inputs[0], inputs[1:], 1.7)
+        exact = np.vectorize(sympy.lambdify(sympy.Tuple(u, v, p), sympy.sympify(formula), "mpmath"), "d")(
+            inputs[0], inputs[1:], 1.7
+        )
         assert found == pytest.approx(exact, rel=1e-14), formula

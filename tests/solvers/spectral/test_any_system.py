@@ -7,11 +7,11 @@ import sympy as sp
 from solvers import Plant
 from solvers.forward.curve import Curve
 from solvers.forward.mol.stiff import integrate
-from solvers.plant.notation import t, x
 from solvers.spectral import tables
 from solvers.system.discretisation import discretise
 from solvers.system.scales import scales
 
+x, t = sp.symbols("x t", real=True)
 TIMES = np.linspace(0, 2, 41)
 OMEGA = 3.0
 

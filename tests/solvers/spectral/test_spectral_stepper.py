@@ -15,8 +15,9 @@ from solvers.forward.interval import problem_of
 from solvers.forward.mol import stiff
 from solvers.forward.problem import Probe
 from solvers.forward.request import Request
-from solvers.plant.notation import t, x
 from solvers.spectral import tableau, tables
+
+x, t = sp.symbols("x t", real=True)
 
 
 def error(found, exact):
