@@ -39,9 +39,7 @@ def within_limits(law: Equations, limited: Sequence[bool], is_coupled: bool) -> 
 
     def matrix(name: str) -> sp.Matrix:
         """Of symbols. For plants side by side it is diagonal."""
-        return sp.Matrix(
-            law.inputs, law.inputs, lambda i, j: symbol(indexed(name, i, j)) if is_coupled or i == j else 0
-        )
+        return sp.Matrix([[symbol(indexed(name, i, j)) if is_coupled or i == j else 0 for j in every] for i in every])
 
     mixing = matrix("mixing")
     unmixing = matrix("unmixing")

@@ -42,7 +42,7 @@ def random_expressions(library, seed):
 def test_stand_ins_give_sympys_expressions_and_are_equal_when_those_are(seed):
     ours = random_expressions(sp, seed)
     true = random_expressions(sympy, seed)
-    assert [sp.srepr(expression) for expression in ours] == [sympy.srepr(expression) for expression in true]
+    assert [sympy.sympify(expression) for expression in ours] == true
     assert [[first == second for first in ours] for second in ours] == [[a == b for a in true] for b in true]
     assert [expression == 1 for expression in ours] == [expression == 1 for expression in true]
     assert [isinstance(e, sp.Add | sp.Mul) for e in ours] == [isinstance(e, sympy.Add | sympy.Mul) for e in true]
