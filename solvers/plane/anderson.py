@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from solvers.parameters import Array
 
 _MEMORY = 40
+_REGULARISATION = 1e-13
 _PATIENCE = 25
 """The iteration gives up after this many steps that do not halve the correction."""
 
@@ -22,25 +24,37 @@ class Root(NamedTuple):
     aim: float
 
 
+def norm(values: Array) -> float:
+    """The Euclidean norm. On small fields `numpy.linalg.norm` spends most of its time on its arguments."""
+    return math.sqrt(np.vdot(values, values).real)
+
+
 def anderson(
-    correction: Callable[[Array], Array], start: Array, tolerance: float, floor: float = 0.0, reduction: float = 0.0
+    correction: Callable[[Array], Array],
+    start: Array,
+    tolerance: float,
+    floor: float = 0.0,
+    reduction: float = 0.0,
+    mixer: Mixer | None = None,
 ) -> Root:
     """Find where `correction` vanishes, given that z − correction(z) is nearer to it than z.
 
     Sizes are Euclidean, and are taken relative to the larger of z and `floor`. z may be complex. The iteration stops
     at the `tolerance`, or sooner once the correction has shrunk to the share `reduction` of the first.
+    The `mixer` of an earlier problem with the same Jacobian lends what it has learned.
     """
-    value = np.array(start)
+    value = start
     best = Root(value, np.inf, tolerance)
-    mixer = _Mixer(value.view(float).size)
+    mixer = mixer or Mixer()
+    mixer.begin()
     goal = np.inf  # Half the error at the last step that made progress.
     waited = 0
     is_first = True
     while waited < _PATIENCE:
         change = np.ascontiguousarray(correction(value))
         improved = value - change
-        size = float(np.linalg.norm(change))
-        error = float(size / np.maximum(np.linalg.norm(improved), floor)) if size else 0.0
+        size = norm(change)
+        error = float(size / np.maximum(norm(improved), floor)) if size else 0.0
         if is_first and error < np.inf:
             tolerance = max(tolerance, reduction * error)
         is_first = False
@@ -58,31 +72,43 @@ def anderson(
     return best
 
 
-class _Mixer:
+class Mixer:
     """The differences between the last `_MEMORY` iterates, and between their corrections, as real vectors."""
 
-    def __init__(self, size: int) -> None:
-        self._iterate_steps = np.empty((_MEMORY, size))
-        self._correction_steps = np.empty((_MEMORY, size))
+    def __init__(self) -> None:
+        self._iterate_steps = self._correction_steps = np.empty((_MEMORY, 0))
         self._gram = np.empty((_MEMORY, _MEMORY))
         self._stored = 0
         self._previous: tuple[Array, Array] | None = None
 
+    def begin(self) -> None:
+        """Take up another problem. No difference may span the two."""
+        self._previous = None
+
     def mixed(self, iterate: Array, correction: Array) -> Array:
         """The combination of this iterate and the earlier ones whose correction is least, if all is linear."""
-        last_iterate, last_correction = self._previous or (iterate, correction)
+        if self._previous:
+            self._store(iterate - self._previous[0], correction - self._previous[1])
         self._previous = (iterate, correction)
-        length = np.linalg.norm(correction - last_correction)
-        if not length:
+        kept = min(self._stored, _MEMORY)
+        if not kept:
             return iterate
+        weights = np.linalg.solve(self._gram[:kept, :kept], self._correction_steps[:kept] @ correction)
+        return np.asarray(iterate - weights @ self._iterate_steps[:kept])
+
+    def _store(self, iterate_step: Array, correction_step: Array) -> None:
+        length = norm(correction_step)
+        if not length:
+            return
+        if not self._stored:
+            self._iterate_steps, self._correction_steps = np.empty((2, _MEMORY, len(iterate_step)))
         slot = self._stored % _MEMORY
         self._stored += 1
         kept = min(self._stored, _MEMORY)
-        self._iterate_steps[slot] = (iterate - last_iterate) / length
-        self._correction_steps[slot] = (correction - last_correction) / length
+        np.multiply(iterate_step, 1 / length, out=self._iterate_steps[slot])
+        np.multiply(correction_step, 1 / length, out=self._correction_steps[slot])
 
         # Least squares by the normal equations, whose matrix gains only one row and column in a step.
         steps = self._correction_steps[:kept]
         self._gram[slot, :kept] = self._gram[:kept, slot] = steps @ steps[slot]
-        weights = np.linalg.solve(self._gram[:kept, :kept] + 1e-13 * np.eye(kept), steps @ correction)
-        return np.asarray(iterate - weights @ self._iterate_steps[:kept])
+        self._gram[slot, slot] += _REGULARISATION

@@ -109,7 +109,9 @@ def make_axis(cuts: Array, local: Array, order: int, essential: Sequence[Test], 
     """
     terms, count = local.shape
     widths = np.diff(cuts)
-    points, weights = collocation.gauss(count + count // 4 + 2) if open_rule else collocation.lobatto(count)
+    # At fourth order a finer rule gains nothing, since the field is smooth. A coefficient that is singular needs one.
+    spare = 1 if order == 4 else count // 4 + 2
+    points, weights = collocation.gauss(count + spare) if open_rule else collocation.lobatto(count)
     in_windows = cuts[:-1, None] + np.outer(widths, points)
     inner = np.clip(in_windows, cuts[:-1, None] + INSIDE, cuts[1:, None] - INSIDE)
     rule = Rule(inner.ravel(), np.outer(widths, weights).ravel())

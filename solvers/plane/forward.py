@@ -173,6 +173,7 @@ def _pose(request: Request, member: SolveMember, values: Values, truth: Attempt 
         inputs=inputs,
         start=start,
         is_periodic=request.periodic,
+        motion=truth.motion if truth and request.periodic and request.input is None else None,
         times=times,
         tolerance=tolerance,
         amplitude=amplitude,
@@ -190,8 +191,8 @@ def _input_unit(plant: Rectangle, numbers: Mapping[sp.Symbol, float], r: float) 
 
 
 def _in_motion(true: Motion, values: Values, grid: Grid) -> Fields:
-    """The periodic motion at t = 0."""
-    motion = motion_on(grid, true, values) if isinstance(grid, Galerkin) else true
+    """The periodic motion at t = 0. To find a grid's own version takes longer than a nonlinear plant's transient."""
+    motion = motion_on(grid, true, values) if isinstance(grid, Galerkin) and grid.plant.linear else true
     (field, rate, *_), _ = motion.state(float(values["omega"][0]), np.zeros(1))
     return Fields(grid.taken_from(motion.grid, field[0]), grid.taken_from(motion.grid, rate[0]))
 

@@ -60,6 +60,12 @@ def _derivatives(axis: Functions, fractions: bytes) -> list[Array]:
     return [np.asfortranarray(axis.table(np.frombuffer(fractions), n)) for n in range(MOST_IN_X + 1)]
 
 
+@lru_cache(maxsize=32)
+def _transfer(source: Functions, target: Functions) -> Array:
+    """The matrix that takes the coefficients of a function on one axis to those of the nearest on another."""
+    return np.asarray(target.fit @ source.table(target.rule.points))
+
+
 class Direction:
     """One coordinate's functions on a side of the rectangle, with the points at which expressions are read.
 
@@ -179,8 +185,10 @@ class Grid(ABC):
         along_x, along_y = self.directions
         slots = np.zeros((cases, along_x.tests.shape[1], along_y.tests.shape[1]))
         for (rows, columns), values in parts:
-            slots[:, rows, columns] += values
-        return np.asarray(along_x.tests @ (slots @ along_y.tests.T))
+            own = slots[:, rows, columns]
+            own += values
+        half_way = slots.reshape(-1, slots.shape[2]) @ along_y.tests.T
+        return np.asarray(along_x.tests @ half_way.reshape(cases, -1, self.shape[1]))
 
     def signals(self, inputs: Array, times: ArrayLike) -> dict[sp.Symbol, Array]:
         """The inputs, of shape (cases, inputs), and t, in the shape that pieces take."""
@@ -199,8 +207,15 @@ class Grid(ABC):
         """F and Θ under `inputs` of shape (cases, inputs)."""
         jets = self.jets(state)
         signals = self.signals(inputs, times)
+        return Residual(self._rows(len(inputs), jets, signals), self._outputs(jets, signals))
+
+    def rows(self, state: State, inputs: Array, times: ArrayLike) -> Array:
+        """F alone."""
+        return self._rows(len(inputs), self.jets(state), self.signals(inputs, times))
+
+    def _rows(self, cases: int, jets: Mapping[Jet, Array], signals: Mapping[sp.Symbol, Array]) -> Array:
         parts = ((slots, piece.at(piece.formula, jets, signals)[0]) for piece, slots in self.integrals)
-        return Residual(self.tested(len(inputs), parts), self._outputs(jets, signals))
+        return self.tested(cases, parts)
 
     def outputs(self, fields: Array, inputs: Array, times: ArrayLike) -> Array:
         """Θ alone."""
@@ -229,7 +244,8 @@ class Grid(ABC):
 
     def taken_from(self, other: Grid, field: Array) -> Array:
         """A field of another grid on this one."""
-        return self.fitted(other.sampled(field, [axis.rule.points for axis in self.axes]))
+        along_x, along_y = map(_transfer, other.axes, self.axes)
+        return np.asarray(along_x @ field @ along_y.T)
 
 
 class Galerkin(Grid):

@@ -17,9 +17,12 @@ from solvers.plane.linearisation import Linearisation
 Solver = Callable[[Array], Array]
 """From rows of shape (shifts, *grid.shape) to the fields that give them."""
 
-_FEW_MODES = 10
+_FEW_MODES = 5
 _MANY_MODES = 24
 """Of each axis, the modes among which the quick and the thorough preconditioner are exact."""
+
+_MOST_ELIMINATED = 150
+"""Unknowns."""
 
 _STALLED = 1e-12
 """An iteration that misses its tolerance and ends above this has stopped short of round-off."""
@@ -50,20 +53,24 @@ class Preconditioner:
     def __call__(self, rows: Array) -> Array:
         return self._solver(rows)
 
-    def solve(self, rows: Array, tolerance: float) -> Array:
-        """J(s)⁻¹·rows at each shift, by iteration. If that stalls, the preconditioner becomes thorough."""
+    def solve(self, rows: Array, tolerance: float, beside: float = 0.0) -> Array:
+        """J(s)⁻¹·rows at each shift, by iteration. If that stalls, the preconditioner becomes thorough.
+
+        The `tolerance` is relative to the result, or to the size of a larger field that it is to stand `beside`.
+        """
         rows = np.broadcast_to(rows, (len(self.shifts), *self.jacobian.grid.shape))
         start = self(rows)
-        sizes = np.linalg.norm(start, axis=(1, 2), keepdims=True)
+        sizes = np.maximum(np.linalg.norm(start, axis=(1, 2), keepdims=True), beside)
         sizes[sizes == 0] = 1.0
+        wanted = rows / sizes
 
         def correction(fields: Array) -> Array:
-            return self(self.jacobian.apply(fields, self.shifts) - rows / sizes)
+            return self(self.jacobian.apply(fields, self.shifts) - wanted)
 
-        found = anderson(correction, start / sizes, tolerance)
+        found = anderson(correction, start / sizes, tolerance, floor=1.0 if beside else 0.0)
         if max(tolerance, _STALLED) < found.error < np.inf and not self.thorough:
             self._make(thorough=True)
-            return self.solve(rows, tolerance)
+            return self.solve(rows, tolerance, beside)
         return np.asarray(found.value * sizes)
 
     def responses(self, tolerance: float) -> tuple[Array, Array]:
@@ -73,15 +80,38 @@ class Preconditioner:
         return fields, jacobian.sensed(fields).mT + jacobian.direct
 
 
+def solved(jacobian: Linearisation, shifts: Array, rows: Array, tolerance: float, beside: float = 0.0) -> Array:
+    """`Preconditioner.solve` for a single use on a Galerkin grid. On the coarsest, elimination is quicker."""
+    if rows[0].size > _MOST_ELIMINATED:
+        return Preconditioner(jacobian, shifts).solve(rows, tolerance, beside)
+    blocks, weights = _balanced_blocks(jacobian.block(max(jacobian.grid.shape)).matrices, shifts)
+    right = weights * rows.reshape(len(rows), -1)
+    return solve_each(blocks, right[..., None]).reshape(rows.shape)
+
+
+def _balanced_blocks(matrices: Array, shifts: Array) -> tuple[Array, Array]:
+    """A block of J at each shift, with its rows scaled, and their weights.
+
+    The rows of the equation and of its conditions have different units, which must not decide the pivots.
+    """
+    powers = shifts[:, None] ** np.arange(len(matrices))
+    weights = 1 / (np.abs(powers) @ np.abs(matrices).max(axis=2))
+    blocks = shifts[:, None, None] * matrices[-1]
+    for power in range(len(matrices) - 2, 0, -1):
+        blocks += matrices[power]
+        blocks *= shifts[:, None, None]
+    blocks += matrices[0]
+    blocks *= weights[:, :, None]
+    return blocks, weights
+
+
 def _by_modes(jacobian: Linearisation, shifts: Array, modes: int) -> Solver:
     """Exact among the smoothest `modes` of each axis, and diagonal in the others, where diffusion prevails."""
     powers = shifts[:, None] ** np.arange(len(jacobian.diagonals))
     reciprocals = 1 / np.tensordot(powers, jacobian.diagonals, 1)
     places, matrices = jacobian.block(modes)
-    blocks = np.tensordot(powers, matrices, 1)
-    # The rows of the equation and of its conditions have different units, which must not decide the pivots.
-    weights = 1 / np.abs(blocks).max(axis=2)
-    inverses = solve_each(blocks * weights[:, :, None], np.eye(len(places))) * weights[:, None]
+    blocks, weights = _balanced_blocks(matrices, shifts)
+    inverses = solve_each(blocks, np.eye(len(places))) * weights[:, None]
 
     def solve(rows: Array) -> Array:
         fields = np.multiply(rows, reciprocals, order="C")

@@ -42,6 +42,10 @@ class Level(NamedTuple):
     ratio: float = 0.2
     middle: int = 1
 
+    @property
+    def windows(self) -> int:
+        return 2 * self.layers + self.middle
+
     def fractions(self) -> Array:
         """Where the windows start."""
         graded = self.ratio ** np.arange(self.layers, 0, -1)
@@ -75,9 +79,12 @@ def polynomials(count: int, direction: int) -> Array:
 
 def jumps(plant: Rectangle, numbers: Mapping[sp.Symbol, float], direction: int) -> Array:
     """0, the fractions of a side at which something jumps or kinks, and 1."""
+    switches = weak_form(plant).switches[direction]
+    if not switches:
+        return np.array([0.0, 1.0])
     found = [0.0]
     scan = np.linspace(0, 1, _SCAN)
-    for switch in weak_form(plant).switches[direction]:
+    for switch in switches:
 
         def is_positive(fractions: Array, switch: sp.Expr = switch) -> Array:
             position = {COORDINATES[direction]: fractions * numbers[plant.sides[direction]]}
@@ -104,7 +111,7 @@ def grids(
     """The member's grids from the level `first` on, up to `MOST_UNKNOWNS`."""
     stretches = [len(jumps(plant, numbers, direction)) - 1 for direction in (0, 1)]
     for number, level in enumerate(LEVELS[plant.order][first:]):
-        per_stretch = len(level.fractions()) * level.functions
+        per_stretch = level.windows * level.functions
         if np.prod(stretches) * per_stretch**2 <= MOST_UNKNOWNS:
             yield grid_at(plant, numbers, level, family)
         elif number < 2:
@@ -126,6 +133,13 @@ def grid_at(
     plant: Rectangle, numbers: Mapping[sp.Symbol, float], level: Level, family: Family = polynomials
 ) -> Galerkin:
     """The member's grid of one level."""
+    return _grid(plant, tuple(numbers.items()), level, family)
+
+
+@lru_cache(maxsize=8)
+def _grid(plant: Rectangle, parameters: tuple[tuple[sp.Symbol, float], ...], level: Level, family: Family) -> Galerkin:
+    """A member's dither and its solve share their grids, and so do members that differ only in their inputs."""
+    numbers = dict(parameters)
     form = weak_form(plant)
     axes = []
     for i in (0, 1):

@@ -8,7 +8,7 @@ J. Appl. Mech. 56, 1989).
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +75,12 @@ class Motion(NamedTuple):
         return Linearisation(self.grid, self.grid.at_rest(self.field[0].real), self.inputs[:1].real)
 
 
+@lru_cache(maxsize=8)
+def constant_jacobian(grid: Galerkin) -> Linearisation:
+    """The Jacobian of a linear plant. Members that differ only in their inputs share it, as they do the grid."""
+    return Motion.uniform(grid).linearised()
+
+
 Misfit = Callable[[Motion], tuple[Array, Array]]
 """The harmonics of F, and those of Θ less its target."""
 
@@ -115,7 +121,7 @@ def linear_motion(grid: Galerkin, omega: float, wanted: Array, tolerance: float)
     """The motion of a linear plant whose outputs have the harmonics `wanted`, of shape (outputs, harmonics)."""
     orders = np.union1d(0, np.flatnonzero(wanted.any(axis=0)))
     zero = Motion.uniform(grid)
-    jacobian = zero.linearised()
+    jacobian = constant_jacobian(grid)
     sources, offsets = grid.residual(*zero.state(0.0, np.zeros(1)))
 
     def misfit(motion: Motion) -> tuple[Array, Array]:

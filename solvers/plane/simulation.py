@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ import numpy as np
 from solvers.forward.curve import Curve
 from solvers.forward.refinement import remaining_error
 from solvers.parameters import Array
+from solvers.plane.anderson import norm
 from solvers.plane.differences import Differences
 from solvers.plane.grid import Galerkin, Grid
-from solvers.plane.inverse import Preconditioner
 from solvers.plane.levels import grids
 from solvers.plane.periodic import Motion
 from solvers.plane.rectangle import Rectangle
+from solvers.plane.sines import oscillation, periodic_answer
 from solvers.plane.stepping import Step, Stepper
 from solvers.refinement import refine_one
 from solvers.runtime.symbolic import sp
@@ -36,6 +38,13 @@ _SHORTEST = 1e-12
 
 _MOST_OVERRULED = 20
 """So many such steps between two stops end the run."""
+
+_WORTH_A_CHANGE = 1.3
+"""Under a periodic input, a good step keeps its length unless it could be so many times as long."""
+
+_PHASES = np.linspace(0, 2 * np.pi, 5, endpoint=False)
+_RUN_OVER_PROJECTION = 10
+"""About how many times as wrong a run on a grid is as the true motion is when merely projected on it."""
 
 _ITERATION_SHARE = 0.02
 """Of the error that a step is allowed, what its iteration may leave."""
@@ -61,7 +70,8 @@ class Drive:
 
     Attributes:
         times: when the outputs are wanted: increasing, from 0.
-        is_periodic: whether the start lies on the periodic motion under the inputs.
+        is_periodic: whether the start lies on the true periodic motion, and the inputs are a dither.
+        motion: that motion, if they are its own dither.
         tolerance, amplitude: for each output, the error that is allowed and the least motion that it is held against.
         floor: for each output, the error that all grids share.
         background: the size of a field that will be added to this one, and beside which its errors count.
@@ -72,6 +82,7 @@ class Drive:
     inputs: Sequence[Curve]
     start: Start
     is_periodic: bool
+    motion: Motion | None
     times: Array
     tolerance: Array
     amplitude: Array
@@ -122,6 +133,20 @@ class Run:
     steps: int = 0
     longest_step: float = 0.0
 
+    @classmethod
+    def uniform(cls, drive: Drive, grid: Grid, share: float, value: float) -> Run:
+        """A run to be filled in, which has this `value` everywhere, and may use this `share` of the tolerance."""
+        stations = len(STATIONS) if drive.keep_field else 0
+        outputs = len(drive.tolerance)
+        return cls(
+            grid=grid,
+            outputs=np.full((len(drive.times), outputs), value),
+            field=np.full((len(drive.times), stations, stations), value),
+            change=np.full(outputs, np.inf),
+            estimate=np.full(outputs, np.inf),
+            unseen=5 * _ITERATION_SHARE * share * drive.tolerance,
+        )
+
     @property
     def reached(self) -> int:
         """How many of the times it reached."""
@@ -133,7 +158,7 @@ class Run:
 
     def distance(self, other: Run) -> tuple[Array, float]:
         """The largest difference of each output, and of the field, after t = 0."""
-        outputs = np.nan_to_num(np.abs(self.outputs - other.outputs)[1:].max(axis=0), nan=np.inf)
+        outputs = np.fmin(np.abs(self.outputs - other.outputs)[1:].max(axis=0), np.inf)  # NaN becomes infinite.
         return outputs, float(np.abs(self.field - other.field)[1:].max(initial=0.0))
 
 
@@ -143,25 +168,19 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
     if drive.is_harmonic and drive.plant.time_invariant and isinstance(grid, Galerkin) and np.isnan(forced_step):
         return _superposed(drive, grid, share)
     times = drive.times
-    stations = len(STATIONS) if drive.keep_field else 0
-    outputs = len(drive.tolerance)
-    run = Run(
-        grid=grid,
-        outputs=np.full((len(times), outputs), np.nan),
-        field=np.full((len(times), stations, stations), np.nan),
-        change=np.full(outputs, np.inf),
-        estimate=np.full(outputs, np.inf),
-        unseen=5 * _ITERATION_SHARE * share * drive.tolerance,
-    )
+    run = Run.uniform(drive, grid, share, np.nan)
     period = 2 * np.pi / drive.inputs[0].omega if drive.is_harmonic else np.inf
     stepper = Stepper(grid, *drive.start(grid), drive.inputs_at(times[:1])[0], period, drive.background)
     run.outputs[0] = stepper.outputs
     if drive.keep_field:
         run.field[0] = grid.sampled(stepper.field, (STATIONS, STATIONS))
 
+    if drive.motion and isinstance(grid, Galerkin):
+        stepper.expected = drive.motion.on(grid)
+
     # The output may be a pure sine while the input's harmonics need shorter steps. Each run has its own such limit,
     # so that two runs do not share the error that it leaves.
-    longest = period / 3 * share ** (1 / ORDER)
+    longest = period / (2 - np.log2(share))
     written = 1
     for step in _steps(drive, stepper, share * drive.tolerance, longest, forced_step):
         inside = slice(written, int(np.searchsorted(times, (step.start + step.length) * (1 + 1e-14), "right")))
@@ -178,23 +197,23 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
 
 
 def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
-    """A linear plant answers sines with sines. Only the rest, which takes few steps, is followed in time."""
-    harmonics = np.stack([curve.table[0, :, 0] for curve in drive.inputs], axis=1)  # (harmonics, inputs)
-    orders = 1 + np.union1d(0, np.flatnonzero(harmonics[1:].any(axis=1)))
-    shifts = 1j * drive.inputs[0].omega * orders
-    jacobian = Motion.uniform(grid).linearised()
-    responses, gains = Preconditioner(jacobian, shifts).responses(1e-14)
-    fields = np.einsum("ki,kixy->kxy", harmonics[orders], responses)
-    field, rate = drive.start(grid)
-    remainder = Fields(field - fields.sum(axis=0).real, rate - np.tensordot(shifts, fields, 1).real)
-    means = [Curve.periodic(0.0, [mean], drive.times[-1]) for mean in harmonics[0]]
-
-    rest = replace(drive, inputs=means, start=lambda _: remainder, background=float(np.linalg.norm(fields)))
-    run = simulate(rest, grid, share)
-    waves = np.exp(np.outer(drive.times, shifts))
-    run.outputs += (waves @ np.einsum("koi,ki->ko", gains, harmonics[orders])).real
+    """A linear plant answers sines with sines. Only the rest, if there is any, is followed in time."""
+    if drive.motion:
+        sines = periodic_answer(grid, drive.inputs, drive.motion, _ITERATION_SHARE * share * drive.tolerance)
+        run = Run.uniform(drive, grid, share, 0.0)
+        run.longest_step = drive.times[-1]
+    else:
+        sines = oscillation(grid, drive.inputs)
+        field, rate = drive.start(grid)
+        remainder = Fields(
+            field - sines.fields.sum(axis=0).real, rate - np.tensordot(sines.rates, sines.fields, 1).real
+        )
+        means = [Curve.periodic(0.0, curve.table[0, 0], drive.times[-1]) for curve in drive.inputs]
+        rest = replace(drive, inputs=means, start=lambda _: remainder, background=norm(sines.fields))
+        run = simulate(rest, grid, share)
+    run.outputs += sines.superposed(sines.outputs, drive.times)
     if drive.keep_field:
-        run.field += np.tensordot(waves, grid.sampled(fields, (STATIONS, STATIONS)), 1).real
+        run.field += sines.superposed(grid.sampled(sines.fields, (STATIONS, STATIONS)), drive.times)
     return run
 
 
@@ -202,11 +221,13 @@ def _steps(drive: Drive, stepper: Stepper, allowed: Array, longest: float, force
     """The accepted steps: within the errors `allowed`, or of the length `forced`. They end early if none will do."""
     end = drive.times[-1]
     shortest = _SHORTEST * end
-    size = max(float(np.linalg.norm(stepper.field)), drive.background)
+    size = max(norm(stepper.field), drive.background)
     control = _Control(allowed, stepper.outputs, drive.amplitude, size)
     time = 0.0
     pace = max(curve.pace for curve in drive.inputs)
     proposed = 2 / max(pace, (2 if drive.is_periodic else 8) / end)
+    # Equal steps that divide the period each repeat an earlier one, whose stages are then an all but exact guess.
+    repeats = stepper.period < end and np.isnan(forced)
     for stop in drive.stops:
         if time == 0 or drive.jumps_at(time):
             stepper.restore(time, shortest, drive.inputs_at(np.array([time + shortest]))[0])
@@ -219,8 +240,10 @@ def _steps(drive: Drive, stepper: Stepper, allowed: Array, longest: float, force
         rejected = 0
         while time < stop:
             proposed = min(max(proposed, shortest), longest) if np.isnan(forced) else forced
-            steps_left = np.ceil((stop - time) / proposed * (1 - 1e-12))
-            length = (stop - time) / steps_left
+            if repeats:
+                length = min(stepper.period / np.ceil(stepper.period / proposed * (1 - 1e-12)), stop - time)
+            else:
+                length = (stop - time) / np.ceil((stop - time) / proposed * (1 - 1e-12))
             inputs = drive.inputs_at(np.minimum(time + length * STAGES, latest))
             step = stepper.attempt(time, length, inputs, _ITERATION_SHARE * min(control.relative, 1e-3))
             error = control.error(step) if step else np.inf
@@ -240,7 +263,10 @@ def _steps(drive: Drive, stepper: Stepper, allowed: Array, longest: float, force
             rejected = rejected + 1 if error > 1 else 0
             # A good step that a stop cut short says nothing against a longer one.
             was_cut_short = error <= 1 and length < proposed / 2
-            proposed = max(length * _stretch(error, rejected), proposed if was_cut_short else 0.0)
+            stretch = _stretch(error, rejected)
+            if repeats and error <= 1 and stretch < _WORTH_A_CHANGE:
+                stretch = 1.0
+            proposed = max(length * stretch, proposed if was_cut_short else 0.0)
 
 
 def _stretch(error: float, rejected: int) -> float:
@@ -274,13 +300,13 @@ class _Control:
     def error(self, step: Step) -> float:
         """In errors allowed."""
         of_outputs, of_field = step.roughness()
-        size = max(self.size, float(np.linalg.norm(step.fields[-1])))
+        size = max(self.size, norm(step.fields[-1]))
         in_field = of_field / (_FIELD_SLACK * self.relative * size) if of_field else 0.0
-        return float(np.nan_to_num(np.max([*(of_outputs / self.allowed), in_field]), nan=np.inf))
+        return float(np.fmin(np.maximum((of_outputs / self.allowed).max(), in_field), np.inf))  # NaN becomes infinite.
 
     def follow(self, step: Step) -> None:
         self.motion = np.maximum(self.motion, np.abs(step.outputs[-1] - self.origin))
-        self.size = max(self.size, float(np.linalg.norm(step.fields[-1])))
+        self.size = max(self.size, norm(step.fields[-1]))
 
 
 def refined(drive: Drive, order: float) -> Run:
@@ -304,7 +330,7 @@ def refined(drive: Drive, order: float) -> Run:
         if np.isfinite(coarser.change).all() or (drive.is_periodic and np.isinf(order)):
             pairs = zip(finer.change, coarser.change, strict=True)
             remaining = [remaining_error(change, before, order, smooth=False) for change, before in pairs]
-            finer.estimate = np.nan_to_num(remaining, nan=np.inf) + finer.unseen + drive.floor
+            finer.estimate = np.fmin(remaining, np.inf) + finer.unseen + drive.floor
         if best is None or worst_share(finer) <= worst_share(best):
             best = finer
         is_too_much_work = finer.steps * np.prod(finer.grid.shape) > _MOST_WORK
@@ -315,9 +341,28 @@ def refined(drive: Drive, order: float) -> Run:
     return best or last
 
 
+def _galerkin_grids(drive: Drive) -> Iterator[Galerkin]:
+    """A run along a known motion is dear, and is not tried on grids that cannot even hold that motion."""
+    ladder = grids(drive.plant, drive.numbers)
+    true = drive.motion
+    if true is None or drive.plant.time_invariant:
+        return ladder
+
+    def outputs_of(motion: Motion) -> Array:
+        (fields, *_), inputs = motion.state(1.0, _PHASES)
+        return motion.grid.outputs(fields, inputs, 0.0)
+
+    wanted = outputs_of(true)
+    for coarser, finer in pairwise(ladder):
+        lost = np.abs(outputs_of(true.on(coarser)) - wanted)
+        if (_RUN_OVER_PROJECTION * lost <= drive.tolerance).all() or finer.shape >= true.grid.shape:
+            break
+    return chain([coarser, finer], ladder)
+
+
 def _grids(drive: Drive, order: float) -> Iterator[Grid]:
     if np.isinf(order):
-        yield from grids(drive.plant, drive.numbers)
+        yield from _galerkin_grids(drive)
         return
     for number, cells in enumerate(_CELLS[1:] if drive.plant.order == 4 else _CELLS):
         grid = Differences(drive.plant, drive.numbers, cells, int(order))

@@ -6,7 +6,6 @@ approximate inverse of the Jacobian, and accelerates that.
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import deque
 from typing import NamedTuple
 
@@ -14,14 +13,19 @@ import numpy as np
 
 from solvers import collocation
 from solvers.parameters import Array
-from solvers.plane.anderson import anderson
+from solvers.plane.anderson import Mixer, anderson, norm
 from solvers.plane.grid import Galerkin, Grid
 from solvers.plane.inverse import Preconditioner
 from solvers.plane.linearisation import Linearisation
+from solvers.plane.periodic import Motion
 from solvers.spectral.tableau import FROM_MODES, INTO_MODES, POLES, SLOPES, STAGES
 
 _HALF = len(STAGES) // 2
 _TO_SERIES = np.linalg.inv(collocation.chebyshev_basis(np.append(0.0, STAGES), len(STAGES) + 1))
+
+_DEGREES = np.arange(len(_TO_SERIES))
+_INTO_POLES = (INTO_MODES[:, :_HALF] + 1j * INTO_MODES[:, _HALF:]).T
+_FROM_POLES = (FROM_MODES[:_HALF] - 1j * FROM_MODES[_HALF:]).T
 
 _STALE = 0.25
 """The Jacobian is renewed when the field has changed by this share of its size."""
@@ -30,6 +34,12 @@ _ROUND_OFF = 1e-13
 
 _NEARLY = 30
 """An iteration that stalls within this factor of its aim has succeeded."""
+
+
+def combined(weights: Array, fields: Array) -> Array:
+    """Weighted sums over the first axis of `fields`, as by `numpy.tensordot`, whose set-up would take longer."""
+    sums = weights @ fields.reshape(len(fields), -1)
+    return np.asarray(sums.reshape(*weights.shape[:-1], *fields.shape[1:]))
 
 
 class Roughness(NamedTuple):
@@ -55,12 +65,12 @@ class Step(NamedTuple):
 
     def weights(self, times: Array) -> Array:
         """The matrix that takes `fields` or `outputs` to their values at times inside the step."""
-        return collocation.chebyshev_basis((times - self.start) / self.length, len(_TO_SERIES)) @ _TO_SERIES
+        angles = np.arccos(np.minimum(np.maximum(2 * (times - self.start) / self.length - 1, -1.0), 1.0))
+        return np.asarray(np.cos(angles[:, None] * _DEGREES) @ _TO_SERIES)
 
     def roughness(self) -> Roughness:
         last_term = _TO_SERIES[-1]
-        of_field = np.tensordot(last_term, self.fields, 1)
-        return Roughness(np.abs(last_term @ self.outputs), float(np.linalg.norm(of_field)))
+        return Roughness(np.abs(last_term @ self.outputs), norm(combined(last_term, self.fields)))
 
 
 class Stepper:
@@ -71,13 +81,15 @@ class Stepper:
 
     Attributes:
         field, rate, outputs: at the end of the last accepted step. The rate is read only for second order in t.
+        expected: a motion of that period that the field is near, if one is known. It stands in for the missing past.
     """
 
     def __init__(
         self, grid: Grid, field: Array, rate: Array, inputs: Array, period: float = np.inf, motion: float = 0.0
     ) -> None:
         self.grid = grid
-        self._period = period
+        self.period = period
+        self.expected: Motion | None = None
         self._past: deque[Step] = deque()
         self.field = field
         self.rate = rate
@@ -87,6 +99,7 @@ class Stepper:
         self._jacobian: Linearisation | None = None
         self._linearised_at = field
         self._inverses: dict[int, Preconditioner] = {}
+        self._mixer = Mixer()
 
     def attempt(
         self,
@@ -99,33 +112,35 @@ class Stepper:
     ) -> Step | None:
         """The step under `inputs` at its stages; None if the iteration fails.
 
-        The `tolerance` is relative to the change of the field, and a `guess` is of that change at the stages.
-        A caller that repeats the step anyway may be content with a `reduction` of the guess's error.
+        The `tolerance` is relative to the change of the field, and a `guess` is of that change at the stages,
+        from an attempt at the same step. A caller that repeats the step anyway may be content with a `reduction` of the guess's error.
         """
         times = start + length * STAGES
-        size = float(np.linalg.norm(self.field))
+        slopes = SLOPES.T / length
+        size = norm(self.field)
         is_linear = self.grid.plant.time_invariant
-        is_stale = not is_linear and np.linalg.norm(self.field - self._linearised_at) > _STALE * size
+        is_stale = not is_linear and norm(self.field - self._linearised_at) > _STALE * size
         is_fresh = self._jacobian is None or is_stale
         if is_fresh:
             self._linearise(inputs[:1], start)
 
         def state(change: Array) -> list[Array]:
             """The `State` at the stages, from the field's change there."""
-            found = [self.field + change, np.tensordot(SLOPES.T / length, change, 1)]
+            found = [self.field + change, combined(slopes, change)]
             if self.grid.plant.time_order == 2:
-                found.append(np.tensordot(SLOPES.T / length, found[1] - self.rate, 1))
+                found.append(combined(slopes, found[1] - self.rate))
             return found
 
         def correction(change: Array) -> Array:
             # In the modes of the tableau, Newton's equations split into one complex system for each pole.
-            modes = np.tensordot(INTO_MODES.T, self.grid.residual(state(change), inputs, times).rows, 1)
-            solved = self._inverse(length)(modes[:_HALF] + 1j * modes[_HALF:])
-            return np.tensordot(FROM_MODES.T, np.concatenate([solved.real, solved.imag]), 1)
+            modes = combined(_INTO_POLES, self.grid.rows(state(change), inputs, times))
+            return combined(_FROM_POLES, self._inverse(length)(modes)).real
 
-        first = self._guess(start, times) if guess is None else guess
         floor = max(size * _ROUND_OFF / tolerance, size * 1e-3, self._largest_change)
-        root = anderson(correction, first, tolerance, floor, reduction)
+        first = self._guess(start, times, _NEARLY * tolerance * floor) if guess is None else guess
+        if guess is None:
+            self._mixer = Mixer()
+        root = anderson(correction, first, tolerance, floor, reduction, self._mixer)
         # A shorter step helps a nonlinear plant, but a linear one whose iteration stalls needs a better inverse.
         can_improve = not self._thorough if is_linear else not is_fresh
         if can_improve and not root.error <= _NEARLY * root.aim:
@@ -142,23 +157,36 @@ class Stepper:
         self.field = step.fields[-1]
         self.rate = step.rate
         self.outputs = step.outputs[-1]
-        self._largest_change = max(self._largest_change, float(np.linalg.norm(step.fields[-1] - step.fields[0])))
-        if self._period < np.inf:
+        self._largest_change = max(self._largest_change, norm(step.fields[-1] - step.fields[0]))
+        if self.period < np.inf:
             self._past.append(step)
-            while self._past[0].start + self._past[0].length < step.start - self._period:
+            while self._past[0].start + self._past[0].length < step.start - self.period:
                 self._past.popleft()
 
-    def _guess(self, start: float, times: Array) -> Array:
-        """The change of the field at the stages: as it was a period ago, and none before that is known."""
-        then = np.append(start, times) - self._period
-        if not self._past or then[0] < self._past[0].start or then[-1] > start:
-            return np.zeros((len(STAGES), *self.grid.shape))
-        starts = [step.start for step in self._past]
-        fields = np.empty((len(then), *self.grid.shape))
-        for i, time in enumerate(then):
-            step = self._past[bisect_right(starts, time) - 1]
-            fields[i] = np.tensordot(step.weights(time), step.fields, 1)
-        return np.asarray(fields[1:] - fields[0])
+    def _guess(self, start: float, times: Array, negligible: float) -> Array:
+        """The change of the field at the stages: as it was a period ago, or else as `expected`, or else none."""
+        then = np.append(start, times) - self.period
+        if self._past and self._past[0].start <= then[0] and then[-1] <= start:
+            fields = self._recalled(then)
+            # Once the field repeats itself, what it has gained in a period is only the iteration's own error. To
+            # carry that along would let it pile up.
+            has_settled = norm(self.field - fields[0]) < negligible
+            return np.asarray(fields[1:] - (self.field if has_settled else fields[0]))
+        if self.expected:
+            omega = 2 * np.pi / self.period
+            (fields, *_), _ = self.expected.state(omega, omega * then)
+            return np.asarray(fields[1:] - fields[0])
+        return np.zeros((len(STAGES), *self.grid.shape))
+
+    def _recalled(self, times: Array) -> Array:
+        """The field at some increasing times of the last period."""
+        owners = np.searchsorted([step.start for step in self._past], times, "right") - 1
+        fields = np.empty((len(times), *self.grid.shape))
+        for owner in range(owners[0], owners[-1] + 1):
+            step = self._past[owner]
+            own = owners == owner
+            fields[own] = combined(step.weights(times[own]), step.fields)
+        return fields
 
     def restore(self, time: float, instant: float, inputs: Array) -> None:
         """Make the field fit its conditions after a jump, by a step of the negligible length `instant`."""
@@ -170,6 +198,7 @@ class Stepper:
         self._jacobian = Linearisation(self.grid, self.grid.at_rest(self.field), inputs, time)
         self._linearised_at = self.field
         self._inverses.clear()
+        self._mixer = Mixer()
 
     def _inverse(self, length: float) -> Preconditioner:
         """Steps of about one length share an inverse. Only the last few are kept, since they may be large."""
