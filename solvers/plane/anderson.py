@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.parameters import Array
+from solvers.plane.arrays import norm
 
 _MEMORY = 40
 _REGULARISATION = 1e-13
 _PATIENCE = 25
 """The iteration gives up after this many steps that do not halve the correction."""
+
+_ROUND_OFF = 3e-14
+_PATIENCE_AT_ROUND_OFF = 2
 
 
 class Root(NamedTuple):
@@ -22,11 +25,6 @@ class Root(NamedTuple):
     value: Array
     error: float
     aim: float
-
-
-def norm(values: Array) -> float:
-    """The Euclidean norm. On small fields `numpy.linalg.norm` spends most of its time on its arguments."""
-    return math.sqrt(np.vdot(values, values).real)
 
 
 def anderson(
@@ -50,7 +48,7 @@ def anderson(
     goal = np.inf  # Half the error at the last step that made progress.
     waited = 0
     is_first = True
-    while waited < _PATIENCE:
+    while waited < (_PATIENCE if best.error > _ROUND_OFF else _PATIENCE_AT_ROUND_OFF):
         change = np.ascontiguousarray(correction(value))
         improved = value - change
         size = norm(change)

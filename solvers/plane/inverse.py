@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from solvers.algebra import applied, solve_each
 from solvers.parameters import Array
 from solvers.plane.anderson import anderson
+from solvers.plane.arrays import combined
 from solvers.plane.grid import Galerkin
 from solvers.plane.linearisation import Linearisation
 
@@ -108,7 +109,7 @@ def _balanced_blocks(matrices: Array, shifts: Array) -> tuple[Array, Array]:
 def _by_modes(jacobian: Linearisation, shifts: Array, modes: int) -> Solver:
     """Exact among the smoothest `modes` of each axis, and diagonal in the others, where diffusion prevails."""
     powers = shifts[:, None] ** np.arange(len(jacobian.diagonals))
-    reciprocals = 1 / np.tensordot(powers, jacobian.diagonals, 1)
+    reciprocals = 1 / combined(powers, jacobian.diagonals)
     places, matrices = jacobian.block(modes)
     blocks, weights = _balanced_blocks(matrices, shifts)
     inverses = solve_each(blocks, np.eye(len(places))) * weights[:, None]

@@ -16,6 +16,7 @@ import numpy as np
 from solvers.algebra import invert_each
 from solvers.parameters import Array
 from solvers.plane.anderson import anderson
+from solvers.plane.arrays import combined
 from solvers.plane.grid import Galerkin
 from solvers.plane.inverse import Preconditioner
 from solvers.plane.linearisation import Linearisation
@@ -56,9 +57,9 @@ class Motion(NamedTuple):
         """The same motion on another grid. Other `orders` must begin as its own do."""
         orders = self.orders if orders is None else orders
         field = self.field if grid is self.grid else grid.taken_from(self.grid, self.field)
-        missing = (0, max(len(orders) - len(self.orders), 0))
-        field = np.pad(field, (missing, (0, 0), (0, 0)))
-        inputs = np.pad(self.inputs, (missing, (0, 0)))
+        missing = max(len(orders) - len(self.orders), 0)
+        field = np.concatenate([field, np.zeros((missing, *grid.shape))])
+        inputs = np.concatenate([self.inputs, np.zeros((missing, self.inputs.shape[1]))])
         return Motion(grid, orders, field[: len(orders)], inputs[: len(orders)], thorough=self.thorough)
 
     def state(self, omega: float, phases: Array) -> tuple[list[Array], Array]:
@@ -67,7 +68,7 @@ class Motion(NamedTuple):
         # Real arithmetic gives the real part for half the work.
         parts = np.concatenate([self.field.real, self.field.imag])
         rates = (waves * (1j * omega * self.orders) ** power for power in range(self.grid.plant.time_order + 1))
-        state = [np.tensordot(np.hstack([rate.real, -rate.imag]), parts, 1) for rate in rates]
+        state = [combined(np.hstack([rate.real, -rate.imag]), parts) for rate in rates]
         return state, (waves @ self.inputs).real
 
     def linearised(self) -> Linearisation:
@@ -102,8 +103,9 @@ def _balanced(start: Motion, jacobian: Linearisation, omega: float, misfit: Misf
         return unknowns
 
     def unpacked(unknowns: Array, error: float = np.inf) -> Motion:
-        field, inputs = np.split(unknowns, [-len(units)], axis=1)
-        return Motion(grid, orders, field.reshape(-1, *grid.shape), inputs / units, error, inverse.thorough)
+        field = unknowns[:, : -len(units)].reshape(-1, *grid.shape)
+        inputs = unknowns[:, -len(units) :] / units
+        return Motion(grid, orders, field, inputs, error, inverse.thorough)
 
     def correction(unknowns: Array) -> Array:
         """Newton's, by block elimination: the field first, then the inputs that put the outputs right."""
@@ -125,7 +127,7 @@ def linear_motion(grid: Galerkin, omega: float, wanted: Array, tolerance: float)
     sources, offsets = grid.residual(*zero.state(0.0, np.zeros(1)))
 
     def misfit(motion: Motion) -> tuple[Array, Array]:
-        rows = jacobian.apply(motion.field, 1j * omega * orders) + np.tensordot(motion.inputs, jacobian.drive, 1)
+        rows = jacobian.apply(motion.field, 1j * omega * orders) + combined(motion.inputs, jacobian.drive)
         misses = jacobian.sensed(motion.field) + motion.inputs @ jacobian.direct.T - wanted.T[orders]
         rows[0] += sources[0]
         misses[0] += offsets[0]
@@ -141,7 +143,7 @@ def _harmonic_misfit(omega: float, a: float, r: float, motion: Motion) -> tuple[
     analysis = np.exp(-1j * np.outer(motion.orders, phases)) * (2 / len(phases))
     analysis[0] /= 2
     rows, outputs = motion.grid.residual(*motion.state(omega, phases))
-    harmonics = np.tensordot(analysis.real, rows, 1) + 1j * np.tensordot(analysis.imag, rows, 1)
+    harmonics = combined(analysis.real, rows) + 1j * combined(analysis.imag, rows)
     return harmonics, analysis @ (outputs - r - a * np.sin(phases)[:, None])
 
 

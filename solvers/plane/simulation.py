@@ -12,7 +12,7 @@ import numpy as np
 from solvers.forward.curve import Curve
 from solvers.forward.refinement import remaining_error
 from solvers.parameters import Array
-from solvers.plane.anderson import norm
+from solvers.plane.arrays import combined, norm
 from solvers.plane.differences import Differences
 from solvers.plane.grid import Galerkin, Grid
 from solvers.plane.levels import grids
@@ -187,7 +187,7 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
         weights = step.weights(times[inside])
         run.outputs[inside] = weights @ step.outputs
         if drive.keep_field:
-            run.field[inside] = np.tensordot(weights, grid.sampled(step.fields, (STATIONS, STATIONS)), 1)
+            run.field[inside] = combined(weights, grid.sampled(step.fields, (STATIONS, STATIONS)))
         if inside.stop > written:
             run.unseen = np.maximum(run.unseen, step.roughness().outputs)
         written = inside.stop
@@ -205,9 +205,7 @@ def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
     else:
         sines = oscillation(grid, drive.inputs)
         field, rate = drive.start(grid)
-        remainder = Fields(
-            field - sines.fields.sum(axis=0).real, rate - np.tensordot(sines.rates, sines.fields, 1).real
-        )
+        remainder = Fields(field - sines.fields.sum(axis=0).real, rate - combined(sines.rates, sines.fields).real)
         means = [Curve.periodic(0.0, curve.table[0, 0], drive.times[-1]) for curve in drive.inputs]
         rest = replace(drive, inputs=means, start=lambda _: remainder, background=norm(sines.fields))
         run = simulate(rest, grid, share)

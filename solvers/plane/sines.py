@@ -9,6 +9,7 @@ import numpy as np
 
 from solvers.forward.curve import Curve
 from solvers.parameters import Array
+from solvers.plane.arrays import combined, norm
 from solvers.plane.grid import Galerkin
 from solvers.plane.inverse import solved
 from solvers.plane.periodic import Motion, constant_jacobian
@@ -29,20 +30,17 @@ class Sines(NamedTuple):
 
     def superposed(self, amplitudes: Array, times: Array) -> Array:
         """Re Σ `amplitudes`ₖ e^{sₖt}, along a first axis of times."""
-        waves = np.exp(np.outer(times, self.rates))
-        flat = amplitudes.reshape(len(amplitudes), -1)
-        return np.asarray((waves @ flat).real.reshape(len(times), *amplitudes.shape[1:]))
+        return combined(np.exp(np.outer(times, self.rates)), amplitudes).real
 
 
 def oscillation(grid: Galerkin, inputs: Sequence[Curve], tolerance: float = _ROUND_OFF) -> Sines:
     """The answer to the sines in the `inputs`, without their means. The `tolerance` is relative to the field."""
     jacobian = constant_jacobian(grid)
     harmonics = np.stack([curve.table[0, :, 0] for curve in inputs], axis=1)  # (harmonics, inputs)
-    is_driven = harmonics.any(axis=1)
-    is_driven[:2] = False, True
-    rates = 1j * inputs[0].omega * np.flatnonzero(is_driven)
-    sines = harmonics[is_driven]
-    rows = np.einsum("ki,ixy->kxy", -sines, jacobian.drive)
+    orders = np.array([k for k, amplitudes in enumerate(harmonics) if k == 1 or (k > 1 and amplitudes.any())])
+    rates = 1j * inputs[0].omega * orders
+    sines = harmonics[orders]
+    rows = combined(-sines, jacobian.drive)
     fields = solved(jacobian, rates, rows, tolerance)
     return Sines(rates, fields, jacobian.sensed(fields) + sines @ jacobian.direct.T)
 
@@ -54,7 +52,8 @@ def periodic_answer(grid: Galerkin, inputs: Sequence[Curve], true: Motion, allow
     """
     jacobian = constant_jacobian(grid)
     # No field of this size moves an output by more than its `reach`.
-    reach = np.linalg.norm(jacobian.sensor, axis=(1, 2)) * np.linalg.norm(true.field)
+    size = norm(true.field)
+    reach = np.linalg.norm(jacobian.sensor, axis=(1, 2)) * size
     tolerance = float(np.clip((allowed / reach).min(), _ROUND_OFF, 1e-5))
     sines = oscillation(grid, inputs, tolerance)
     means = np.array([[curve.table[0, 0, 0].real for curve in inputs]])
@@ -67,7 +66,6 @@ def periodic_answer(grid: Galerkin, inputs: Sequence[Curve], true: Motion, allow
     field = grid.taken_from(true.grid, field)
     rows, outputs = grid.residual(grid.at_rest(field), means)
     horizon = inputs[0].breaks[-1]
-    size = float(np.linalg.norm(true.field))
     drift = solved(jacobian, np.array([1 / horizon]), -rows, tolerance, size).real
     return Sines(
         rates=np.append(0.0, sines.rates),

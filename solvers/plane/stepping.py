@@ -13,7 +13,8 @@ import numpy as np
 
 from solvers import collocation
 from solvers.parameters import Array
-from solvers.plane.anderson import Mixer, anderson, norm
+from solvers.plane.anderson import Mixer, anderson
+from solvers.plane.arrays import combined, norm
 from solvers.plane.grid import Galerkin, Grid
 from solvers.plane.inverse import Preconditioner
 from solvers.plane.linearisation import Linearisation
@@ -34,12 +35,6 @@ _ROUND_OFF = 1e-13
 
 _NEARLY = 30
 """An iteration that stalls within this factor of its aim has succeeded."""
-
-
-def combined(weights: Array, fields: Array) -> Array:
-    """Weighted sums over the first axis of `fields`, as by `numpy.tensordot`, whose set-up would take longer."""
-    sums = weights @ fields.reshape(len(fields), -1)
-    return np.asarray(sums.reshape(*weights.shape[:-1], *fields.shape[1:]))
 
 
 class Roughness(NamedTuple):
@@ -112,8 +107,9 @@ class Stepper:
     ) -> Step | None:
         """The step under `inputs` at its stages; None if the iteration fails.
 
-        The `tolerance` is relative to the change of the field, and a `guess` is of that change at the stages,
-        from an attempt at the same step. A caller that repeats the step anyway may be content with a `reduction` of the guess's error.
+        The `tolerance` is relative to the change of the field. A `guess` of that change at the stages comes from
+        the last attempt, which was at the same step. A caller that repeats the step anyway may be content with a
+        `reduction` of the guess's error.
         """
         times = start + length * STAGES
         slopes = SLOPES.T / length
