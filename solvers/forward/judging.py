@@ -105,7 +105,7 @@ def _jump(problem: Problem) -> float:
     elif not start.periodic:
         jumps += [abs(at_start(problem, held)) / problem.units.rows[row] for row, held in path.conditions.items()]
     # A free end doubles a wave.
-    return float(np.nanmax([0.0, *jumps])) * max(system.time_orders)
+    return float(np.fmax.reduce([0.0, *jumps])) * max(system.time_orders)
 
 
 class Failure(NamedTuple):

@@ -1,7 +1,6 @@
 """Time-invariant plants: the `Discretisation` as z′ = Az + Bθ, in exponential steps.
 
-Each input, each derivative of one that the conditions bring in, and the constant sources drive a run of their own,
-and the runs add up.
+Each input, and each derivative of one that the conditions bring in, drives a run of its own, and the runs add up.
 """
 
 from __future__ import annotations
@@ -180,6 +179,20 @@ def _run(problem: Problem, level: Level) -> Array:
     return integrate(table, grid.size, problem.inputs, problem, level)
 
 
+def _with_sources(
+    A: Array, B: Array, C: Array, direct: Array, start: Array, step: float
+) -> tuple[Array, Array, Array, Array]:
+    """A, B, C and the start with one more state, which is constant and drives the others as the sources do."""
+    size = len(A)
+    # This value keeps the unit of the sources out of A, whose size decides the number of squarings.
+    constant = np.abs(B[0, SOURCES]).max(initial=0.0) * step or 1.0
+    wider = np.zeros((size + 1, size + 1))
+    wider[:size, :size] = A
+    wider[:size, size] = B[0, SOURCES] / constant
+    longer = np.concatenate([B, np.zeros((*B.shape[:2], 1))], axis=2)
+    return wider, longer, np.column_stack([C, direct / constant]), np.append(start, constant)
+
+
 def integrate(table: Array, size: int, inputs: tuple[Curve, ...], problem: Problem, level: Level) -> Array:
     """The readings of a linear system under these inputs. `table` and `size` are as `eliminate` takes them."""
     A, B, C, D = eliminate(table, size)
@@ -192,21 +205,21 @@ def integrate(table: Array, size: int, inputs: tuple[Curve, ...], problem: Probl
         D[1] += B[2] @ C.T
         start = start + B[1, SOURCES] + A @ B[1, START]
 
+    if B[0, SOURCES].any() or D[0, SOURCES].any():
+        A, B, C, start = _with_sources(A, B, C, D[0, SOURCES], start, level.step)
     zero = np.zeros(len(start))
 
     def response(drive: int, power: int, signal: Curve, start: Array = zero) -> Array:
         """The readings under one `signal`, which is that power of s times a drive."""
         column = B[power, drive] if power < 2 else zero
         # The derivative of a jump is an impulse, which the signal's pieces do not hold.
-        kick = B[1, drive] if power == 0 and drive >= 0 else zero
+        kick = B[1, drive] if power == 0 else zero
         plant = (A, column, kick, C, D[power, drive], start)
         return _march()(*plant, level.step, rule, halves, *signal, problem.times, problem.largest)
 
     out = response(0, 0, inputs[0], start)
     for drive, signal in enumerate(inputs[1:], 1):
         out += response(drive, 0, signal)
-    if B[0, SOURCES].any() or D[0, SOURCES].any():
-        out += response(SOURCES, 0, Curve.periodic(0.0, [1.0], problem.times[-1]))
     if has_derivatives:
         for drive, signal in enumerate(inputs):
             if B[1, drive].any() or D[1, drive].any():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from solvers.linear.lines import delays
 from solvers.linear.pencil import Pencil
 from solvers.linear.realisation import realised
 from solvers.parameters import Array
+from solvers.system.normal_form import System
 
 _ORDERS = (8, 12, 20, 30, 45, 68, 100, 150)
 
@@ -29,10 +31,15 @@ def _levels(problem: Problem) -> Iterator[Level]:
     return (Level(number, order, longest_step(problem)) for number, order in enumerate(_ORDERS[first:]))
 
 
+@lru_cache(maxsize=32)
+def _reduced(system: System, p: tuple[float, ...], order: int) -> tuple[Pencil, float]:
+    """The model of this order, and its delay. Members that differ only in their inputs share them."""
+    values = dict(zip(system.keys, np.array(p)[:, None], strict=True), r=np.zeros(1))
+    return realised(system, values, order), float(delays(system, values).span[0])
+
+
 def _run(problem: Problem, level: Level) -> Array:
-    values = problem.as_batch()
-    pencil = realised(problem.system, values, level.resolution)
-    delay = float(delays(problem.system, values).span[0])
+    pencil, delay = _reduced(problem.system, tuple(problem.p.tolist()), level.resolution)
     periodic = problem.start.periodic
     signals = tuple(_delayed(signal, delay, periodic) for signal in problem.inputs)
     start = _periodic_state(pencil, signals, problem.start.mean_output) if periodic else _state_of_rest(pencil)
@@ -75,13 +82,16 @@ def _periodic_state(pencil: Pencil, signals: tuple[Curve, ...], mean_output: flo
     harmonics = np.array([signal.table[0, :, 0] for signal in signals]).T
     if len(signals) == 1:
         # The mean input is one more unknown, and the mean output one more row.
-        output_row = np.eye(1, size + 1, pencil.outputs.start)
-        bordered = np.block([[pencil.stiffness[0], -pencil.drive[0]], [output_row]])
+        bordered = np.zeros((size + 1, size + 1))
+        bordered[:size, :size] = pencil.stiffness[0]
+        bordered[:size, size:] = -pencil.drive[0]
+        bordered[size, pencil.outputs.start] = 1
         state = np.linalg.solve(bordered, np.append(pencil.source[0], mean_output))[:size]
     else:
         state = np.linalg.solve(pencil.stiffness[0], pencil.source[0] + pencil.drive[0] @ harmonics[0].real)
     for k in np.flatnonzero(harmonics[1:].any(axis=1)) + 1:
-        state += (pencil.states(np.array([1j * k * signals[0].omega]))[0] @ harmonics[k]).real
+        at_frequency = pencil.stiffness + 1j * k * signals[0].omega * pencil.mass
+        state += solve_each(at_frequency, pencil.drive @ harmonics[k, :, None])[0, :, 0].real
     return state
 
 
