@@ -19,8 +19,10 @@ Solver = Callable[[Array], Array]
 """From rows of shape (shifts, *grid.shape) to the fields that give them."""
 
 _FEW_MODES = 5
+_MORE_MODES = 8
 _MANY_MODES = 24
-"""Of each axis, the modes among which the quick and the thorough preconditioner are exact."""
+"""Of each axis, the modes among which a preconditioner is exact: the quick one of a linear plant, that of a nonlinear
+plant, whose iterations are longer, and the thorough one."""
 
 _MOST_ELIMINATED = 150
 """Unknowns."""
@@ -49,7 +51,8 @@ class Preconditioner:
         elif thorough and grid.plant.order == 2:
             self._solver = _through_nodes(jacobian, grid, self.shifts)
         else:
-            self._solver = _by_modes(jacobian, self.shifts, _MANY_MODES if thorough else _FEW_MODES)
+            quick = _FEW_MODES if grid.plant.linear else _MORE_MODES
+            self._solver = _by_modes(jacobian, self.shifts, _MANY_MODES if thorough else quick)
 
     def __call__(self, rows: Array) -> Array:
         return self._solver(rows)

@@ -53,11 +53,50 @@ def test_a_step_on_the_plate_matches_its_series(method):
     assert np.abs(found.Theta[0] - expected).max() <= found.error_estimate[0]
 
 
+def test_the_answer_without_steps_is_the_one_that_stepping_gives():
+    plant = Plant("u_t = u_xx + u_yy + x*y", **WALLS | {"right": "u_x = theta*y"}, output="u(0.3, 0.5)")
+    given = {"omega": 4, "a": 0.1, "r": 0.5, "horizon": 4, "tolerance": 1e-6}
+    unstepped = solvers.solve(plant, given)
+    mean, sine = solvers.plan(plant, {"omega": 4, "a": 0.1, "r": 0.5}).dither.harmonics[0, 0, :2]
+    stepped = solvers.solve(plant, given, input=lambda t: (mean + sine * np.exp(4j * t)).real)
+    assert unstepped.verdicts.ok[0]
+    assert stepped.verdicts.ok[0]
+    late = stepped.t[0] > 2.5  # The start from rest has decayed as exp(−π²t).
+    assert unstepped.Theta[0, late] == pytest.approx(stepped.Theta[0, late], abs=2e-6)
+    assert np.abs(unstepped.Theta - 0.5 - 0.1 * np.sin(4 * unstepped.t)).max() <= unstepped.error_estimate[0]
+
+
+def test_a_plant_that_integrates_keeps_its_mean_on_its_periodic_solution():
+    insulated = {"left": "u_x = 0", "right": "u_x = theta*(1 + y)", "bottom": "u_y = 0", "top": "u_y = 0"}
+    plant = Plant("u_t = u_xx + u_yy + cos(3*x*y)", **insulated, output="u(0.2, 0.3)")
+    found = solvers.solve(plant, {"omega": 2, "a": 0.1, "r": 3}, keep_field=True)
+    assert found.verdicts.ok[0]
+    assert np.abs(found.Theta - 3 - 0.1 * np.sin(2 * found.t)).max() <= found.error_estimate[0]
+    assert np.isfinite(found.field).all()
+
+
+def test_a_wrong_dither_on_the_periodic_solution_shows_in_the_output():
+    too_strong = solvers.plan("plate", {"a": 0.3}).dither
+    found = solvers.solve("plate", {"a": 0.2, "horizon": 3}, input=too_strong)
+    late = found.t[0] > 2
+    assert found.Theta[0, 0] == pytest.approx(0, abs=1e-6)
+    assert found.Theta[0, late] == pytest.approx(0.3 * np.sin(10 * found.t[0, late]), abs=1e-6)
+
+
 @pytest.mark.parametrize(("method", "tolerance"), [("mol", 1e-7), ("fd", 3e-3)])
 def test_the_cavity_returns_the_sine_under_its_dither(method, tolerance):
     row = bench.solve("cavity", method=method, horizon=0.5, tolerance=tolerance).rows.iloc[0]
     assert row["status"] == "ok"
     assert row["error"] <= row["error_estimate"]
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-7])
+def test_steps_that_repeat_over_many_periods_stay_within_the_estimate(tolerance):
+    insulated = {"left": "u_x = 0", "right": "u_x = theta*(1 + y)", "bottom": "u_y = 0", "top": "u_y = 0"}
+    plant = Plant("u_t = dx((1 + 0.3*u)*u_x) + u_yy", **insulated, output="integral(u)")  # It forgets no error.
+    found = solvers.solve(plant, {"omega": 3, "a": 0.05, "r": 0.2, "tolerance": tolerance})
+    assert found.verdicts.ok[0]
+    assert np.abs(found.Theta - 0.2 - 0.05 * np.sin(3 * found.t)).max() <= found.error_estimate[0]
 
 
 def test_several_inputs_have_an_output_each():
