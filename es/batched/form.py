@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.parameters import Array
-from solvers.plant.notation import t
+from solvers.plant.notation import symbol, t
 from solvers.runtime.clock import compiling
 from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import System, Term, xi
@@ -42,8 +42,12 @@ Entry = Term | Mean | Misfit | str
 class ExplicitForm:
     """Each field and state has a rate, and each other condition reads Σ weight·(a field's value at a place) = datum.
 
+    One of second order in t is stepped together with its velocity. A field's velocity is held on the points alone,
+    and needs no conditions, since nothing may read its slope.
+
     Attributes:
-        rates: of the `fields` and then of the states. They hold no derivative in t, and nor do the `outputs`.
+        system: the plant's, with a term for each velocity.
+        rates: of all that is `stepped`. They hold no other derivative in t than a velocity, and nor do the `outputs`.
         weights: for each such condition, by the term that they multiply. They hold only parameters.
         data: for each such condition. They hold the states, the inputs, t and the integrals, and in a nonlinear
             condition the fields' lower derivatives at places.
@@ -63,9 +67,18 @@ class ExplicitForm:
         return range(len(self.system.fields) - len(self.integrands))
 
     @property
-    def stepped(self) -> list[int]:
-        """The unknowns that have rates: the `fields`, and then the states."""
-        return [*self.fields, *range(len(self.system.fields), self.system.first_input)]
+    def distributed(self) -> list[Term]:
+        """What is stepped on the points: the `fields`, and then their velocities."""
+        return _with_velocities(self.system, self.fields)
+
+    @property
+    def lumped(self) -> list[Term]:
+        """The states, and then their velocities."""
+        return _with_velocities(self.system, range(len(self.system.fields), self.system.first_input))
+
+    @property
+    def stepped(self) -> list[Term]:
+        return [*self.distributed, *self.lumped]
 
     @property
     def has_implicit_data(self) -> bool:
@@ -83,7 +96,7 @@ class ExplicitForm:
 
     @cached_property
     def fluxes(self) -> tuple[sp.Expr, ...]:
-        """For each field, the part of its rate that is taken as ∂flux/∂ξ: where a diffusivity depends on the fields.
+        """The part of each `distributed` rate that is taken as ∂flux/∂ξ: where a diffusivity depends on the fields.
 
         Multiplied out, that part would hold p's second derivative, which a coarse grid aliases. A flux that is
         differentiated on the grid is conserved.
@@ -103,7 +116,7 @@ class ExplicitForm:
                 else sp.S.Zero
             )
 
-        return tuple(map(flux, self.fields))
+        return tuple(sp.S.Zero if term.in_t else flux(term.unknown) for term in self.distributed)
 
     @cached_property
     def sources(self) -> tuple[sp.Expr, ...]:
@@ -128,35 +141,50 @@ class ExplicitForm:
         """Where the fields are read: on a grid's points, and for any fluxes at the two ends as well."""
         return np.append(points, [0.0, 1.0]) if self.has_fluxes else points
 
-    def diffusivity(self, row: int, field: int) -> sp.Expr:
-        """The coefficient of a field's highest derivative in the rate of the field `row`. Zero if it has none."""
-        highest = Term(field, max(self.system.fields[field].order, 1))
-        return sp.Add(*(self.rates[row].diff(name) for name, term in self.system.terms.items() if term == highest))
+    def highest(self, column: int) -> Term:
+        """The highest derivative in ξ of one of the `distributed`. That of a velocity is the velocity itself."""
+        term = self.distributed[column]
+        return term if term.in_t else term._replace(in_x=self.system.fields[term.unknown].order)
+
+    def diffusivity(self, row: int, column: int) -> sp.Expr:
+        """The coefficient in one `distributed` rate of another's `highest` derivative. Zero if it has none."""
+        highest = self.highest(column)
+        names = [name for name, term in self.system.terms.items() if term == highest and (term.in_x or term.in_t)]
+        return sp.Add(*(self.rates[row].diff(name) for name in names))
+
+
+def _with_velocities(system: System, unknowns: range) -> list[Term]:
+    velocities = [Term(unknown, in_t=1) for unknown in unknowns if system.time_orders[unknown] == 2]
+    return [*map(Term, unknowns), *velocities]
 
 
 @cache
 @compiling()
 def explicit_form(system: System) -> ExplicitForm | None:
-    """None unless each field and state is of first order in t, and each condition gives its highest derivative."""
+    """None unless each field and state can be solved for a rate, and each condition gives its highest derivative."""
     if type(system) is not System or not system.fields or system.input_count > 1:
         return None
     integrands = _integrands(system)
     if integrands is None:
         return None
     field_count = len(system.fields) - len(integrands)
-    by_term = {term: name for name, term in system.terms.items() if term.in_t}
     states = range(len(system.fields), system.first_input)
-    wanted = [Term(unknown, in_t=1) for unknown in (*range(field_count), *states)]
-    if not field_count or by_term.keys() != set(wanted):
+    stepped = [*_with_velocities(system, range(field_count)), *_with_velocities(system, states)]
+    derivatives = [term._replace(in_t=term.in_t + 1) for term in stepped]
+    unnamed = [term for term in stepped if term.in_t and term not in system.terms.values()]
+    if unnamed:
+        system = replace(system, terms={**system.terms, **{symbol(f"velocity {i}"): v for i, v in enumerate(unnamed)}})
+    by_term = {term: name for name, term in system.terms.items() if term.in_t}
+    if not field_count or by_term.keys() != set(derivatives):
         return None
-    rates = [by_term[term] for term in wanted]
+    rates = [by_term[term] for term in derivatives if term not in stepped]
 
     odes = [condition for condition in system.conditions if condition.has(*rates)]
     rows = sp.Matrix([*system.equations[:field_count], *odes])
     mass = rows.jacobian(rates)
     if len(odes) != len(system.states) or mass.has(*rates) or mass.det() == 0:
         return None
-    solved = mass.LUsolve(-rows.xreplace(dict.fromkeys(rates, sp.S.Zero)))
+    solved = dict(zip(rates, mass.LUsolve(-rows.xreplace(dict.fromkeys(rates, sp.S.Zero))), strict=True))
 
     # The condition of an integral only starts it from zero.
     starts = [name for name, term in system.terms.items() if term._replace(place=sp.S.One) in integrands]
@@ -165,8 +193,9 @@ def explicit_form(system: System) -> ExplicitForm | None:
     if not ends or len(ends) < len(stated) or (system.moving and not _rests_when_uniform(system)):
         return None
     weights, data = zip(*ends, strict=True)
-    outputs = tuple(output.xreplace(dict(zip(rates, solved, strict=True))) for output in system.outputs)
-    return ExplicitForm(system, tuple(solved), weights, data, outputs, integrands)
+    outputs = tuple(output.xreplace(solved) for output in system.outputs)
+    of_stepped = tuple(by_term[term].xreplace(solved) for term in derivatives)
+    return ExplicitForm(system, of_stepped, weights, data, outputs, integrands)
 
 
 def _integrands(system: System) -> dict[Term, sp.Expr] | None:

@@ -153,8 +153,8 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
     """Without an expression for the `objective`, y is one of the variables. A dither that `is_given` has a `Misfit`."""
     system = form.system
     law = law_formulas(structure, is_sampled=False)
-    fields = [Term(unknown) for unknown in form.fields]
-    states = [Term(unknown) for unknown in range(len(system.fields), system.first_input)]
+    fields = form.distributed
+    states = form.lumped
     inputs = range(system.first_input, system.unknown_count)
 
     with_map = {} if objective is None else {y: objective}
@@ -179,7 +179,7 @@ def formulas_of(form: ExplicitForm, structure: Structure, objective: sp.Expr | N
 
     used = sp.Tuple(*chain(*steps)).free_symbols
     terms = list(dict.fromkeys([*fields, *states, *system.terms.values(), _WALL]))
-    on_points = [term for term in terms if term.unknown < len(fields) and term.place is None]
+    on_points = [term for term in terms if term.unknown in form.fields and term.place is None]
     at_places: list[Entry] = [CONTENT, *(term for term in terms if term.place is not None)]
     moved: list[Entry] = [*states, *([SWING] if system.front else [])]
     others = [*at_places, *map(Term, inputs), *map(Mean, inputs), *map(Misfit, inputs)]

@@ -1,6 +1,6 @@
-"""`solvers.runtime.tracing`, with complex numbers, and with an exponential that stays in the vector registers.
+"""`solvers.runtime.tracing`, with complex numbers, and with exp, sin and cos that stay in the vector registers.
 
-The C library's takes one lane at a time, and costs as much as all the rest of a stage.
+The C library's take one lane at a time, and cost as much as all the rest of a stage.
 """
 
 from __future__ import annotations
@@ -23,6 +23,10 @@ _ROUNDING = 1.5 * 2**52 + 1023
 """Adding this rounds a number to a whole n, and leaves the biased exponent of 2ⁿ in the last bits."""
 
 _LARGEST = 708.0
+
+_PI_HIGH = 3.141592502593994
+_PI_LOW = 1.5099579909783765e-07
+"""π likewise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ def where(condition: Traced | bool, first: Any, second: Any) -> Any:
 
 def exp(x: Complex | Operand) -> Complex | Operand:
     if isinstance(x, Complex):
-        return Complex(tracing.cos(x.imag), tracing.sin(x.imag)) * _real_exp(x.real)
+        return Complex(cos(x.imag), sin(x.imag)) * _real_exp(x.real)
     return _real_exp(x)
 
 
@@ -84,6 +88,30 @@ def _real_exp(x: Operand) -> Operand:
     bits = builder.shl(builder.bitcast(shifted.value, integers), integers([52] * WIDTH))
     power = Traced(builder, builder.bitcast(bits, VECTOR))
     return choose(x > _LARGEST, math.inf, choose(x < -_LARGEST, 0.0, series * power))
+
+
+def sin(x: Operand) -> Operand:
+    return _sine(x, 0.0) if isinstance(x, Traced) else tracing.sin(x)
+
+
+def cos(x: Operand) -> Operand:
+    return _sine(x, 0.5) if isinstance(x, Traced) else tracing.cos(x)
+
+
+def _sine(x: Traced, lead: float) -> Operand:
+    """sin(x + lead·π): ± the Taylor series of what is left past the nearest multiple of π, to the round-off of x."""
+    n = _nearest_whole(x * (1 / math.pi) + lead)
+    rest = x - (n - lead) * _PI_HIGH - (n - lead) * _PI_LOW
+    series: Operand = 1 / math.factorial(21)
+    for k in range(19, 0, -2):
+        series = 1 / math.factorial(k) - series * (rest * rest)
+    is_odd = (n - 2 * _nearest_whole(n * 0.5)) ** 2
+    return (1 - 2 * is_odd) * rest * series
+
+
+def _nearest_whole(x: Operand) -> Operand:
+    shift = 1.5 * 2**52
+    return (x + shift) - shift
 
 
 def chebyshev_basis(x: Any, speed: Any, terms: int) -> tuple[list[Any], list[Any]]:

@@ -24,7 +24,7 @@ class Modes(NamedTuple):
     """The modes only decide what a step treats exactly, so those of one member serve others like it.
 
     Attributes:
-        on_points: where the fields' values on the points stand in the grid's y.
+        on_points: where the values on the points, of the fields and their velocities, stand in the grid's y.
         analysis: takes those values to the modes.
         gathering: takes each field's source and then each flux, at each place, to the rates of the modes.
         reading: takes the modes, and then the data at the ends, to each term that is read, at each place.
@@ -48,28 +48,31 @@ def modes_of(form: ExplicitForm, grid: Discretisation, values: Values, read: Seq
     """For a batch of one, about its uniform state at the operating point r. Raises `LinAlgError` if there are none."""
     system = form.system
     count = len(grid.points)
-    fields = form.fields
-    width = grid.blocks[fields[-1]].stop
+    fields = range(len(form.distributed))
     places = form.places(grid.points)
-    on_points = np.concatenate([grid.blocks[field].start + np.arange(count) for field in fields])
+    on_points = np.concatenate([grid.reading(term, values).block.start + np.arange(count) for term in form.distributed])
+    unknowns = np.union1d(np.arange(grid.blocks[form.fields[-1]].stop), on_points)
 
     def matrix(term: Term) -> Array:
         block, _, weights = grid.reading(term, values)
-        if term.place is None:
+        if term.in_t:
+            block = slice(block.start, block.start + count)
+            weights = collocation.interpolation(grid.points, places)
+        elif term.place is None:
             weights = grid.basis(term.unknown, places, term.in_x)
-        whole = np.zeros((weights.shape[-2], width))
+        whole = np.zeros((weights.shape[-2], grid.size))
         whole[:, block] = weights
-        return whole
+        return whole[:, unknowns]
 
     conditions = [
         sum(system.evaluate(weight, values) * matrix(term) for term, weight in weights.items())
         for weights in form.weights
     ]
     # From the values on the points and the data at the ends, to all the fields' unknowns.
-    completion = np.linalg.inv(np.vstack([np.eye(width)[on_points], *conditions]))
+    completion = np.linalg.inv(np.vstack([np.eye(grid.size)[np.ix_(on_points, unknowns)], *conditions]))
 
     diffusivities = _diffusivities(form, grid, values)
-    highest = [matrix(Term(field, system.fields[field].order))[:count] for field in fields]
+    highest = [matrix(form.highest(field))[:count] for field in fields]
     principal = np.vstack([sum(own[field, :, None] * highest[field] for field in fields) for own in diffusivities])
     poles, vectors = np.linalg.eig(principal @ completion[:, : len(on_points)])
     decay, vectors, pairs = _in_real_terms(poles, vectors)
@@ -105,12 +108,12 @@ def _in_real_terms(poles: Array, vectors: Array) -> tuple[Array, Array, int]:
 
 
 def _diffusivities(form: ExplicitForm, grid: Discretisation, values: Values) -> Float[Array, "fields fields points"]:
-    """The coefficient in each field's rate of each field's highest derivative."""
+    """The coefficient in the rate of each field or velocity of the highest derivative of each."""
     system = form.system
     levels = uniform_state(system, values)
     variables = {xi.name: grid.points[None], t.name: np.zeros((1, 1))}
     for name, term in system.terms.items():
-        variables[name.name] = levels[:, term.unknown, None] * (term.in_x == 0)
-    pairs = product(form.fields, repeat=2)
-    expressions = [form.diffusivity(row, field) for row, field in pairs]
-    return np.reshape(system.evaluate_all(expressions, values, variables), (len(form.fields), len(form.fields), -1))
+        variables[name.name] = levels[:, term.unknown, None] * (term.in_x == term.in_t == 0)
+    count = len(form.distributed)
+    expressions = [form.diffusivity(row, column) for row, column in product(range(count), repeat=2)]
+    return np.reshape(system.evaluate_all(expressions, values, variables), (count, count, -1))

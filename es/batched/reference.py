@@ -45,12 +45,15 @@ class Reference(NamedTuple):
         """The table of an entry. The `places` matter only to a field."""
         if entry == SWING:
             flux = self.lumped[:, :, -1:]
-            rates = 1j * np.outer(self.omega, np.arange(flux.shape[-1]))[:, None, None]
+            rates = self._rates(flux)
             return np.divide(flux, rates, out=np.zeros_like(flux), where=rates != 0)
         if entry == CONTENT:
             rule = collocation.gauss(self.fields.shape[3])
             return np.asarray(rule.weights[None] @ self.harmonics(Term(0), rule.points))
         assert not isinstance(entry, str)
+        if isinstance(entry, Term) and entry.in_t:
+            table = self.harmonics(entry._replace(in_t=0), places)
+            return table * self._rates(table)
         if entry.unknown >= len(self.system.fields):
             table = self.lumped[:, :, entry.unknown - len(self.system.fields), None]
             if isinstance(entry, Term):
@@ -63,6 +66,10 @@ class Reference(NamedTuple):
         series = self.fields[:, :, entry.unknown]
         derivative = chebyshev.chebder(np.eye(series.shape[2]), entry.in_x, scl=2)
         return np.asarray(collocation.chebyshev_basis(places, len(derivative)) @ derivative @ series)
+
+    def _rates(self, table: Array) -> Array:
+        """ikω, by which a derivative in t multiplies each harmonic of a table."""
+        return 1j * np.outer(self.omega, np.arange(table.shape[-1]))[:, None, None]
 
 
 @np.errstate(all="ignore")

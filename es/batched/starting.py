@@ -20,7 +20,6 @@ from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers import collocation
 from solvers.parameters import Array, take
 from solvers.system.discretisation import Discretisation
-from solvers.system.normal_form import Term
 
 _NEWTON_STEPS = 12
 
@@ -94,7 +93,7 @@ def _start(
     """Z at t = 0, and the deviation of the fields on the points and of the states, with the members last."""
     system = grid.system
     command = np.array(group.values["Theta_0"])
-    deviation = np.zeros((len(on_points) + len(system.states), len(group)))
+    deviation = np.zeros((len(on_points) + len(group.form.lumped), len(group)))
     resting = np.flatnonzero(group.values["primed"] == 0)
     if not len(resting):
         return command, deviation
@@ -108,9 +107,9 @@ def _start(
         latent = system.evaluate(system.front.latent, values)
         swing = series_at_start(motion.harmonics(SWING, grid.points))[:, 0] / latent
         command[resting] = _matching_start(swing, values["Theta_0"], motion.span)
-    unknowns = np.concatenate([motion.harmonics(Term(i), grid.points) for i in group.form.stepped], axis=2)
+    unknowns = np.concatenate([motion.harmonics(term, grid.points) for term in group.form.stepped], axis=2)
     planned = _summed(series_at_start(unknowns), command[resting], motion.span)
-    of_states = [block.start for block in grid.blocks[len(system.fields) :]]
+    of_states = [grid.reading(term, values).block.start for term in group.form.lumped]
     rest = at_rest(grid, values, group.rest_points[resting])
     deviation[:, resting] = rest[:, [*on_points, *of_states]].T - planned
     if system.front:  # Its state is the energy, which has been matched.

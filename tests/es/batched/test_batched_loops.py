@@ -10,7 +10,7 @@ import pytest
 import es
 from es.batched.choice import FEWEST
 from es.batched.form import explicit_form
-from es.batched.functions import Complex, exp
+from es.batched.functions import Complex, cos, exp, sin
 from es.batched.lattice import lattices
 from es.batched.scheme import Sums, next_stage, step_weights
 from es.field import running
@@ -37,6 +37,16 @@ ROUNDABOUT = Plant(
     settings=PAPER_SETTINGS,
 )
 """It has integrals, a nonlinear condition, and a field without derivatives in x."""
+
+PENDULUMS = Plant(
+    "u_tt + 2*u_t + sin(u)/4 = u_xx",
+    left="u_x = 0",
+    right="u = theta",
+    odes="z_tt + 8*z_t = 25*(u(0) - z)",
+    output="z",
+    settings=PAPER_SETTINGS,
+)
+"""A chain of them, whose free end is read by a sensor of second order."""
 
 
 @pytest.fixture
@@ -69,6 +79,7 @@ def some(given, members):
         ("stefan-prescribed", scattered(k_t=(0.8, 1.2), gain_error=(-0.05, 0.05)), {}),
         (OWN, scattered(omega=9, Theta_star=1), {}),
         (ROUNDABOUT, scattered(omega=9, Theta_star=1), {}),
+        (PENDULUMS, scattered(omega=(3, 4), K=0.1, horizon=80, Theta_star=1, primed=np.arange(FEWEST) % 2), {}),
         ("kdv", scattered(eps=(0.9, 1.1)), {}),
         ("traffic", scattered(omega=(0.8, 1.2), K=(0.04, 0.06), horizon=100), {}),
         ("ginzburg-landau", scattered(omega=9, Theta_star=1), {}),
@@ -84,6 +95,7 @@ def some(given, members):
         "prescribed boundary",
         "own plant",
         "integrals",
+        "second order in t",
         "third order",
         "first order",
         "complex",
@@ -179,8 +191,8 @@ def test_a_tolerance_that_no_level_meets_is_not_passed(stiff_runs):
 
 @pytest.mark.parametrize(
     ("equation", "left"),
-    [("u_tt + u_t = u_xx - u**3", "u_x = 0"), ("u_t = u_xx", "u_x + u_x**3 = u")],
-    ids=["second order in t", "nonlinear in the highest derivative"],
+    [("u_tt = u_xx + u_xxt - u**3", "u_x = 0"), ("u_t = u_xx", "u_x + u_x**3 = u")],
+    ids=["the slope of a velocity", "nonlinear in the highest derivative"],
 )
 def test_plants_that_cannot_be_solved_for_their_rates_and_data_have_no_explicit_form(equation, left):
     assert explicit_form(Plant(equation, left=left, right="u = theta").system) is None
@@ -226,18 +238,32 @@ def test_a_lattice_reproduces_polynomials_and_has_no_more_nodes_than_members(cou
     np.testing.assert_allclose(weights @ function(nodes), function(values)[members], rtol=1e-12)
 
 
-def test_the_exponential_on_lanes():
-    on_lanes = traced(exp)
+def on_lanes(function, x):
+    in_kernels = traced(function)
 
     @kernel(cache=False)
     def apply(rows):
         for row in range(len(rows)):
-            write(rows, row, on_lanes(read(rows, row)))
+            write(rows, row, in_kernels(read(rows, row)))
 
+    found = x.reshape(-1, WIDTH).copy()
+    apply(found)
+    return found.ravel()
+
+
+@pytest.mark.parametrize(("ours", "true"), [(sin, np.sin), (cos, np.cos)], ids=["sin", "cos"])
+def test_waves_on_lanes(ours, true):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=100 * WIDTH) * 10 ** rng.uniform(-1, 6, 100 * WIDTH), np.arange(WIDTH) * np.pi / 2)
+    np.testing.assert_allclose(on_lanes(ours, x), true(x), rtol=0, atol=1e-15)
+    small = 10.0 ** np.arange(-10 * WIDTH, 0)
+    np.testing.assert_allclose(on_lanes(ours, small), true(small), rtol=1e-15)
+    assert np.isnan(on_lanes(ours, np.resize([np.nan, np.inf], WIDTH))).all()
+
+
+def test_the_exponential_on_lanes():
     x = np.append(
         np.random.default_rng(0).uniform(-700, 700, 100 * WIDTH), [0, 1, 1e-9, -1e9, 1e9, -np.inf, np.inf, np.nan]
     )
-    found = x.reshape(-1, WIDTH).copy()
-    apply(found)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(found.ravel(), np.exp(x), rtol=1e-15)
+        np.testing.assert_allclose(on_lanes(exp, x), np.exp(x), rtol=1e-15)
