@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from solvers.parameters import Domain
 from solvers.plant.notation import a, omega, symbol, t
-from solvers.runtime.symbolic import sp, stand_in_module
+from solvers.runtime.symbolic import edition, sp, stand_in_module
 from solvers.status import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +29,9 @@ else:
 
 Min = extremes.Min
 Max = extremes.Max
+
+EDITION = edition("es.laws.extremes")
+"""Changes with those two and with SymPy, which shape the code that is generated from a law."""
 
 y, Theta, random = map(symbol, ("y", "Theta", "random"))
 """What is measured; and Gaussian numbers of unit variance, each held for a 64th of a period."""

@@ -8,6 +8,7 @@ from functools import cache
 
 from es.laws.algebra import harmonic_of
 from es.laws.conditions import DRAWS
+from es.laws.equations import EDITION
 from es.linear.runge_kutta import RungeKutta
 from es.linear.sampled_step import SampledStep
 from es.linear.shape import Shape, Step
@@ -30,7 +31,7 @@ _MAKERS = (
 @compiling()
 def step_of(shape: Shape) -> Step:
     """The step for a shape, generated once and kept on disk."""
-    digest = source_digest(repr(shape), [sys.modules[name] for name in _MAKERS])
+    digest = source_digest(repr(shape) + EDITION, [sys.modules[name] for name in _MAKERS])
     return Step(*remembered(f"steps/{digest}.json", lambda: list(astuple(_generated(shape)))))
 
 

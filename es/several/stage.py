@@ -208,7 +208,8 @@ class Stage:
     def _generated(self) -> _Generated:
         """Generating takes SymPy a while, so the result is kept on disk until any code that makes it changes."""
         makers = (Stage, Writer, SplitLaw, known.Equations, Conditions, within_limits)
-        digest = source_digest(self.law.key + str(self.objective), (sys.modules[maker.__module__] for maker in makers))
+        statement = self.law.key + str(self.objective) + known.EDITION
+        digest = source_digest(statement, (sys.modules[maker.__module__] for maker in makers))
         return _Generated(*remembered(f"steps/{digest}.json", lambda: list(self._generate())))
 
     @cached_property

@@ -216,7 +216,7 @@ def _name_of_tree(tree: Any) -> Name:
     sympy = sys.modules["sympy"]
     if isinstance(tree, type):
         assumptions = sorted(getattr(tree, "default_assumptions", {}).items())
-        return _digest(repr((tree.__module__, _edition(tree.__module__), tree.__name__, assumptions)).encode())
+        return _digest(repr((tree.__module__, edition(tree.__module__), tree.__name__, assumptions)).encode())
     if isinstance(tree, sympy.Integer) and abs(tree.p) < 2**63:
         return b"%d" % tree.p
     parts = [_name_of_tree(part) for part in tree.args] or [sympy.srepr(tree).encode()]
@@ -230,7 +230,7 @@ def _digest(content: bytes) -> Name:
 
 
 @cache
-def _edition(module: str | None) -> str:
+def edition(module: str | None) -> str:
     """What changes when a module's answers may: SymPy's version, and the text of a module of ours."""
     release = _file_of("sympy").with_name("release.py").read_bytes()
     is_ours = module and module.partition(".")[0] != "sympy"
@@ -245,7 +245,7 @@ def _file_of(module: str) -> Path:
 
 def stand_in_module(module: str) -> Any:
     """A module of SymPy's, or one of ours that imports nothing but SymPy, without importing it."""
-    return _ask("import", module, _edition(module))
+    return _ask("import", module, edition(module))
 
 
 def _unpickled(value: object) -> Any:

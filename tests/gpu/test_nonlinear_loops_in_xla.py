@@ -13,7 +13,7 @@ from es.devices import Offload
 from es.settings import period_count
 from solvers import Options
 from solvers.runtime.accelerator import devices
-from tests.es.batched.test_batched_loops import OWN, ROUNDABOUT, scattered
+from tests.es.batched.test_batched_loops import OWN, PENDULUMS, ROUNDABOUT, scattered
 from tests.gpu.rows import assert_same_rows
 
 
@@ -37,11 +37,12 @@ def test_rows_agree_with_those_of_numba(gpu_or_stand_in, monkeypatch):
     [
         (OWN, scattered(omega=9, Theta_star=1)),
         (ROUNDABOUT, scattered(omega=9, Theta_star=1)),
+        (PENDULUMS, scattered(omega=(3, 4), K=0.1, Theta_star=1)),
         ("stefan-free", scattered(primed=np.arange(FEWEST) % 2)),
         ("ginzburg-landau", scattered(omega=9, Theta_star=1)),
         ("burgers", scattered(noise=(0.005, 0.02), sensor_noise=0.002, seed=np.arange(FEWEST) % 5)),
     ],
-    ids=["flux and state", "integrals", "free front", "turning modes", "noise"],
+    ids=["flux and state", "integrals", "velocities", "free front", "turning modes", "noise"],
 )
 def test_a_run_agrees_with_that_of_numba(plant, given, monkeypatch):
     def stop(*arguments):
