@@ -109,8 +109,8 @@ def make_axis(cuts: Array, local: Array, order: int, essential: Sequence[Test], 
     """
     terms, count = local.shape
     widths = np.diff(cuts)
-    # At fourth order a finer rule gains nothing, since the field is smooth. A coefficient that is singular needs one.
-    spare = 1 if order == 4 else count // 4 + 2
+    # Spare points serve a singular coefficient or a network's features. Polynomials at fourth order gain nothing.
+    spare = 1 if order == 4 and terms == count else count // 4 + 2
     points, weights = collocation.gauss(count + spare) if open_rule else collocation.lobatto(count)
     in_windows = cuts[:-1, None] + np.outer(widths, points)
     inner = np.clip(in_windows, cuts[:-1, None] + INSIDE, cuts[1:, None] - INSIDE)

@@ -57,13 +57,13 @@ class Preconditioner:
     def __call__(self, rows: Array) -> Array:
         return self._solver(rows)
 
-    def solve(self, rows: Array, tolerance: float, beside: float = 0.0) -> Array:
+    def solve(self, rows: Array, tolerance: float, beside: float = 0.0, guess: Array | None = None) -> Array:
         """J(s)⁻¹·rows at each shift, by iteration. If that stalls, the preconditioner becomes thorough.
 
         The `tolerance` is relative to the result, or to the size of a larger field that it is to stand `beside`.
         """
         rows = np.broadcast_to(rows, (len(self.shifts), *self.jacobian.grid.shape))
-        start = self(rows)
+        start = self(rows) if guess is None else guess
         sizes = np.maximum(np.linalg.norm(start, axis=(1, 2), keepdims=True), beside)
         sizes[sizes == 0] = 1.0
         wanted = rows / sizes
@@ -77,10 +77,12 @@ class Preconditioner:
             return self.solve(rows, tolerance, beside)
         return np.asarray(found.value * sizes)
 
-    def responses(self, tolerance: float) -> tuple[Array, Array]:
+    def responses(self, tolerance: float, guesses: Array | None = None) -> tuple[Array, Array]:
         """The fields for a unit of each input, of shape (shifts, inputs, *grid.shape), and the transfer matrices."""
         jacobian = self.jacobian
-        fields = np.stack([self.solve(-drive, tolerance) for drive in jacobian.drive], axis=1)
+        starts = [None] * len(jacobian.drive) if guesses is None else guesses.swapaxes(0, 1)
+        each = [self.solve(-drive, tolerance, guess=start) for drive, start in zip(jacobian.drive, starts, strict=True)]
+        fields = np.stack(each, axis=1)
         return fields, jacobian.sensed(fields).mT + jacobian.direct
 
 

@@ -38,6 +38,7 @@ class Motion(NamedTuple):
         field, inputs: of shape (orders, *grid.shape) and (orders, inputs).
         error: the relative size of the last correction.
         thorough: whether it needed that kind of `Preconditioner`.
+        responses: its `Preconditioner.responses`, roughly, if known. The search for a motion near it starts from them.
     """
 
     grid: Galerkin
@@ -46,6 +47,7 @@ class Motion(NamedTuple):
     inputs: Array
     error: float = np.inf
     thorough: bool = False
+    responses: Array | None = None
 
     @classmethod
     def uniform(cls, grid: Galerkin, field: float = 0.0, signal: float = 0.0) -> Motion:
@@ -60,7 +62,10 @@ class Motion(NamedTuple):
         missing = max(len(orders) - len(self.orders), 0)
         field = np.concatenate([field, np.zeros((missing, *grid.shape))])
         inputs = np.concatenate([self.inputs, np.zeros((missing, self.inputs.shape[1]))])
-        return Motion(grid, orders, field[: len(orders)], inputs[: len(orders)], thorough=self.thorough)
+        responses = None
+        if self.responses is not None and len(orders) == len(self.orders) and not grid.plant.linear:
+            responses = grid.taken_from(self.grid, self.responses)
+        return Motion(grid, orders, field[: len(orders)], inputs[: len(orders)], np.inf, self.thorough, responses)
 
     def state(self, omega: float, phases: Array) -> tuple[list[Array], Array]:
         """The `State` and the inputs at these values of ωt."""
@@ -93,7 +98,7 @@ def _balanced(start: Motion, jacobian: Linearisation, omega: float, misfit: Misf
     shifts = np.where(orders > 0, 1j * omega * orders, _NEARLY_ZERO * jacobian.natural_rate)
     inverse = Preconditioner(jacobian, shifts, start.thorough)
     # An output may be a faint trace of the field, so the responses to θ are solved for, and not merely estimated.
-    responses, gains = inverse.responses(tolerance if grid.plant.linear else 1e-2)
+    responses, gains = inverse.responses(tolerance if grid.plant.linear else 1e-2, start.responses)
     per_output = invert_each(gains)
     units = np.linalg.norm(responses[min(1, len(orders) - 1)], axis=(1, 2))  # θ counts as the field that it makes.
 
@@ -105,7 +110,7 @@ def _balanced(start: Motion, jacobian: Linearisation, omega: float, misfit: Misf
     def unpacked(unknowns: Array, error: float = np.inf) -> Motion:
         field = unknowns[:, : -len(units)].reshape(-1, *grid.shape)
         inputs = unknowns[:, -len(units) :] / units
-        return Motion(grid, orders, field, inputs, error, inverse.thorough)
+        return Motion(grid, orders, field, inputs, error, inverse.thorough, responses)
 
     def correction(unknowns: Array) -> Array:
         """Newton's, by block elimination: the field first, then the inputs that put the outputs right."""
