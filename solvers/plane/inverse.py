@@ -86,10 +86,17 @@ class Preconditioner:
         return fields, jacobian.sensed(fields).mT + jacobian.direct
 
 
-def solved(jacobian: Linearisation, shifts: Array, rows: Array, tolerance: float, beside: float = 0.0) -> Array:
+def solved(
+    jacobian: Linearisation,
+    shifts: Array,
+    rows: Array,
+    tolerance: float,
+    beside: float = 0.0,
+    guess: Array | None = None,
+) -> Array:
     """`Preconditioner.solve` for a single use on a Galerkin grid. On the coarsest, elimination is quicker."""
     if rows[0].size > _MOST_ELIMINATED:
-        return Preconditioner(jacobian, shifts).solve(rows, tolerance, beside)
+        return Preconditioner(jacobian, shifts).solve(rows, tolerance, beside, guess)
     blocks, weights = _balanced_blocks(jacobian.block(max(jacobian.grid.shape)).matrices, shifts)
     right = weights * rows.reshape(len(rows), -1)
     return solve_each(blocks, right[..., None]).reshape(rows.shape)

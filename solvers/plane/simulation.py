@@ -18,7 +18,7 @@ from solvers.plane.grid import Galerkin, Grid
 from solvers.plane.levels import grids
 from solvers.plane.periodic import Motion
 from solvers.plane.rectangle import Rectangle
-from solvers.plane.sines import oscillation, periodic_answer
+from solvers.plane.sines import Sines, oscillation, periodic_answer
 from solvers.plane.stepping import Step, Stepper
 from solvers.refinement import refine_one
 from solvers.runtime.symbolic import sp
@@ -121,6 +121,7 @@ class Run:
         outputs, field: of shape (times, outputs) and (times, stations, stations); the field only if it is kept.
         change, estimate: each output's distance from the run before, and the estimate of its error.
         unseen: the error that two runs with the same steps may share: inside a step, and from its iteration.
+        sines: the part of the solution that took no steps, if any.
     """
 
     grid: Grid
@@ -132,6 +133,7 @@ class Run:
     field_estimate: float = np.inf
     steps: int = 0
     longest_step: float = 0.0
+    sines: Sines | None = None
 
     @classmethod
     def uniform(cls, drive: Drive, grid: Grid, share: float, value: float) -> Run:
@@ -163,10 +165,13 @@ class Run:
 
 
 @np.errstate(all="ignore")
-def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan) -> Run:
-    """The run whose steps each keep within this `share` of the tolerance, or have the `forced_step`."""
+def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan, coarser: Sines | None = None) -> Run:
+    """The run whose steps each keep within this `share` of the tolerance, or have the `forced_step`.
+
+    The sines of a `coarser` run serve as a guess.
+    """
     if drive.is_harmonic and drive.plant.time_invariant and isinstance(grid, Galerkin) and np.isnan(forced_step):
-        return _superposed(drive, grid, share)
+        return _superposed(drive, grid, share, coarser)
     times = drive.times
     run = Run.uniform(drive, grid, share, np.nan)
     period = 2 * np.pi / drive.inputs[0].omega if drive.is_harmonic else np.inf
@@ -196,10 +201,10 @@ def simulate(drive: Drive, grid: Grid, share: float, forced_step: float = np.nan
     return run
 
 
-def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
+def _superposed(drive: Drive, grid: Galerkin, share: float, coarser: Sines | None) -> Run:
     """A linear plant answers sines with sines. Only the rest, if there is any, is followed in time."""
     if drive.motion:
-        sines = periodic_answer(grid, drive.inputs, drive.motion, _ITERATION_SHARE * share * drive.tolerance)
+        sines = periodic_answer(grid, drive.inputs, drive.motion, _ITERATION_SHARE * share * drive.tolerance, coarser)
         run = Run.uniform(drive, grid, share, 0.0)
         run.longest_step = drive.times[-1]
     else:
@@ -209,6 +214,7 @@ def _superposed(drive: Drive, grid: Galerkin, share: float) -> Run:
         means = [Curve.periodic(0.0, curve.table[0, 0], drive.times[-1]) for curve in drive.inputs]
         rest = replace(drive, inputs=means, start=lambda _: remainder, background=norm(sines.fields))
         run = simulate(rest, grid, share)
+    run.sines = sines
     run.outputs += sines.superposed(sines.outputs, drive.times)
     if drive.keep_field:
         run.field += sines.superposed(grid.sampled(sines.fields, (STATIONS, STATIONS)), drive.times)
@@ -310,10 +316,14 @@ class _Control:
 def refined(drive: Drive, order: float) -> Run:
     """The first run whose estimate is within tolerance, else the best. `order` is infinite for Galerkin's method."""
     best: Run | None = None
+    sines: Sines | None = None
 
     def run_on(level: tuple[int, Grid]) -> Run:
+        nonlocal sines
         number, grid = level
-        return simulate(drive, grid, share=0.5 ** (number + 1))
+        run = simulate(drive, grid, share=0.5 ** (number + 1), coarser=sines)
+        sines = run.sines
+        return run
 
     def worst_share(run: Run) -> float:
         return float((run.estimate / drive.tolerance).max())

@@ -24,6 +24,7 @@ class Sines(NamedTuple):
         fields, outputs: of shape (rates, *grid.shape) and (rates, outputs).
     """
 
+    grid: Galerkin
     rates: Array
     fields: Array
     outputs: Array
@@ -33,7 +34,9 @@ class Sines(NamedTuple):
         return combined(np.exp(np.outer(times, self.rates)), amplitudes).real
 
 
-def oscillation(grid: Galerkin, inputs: Sequence[Curve], tolerance: float = _ROUND_OFF) -> Sines:
+def oscillation(
+    grid: Galerkin, inputs: Sequence[Curve], tolerance: float = _ROUND_OFF, guess: Array | None = None
+) -> Sines:
     """The answer to the sines in the `inputs`, without their means. The `tolerance` is relative to the field."""
     jacobian = constant_jacobian(grid)
     harmonics = np.stack([curve.table[0, :, 0] for curve in inputs], axis=1)  # (harmonics, inputs)
@@ -41,21 +44,25 @@ def oscillation(grid: Galerkin, inputs: Sequence[Curve], tolerance: float = _ROU
     rates = 1j * inputs[0].omega * orders
     sines = harmonics[orders]
     rows = combined(-sines, jacobian.drive)
-    fields = solved(jacobian, rates, rows, tolerance)
-    return Sines(rates, fields, jacobian.sensed(fields) + sines @ jacobian.direct.T)
+    fields = solved(jacobian, rates, rows, tolerance, guess=guess)
+    return Sines(grid, rates, fields, jacobian.sensed(fields) + sines @ jacobian.direct.T)
 
 
-def periodic_answer(grid: Galerkin, inputs: Sequence[Curve], true: Motion, allowed: Array) -> Sines:
+def periodic_answer(
+    grid: Galerkin, inputs: Sequence[Curve], true: Motion, allowed: Array, coarser: Sines | None
+) -> Sines:
     """The whole answer to the `inputs` of the `true` motion, from a start on it. It has no transient.
 
-    The iterations leave no more than the errors `allowed` in the outputs.
+    The iterations leave no more than the errors `allowed` in the outputs. They start from the answer on a `coarser`
+    grid, and never from the true motion, which they are to check.
     """
     jacobian = constant_jacobian(grid)
     # No field of this size moves an output by more than its `reach`.
     size = norm(true.field)
     reach = np.linalg.norm(jacobian.sensor, axis=(1, 2)) * size
     tolerance = float(np.clip((allowed / reach).min(), _ROUND_OFF, 1e-5))
-    sines = oscillation(grid, inputs, tolerance)
+    guess = grid.taken_from(coarser.grid, coarser.fields[coarser.rates != 0]) if coarser else None
+    sines = oscillation(grid, inputs, tolerance, guess)
     means = np.array([[curve.table[0, 0, 0].real for curve in inputs]])
     field = true.field[0].real
     if grid.plant.homogeneous and not (means.any() or field.any()):
@@ -68,6 +75,7 @@ def periodic_answer(grid: Galerkin, inputs: Sequence[Curve], true: Motion, allow
     horizon = inputs[0].breaks[-1]
     drift = solved(jacobian, np.array([1 / horizon]), -rows, tolerance, size).real
     return Sines(
+        grid=grid,
         rates=np.append(0.0, sines.rates),
         fields=np.concatenate([field + drift, sines.fields]),
         outputs=np.concatenate([outputs + jacobian.sensed(drift), sines.outputs]),
