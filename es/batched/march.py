@@ -10,7 +10,7 @@ from es.batched.stage import PROBE
 from es.settings import NOISE_HOLDS
 from solvers.parameters import Array
 from solvers.runtime import tracing
-from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.codegen import by_reference, inner, kernel
 from solvers.runtime.tracing import Operand, maximum, minimum, traced
 from solvers.runtime.vectors import WIDTH, Lanes, call, load, read, spread, write
 
@@ -226,8 +226,12 @@ def _run(job: NonlinearJob, members: Members, work: Work, results: Results, firs
         write(work.mean, 0, mean / steps)
 
 
-@kernel(_nrt=False)
+@kernel(on_lanes=True)
 def march(job: NonlinearJob, members: Members, work: Work, results: Results, start: int, stop: int) -> None:
     """Run the members from `start` to `stop`, which fill whole lanes."""
+    job = by_reference(job)
+    members = by_reference(members)
+    work = by_reference(work)
+    results = by_reference(results)
     for first in range(start, stop, WIDTH):
         _run(job, members, work, results, first)

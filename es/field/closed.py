@@ -22,7 +22,7 @@ from es.field.endings import COLD, ESCAPED, FINISHED, MELTED, STALLED, TOO_HIGH,
 from es.field.history import SAMPLES
 from es.field.records import LENGTH, Loop
 from es.settings import NOISE_HOLDS
-from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.codegen import by_reference, inner, kernel
 from solvers.runtime.vectors import WIDTH, read, spread, write
 from solvers.spectral import radau, tableau
 from solvers.system.special import COLDEST
@@ -209,9 +209,11 @@ def _update(loop: Loop, stepper: radau.Stepper, t: float) -> None:
 _advance = radau.integrator(rows.prepare, rows.evaluate, rows.linearise, _record)
 
 
-@kernel(_nrt=False)
+@kernel(on_lanes=True)
 def run(loop: Loop, stepper: radau.Stepper, pieces: int) -> tuple[int, float]:
     """Run every period in so many `pieces`. Returns how the run ended, as in `es.field.endings`, and when."""
+    loop = by_reference(loop)
+    stepper = by_reference(stepper)
     _begin(loop, stepper)
     progress = loop.progress[0]
     duration = 2 * np.pi / loop.omega

@@ -5,7 +5,7 @@
 
 from es.several.records import HAS_LAG, PAIRS, SOURCE, TAPS, TARGET, SeveralInputsJob, Space
 from solvers.parameters import Array
-from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.codegen import by_reference, inner, kernel
 from solvers.runtime.stack import align_stack
 from solvers.runtime.vectors import WIDTH, call, gather, read, write
 
@@ -171,13 +171,15 @@ def _hand_over(job: SeveralInputsJob, space: Space, block: int, period: int, mea
     _clear(space.sums)
 
 
-@kernel(_nrt=False)
+@kernel(on_lanes=True)
 def march(job: SeveralInputsJob, space: Space, means: Array, samples: Array) -> None:
     """Fill `means` (members, inputs, periods), by the trapezoidal rule, and `samples` (members, watched, times).
 
     A step ends with the first stage of the next, since that gives the commands and the law's signals at its end.
     """
     align_stack()
+    job = by_reference(job)
+    space = by_reference(space)
     rows = job.rows
     steps = len(job.numbers) // job.stages
     holds = job.noise.shape[3]

@@ -31,11 +31,16 @@ HEADER = "import numpy\nimport numpy as np\n\nfrom solvers.runtime.codegen impor
 _loading = threading.RLock()
 
 
-def kernel(function: Callable[..., Any] | None = None, *, cache: bool = True, **options: Any) -> Any:
-    """`numba.njit` with the disk cache, no GIL, and infinities and NaNs in place of exceptions."""
+def kernel(
+    function: Callable[..., Any] | None = None, *, cache: bool = True, on_lanes: bool = False, **options: Any
+) -> Any:
+    """`numba.njit` with the disk cache, no GIL, and infinities and NaNs in place of exceptions.
+
+    A kernel that works `on_lanes` has its vectors already, so it is optimised lightly. It cannot allocate arrays.
+    """
     if function is None:
-        return partial(kernel, cache=cache, **options)
-    return Kernel(function, {"nogil": True, "error_model": "numpy", **options}, cache)
+        return partial(kernel, cache=cache, on_lanes=on_lanes, **options)
+    return Kernel(function, {"nogil": True, "error_model": "numpy", "_nrt": not on_lanes, **options}, cache, on_lanes)
 
 
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -53,6 +58,10 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 def callback(signature: str) -> Callable[[Callable[..., Any]], Callback]:
     """`numba.cfunc` likewise. A kernel that takes the equation by such an address is compiled once for all plants."""
     return partial(Callback, signature=signature)
+
+
+by_reference = Deferred(lambda: compiler.by_reference)
+"""In a kernel, `record = by_reference(record)` makes a large named tuple cheap to compile. See `references`."""
 
 
 def _choose(condition: bool, first: float, second: float) -> float:

@@ -13,23 +13,27 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, event, types
 from numba.core.ccallback import CFunc
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import DataModelManager
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.sigutils import normalize_signature
 
 from solvers.runtime.clock import COMPILATION
-from solvers.runtime.inlining import InnerKernel
+from solvers.runtime.inlining import InnerKernel, OnLanes
 from solvers.runtime.kernel_cache import HealingCache, disk_cache
 from solvers.runtime.machine_code import MachineCode
+from solvers.runtime.references import by_reference
 from solvers.runtime.vectors import VECTOR, arithmetic, widen
 
-__all__ = ["InnerKernel", "cgutils", "cpu_target", "extending", "types"]
+__all__ = ["InnerKernel", "by_reference", "cgutils", "cpu_target", "extending", "types"]
 
 
-def dispatcher(function: Callable[..., Any], options: Mapping[str, object], fingerprint: str | None) -> CPUDispatcher:
+def dispatcher(
+    function: Callable[..., Any], options: Mapping[str, object], fingerprint: str | None, on_lanes: bool = False
+) -> CPUDispatcher:
     """`numba.njit`. Its code is kept on disk for as long as the function has this fingerprint, if it has one."""
-    made = numba.njit(**options)(function)
+    made = numba.njit(no_cfunc_wrapper=True, pipeline_class=OnLanes if on_lanes else Compiler, **options)(function)
     made._cache = disk_cache(function, fingerprint)
     return made
 

@@ -1,8 +1,11 @@
-"""A Numba compiler for kernels that only other kernels call.
+"""Numba compilers that leave out work which does not make a kernel faster.
 
 Numba optimises each kernel together with all that it calls, and makes machine code of it. A kernel five calls deep
-thus goes through LLVM six times, and only the last result ever runs. This compiler stops at LLVM's intermediate
-code, which the outermost kernel links and optimises once.
+thus goes through LLVM six times, and only the last result ever runs. The compiler of inner kernels stops
+at LLVM's intermediate code, which the outermost kernel links and optimises once.
+
+LLVM also vectorises and unrolls every loop, which takes most of its time. A kernel that is written on lanes gains
+nothing by that, and has a compiler that only tidies.
 """
 
 from __future__ import annotations
@@ -10,9 +13,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.registry import CPUDispatcher
+
+
+class _TidiedCode(JITCodeLibrary):
+    """A library that gets LLVM's first level of optimisation, with its loops left as they were written."""
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class OnLanes(Compiler):
+    """The compiler of kernels that are written on lanes."""
+
+    def compile_extra(self, func: Callable[..., Any]) -> CompileResult:
+        self.state.library = _TidiedCode(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
 
 
 class _IntermediateCode(JITCodeLibrary):

@@ -21,7 +21,17 @@ _loading = threading.Lock()
 _LARGEST_INTEGER = 2**63 - 1
 _PYTHON_NUMBERS: dict[type, str] = {float: "float64", complex: "complex128", int: np.dtype(np.intp).name}
 """Numba takes each as NumPy's type of this name."""
-_GENERATORS = ("codegen", "compiler", "inlining", "machine_code", "printer", "stack", "tracing", "vectors")
+_GENERATORS = (
+    "codegen",
+    "compiler",
+    "inlining",
+    "machine_code",
+    "printer",
+    "references",
+    "stack",
+    "tracing",
+    "vectors",
+)
 
 
 @cache
@@ -73,8 +83,10 @@ class Kernel(Deferred):
     Once something has imported Numba, calls go through that dispatcher, which tells types apart more quickly.
     """
 
-    def __init__(self, function: Callable[..., Any], options: Mapping[str, object], cached: bool) -> None:
-        super().__init__(lambda: compiler.dispatcher(function, options, self._fingerprint))
+    def __init__(
+        self, function: Callable[..., Any], options: Mapping[str, object], cached: bool, on_lanes: bool
+    ) -> None:
+        super().__init__(lambda: compiler.dispatcher(function, options, self._fingerprint, on_lanes))
         self._function = function
         self._source = Source(function) if cached else None
         self._loaded: dict[Hashable, Callable[..., Any] | None] = {}

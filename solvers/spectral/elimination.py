@@ -82,7 +82,11 @@ def _survey(matrix: Matrix, unit: Array) -> None:
 @inner
 def factorise(matrix: Matrix, unit: Array) -> None:
     """Factorise in place. `unit` is the size of each unknown. A singular matrix leaves NaN."""
-    entries, order, first, stop, weight = matrix
+    entries = matrix.entries
+    order = matrix.order
+    first = matrix.first
+    stop = matrix.stop
+    weight = matrix.weight
     size = len(unit)
     _survey(matrix, unit)
     for k in range(size):
@@ -114,7 +118,10 @@ def factorise(matrix: Matrix, unit: Array) -> None:
 @inner
 def solve(matrix: Matrix, right: Array, solution: Array) -> None:
     """Solve with the factors, for one row of complex lanes in `right` for each equation."""
-    entries, order, first, stop, _ = matrix
+    entries = matrix.entries
+    order = matrix.order
+    first = matrix.first
+    stop = matrix.stop
     size = len(order)
     for k in range(size):
         row = order[k]

@@ -113,12 +113,12 @@ def add(entries: Array, size: int, row: int, column: int, value: Lanes) -> None:
 @inner
 def _weigh(stepper: Stepper, h: float) -> None:
     """An unknown that has moved far beyond its unit is allowed more, and none is asked to beat its round-off."""
-    unit, _, indices, time, tolerance = stepper.accuracy
+    accuracy = stepper.accuracy
     for i in range(len(stepper.y)):
-        size = unit[i] + 0.01 * abs(stepper.y[i] - stepper.origin[i])
-        stepper.weight[i] = 1 / (tolerance * size + _ROUND_OFF * abs(stepper.y[i]))
-        for _ in range(1, indices[i]):
-            stepper.weight[i] *= min(h / time, 1.0)
+        size = accuracy.unit[i] + 0.01 * abs(stepper.y[i] - stepper.origin[i])
+        stepper.weight[i] = 1 / (accuracy.tolerance * size + _ROUND_OFF * abs(stepper.y[i]))
+        for _ in range(1, accuracy.indices[i]):
+            stepper.weight[i] *= min(h / accuracy.time, 1.0)
 
 
 @inner

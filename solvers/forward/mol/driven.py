@@ -6,7 +6,7 @@ import numpy as np
 
 from solvers.forward.curve import piece_at, value_at
 from solvers.parameters import Array
-from solvers.runtime.codegen import inner, kernel
+from solvers.runtime.codegen import by_reference, inner, kernel
 from solvers.runtime.vectors import WIDTH, Lanes, read, spread, write
 from solvers.spectral import field, radau, tableau
 from solvers.spectral.tables import TIME, Tables
@@ -136,12 +136,14 @@ def _jumps(driven: Driven, s: radau.Stepper, piece: int, t: float) -> bool:
     return False
 
 
-@kernel(_nrt=False)
+@kernel(on_lanes=True)
 def run(driven: Driven, s: radau.Stepper, h: float, split: float) -> None:
     """Fill `out`, starting from the fields and states in `s.y`, until the end or a blow-up.
 
     A step ends at the fraction `split` of each piece of the input, as well as at its end.
     """
+    driven = by_reference(driven)
+    s = by_reference(s)
     pieces = driven.table.shape[1]
     horizon = driven.times[-1]
     t = 0.0
