@@ -51,7 +51,7 @@ def pace(plant: Plant, values: Values, way: Array, inner: InnerLoop | None = Non
     }
     first, kinds = distinct(asked, (*deciding(system), "way to", "stabilise", "feedback"))
     plants = {key: values[key][first] for key in system.keys} | {"r": way[first, 0]}
-    verdicts, at_start = survey(plant, plants, inner.of(first), way[first])
+    verdicts, at_start = survey(plant, plants, inner.of(first), way[first], for_loops=False)
 
     natural = natural_time(system, plants)
     # The slowest operating point sets the pace.

@@ -110,15 +110,16 @@ class Pencil:
 
     def padded(self, size: int, time: Array) -> Pencil:
         """The plant with idle unknowns up to this `size`, and with another natural `time`."""
-        more = max(size - self.units.shape[1], 0)
-        rows_and_columns = ((0, 0), (0, more), (0, more))
-        stiffness = np.pad(self.stiffness, rows_and_columns)
-        mass = np.pad(self.mass, rows_and_columns)
-        idle = self.units.shape[1] + np.arange(more)
-        stiffness[:, idle, idle] = 1
-        drive = np.pad(self.drive, ((0, 0), (0, more), (0, 0)))
-        source = np.pad(self.source, ((0, 0), (0, more)))
-        units = np.pad(self.units, ((0, 0), (0, more)), constant_values=1)
+        count, used = self.units.shape
+        size = max(size, used)
+        stiffness = np.tile(np.eye(size), (count, 1, 1))
+        stiffness[:, :used, :used] = self.stiffness
+        mass = np.zeros((count, size, size))
+        mass[:, :used, :used] = self.mass
+        idle = np.zeros((count, size - used, self.drive.shape[2]))
+        drive = np.hstack([self.drive, idle])
+        source = np.hstack([self.source, idle[..., 0]])
+        units = np.hstack([self.units, idle[..., 0] + 1])
         return Pencil(stiffness, mass, drive, source, units, time, self.outputs)
 
     def closed(self, feedback: Array) -> Pencil:

@@ -14,7 +14,7 @@ from solvers.linear.pencil import Pencil
 from solvers.linear.realisation import faults, natural_time, realised
 from solvers.linear.response import Response, alike, deciding, of_unit_length
 from solvers.linear.routes import Route, route_of
-from solvers.linear.screening import screen
+from solvers.linear.screening import prepare, screen, screen_poles
 from solvers.linear.stability import Spectrum, best_feedback, stability_limit
 from solvers.parameters import Array, Values, chunks, distinct, size, take
 from solvers.plant.description import Plant
@@ -49,7 +49,7 @@ def takes_inner_loop(system: System) -> bool:
 
 @one_blas_thread()
 def survey(
-    plant: Plant, values: Values, inner: InnerLoop | None = None, way: Array | None = None
+    plant: Plant, values: Values, inner: InnerLoop | None = None, way: Array | None = None, for_loops: bool = True
 ) -> tuple[Verdicts, Response]:
     """Each member's verdict and response. A plant that integrates gets the inner loop unasked.
 
@@ -57,6 +57,7 @@ def survey(
         values: the plant's parameters and, if they are known, the dither's frequencies `omega`.
         way: for a nonlinear plant, operating points of shape (members, points). It must be stable at all of them,
             and the response is at the first.
+        for_loops: whether a model's modes are checked against its matrices too. That refuses no member.
     """
     system = plant.system
     count = size(values)
@@ -73,6 +74,8 @@ def survey(
 
     shared, slowness = of_unit_length(system, at_start)
     shared = with_plain_delays(system, shared)
+    with np.errstate(all="ignore"):
+        prepare(system, shared)
     # Members that agree in all of these are examined once. A NaN would differ from itself.
     asked = {
         **{key: shared[key] for key in deciding(system)},
@@ -93,7 +96,10 @@ def survey(
         if len(first) > 256:
             report("examining plants", members.stop, len(first))
     with np.errstate(all="ignore"):
-        screen(system, take(asked, first), feedback, points, verdicts)
+        if for_loops:
+            screen(system, take(asked, first), feedback, points, verdicts)
+        else:
+            screen_poles(system, take(asked, first), verdicts)
         response = Response.of(plant, take(asked, first), feedback, points)[kinds]
     # Give each member back its own length and delays.
     own = {key: at_start[key] for key in deciding(system)}

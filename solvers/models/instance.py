@@ -38,12 +38,19 @@ class Rest(NamedTuple):
     bias: Array
 
 
-class Factorised(NamedTuple):
-    model: LinearModel
-    centre: Centre
+class Matrices:
+    """A model as it was `given`, and with its states and rows scaled for a natural `time`, if there is one."""
+
+    def __init__(self, given: LinearModel, time: float | None = None) -> None:
+        self.given = given
+        self.model = given if time is None else equilibrated(given, time)
+
+    @cached_property
+    def centre(self) -> Centre:
+        return centre_of(self.model)
 
 
-_held: OrderedDict[Instance, Factorised] = OrderedDict()
+_held: OrderedDict[Instance, Matrices] = OrderedDict()
 _holding = Lock()
 
 
@@ -58,7 +65,8 @@ class Instance:
     def __init__(self, make: Callable[[], LinearModel], is_foreign: bool) -> None:
         self._make = make
         self._is_foreign = is_foreign
-        self._small: Factorised | None = None
+        self._small: Matrices | None = None
+        self._scaled_for: float | None = None
         self._projection: Projection | None = None
         self._responses: dict[float, Transfer] = {}
         self.fault = ""
@@ -66,34 +74,33 @@ class Instance:
         self.shift = 0.0
         self.time = 1.0
         try:
-            model, centre = self._factorised()
+            matrices = self._matrices()
+            centre = matrices.centre
         except InputError as error:
             self.fault = str(error)
             return
-        self.delay = model.delay
+        self.delay = matrices.model.delay
         self.shift = centre.shift
         self.time = centre.time
-        self.inputs = model.inputs
+        self.inputs = matrices.model.inputs
         if is_foreign and self.shift and self.inputs == 1 and not self._integrates():
             self.fault = (
                 "the model has a pole at 0 that theta does not move or the output does not see; remove that state"
             )
 
-    def _factorised(self) -> Factorised:
+    def _matrices(self) -> Matrices:
         """A small model is kept here. Large ones share a store, which drops those that were used longest ago."""
         if self._small:
             return self._small
         with _holding:
             if self not in _held:
-                model = self._make()
-                centre = centre_of(model)
-                if model.states <= MOST_DENSE:
-                    self._small = Factorised(model, centre)
+                given = self._make()
+                if given.states <= MOST_DENSE:
+                    self._small = Matrices(given)
                     return self._small
-                if self._is_foreign:
-                    model = equilibrated(model, centre.time)
-                    centre = centre_of(model)
-                _held[self] = Factorised(model, centre)
+                if self._is_foreign and self._scaled_for is None:
+                    self._scaled_for = centre_of(given).time
+                _held[self] = Matrices(given, self._scaled_for)
                 while len(_held) > 1 and sum(each.model.A.nnz for each in _held.values()) > _MOST_HELD:
                     _held.popitem(last=False)
             _held.move_to_end(self)
@@ -106,11 +113,21 @@ class Instance:
 
     @property
     def model(self) -> LinearModel:
-        return self._factorised().model
+        return self._matrices().model
 
     @cached_property
     def fast_unstable_pole(self) -> complex:
-        return fast_unstable_pole(self.model, self.time)
+        matrices = self._matrices()
+        return fast_unstable_pole(matrices.model, matrices.given, self.time)
+
+    def prepare(self) -> None:
+        """Work out now what any survey asks of a large model, whose matrices may have left the store by then."""
+        if self.fault or self._small:
+            return
+        self._projected(_FIRST_ORDER)
+        if self._is_foreign:
+            _ = self.fast_unstable_pole
+            _ = self.rest
 
     @cached_property
     def rest(self) -> Rest:
@@ -145,16 +162,20 @@ class Instance:
         if (found := self._responses.get(omega)) is None:
             if len(self._responses) >= _MOST_REMEMBERED:
                 self._responses.clear()
-            model, centre = self._factorised()
-            known = centre.solve if omega == centre.shift == 0 else None
-            found = self._responses[omega] = transfer(model, np.array([1j * omega]), known)
+            matrices = self._matrices()
+            known = matrices.centre.solve if omega == self.shift == 0 else None
+            found = self._responses[omega] = transfer(matrices.model, np.array([1j * omega]), known)
         return found
 
     def dense(self, order: int) -> Dense:
         """A small model as it is, and a large one reduced to about `order` states for each input."""
         if self._small:
             return as_dense(self.model)
+        return self._projected(order).dense(order * self.inputs)
+
+    def _projected(self, order: int) -> Projection:
         if self._projection is None or self._projection.most < order * self.inputs:
             most = _FIRST_ORDER if order <= _FIRST_ORDER else 3 * order // 2
-            self._projection = Projection.of(*self._factorised(), most * self.inputs)
-        return self._projection.dense(order * self.inputs)
+            matrices = self._matrices()
+            self._projection = Projection.of(matrices.model, matrices.centre, most * self.inputs)
+        return self._projection

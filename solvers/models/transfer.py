@@ -8,13 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from solvers.algebra import invert_each, solve_each
 from solvers.models.model import LinearModel
 from solvers.parameters import Array, chunks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+    from scipy.sparse.linalg import SuperLU
 
 Solver = Callable[[Array], Array]
 """From b to the z of (sE − A) z = b, both of shape (states, columns)."""
@@ -57,20 +61,26 @@ class Inverse(NamedTuple):
 
 def factorised(model: LinearModel, s: complex) -> Solver | None:
     """The solver of (sE − A) z = b; None if that matrix is singular."""
-    from scipy.sparse import diags_array
-    from scipy.sparse.linalg import splu
-
-    matrix = s * model.E - model.A
-    largest = abs(matrix).max(axis=1).toarray().ravel()
+    matrix = (s * model.E - model.A).tocsc()
+    largest = np.zeros(model.states)
+    np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
     if not (largest > 0).all():
         return None
-    # With rows of one size, the diagonal is usually a good pivot, and an ordering for symmetric patterns holds.
-    balanced = (diags_array(1 / largest) @ matrix).tocsc()
+    # With rows of one size, the diagonal is usually a good pivot.
+    matrix.data /= largest[matrix.indices]
+    factors = eliminated(matrix, least_pivot=0.1)
+    return None if factors is None else lambda right: factors.solve(right / largest[:, None])
+
+
+def eliminated(matrix: csc_array, least_pivot: float) -> SuperLU | None:
+    """The LU factors; None if it is singular. A diagonal entry is the pivot if it has this share of the largest."""
+    from scipy.sparse.linalg import splu
+
     try:
-        factors = splu(balanced, "MMD_AT_PLUS_A", diag_pivot_thresh=0.1, options={"SymmetricMode": True})
+        # The ordering is for symmetric patterns. SuperLU's own, wider blocks would pad a mesh's factors with zeros.
+        return splu(matrix, "MMD_AT_PLUS_A", least_pivot, relax=1, panel_size=4, options={"SymmetricMode": True})
     except RuntimeError:
         return None
-    return lambda right: factors.solve(right / largest[:, None])
 
 
 def transfer(model: LinearModel, s: Array, solver: Solver | None = None) -> Transfer:
@@ -135,9 +145,11 @@ def _refined(model: LinearModel, s: Array, solve: Solver) -> Transfer:
 
     def residual(z: Array) -> Array:
         flat = np.moveaxis(z, 1, 0).reshape(model.states, -1)
+        # The matrices are real, so they take the real and the imaginary parts as columns of their own.
+        parts = np.ascontiguousarray(flat).view(np.longdouble)
         by_point = (model.states, len(s), -1)
-        by_mass = np.moveaxis((model.E @ flat).reshape(by_point), 0, 1)
-        by_dynamics = np.moveaxis((model.A @ flat).reshape(by_point), 0, 1)
+        by_mass = np.moveaxis((model.E @ parts).view(precise).reshape(by_point), 0, 1)
+        by_dynamics = np.moveaxis((model.A @ parts).view(precise).reshape(by_point), 0, 1)
         return np.asarray(right - s[:, None, None] * by_mass + by_dynamics, s.dtype)
 
     z = solve(right).astype(precise)

@@ -16,7 +16,7 @@ from solvers.linear.lines import delays
 from solvers.linear.pencil import Pencil
 from solvers.linear.realisation import faults, realised, unknowns_per_point
 from solvers.linear.response import POINTS, Response, alike
-from solvers.linear.screening import screen
+from solvers.linear.screening import prepare, screen
 from solvers.linear.survey import confirmed_spectrum
 from solvers.parameters import Array, Values, distinct, size, take
 from solvers.planning.truth import transfer_matrix
@@ -82,6 +82,7 @@ def survey_coupled(plant: Plant, values: Values) -> tuple[Verdicts, Coupling]:
     own["r"] = np.broadcast_to(0.0, size(values))
     first, kinds = distinct(own, own)
     plants = take(own, first)
+    prepare(system, plants)
     verdicts = faults(system, plants)
     points, error = _resolution(system, plants)
     coupling = _coupling(plant, plants, points)

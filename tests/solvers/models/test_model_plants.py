@@ -8,6 +8,8 @@ import es
 import solvers
 from solvers import PAPER_SETTINGS, InputError, LinearModel, ModelPlant
 from solvers.linear.survey import slowest_pole, survey
+from solvers.models import instance
+from solvers.models.screening import is_dissipative
 
 
 def rod(cells, speed=0.0, fixed_end=True):
@@ -157,6 +159,32 @@ def test_a_plant_that_no_loop_can_steer_is_refused(model, cause):
     verdicts = es.seek(ModelPlant(model)).verdicts
     assert verdicts.refused[0]
     assert cause in verdicts.reason[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (rod(200), True),
+        (rod(200, fixed_end=False), True),
+        (rod(200, speed=-3), False),  # Stable, but the flow carries energy in at the free end.
+        (rod(200, speed=3), True),
+        (with_reaction(rod(200), 0.99 * np.pi**2 / 4), True),
+        (with_reaction(rod(200), 1.01 * np.pi**2 / 4), False),
+        (LinearModel(-np.eye(2), [1, 0], [1, 0], E=[[1, 2], [2, 1]]), False),  # A pole at 1.
+        (LinearModel([[-0.1, 1], [-1, -0.1]], [1, 0], [1, 0], E=[[1, -1], [1, 1]]), False),  # Poles at 0.45 ± 0.55i.
+    ],
+)
+def test_only_a_model_that_loses_energy_is_spared_the_search_for_poles(model, expected):
+    assert is_dissipative(model, time=1.0) is expected
+
+
+def test_models_that_have_left_the_store_give_the_same_dithers(monkeypatch):
+    speeds = {"speed": [0.0, 1.0, 2.0]}
+    held = es.seek(ModelPlant(lambda p: rod(150, p["speed"]), parameters={"speed": 0}), speeds)
+    monkeypatch.setattr(instance, "_MOST_HELD", 1)
+    dropped = es.seek(ModelPlant(lambda p: rod(150, p["speed"]), parameters={"speed": 0}), speeds)
+    assert dropped.verdicts.ok.all()
+    np.testing.assert_array_equal(dropped.plan.dither.harmonics, held.plan.dither.harmonics)
 
 
 def test_the_inner_loop_holds_an_unstable_model():
