@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from solvers.algebra import solve_each
-from solvers.parameters import Array, Values
+from solvers.parameters import Array, Values, chunks
 from solvers.planning.steady import steady_state
 from solvers.runtime.hardware import across_threads
 from solvers.system.discretisation import discretise
@@ -33,6 +33,8 @@ _FASTEST = 1e6
 
 _WORTH_A_THREAD = 4_000_000
 """The least sum of size³ over its members for which a piece of a batch gets a thread. That is about a millisecond."""
+_IN_CACHE = 2**15
+"""A piece whose matrices have so many entries in all stays in a core's cache while it is worked on."""
 _WITHOUT_THE_GIL = 500
 """NumPy lets other threads run only while it computes more eigenvalues than this in one call."""
 
@@ -100,11 +102,13 @@ class Pencil:
         found: dict[int, T] = {}
         on_errors = np.geterr()
 
+        fewest = max(min(_WORTH_A_THREAD // size**3, _IN_CACHE // size**2), _WITHOUT_THE_GIL // size) + 1
+
         def run(start: int, stop: int) -> None:
             with np.errstate(**on_errors):  # A thread does not inherit this.
-                found[start] = work(slice(start, stop))
+                for first in range(start, max(stop, 1), fewest):
+                    found[first] = work(slice(first, min(first + fewest, stop)))
 
-        fewest = max(_WORTH_A_THREAD // size**3, _WITHOUT_THE_GIL // size) + 1
         across_threads(run, count, grain=fewest)
         return [found[start] for start in sorted(found)]
 
@@ -135,7 +139,8 @@ class Pencil:
         s = np.broadcast_to(s, self.time.shape)
 
         def solved(own: slice) -> Array:
-            matrices = self.stiffness[own] + s[own, None, None] * self.mass[own]
+            matrices = s[own, None, None] * self.mass[own]
+            matrices += self.stiffness[own]
             return solve_each(matrices, self.drive[own].astype(s.dtype))
 
         return np.concatenate(self.in_pieces(solved))
@@ -210,12 +215,19 @@ def linearised(system: System, values: Values, points: int) -> Pencil:
     # Scale the columns to natural units, and then the rows, so that no pivot depends on the user's units.
     units = grid.units(natural)
     units[:, grid.outputs] = 1
-    stiffness = F.by_state * units[:, None]
-    mass = F.by_rate * units[:, None]
-    row_sizes = np.maximum(np.abs(stiffness).max(axis=2), np.abs(mass).max(axis=2) / natural.time[:, None])
+    stiffness = F.by_state
+    mass = F.by_rate
+    row_sizes = np.empty(units.shape)
+    for own in chunks(len(units), _IN_CACHE // grid.size**2 + 1):
+        stiffness[own] *= units[own, None]
+        mass[own] *= units[own, None]
+        entries = np.maximum(np.abs(stiffness[own]), np.abs(mass[own]) / natural.time[own, None, None])
+        row_sizes[own] = entries.max(axis=2)
+        stiffness[own] /= row_sizes[own, :, None]
+        mass[own] /= row_sizes[own, :, None]
     return Pencil(
-        stiffness=stiffness / row_sizes[..., None],
-        mass=mass / row_sizes[..., None],
+        stiffness=stiffness,
+        mass=mass,
         drive=-F.by_input / row_sizes[..., None],
         source=source / row_sizes,
         units=units,

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _FEWEST_DOUBLINGS = 10
 _MOST_DOUBLINGS = 22
-_FIRST_COMPRESSION = 8
-"""After this doubling the Gramians' factors have more rows than most plants have unknowns."""
 _SHIFT = 30.0
 """Of the Cayley transform, in units of the slowest motion: the series converges fastest for poles near it."""
 _NEGLIGIBLE_TAIL = 1e-11
@@ -141,31 +139,47 @@ def _gramian_factors(
 
     The series is that of Smith, SIAM J. Appl. Math. 16, 1968.
     """
-    identity = np.eye(memory.shape[1])
+    count, size, _ = memory.shape
+    identity = np.eye(size)
     resolvent = np.linalg.solve(identity + _SHIFT * memory, memory)
     power = 2 * _SHIFT * resolvent - identity
     reachable = np.sqrt(2 * _SHIFT) * steady @ resolvent.mT
     observable = np.sqrt(2 * _SHIFT) * resolvent[:, output, None]
-    going = np.ones((len(memory), 1, 1))  # 0 once a member's series has converged.
-    tail = np.full(going.shape, np.inf)
-    for doubling in range(1, _MOST_DOUBLINGS):
-        reachable = np.concatenate([reachable, going * reachable @ power.mT], axis=1)
-        observable = np.concatenate([observable, going * observable @ power], axis=1)
-        power = going * power @ power
-        if doubling >= _FEWEST_DOUBLINGS or doubling == _FIRST_COMPRESSION:
-            reachable = np.linalg.qr(reachable, mode="r")
-            observable = np.linalg.qr(observable, mode="r")
-        if doubling >= _FEWEST_DOUBLINGS:
-            # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
-            states = memory @ reachable.mT
-            earlier_tail = tail
-            tail = _largest(observable @ power @ states) / _largest(observable @ states)
-            # Where that grows again, it is a mode of the grid's own, which the plant does not have.
-            going *= (tail > _NEGLIGIBLE_TAIL) & (tail < 2 * earlier_tail)
-            if not going.any():
+    for doubling in range(1, _FEWEST_DOUBLINGS + 1):
+        is_last = doubling == _FEWEST_DOUBLINGS
+        reachable = _stacked(reachable, reachable @ power.mT, is_last)
+        observable = _stacked(observable, observable @ power, is_last)
+        power = power @ power
+
+    # Lightly damped modes need more terms. What is still missing is the Hankel matrix one power on.
+    factors = np.empty((2, *reachable.shape))
+    going = np.arange(count)
+    tail = np.full(count, np.inf)
+    for doubling in range(_FEWEST_DOUBLINGS, _MOST_DOUBLINGS):
+        states = memory @ reachable.mT
+        later = observable @ power
+        earlier_tail = tail
+        tail = _largest(later @ states) / _largest(observable @ states)
+        # Where that grows again, it is a mode of the grid's own, which the plant does not have.
+        goes_on = (tail > _NEGLIGIBLE_TAIL) & (tail < 2 * earlier_tail) & (doubling + 1 < _MOST_DOUBLINGS)
+        if not goes_on.all():
+            factors[:, going[~goes_on]] = reachable[~goes_on], observable[~goes_on]
+            if not goes_on.any():
                 break
-    return reachable, observable
+            arrays = (going, tail, memory, power, reachable, observable, later)
+            going, tail, memory, power, reachable, observable, later = (array[goes_on] for array in arrays)
+        reachable = _stacked(reachable, reachable @ power.mT, compress=True)
+        observable = _stacked(observable, later, compress=True)
+        power = power @ power
+    return factors[0], factors[1]
+
+
+def _stacked(factor: Array, further: Array, compress: bool) -> Array:
+    """The factor with further rows. QR takes it back to a square one on demand, and once it is twice as tall."""
+    rows = np.concatenate([factor, further], axis=1)
+    is_tall = rows.shape[1] >= 2 * rows.shape[2]
+    return np.asarray(np.linalg.qr(rows, mode="r")) if compress or is_tall else rows
 
 
 def _largest(matrices: Array) -> Array:
-    return np.asarray(np.abs(matrices).max(axis=(1, 2), keepdims=True))
+    return np.asarray(np.abs(matrices).max(axis=(1, 2)))
