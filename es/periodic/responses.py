@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from es.linear.wiring import Wiring
 from es.periodic.multipliers import PlantOnGrids
 from es.periodic.sampled import STAGES, Sampled, behind, sample_delay, sample_modes
 from solvers.linear.reduction import Balanced, Modes
+from solvers.linear.response import Response, alike
 from solvers.linear.routes import Route
 from solvers.linear.survey import slowest_pole
 from solvers.parameters import Array, Values, distinct
@@ -17,6 +19,13 @@ from solvers.parameters import Array, Values, distinct
 _MOST_MODES = 64
 _HARMONICS_REACHED = 4
 """At the first level, the modes above this multiple of ω are damped."""
+
+
+class _Plant(NamedTuple):
+    """One member's plant in balanced coordinates, and its rightmost pole."""
+
+    balanced: Balanced
+    slowest_pole: complex
 
 
 class Responses:
@@ -30,8 +39,10 @@ class Responses:
         self._same_plant = _first_alike(plants)
         self._same_period = _first_alike({**plants, "omega": wiring.values["omega"]})
         self._sampled = lru_cache(maxsize=64)(self._sample)
-        self._balanced = lru_cache(maxsize=64)(self._balance)
-        self._slowest = lru_cache(maxsize=64)(lambda i: slowest_pole(response[i : i + 1])[0])
+        self._reduced = lru_cache(maxsize=64)(self._modes)
+        self._plants: dict[int, _Plant] = {}
+        if response.route is Route.MODES:
+            self._plants = _analysed(response, np.unique(self._same_plant))
 
     def transfer(self, members: Array, count: int) -> Array:
         """Θ/Z at the harmonics 0 to `count` − 1, of shape (members, count)."""
@@ -64,8 +75,9 @@ class Responses:
         if self.response.route is not Route.MODES:
             return -np.inf
         omega = self.wiring.values["omega"][member]
-        pole = self._slowest(int(self._same_plant[member]))
-        is_kept = np.abs(self._modes(member, 0).poles[0] - pole).min() < 1e-3 * abs(pole.real)
+        pole = self._plants[self._same_plant[member]].slowest_pole
+        modes = self._reduced(int(self._same_period[member]), 0)
+        is_kept = np.abs(modes.poles[0] - pole).min() < 1e-3 * abs(pole.real)
         return -np.inf if is_kept or np.isnan(pole) else float(pole.real * 2 * np.pi / omega)
 
     def _scaled(self, member: int, steps: int, level: int) -> Sampled:
@@ -79,24 +91,32 @@ class Responses:
         step = 2 * np.pi / self.wiring.values["omega"][member] / steps
         response = self.response[member : member + 1]
         if response.is_spread:
-            return behind(sample_modes(self._modes(member, level), step), response.taps(np.array([step]))[:, 0])
+            return behind(sample_modes(self._reduced(member, level), step), response.taps(np.array([step]))[:, 0])
         if response.route is Route.MODES:
-            return sample_modes(self._modes(member, level), step, float(response.delay[0]))
+            return sample_modes(self._reduced(member, level), step, float(response.delay[0]))
         return sample_delay(response, step)
 
     def _modes(self, member: int, level: int) -> Modes:
         """More modes at each level. Those far above the dither are damped, since a grid's own ring for ever."""
-        balanced = self._balanced(int(self._same_plant[member]))
-        hankel = balanced.hankel[0, : _MOST_MODES + 1]
+        balanced = self._plants[self._same_plant[member]].balanced
+        hankel = balanced.hankel[0]
         significant = np.count_nonzero(hankel > 1e-10 * 0.1**level * hankel[0])
         count = int(np.clip(significant, 2, len(hankel) - 2))
         count += count % 2  # Modes come in pairs.
         highest = _HARMONICS_REACHED * 1.25**level * self.wiring.values["omega"][member]
         return balanced.truncated(np.zeros(1, int), count, highest)
 
-    def _balance(self, member: int) -> Balanced:
-        response = self.response[member : member + 1]
-        return Balanced.of(response.pencil(int(response.points[0]) * 5 // 4))
+
+def _analysed(response: Response, members: Array) -> dict[int, _Plant]:
+    """The plants of these members, worked on together. Their grids are a quarter finer than a loop's."""
+    plants = {}
+    for group in alike(response.system, response.points[members]):
+        own = response[members[group]]
+        balanced = Balanced.of(own.pencil(int(own.points[0]) * 5 // 4)).leading(_MOST_MODES + 1)
+        poles = slowest_pole(own)
+        for i, member in enumerate(members[group].tolist()):
+            plants[member] = _Plant(balanced[i : i + 1], poles[i])
+    return plants
 
 
 def _first_alike(values: Values) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -253,6 +254,14 @@ def in_series(first: Pencil, second: Pencil) -> Pencil:
     return joined
 
 
+@cache
+def _partial_fractions() -> list[tuple[complex, complex]]:
+    """The Padé approximant's real pole and one of its complex pair, whose residue is doubled to stand for both."""
+    _, real, upper = sorted(_PADE_DENOMINATOR.roots(), key=lambda pole: pole.imag)
+    slope = _PADE_DENOMINATOR.deriv()
+    return [(pole, share * _PADE_NUMERATOR(pole) / slope(pole)) for pole, share in ((real.real, 1), (upper, 2))]
+
+
 def propagator(stiffness: Array, mass: Array, step: Array) -> Array:
     """The matrices that take y over one `step` under M y′ + A y = 0. They also restore the algebraic rows.
 
@@ -261,10 +270,9 @@ def propagator(stiffness: Array, mass: Array, step: Array) -> Array:
     """
     short = step[:, None, None] / 2**_SQUARINGS
     matrix = np.zeros_like(mass)
-    for pole in _PADE_DENOMINATOR.roots():
-        residue = _PADE_NUMERATOR(pole) / _PADE_DENOMINATOR.deriv()(pole)
+    for pole, residue in _partial_fractions():
         shifted = short * stiffness + pole * mass
-        solved = solve_each(shifted, mass.astype(complex))
+        solved = solve_each(shifted, mass)
         # The states of a reduced model differ widely in size, which misleads the pivots. One refinement mends that.
         solved += solve_each(shifted, mass - shifted @ solved)
         matrix -= (residue * solved).real

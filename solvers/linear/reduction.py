@@ -71,6 +71,14 @@ class Balanced:
         pieces = pencil.in_pieces(lambda own: _balanced(pencil[own]))
         return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
 
+    def __getitem__(self, members: Array | slice) -> Balanced:
+        return Balanced(*(getattr(self, field.name)[members] for field in fields(self)))
+
+    def leading(self, count: int) -> Balanced:
+        """Only the first `count` coordinates, in memory of their own. `errors` then leaves the others out."""
+        A = self.A[:, :count, :count].copy()
+        return Balanced(A, self.B[:, :count], self.C[:, :count], self.gain, self.slope, self.hankel[:, :count])
+
     @property
     def errors(self) -> Float[Array, "members modes"]:
         """At index n, the bound on |W − Wₙ|/|P(0)| when n modes are kept."""

@@ -24,6 +24,7 @@ _AGREEMENT = 1e-5
 
 _WIDEST = 9.0
 """The search for a gain covers sinh(±9)/20, about 200, times 1/|P| at the natural rate."""
+_ZOOMS = 9
 
 
 @dataclass(frozen=True)
@@ -95,17 +96,22 @@ def best_feedback(pencil: Pencil) -> Float[Array, " members"]:
         return np.where(pencil.is_overdriven(feedback), np.inf, rate)
 
     # The decay rate has corners where poles meet, so the search scans a grid and then zooms in on its best point.
-    low = np.full(count, -_WIDEST)
-    high = np.full(count, _WIDEST)
-    for points in (37, *[7] * 9):
-        trials = np.linspace(low, high, points)
-        rates = [growth(trial) for trial in trials]
-        best = trials[np.argmin(rates, axis=0), np.arange(count)]
-        spacing = trials[1] - trials[0]
-        low = best - spacing
-        high = best + spacing
+    members = np.arange(count)
+    scan = np.linspace(-_WIDEST, _WIDEST, 37)
+    rates = np.array([growth(np.full(count, trial)) for trial in scan])
+    best = scan[rates.argmin(axis=0)]
+    fastest = rates.min(axis=0)
+    spacing = scan[1] - scan[0]
+    for _ in range(_ZOOMS):
+        spacing /= 3
+        # The neighbours on the last grid, three steps away, are no better. Only past the scan's ends are they new.
+        at_an_end = (np.abs(best) >= _WIDEST).any()
+        steps = np.arange(-3, 4) if at_an_end else np.arange(-2, 3)
+        trials = best + spacing * steps[:, None]
+        rates = np.array([growth(trial) if step else fastest for step, trial in zip(steps, trials, strict=True)])
+        best = trials[rates.argmin(axis=0), members]
+        fastest = rates.min(axis=0)
 
-    fastest = growth(best)
     unbounded = (np.abs(best) > _WIDEST) & (fastest < 0)
     if not unbounded.any():
         return np.asarray(unit * np.sinh(best))

@@ -14,6 +14,9 @@ from solvers.plane.rectangle import JETS, Formulas, Jet, formulas
 from solvers.runtime.clock import compiling
 from solvers.runtime.symbolic import sp
 
+_ROUND_OFF = 2e-15
+"""A coefficient that is this near to a product f(x)·g(y), relative to its size at each point, is one."""
+
 
 class Term(NamedTuple):
     """The derivative of one integral by one jet: its `values` on the `points`, and the `slots` of its tests."""
@@ -22,6 +25,20 @@ class Term(NamedTuple):
     values: Array
     points: Block
     slots: Block
+
+
+class Product(NamedTuple):
+    """A term that takes c to `in_x`·c·`in_y`ᵀ, in a block of `rows`, and stands beside this `power` of s."""
+
+    in_x: Array
+    in_y: Array
+    rows: Block
+    power: int
+
+    def applied(self, fields: Array) -> Array:
+        if len(self.in_x) < len(self.in_y):  # The term of a wall has one row, which is best taken first.
+            return np.asarray(self.in_x @ fields @ self.in_y.T)
+        return np.asarray(self.in_x @ (fields @ self.in_y.T))
 
 
 class SmoothBlock(NamedTuple):
@@ -37,6 +54,12 @@ def _slopes(expression: sp.Expr, others: tuple[sp.Symbol, ...]) -> tuple[list[sp
     """The jets and those of the `others` that an expression holds, and the derivatives by them."""
     names = sorted((name for name in expression.free_symbols if name in JETS or name in others), key=str)
     return names, formulas(*(expression.diff(name) for name in names), sp.S.Zero)
+
+
+def _rows_in_use(matrix: Array) -> slice:
+    """From the first row that is not zero to the last."""
+    used = np.flatnonzero(matrix.any(axis=1))
+    return slice(used[0], used[-1] + 1) if len(used) else slice(0)
 
 
 class Linearisation:
@@ -107,11 +130,45 @@ class Linearisation:
 
     def apply(self, fields: Array, shifts: Array) -> Array:
         """J(s)·c for complex fields of shape (cases, *grid.shape), each with its own s."""
+        if self._products is not None:
+            return self._apply_products(self._products, fields, shifts)
         rates = (fields * shifts[:, None, None] ** order for order in range(self.grid.plant.time_order + 1))
         jets = self.grid.jets([np.concatenate([rate.real, rate.imag]) for rate in rates])
         parts = ((term.slots, term.values * jets[term.jet][:, *term.points]) for term in self.terms)
         real, imaginary = np.split(self.grid.tested(2 * len(fields), parts), 2)
         return np.asarray(real + 1j * imaginary)
+
+    def _apply_products(self, products: list[Product], fields: Array, shifts: Array) -> Array:
+        cases = len(fields)
+        parts = np.concatenate([fields.real, fields.imag])
+        by_power = np.zeros((self.grid.plant.time_order + 1, *parts.shape))
+        for product in products:
+            by_power[product.power, :, *product.rows] += product.applied(parts)
+        rows = np.zeros(fields.shape, complex)
+        for factor in by_power[::-1]:  # Horner's rule in s.
+            rows *= shifts[:, None, None]
+            rows.real += factor[:cases]
+            rows.imag += factor[cases:]
+        return rows
+
+    @cached_property
+    def _products(self) -> list[Product] | None:
+        """The terms as Kronecker products, if every coefficient is f(x)·g(y). That spares `apply` the points."""
+        products = []
+        for term in self.terms:
+            row, column = np.unravel_index(np.abs(term.values).argmax(), term.values.shape)
+            f = term.values[:, column]
+            g = term.values[row] / (term.values[row, column] or 1.0)
+            if not (np.abs(np.outer(f, g) - term.values) <= _ROUND_OFF * np.abs(term.values)).all():
+                return None
+            test_x, test_y = self.tests(term)
+            trial_x, trial_y = self.trials(term.jet, term.points)
+            rows_x = _rows_in_use(test_x)
+            rows_y = _rows_in_use(test_y)
+            in_x = (test_x[rows_x] * f) @ trial_x
+            in_y = (test_y[rows_y] * g) @ trial_y
+            products.append(Product(in_x, in_y, (rows_x, rows_y), term.jet.in_t))
+        return products
 
     def sensed(self, fields: Array) -> Array:
         """The change of the outputs, along a last axis, under changes of the field."""

@@ -8,6 +8,8 @@ from skfem.helpers import dot, grad
 
 import solvers
 from solvers import Dither, Plant
+from solvers.plane.levels import grids
+from solvers.plane.periodic import Motion
 from solvers.planning.truth import transfer_matrix
 
 K = "where(x < 0.4*L, k1, k2)"
@@ -157,3 +159,24 @@ def test_forward_solves_return_the_sine(name, method):
     assert found.verdicts.ok[0], found.verdicts.reason[0]
     wanted = given["r"] + given["a"] * np.sin(given["omega"] * found.t[0])
     assert np.abs(found.Theta[0] - wanted).max() <= found.error_estimate[0]
+
+
+@pytest.mark.parametrize("conductivity", ["(1 + x)*(2 - y)", "(1 + x*y)"])
+def test_the_jacobian_is_applied_as_its_matrix_whether_or_not_its_terms_separate(conductivity):
+    plant = Plant(
+        f"u_tt + u_t = dx({conductivity}*u_x) + dy({conductivity}*u_y) - u_y",
+        left="u_x = 2*u",
+        right="u = theta*y*(1 - y)",
+        bottom="u = 0",
+        top="u_y = 0",
+        output="u(0, 0.5)",
+    )
+    rectangle = plant.system.rectangle
+    grid = next(grids(rectangle, rectangle.numbers(plant.values({}), 0)))
+    jacobian = Motion.uniform(grid).linearised()
+    real, imaginary = np.random.default_rng(0).standard_normal((2, 1, *grid.shape))
+    field, s = real + 1j * imaginary, 0.3 + 2j
+    matrix = np.tensordot(s ** np.arange(3), jacobian.block(max(grid.shape)).matrices, 1)
+    expected = matrix @ field.ravel()
+    found = jacobian.apply(field, np.array([s])).ravel()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13 * np.abs(expected).max())
