@@ -185,8 +185,8 @@ def _slabs(
         """Those of members with equally many modes, whose places in the batch are `own`."""
         kinds = {"steps": stepping.steps[own], "line": stepping.line[own], "conditions": conditions[own]}
         for group in groups(kinds, kinds):
-            # Neighbouring lanes run to the longest horizon among them.
-            group = group[np.argsort(-periods[own[group]], kind="stable")]
+            # Neighbouring lanes run to the longest horizon among them, and read their delays faster if those are alike.
+            group = group[np.lexsort((stepping.samples[own[group]], -periods[own[group]]))]
             first = own[group[0]]
             in_force = Conditions.of(conditions[first])
             line = Line(stepping.line[first])

@@ -39,18 +39,39 @@ def _plus(total: Any, weight: Any, sample: Any) -> Any:
 
 @traced
 def _two_taps(weights: Any, window: Any) -> Any:
+    """A four-point tap at the middle and at the end of a step."""
     return tuple(sum(w * q for w, q in zip(weights, window[back:], strict=False)) for back in (1, 0))
 
 
-@kernel(forceinline=True, cache=False, _nrt=False)
-def _interpolated(ring: Array, now: int, lags: Array, line: int, column: int, weights: Array) -> Any:
-    """A four-point tap, one and two half-steps after `now`."""
-    return _two_taps(load_rows(weights, 4 * line, 0, 4), gather(ring, now + 2, lags, line, column, 5))
+@inner
+def _shared_lag(lags: Array, line: int, column: int) -> int:
+    """The lag of a line if it is the same in all lanes, and else −1."""
+    lag = int(lags[line, column])
+    for lane in range(column, column + WIDTH):
+        if lags[line, lane] != lag:
+            return -1
+    return lag
+
+
+@inner
+def _slid(window: Any, ring: Array, now: int, lags: Array, line: int, column: int, shared_lag: int) -> Any:
+    """The five samples under a line's taps, newest first, in the step from `now`. `window` is that of the step before.
+
+    Reading lane by lane costs as much as the step itself, so only the two new samples are read, as whole rows if
+    the lanes share their lag.
+    """
+    if shared_lag < 0:
+        newest, second = gather(ring, now + 2, lags, line, column, 2)
+    else:
+        mask = len(ring) - 1
+        newest = load(ring, (now + 2 - shared_lag) & mask, 0)
+        second = load(ring, (now + 1 - shared_lag) & mask, 0)
+    return newest, second, window[0], window[1], window[2]
 
 
 @kernel(forceinline=True, cache=False, _nrt=False)
 def _convolved(ring: Array, now: int, weights: Array, count: int, zero: Any) -> Any:
-    """The same for `count` taps a whole step apart."""
+    """The sum of `count` taps a whole step apart, one and two half-steps after `now`."""
     middle = end = zero
     mask = len(ring) - 1
     for tap in range(count):
@@ -167,6 +188,12 @@ def march(
         for lane in range(column, column + WIDTH):
             longest = max(longest, periods[lane])
             reach = max(reach, lags[0, lane])
+        shared_lag = _shared_lag(lags, 0, column)
+        shared_echo_lag = _shared_lag(lags, 1, column)
+        window = echo_window = (zero, zero, zero, zero, zero)
+        if ECHOING:
+            window = gather(ring, 0, lags, 0, column, 5)
+            echo_window = gather(ring, 0, lags, 1, column, 5)
 
         for period in range(longest):
             # The table's last period stays in force for the rest of the run.
@@ -189,9 +216,11 @@ def march(
                 now = 2 * (period * steps + i)  # half-steps into the run
                 taps = echoes = (zero, zero)
                 if DELAYED:
-                    taps = _interpolated(ring, now, lags, 0, column, own_weights)
+                    window = _slid(window, ring, now, lags, 0, column, shared_lag)
+                    taps = _two_taps(load_rows(own_weights, 0, 0, 4), window)
                 if ECHOING:
-                    echoes = _interpolated(ring, now, lags, 1, column, own_weights)
+                    echo_window = _slid(echo_window, ring, now, lags, 1, column, shared_echo_lag)
+                    echoes = _two_taps(load_rows(own_weights, 4, 0, 4), echo_window)
                 if CONVOLVED:
                     taps = _convolved(ring, now, own_weights, reach, zero)
                 if SWINGING:
