@@ -7,6 +7,7 @@ twice, from starts a little apart. A loop is drawn to the optimum if those two r
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ _SHORTEST = 16
 
 _MERGED = 1 / 16
 """Two runs have merged once this share of the gap between their starts is left."""
+
+_CLEARLY = 3 / 4
+"""The share of that gap which a rough trial may leave, so that an exact one would merge too."""
 
 _CHAOTIC = 8
 """If the gap grows by this factor on the way, a third start may well be thrown off for good."""
@@ -137,12 +141,28 @@ def in_turns(members: Array, periods: Array) -> Iterator[Array]:
 def try_out(case: Case) -> Trial:
     """Run ever longer trials of each member, without noise, until one decides."""
     trials = Trial.untried(len(case.optimum), Finding.OPEN)
+    _pass_the_clear(case, trials)
     for share in _SHARES:
         periods = np.ceil(share * longest_trial(case))
         undecided = np.flatnonzero(trials.finding == Finding.OPEN)
         for members in in_turns(undecided, periods):
             trials.enter(members, _trial(case[members], periods[members], share))
     return trials
+
+
+def _pass_the_clear(case: Case, trials: Trial) -> None:
+    """Enter the members that pass the first trial with a margin even when it is run roughly, which most do."""
+    if case.rough is None:
+        return
+    share = _SHARES[0]
+    periods = np.ceil(share * longest_trial(case))
+    # Where a fading dither strands a loop hangs on small errors.
+    is_exact_enough = (case.rough.error <= _MERGED * np.abs(_nudge(case))) & (case.lifetime == 0)
+    roughly = replace(case, rerun=case.rough.rerun)
+    for members in in_turns(np.flatnonzero(is_exact_enough), periods):
+        trial = _trial(roughly[members], periods[members], share)
+        is_clear = (trial.finding == Finding.DRAWN) & (trial.gap <= _CLEARLY * _MERGED)
+        trials.enter(members, trial._replace(finding=np.where(is_clear, Finding.DRAWN, Finding.OPEN)))
 
 
 def _nudge(case: Case) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,6 +30,18 @@ def lifetime_of(decays: Iterable[Array], count: int) -> Array:
     """Each member's longest, from the rate at which each of its plans decays."""
     lifetimes = [np.divide(1, decay, out=np.zeros(count), where=decay > 0) for decay in decays]
     return np.asarray(np.max([np.zeros(count), *lifetimes], axis=0))
+
+
+class Rough(NamedTuple):
+    """A cheaper way to run loops again, and about the most that it puts each member's period means off by."""
+
+    rerun: Rerun
+    error: Array
+
+
+def _among(rerun: Rerun, members: Array) -> Rerun:
+    """The `Rerun` for a batch of only the members at an index."""
+    return lambda chosen, changes: rerun(members[chosen], changes)
 
 
 class Traits(Protocol):
@@ -81,13 +93,13 @@ class Case:
     top_speed: Array
     pinned: Array
     lifetime: Array
+    rough: Rough | None = None
 
     def __getitem__(self, members: Array) -> Case:
-        def rerun(among: Array, changes: Values) -> Record:
-            return self.rerun(members[among], changes)
-
         columns = {name: column[members] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
-        return Case(take(self.values, members), self.law, self.timed, rerun, **columns)
+        rough = self.rough and Rough(_among(self.rough.rerun, members), self.rough.error[members])
+        rerun = _among(self.rerun, members)
+        return Case(take(self.values, members), self.law, self.timed, rerun, rough=rough, **columns)
 
     @property
     def never_rests(self) -> bool:

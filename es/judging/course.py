@@ -40,6 +40,9 @@ class Course(NamedTuple):
     late_path: Array
     late_span: Array
 
+    def of(self, members: Array) -> Course:
+        return Course(*(column[members] for column in self))
+
     @property
     def restless(self) -> Array:
         """Whether the mean goes to and fro late in the run, without coming to rest."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.judging.attraction import Finding, Trial, shows_attraction, try_out
-from es.judging.case import Case, Rerun, lifetime_of
+from es.judging.case import Case, Rerun, Rough, lifetime_of
 from es.judging.course import SETTLED_BY, Course
 from es.judging.moving import in_moving_frame, moves
 from es.judging.noise import loses_compensation, spread_of
@@ -56,6 +56,7 @@ def judge(
     record: Record,
     rerun: Rerun,
     verdicts: Verdicts,
+    rough: Rough | None = None,
 ) -> dict[str, Array]:
     """The figures of loops. Those that fail are entered in `verdicts`, where they have not failed already."""
     count = size(values)
@@ -65,6 +66,7 @@ def judge(
     if moves(values, objective):
         record = in_moving_frame(record, values, objective, actuator.steady_input)
         rerun = partial(_rerun_in_moving_frame, rerun, values, objective)
+        rough = None
     final = last_means(record.means, values)
     near = np.where(np.isfinite(final), final, values["Theta_0"])
     optimum = objective.optimum(values, near)
@@ -84,6 +86,7 @@ def judge(
         top_speed=np.full(count, np.inf) if law.top_speed is None else evaluate(law.top_speed, known),
         pinned=pinned,
         lifetime=lifetime_of((evaluate(tone.decay, known) for tone in law.tones), count),
+        rough=rough,
     )
     figures = figures_of(record, values["a"], optimum, actuator.steady_input(case.optimum))
     figures |= {"mean_Theta": reached, **objective.chosen(values, near)}

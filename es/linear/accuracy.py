@@ -2,7 +2,7 @@
 
 The estimate costs four operations a step. Its factors are calibrated against runs of four times the steps, over
 plants, laws, gains and horizons, so that it is seldom below the true error. A law or a map whose errors that
-defect may miss is run with half the steps as well.
+defect may miss is run with half the steps as well, and so is a loop on a bare delay whose estimate is a little too large.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ import numpy as np
 from es.judging.course import Course
 from es.judging.tolerance import Shaking, allowance, course_from_start, is_wild
 from es.laws.algebra import evaluate
-from es.linear.resolution import BASE_STEPS, MOST_STEPS, MOST_WORK, has_telling_defect
+from es.linear.resolution import BASE_STEPS, LEAN_STEPS, MOST_STEPS, MOST_WORK, has_telling_defect
 from es.linear.shape import Line, Shape
 from es.linear.simulation import Run, Scheme, Simulator
 from es.linear.step import step_of
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
+from solvers.linear.routes import Route
 from solvers.parameters import Array
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ _CALM_STRIDE = 0.5
 _OF_THE_REST = 4.0
 """The margin on the share of the transient's error that is left at the end."""
 
+_AT_HALF_THE_STEPS = 2**4
+"""The factor by which the error of a smooth loop grows, at fourth order."""
+
 
 class Errors(NamedTuple):
     """The error of Θ in the last period and of any period's mean, and whether both are within `loop_tolerance`."""
@@ -58,6 +62,11 @@ class Errors(NamedTuple):
 
     def of(self, members: Array) -> Errors:
         return Errors(self.last[members], self.transient[members], self.resolved[members])
+
+    def enter(self, members: Array, found: Errors) -> None:
+        """Take over what was `found` for the members at an index."""
+        for column, entries in zip(self, found, strict=True):
+            column[members] = entries
 
 
 class Estimate(NamedTuple):
@@ -89,7 +98,30 @@ def estimate(simulator: Simulator, run: Run) -> Estimate:
     # A loop that is thrown to and fro on its way may amplify the error of each step, which no defect shows.
     shaking = _shaking(run)
     is_thrown = (course.path > 2 * course.span + MOTION * values["a"]) & ~shaking.at_all
-    return Estimate(errors, (~errors.resolved | is_thrown) & ~is_wild(values, course, shaking))
+    matters = ~is_wild(values, course, shaking)
+    if run.scheme.wiring.response.route is Route.DELAY:
+        # The defect cannot see how much of the ripple's error cancels behind a bare delay, and often overstates it a
+        # hundredfold. Half the steps show that at a quarter of the cost of twice as many.
+        members = np.flatnonzero(~errors.resolved & ~is_thrown & matters & _may_be_halved(simulator, run.scheme))
+        if len(members):
+            errors.enter(members, _halved(simulator, run.of(members), course.of(members)))
+    return Estimate(errors, (~errors.resolved | is_thrown) & matters)
+
+
+def error_at_half_the_steps(simulator: Simulator, scheme: Scheme, errors: Errors) -> Float[Array, " members"]:
+    """About the most that any period's mean would be off by. It is infinite where that cannot be told."""
+    return np.where(_may_be_halved(simulator, scheme), _AT_HALF_THE_STEPS * errors.transient, np.inf)
+
+
+def _may_be_halved(simulator: Simulator, scheme: Scheme) -> Bool[Array, " members"]:
+    """Whether a loop is smooth, and its steps were chosen with a margin, so that half of them still follow it."""
+    wiring, shape, steps, _, _ = scheme
+    is_plain = wiring.response.route in (Route.MODES, Route.DELAY) and shape.line != Line.KERNEL
+    is_undisturbed = not (any(shape.conditions) or shape.structure.is_random)
+    is_smooth = _shows_its_errors(shape) and not simulator.objective.has_corners
+    has_steps = steps >= LEAN_STEPS and steps % 2 == 0
+    is_chosen = np.isnan(wiring.values["steps_per_period"])
+    return np.asarray((is_plain and is_undisturbed and is_smooth and has_steps) & is_chosen & wiring.primed)
 
 
 def _of_the_weights(run: Run, course: Course) -> Errors:
@@ -112,7 +144,7 @@ def _halved(simulator: Simulator, run: Run, course: Course) -> Errors:
     if scheme.steps % (2 * NOISE_HOLDS if step_of(scheme.shape).draws else 2) or scheme.steps < 16:
         unknown = np.full(len(run.means), np.inf)
         return _assessed(run, course, unknown, unknown)
-    last, transient = _differences(simulator.run(scheme._replace(steps=scheme.steps // 2)), run)
+    last, transient = _differences(simulator.run(scheme.halved()), run)
     share = 1 if scheme.shape.structure.has_jumps else 1 / 3
     truncation = scheme.wiring.values["a"] * scheme.truncation
     return _assessed(run, course, share * last + truncation, share * transient + truncation)

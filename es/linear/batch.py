@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from es import devices
+from es.judging.case import Rough
 from es.judging.verdict import Actuator, judge
 from es.laws import Law
 from es.laws.algebra import evaluate
 from es.laws.conditions import Conditions
 from es.laws.structure import Structure, structure_of
-from es.linear.accuracy import Errors, estimate, resolved
+from es.linear.accuracy import Errors, error_at_half_the_steps, estimate, resolved
 from es.linear.cpu import numba_engine, repays_a_gpu, whole_lanes
 from es.linear.job import Engine
 from es.linear.parts import in_parts
@@ -251,7 +252,9 @@ def _judge(
         verdicts.fail(put_off, Status.INACCURATE, "put off")
     _fail_round_off(wiring, verdicts)
     rerun = partial(simulator.rerun, scheme)
-    figures = judge(wiring.values, law, simulator.objective, _actuator(wiring, law), found.record, rerun, verdicts)
+    rough = Rough(partial(simulator.rerun, scheme.halved()), error_at_half_the_steps(simulator, scheme, errors))
+    actuator = _actuator(wiring, law)
+    figures = judge(wiring.values, law, simulator.objective, actuator, found.record, rerun, verdicts, rough)
     verdicts.fail(~errors.resolved, Status.INACCURATE, partial(_unresolved, scheme, errors))
 
     figures["steps_per_period"] = np.full(count, float(scheme.steps))

@@ -38,6 +38,9 @@ class Scheme(NamedTuple):
     def of(self, members: Array) -> Scheme:
         return Scheme(self.wiring[members], self.shape, self.steps, self.modes[members], self.truncation[members])
 
+    def halved(self) -> Scheme:
+        return self._replace(steps=self.steps // 2)
+
     def finer(self, modes_too: bool) -> Iterator[tuple[Array, Scheme]]:
         """The members in groups, each with its scheme of twice the steps and of the modes that go with those."""
         values = self.wiring.values
