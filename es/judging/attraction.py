@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from es.judging.case import FADED, Case
 from es.judging.course import SETTLED_BY, Course
 from es.metrics import supremum
+from es.resident import per_member
 from es.settings import NOISES
 from solvers.parameters import Array, chunks
 
@@ -174,6 +176,15 @@ def _nudge(case: Case) -> Array:
     return np.asarray(direction * share * case.near)
 
 
+def _gaps(own: Array, nudged: Array, periods: Array, library: ModuleType) -> tuple[Array, Array]:
+    """The widest gap between the means of two runs: in all their periods, and late in them."""
+    apart = abs(nudged - own)
+    number = np.arange(own.shape[1]) + 1
+    is_run = periods[:, None] >= number
+    is_late = is_run & (SETTLED_BY * periods[:, None] < number)
+    return apart.max(axis=1, where=is_run, initial=0.0), apart.max(axis=1, where=is_late, initial=0.0)
+
+
 def _trial(case: Case, periods: Array, share: float) -> Trial:
     """One trial, whose length is this `share` of the longest."""
     count = len(periods)
@@ -187,16 +198,12 @@ def _trial(case: Case, periods: Array, share: float) -> Trial:
         **dict.fromkeys(NOISES, np.zeros(2 * count)),
     }
     record = case.rerun(np.tile(np.arange(count), 2), changes)
-    own, nudged = np.split(record.means, 2)
+    own = record.means[:count]
+    nudged = record.means[count:]
     course = case.course(own, periods)
 
     # The gaps between the two runs are in units of the nudge.
-    apart = np.abs(nudged - own)
-    number = np.arange(own.shape[1]) + 1
-    is_run = number <= periods[:, None]
-    is_late = is_run & (number > SETTLED_BY * periods[:, None])
-    widest_gap = apart.max(axis=1, where=is_run, initial=0.0) / np.abs(nudge)
-    gap = apart.max(axis=1, where=is_late, initial=0.0) / np.abs(nudge)
+    widest_gap, gap = per_member(_gaps, own, nudged, periods) / np.abs(nudge)
     gap = np.where(np.isnan(gap), np.inf, gap)
 
     strays = (course.escaped > 0) | (course.settled > SETTLED_BY * case.periods)

@@ -10,6 +10,7 @@ import numpy as np
 
 from es.judging.course import Course, course_of
 from es.metrics import Record
+from es.resident import Table
 from es.settings import MOTION, period_count
 from solvers.parameters import Array, Values, take
 
@@ -156,7 +157,7 @@ class Case:
         share = np.maximum(self.values["loop_tolerance"], 1e-6)
         return np.asarray(share * self.values["a"] + 1e-13 * np.abs(self.optimum))
 
-    def course(self, means: Array, periods: Array, band: Array | None = None) -> Course:
+    def course(self, means: Table, periods: Array, band: Array | None = None) -> Course:
         """The course of one run of each member."""
         start = np.maximum(np.abs(self.values["Theta_0"] - self.optimum), MOTION * self.values["a"])
         escape = start * (1e100 if self.law.limits_rate else _RUNAWAY)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from es.judging.attraction import faded_after, in_turns, longest_trial
 from es.judging.case import Case
 from es.judging.course import SETTLED_BY
+from es.resident import Table, per_member
 from es.settings import NOISE_HOLDS, NOISES
 from solvers.parameters import Array
 
@@ -58,7 +60,7 @@ def loses_compensation(case: Case) -> Array:
     return np.asarray((share < 3 / 4) & (values["K"] * error * np.abs(case.lag) > np.pi / 2))
 
 
-def spread_of(case: Case, noisy: Array, quiet: Array) -> Spread:
+def spread_of(case: Case, noisy: Table, quiet: Table) -> Spread:
     """The spread of runs with these period means, given those of the same runs without noise.
 
     Where the spread matters, a run that is too short to show it is drawn out to a length that does not depend on
@@ -76,31 +78,36 @@ def spread_of(case: Case, noisy: Array, quiet: Array) -> Spread:
         both = np.tile(np.arange(len(members)), 2)
         noise = {name: np.append(own.values[name], np.zeros(len(members))) for name in NOISES}
         means = own.rerun(both, {"horizon": (wanted[members] * own.period)[both], **noise}).means
-        longer_noisy, longer_quiet = np.split(means, 2)
-        longer = _measured(own, wanted[members], longer_noisy, longer_quiet)
+        longer = _measured(own, wanted[members], noisy=means[: len(members)], quiet=means[len(members) :])
         spread.estimate[members] = longer.estimate
         spread.bound[members] = longer.bound
     return spread
 
 
-def _measured(case: Case, periods: Array, noisy: Array, quiet: Array) -> Spread:
+def _moments(noisy: Array, quiet: Array, first: Array, periods: Array, library: ModuleType) -> tuple[Array, Array]:
+    """The mean square and the mean fourth power of what the noise adds to the means, after the `first` periods."""
+    width = min(noisy.shape[1], quiet.shape[1])
+    number = np.arange(width) + 1
+    counted = (first[:, None] < number) & (periods[:, None] >= number)
+    square = (noisy[:, :width] - quiet[:, :width]) ** 2
+    return library.mean(square, axis=1, where=counted), library.mean(square**2, axis=1, where=counted)
+
+
+def _measured(case: Case, periods: Array, noisy: Table, quiet: Table) -> Spread:
     """The spread in the last three quarters of runs of so many periods."""
-    number = np.arange(quiet.shape[1]) + 1
     # Under a fading dither no stretch stands for another, so all counts from when the loop should have settled.
     first = np.where(case.lifetime > 0, np.minimum(periods / 4, SETTLED_BY * case.periods), periods / 4)
-    counted = (number > first[:, None]) & (number <= periods[:, None])
-    added = noisy[:, : len(number)] - quiet
-    measured = np.mean(added**2, axis=1, where=counted)
+    measured, fourth_moment = per_member(_moments, noisy, quiet, first, periods)
     expected = averaged_spread(case) ** 2
     # A map that is flat at its optimum has no curvature to go by.
     known = np.isfinite(expected) & (expected > 0)
     expected = np.where(known, expected, measured)
     rate = np.minimum(np.where(known, case.rate, np.inf), 1 / case.response_time)
     # Two means are independent if they lie two of the loop's time constants apart.
-    samples = rate * counted.sum(axis=1) * case.period / 2
+    samples = rate * (periods - np.floor(first)) * case.period / 2
     weight = samples / (samples + _PRIOR_SAMPLES)
     estimate = np.sqrt(np.maximum(measured, weight * measured + (1 - weight) * expected))
     # The variance of a mean square grows as the kurtosis less 1, which is 2 for Gaussian noise. Bursts make it more.
-    kurtosis = np.mean(added**4, axis=1, where=counted) / measured**2
+    kurtosis = fourth_moment / measured**2
     burstiness = np.sqrt(np.fmax(kurtosis - 1, 2) / 2)
     return Spread(estimate, estimate * (1 + 2 * burstiness / np.sqrt(samples + _PRIOR_SAMPLES)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from es.judging.course import Course, course_of
+from es.resident import Table
 from es.settings import allowed_errors, period_count
 from solvers.parameters import Array, Values
 
@@ -28,7 +29,7 @@ class Shaking(NamedTuple):
         return np.asarray(self.by_noise | self.by_dither)
 
 
-def course_from_start(values: Values, means: Array) -> Course:
+def course_from_start(values: Values, means: Table) -> Course:
     """The course of period means about `Theta_0`, which needs no optimum."""
     return course_of(means, period_count(values), values["Theta_0"], values["band"], 1e12 * values["a"])
 

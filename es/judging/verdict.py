@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from es.laws.algebra import evaluate
 from es.laws.structure import Structure
 from es.metrics import Record, figures_of, supremum
 from es.objective import Objective
+from es.resident import Table, per_member
 from es.screening import is_limited
 from es.settings import NOISES, is_noisy, period_count
 from solvers.parameters import Array, Values, size, take
@@ -63,11 +65,12 @@ def judge(
     # These two are of the run as it was, and all else is seen from the optimum if that moves.
     reached = last_means(record.means, values)
     pinned = pinned_of(values, record.theta)
+    final = reached
     if moves(values, objective):
         record = in_moving_frame(record, values, objective, actuator.steady_input)
         rerun = partial(_rerun_in_moving_frame, rerun, values, objective)
         rough = None
-    final = last_means(record.means, values)
+        final = last_means(record.means, values)
     near = np.where(np.isfinite(final), final, values["Theta_0"])
     optimum = objective.optimum(values, near)
     curvature = np.abs(optimum["H"])
@@ -93,7 +96,7 @@ def judge(
     return figures | judge_case(case, record.means, figures["sup_Theta"], objective.expression is None, verdicts)
 
 
-def judge_case(case: Case, means: Array, swing: Array, is_called: bool, verdicts: Verdicts) -> dict[str, Array]:
+def judge_case(case: Case, means: Table, swing: Array, is_called: bool, verdicts: Verdicts) -> dict[str, Array]:
     """Enter the verdicts on runs with these period means and last sup |Θ − Θ*|, and give their settling times.
 
     A map that `is_called` is a user's function, which may fail. Under noise the spreads are given too.
@@ -124,9 +127,13 @@ def judge_case(case: Case, means: Array, swing: Array, is_called: bool, verdicts
     return figures
 
 
-def last_means(means: Array, values: Values) -> Array:
+def last_means(means: Table, values: Values) -> Array:
     """Each member's mean in its own last period. `means` has the members first, and the periods last."""
-    return means[np.arange(len(means)), ..., period_count(values).astype(np.intp) - 1]
+    return per_member(_at_period, means, period_count(values).astype(np.int32) - 1)
+
+
+def _at_period(means: Array, period: Array, library: ModuleType) -> Array:
+    return means[library.arange(len(means)), ..., period]
 
 
 def _rerun_in_moving_frame(
@@ -135,16 +142,19 @@ def _rerun_in_moving_frame(
     return in_moving_frame(rerun(members, changes), {**take(values, members), **changes}, objective)
 
 
-def pinned_of(values: Values, theta: Array) -> Array:
+def pinned_of(values: Values, theta: Table) -> Array:
     """Whether the input's last period comes up to a limit, as in `Case`."""
     if not is_limited(values).any():
         return np.zeros(len(theta))
-    low = theta.min(axis=1)
-    high = theta.max(axis=1)
+    low, high = per_member(_extremes, theta)
     margin = (high - low) / 8
     at_top = high + margin >= values["theta_max"]
     at_bottom = low - margin <= values["theta_min"]
     return np.asarray(at_top.astype(float) - at_bottom)
+
+
+def _extremes(samples: Array, library: ModuleType) -> tuple[Array, Array]:
+    return samples.min(axis=1), samples.max(axis=1)
 
 
 def _settling_time(case: Case, course: Course) -> Array:
@@ -178,7 +188,7 @@ class _UnderNoise(NamedTuple):
     settling_time: Array
 
 
-def _judge_noisy(case: Case, means: Array) -> _UnderNoise:
+def _judge_noisy(case: Case, means: Table) -> _UnderNoise:
     """Judge noisy runs with these period means: first the same loops without noise, and then the difference."""
     count = len(means)
     verdicts = Verdicts.passing(count)

@@ -2,12 +2,13 @@
 
 The estimate costs four operations a step. Its factors are calibrated against runs of four times the steps, over
 plants, laws, gains and horizons, so that it is seldom below the true error. A law or a map whose errors that
-defect may miss is run with half the steps as well, and so is a loop on a bare delay whose estimate is a little too large.
+defect may miss is run with half the steps as well, and so is a loop on a bare delay whose estimate is too large.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from es.linear.resolution import BASE_STEPS, LEAN_STEPS, MOST_STEPS, MOST_WORK, 
 from es.linear.shape import Line, Shape
 from es.linear.simulation import Run, Scheme, Simulator
 from es.linear.step import step_of
+from es.resident import per_member
 from es.settings import MOTION, NOISE_HOLDS, is_noisy, period_count
 from solvers.linear.routes import Route
 from solvers.parameters import Array
@@ -99,9 +101,9 @@ def estimate(simulator: Simulator, run: Run) -> Estimate:
     shaking = _shaking(run)
     is_thrown = (course.path > 2 * course.span + MOTION * values["a"]) & ~shaking.at_all
     matters = ~is_wild(values, course, shaking)
-    if run.scheme.wiring.response.route is Route.DELAY:
+    if run.scheme.wiring.response.route is Route.DELAY and not shape.structure.has_corners:
         # The defect cannot see how much of the ripple's error cancels behind a bare delay, and often overstates it a
-        # hundredfold. Half the steps show that at a quarter of the cost of twice as many.
+        # hundredfold. Half the steps show that at a quarter of the cost of twice as many. At corners they may not.
         members = np.flatnonzero(~errors.resolved & ~is_thrown & matters & _may_be_halved(simulator, run.scheme))
         if len(members):
             errors.enter(members, _halved(simulator, run.of(members), course.of(members)))
@@ -221,25 +223,30 @@ def _compared(coarse: Run, fine: Run) -> Errors:
 def _differences(coarse: Run, fine: Run) -> tuple[Array, Array]:
     """Between a run and that with twice its steps: the largest of Θ in the last period, and of any period's mean."""
     periods = period_count(coarse.scheme.wiring.values)
-    width = int(periods.max())
-    transient = _largest(coarse.means[:, :width] - fine.means[:, :width], periods)
-    last = np.abs(coarse.signal("Theta") - fine.signal("Theta")[:, ::2]).max(axis=1)
+    tables = (coarse.signal("Theta"), fine.signal("Theta"), coarse.means, fine.means)
+    last, transient = per_member(_largest_differences, *tables, periods)
     return last, transient
 
 
-def _amplification(run: Run) -> Array | float:
+def _largest_differences(
+    Theta: Array, fine_Theta: Array, means: Array, fine_means: Array, periods: Array, library: ModuleType
+) -> tuple[Array, Array]:
+    width = min(means.shape[1], fine_means.shape[1])
+    is_run = periods[:, None] > np.arange(width)
+    transient = abs(means[:, :width] - fine_means[:, :width]).max(axis=1, where=is_run, initial=0.0)
+    return abs(Theta - fine_Theta[:, ::2]).max(axis=1), transient
+
+
+def _amplification(run: Run, course: Course) -> Array | float:
     """Without a rate limit, a loop that rushes has a large, swinging gain through Ĥ, which lets errors grow."""
     if run.scheme.shape.structure.limits_rate:
         return 1.0
-    values = run.scheme.wiring.values
-    stride = _largest(np.diff(run.means), period_count(values) - 1) / values["a"]
+    stride = course.stride / run.scheme.wiring.values["a"]
     return np.asarray(np.maximum(stride / _CALM_STRIDE, 1) ** 2)
 
 
-def _largest(table: Float[Array, "members periods"], lengths: Float[Array, " members"]) -> Float[Array, " members"]:
-    """The largest magnitude among the first entries of each row. The others lie past a member's horizon."""
-    is_read = np.arange(table.shape[1]) < lengths[:, None]
-    return np.asarray(np.abs(table).max(axis=1, where=is_read, initial=0.0))
+def _ends(samples: Array, library: ModuleType) -> tuple[Array, Array]:
+    return samples[:, 0], samples[:, -1]
 
 
 def _from_the_defect(run: Run, course: Course) -> Errors:
@@ -249,12 +256,12 @@ def _from_the_defect(run: Run, course: Course) -> Errors:
     omega = wiring.values["omega"]
     h = 2 * np.pi / omega / steps
     law = shape.structure
-    defect = run.signal("defect")
-    last_defect = defect[:, -1] - defect[:, 0]
+    earlier_defect, defect = per_member(_ends, run.signal("defect"))
+    last_defect = defect - earlier_defect
 
     # The defect is in the rate of U. Two integrations over a step make it an error of Z.
     per_defect = h**2 * (_AT_CORNERS if law.has_corners else _WHERE_SMOOTH / steps)
-    transient = per_defect * defect[:, -1] * _amplification(run) + a * truncation
+    transient = per_defect * defect * _amplification(run, course) + a * truncation
     if shape.line == Line.ECHO:
         transient = transient + ~wiring.primed * _OF_A_KINK * a / steps**2
     else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from es import devices
 from es.linear import march
-from es.linear.job import Engine, LinearJob
+from es.linear.job import Engine, LinearJob, Results
 from es.linear.shape import LAST_KEPT, OBSERVED, Line, Shape
 from es.linear.step import step_of
 from solvers.parameters import Array
@@ -67,8 +67,8 @@ def _compiled(shape: Shape) -> Callable[..., None]:
     return kernel
 
 
-def _simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
-    """The period means, the last period, and with `keep` all of `OBSERVED`. The members must fill whole lanes."""
+def _simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
+    """The members must fill whole lanes."""
     steps = len(job.feed) - 1
     count = len(job.periods)
     periods = int(job.periods.max())
@@ -92,4 +92,4 @@ def _simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[A
     last = np.empty((LAST_KEPT, count, steps + 1))
     kept = np.full((len(OBSERVED), count, periods * steps + 1 if keep else 0), np.nan)
     _compiled(shape)(*job, address, scratch, law_rings, means, last, kept)
-    return means, last, kept
+    return Results(means, list(last), kept)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -16,6 +16,7 @@ from es.linear.exponential import step_weights
 from es.linear.shape import Line, Shape
 from es.linear.step import step_of
 from es.linear.wiring import Wiring
+from es.resident import Table
 from es.settings import NOISE_HOLDS, period_count, unit_noise
 from solvers.linear.delays import lagrange
 from solvers.linear.reduction import Modes
@@ -67,6 +68,14 @@ class LinearJob(NamedTuple):
         return 1 << int(self.law_lags.max(initial=0) + 7).bit_length()
 
 
+class Results(NamedTuple):
+    """What a job gives: the period means, the last period of the first `OBSERVED`, and all of them if kept."""
+
+    means: Table
+    last: Sequence[Table]
+    kept: Float[Array, "_ members times"]
+
+
 Apply = Callable[..., Array]
 """Gives `function(*arguments, library)` for `(function, *arguments)`, in the arrays of an engine and on its device."""
 
@@ -87,7 +96,7 @@ class Engine:
     """
 
     device: str
-    simulate: Callable[[Shape, LinearJob, int, bool], tuple[Array, Array, Array]]
+    simulate: Callable[[Shape, LinearJob, int, bool], Results]
     padded: Callable[[int], int]
     most_members: int
     most_numbers: float

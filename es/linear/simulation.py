@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,9 +17,10 @@ from es.linear.wiring import Wiring
 from es.loops import Trajectory
 from es.metrics import Record
 from es.objective import Objective
+from es.resident import Table
 from es.settings import NOISES, period_count
 from solvers.linear.reduction import Modes
-from solvers.parameters import Array, Values, chunks, size
+from solvers.parameters import Array, Values, chunks, size, take
 from solvers.runtime.vectors import WIDTH
 
 if TYPE_CHECKING:
@@ -59,16 +60,17 @@ class Run(NamedTuple):
     """What a scheme gave: the period means, the last period of the first `OBSERVED`, and all of them if kept."""
 
     scheme: Scheme
-    means: Float[Array, "members periods"]
-    last: Float[Array, "_ members samples"]
+    means: Table
+    last: Sequence[Table]
     kept: Float[Array, "_ members times"]
 
     def of(self, members: Array) -> Run:
-        return Run(self.scheme.of(members), self.means[members], self.last[:, members], self.kept[:, members])
+        last = [signal[members] for signal in self.last]
+        return Run(self.scheme.of(members), self.means[members], last, self.kept[:, members])
 
-    def signal(self, name: str) -> Float[Array, "members samples"]:
+    def signal(self, name: str) -> Table:
         """The last period, with both of its ends."""
-        return np.asarray(self.last[OBSERVED.index(name)])
+        return self.last[OBSERVED.index(name)]
 
     @property
     def record(self) -> Record:
@@ -120,29 +122,36 @@ class Simulator:
         sense = self.objective.sense(wiring.values)
         job = make_job(scheme.shape, wiring, modes, scheme.steps, sense, engine.apply)
         means, last, kept = engine.simulate(scheme.shape, job, self.objective.address, keep)
-        return Run(scheme, means[:count], last[:, :count], kept[:, :count])
+        return Run(scheme, means[:count], [signal[:count] for signal in last], kept[:, :count])
 
     def rerun(self, scheme: Scheme, members: Array, changes: Values) -> Record:
         """Some members again, with other values of `Theta_0`, `horizon` or the noise."""
-        chosen = scheme.of(members)
-        wiring = chosen.wiring
-        values = {**wiring.values, **changes}
-        start = wiring.start + (values["Theta_0"] - wiring.values["Theta_0"])
-        noises = {name: bool(values[name].any()) for name in NOISES}
-        shape = replace(scheme.shape, conditions=scheme.shape.conditions._replace(**noises))
-        chosen = chosen._replace(wiring=replace(wiring, values=values, start=start), shape=shape)
+        # Neighbouring lanes run to the longest horizon among them.
+        timing = {name: changes.get(name, scheme.wiring.values[name][members]) for name in ("horizon", "omega")}
+        periods = period_count(timing)
+        order = np.argsort(-periods, kind="stable")
+        ordered = _changed(scheme.of(members[order]), take(changes, order))
 
-        periods = period_count(values)
+        # A start from rest is tabulated on half-steps.
+        numbers_held = periods.max() * (1 if ordered.wiring.primed.all() else 2 * scheme.steps)
+        most_members = max(int(self.engine.most_numbers // numbers_held), WIDTH)
+        if len(members) <= most_members:
+            return self.run(ordered).record[np.argsort(order)]
         means = np.full((len(members), int(periods.max())), np.nan)
         last = np.empty((LAST_KEPT, len(members), scheme.steps + 1))
-        # Neighbouring lanes run to the longest horizon among them.
-        order = np.argsort(-periods, kind="stable")
-        # A start from rest is tabulated on half-steps.
-        numbers_held = periods.max() * (1 if wiring.primed.all() else 2 * scheme.steps)
-        most_members = max(int(self.engine.most_numbers // numbers_held), WIDTH)
         for chunk in chunks(len(order), most_members):
-            found = self.run(chosen.of(order[chunk]))
-            width = min(found.means.shape[1], means.shape[1])
-            means[order[chunk], :width] = found.means[:, :width]
-            last[:, order[chunk]] = found.last
-        return Run(chosen, means, last, kept=last[:, :, :0]).record
+            found = self.run(ordered.of(np.arange(len(order))[chunk]))
+            own_means = np.asarray(found.means)[:, : means.shape[1]]
+            means[order[chunk], : own_means.shape[1]] = own_means
+            last[:, order[chunk]] = list(map(np.asarray, found.last))
+        return Run(ordered, means, list(last), kept=last[:, :, :0]).record
+
+
+def _changed(scheme: Scheme, changes: Values) -> Scheme:
+    """The loops with other values of `Theta_0`, `horizon` or the noise."""
+    wiring = scheme.wiring
+    values = {**wiring.values, **changes}
+    start = wiring.start + (values["Theta_0"] - wiring.values["Theta_0"])
+    noises = {name: bool(values[name].any()) for name in NOISES}
+    shape = replace(scheme.shape, conditions=scheme.shape.conditions._replace(**noises))
+    return scheme._replace(wiring=replace(wiring, values=values, start=start), shape=shape)

@@ -14,10 +14,11 @@ import numpy as np
 from jax import lax
 
 from es.devices import MOST_MEMBERS, Offload, power_of_two
-from es.linear.job import Engine, LinearJob
+from es.linear.job import Engine, LinearJob, Results
 from es.linear.march import cubic_weights
 from es.linear.shape import LAST_KEPT, OBSERVED, WINDOW, Line, Shape
 from es.linear.step import step_of
+from es.resident import Resident
 from solvers.parameters import Array
 from solvers.runtime.accelerator import call_compiled, devices
 from solvers.runtime.hardware import thread_count
@@ -32,7 +33,7 @@ _MOST_THREADS = 16
 """That prepare and judge chunks for one GPU. Each holds a chunk in the host's memory."""
 
 _RUNS_AT_ONCE = 2
-"""One is stepped while the other's results are fetched. More would only take the GPU's memory."""
+"""One is stepped while the other's job is sent. More would only take the GPU's memory."""
 
 
 class Layout(NamedTuple):
@@ -122,7 +123,7 @@ def jax_engine(kind: str | None = None) -> Engine:
     device = devices(kind)[0]
     return Engine(
         device=device.platform,
-        simulate=partial(_simulate, device),
+        simulate=partial(_simulate, device, False),
         padded=power_of_two,
         most_members=MOST_MEMBERS,
         most_numbers=2e8,
@@ -136,9 +137,9 @@ def gpu_engine(gpu: jax.Device, members: int) -> Engine:
     engine = jax_engine(gpu.platform)
     turns = Semaphore(_RUNS_AT_ONCE)
 
-    def simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
+    def simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
         with turns:
-            return engine.simulate(shape, job, address, keep)
+            return _simulate(gpu, not keep, shape, job, address, keep)
 
     return replace(engine, device="gpu", simulate=simulate, offload=Offload.of(gpu, members, threads=1))
 
@@ -308,18 +309,21 @@ class _Run:
 
 @cache
 def program_for(shape: Shape, layout: Layout) -> Callable[[LinearJob], _Rows]:
-    """The function from a job to its period means, its last period and, if kept, all its samples."""
+    """The function from a job to its period means, all its samples if kept, and each signal's last period."""
 
     def program(job: LinearJob) -> _Rows:
         end = _Run(shape, layout, job).whole()
-        return end.means.T, end.last.transpose(1, 2, 0), end.kept.transpose(1, 2, 0)
+        return end.means.T, end.kept.transpose(1, 2, 0), *end.last.transpose(1, 2, 0)
 
     return program
 
 
-def _simulate(device: jax.Device, shape: Shape, job: LinearJob, address: int, keep: bool) -> tuple[Array, Array, Array]:
+def _simulate(device: jax.Device, stays: bool, shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
+    """If the results are to stay on the device, the judge reduces them there."""
     program = program_for(shape, Layout.of(shape, job, keep, device.platform))
-    means, last, kept = map(np.asarray, call_compiled(program, jax.device_put(job, device)))
+    means, samples, *last = call_compiled(program, jax.device_put(job, device))
     last_samples = job.periods * (len(job.feed) - 1)
-    kept = kept[..., : last_samples.max() + 1]
-    return means, last, np.where(np.arange(kept.shape[2]) <= last_samples[:, None], kept, np.nan)
+    kept = np.asarray(samples)[..., : last_samples.max() + 1]
+    kept = np.where(np.arange(kept.shape[2]) <= last_samples[:, None], kept, np.nan)
+    table = Resident.whole if stays else np.asarray
+    return Results(table(means), [table(signal) for signal in last], kept)
