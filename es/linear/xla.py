@@ -35,6 +35,9 @@ _MOST_THREADS = 16
 _RUNS_AT_ONCE = 2
 """One is stepped while the other's job is sent. More would only take the GPU's memory."""
 
+_TABLES_HELD = 8
+"""One thread's results may fill one in so many parts of its share of the memory, since reruns are held beside them."""
+
 
 class Layout(NamedTuple):
     """The sizes that a program is compiled for, besides those of the job's arrays.
@@ -123,7 +126,7 @@ def jax_engine(kind: str | None = None) -> Engine:
     device = devices(kind)[0]
     return Engine(
         device=device.platform,
-        simulate=partial(_simulate, device, False),
+        simulate=partial(_simulate, device, 0.0),
         padded=power_of_two,
         most_members=MOST_MEMBERS,
         most_numbers=2e8,
@@ -136,10 +139,12 @@ def gpu_engine(gpu: jax.Device, members: int) -> Engine:
     """For a batch of so many members. Each thread joins and judges its own chunk, and waits for its turn to step it."""
     engine = jax_engine(gpu.platform)
     turns = Semaphore(_RUNS_AT_ONCE)
+    memory = (gpu.memory_stats() or {}).get("bytes_limit", np.inf)
+    room = memory / (engine.threads * _TABLES_HELD)
 
     def simulate(shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
         with turns:
-            return _simulate(gpu, not keep, shape, job, address, keep)
+            return _simulate(gpu, 0.0 if keep else room, shape, job, address, keep)
 
     return replace(engine, device="gpu", simulate=simulate, offload=Offload.of(gpu, members, threads=1))
 
@@ -318,12 +323,13 @@ def program_for(shape: Shape, layout: Layout) -> Callable[[LinearJob], _Rows]:
     return program
 
 
-def _simulate(device: jax.Device, stays: bool, shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
-    """If the results are to stay on the device, the judge reduces them there."""
+def _simulate(device: jax.Device, room: float, shape: Shape, job: LinearJob, address: int, keep: bool) -> Results:
+    """Results that fit in `room` bytes stay on the device, where the judge reduces them. Others are fetched."""
     program = program_for(shape, Layout.of(shape, job, keep, device.platform))
     means, samples, *last = call_compiled(program, jax.device_put(job, device))
     last_samples = job.periods * (len(job.feed) - 1)
     kept = np.asarray(samples)[..., : last_samples.max() + 1]
     kept = np.where(np.arange(kept.shape[2]) <= last_samples[:, None], kept, np.nan)
+    stays = sum(array.nbytes for array in (means, *last)) <= room
     table = Resident.whole if stays else np.asarray
     return Results(table(means), [table(signal) for signal in last], kept)

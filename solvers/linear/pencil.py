@@ -257,7 +257,7 @@ def in_series(first: Pencil, second: Pencil) -> Pencil:
 @cache
 def _partial_fractions() -> list[tuple[complex, complex]]:
     """The Padé approximant's real pole and one of its complex pair, whose residue is doubled to stand for both."""
-    _, real, upper = sorted(_PADE_DENOMINATOR.roots(), key=lambda pole: pole.imag)
+    _, real, upper = sorted(map(complex, _PADE_DENOMINATOR.roots().tolist()), key=lambda pole: pole.imag)
     slope = _PADE_DENOMINATOR.deriv()
     return [(pole, share * _PADE_NUMERATOR(pole) / slope(pole)) for pole, share in ((real.real, 1), (upper, 2))]
 

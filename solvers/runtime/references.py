@@ -19,6 +19,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AttributeTemplate
 
 _WORD = ir.IntType(64)
+_RECORDS = (types.NamedTuple, types.NamedUniTuple)
 
 
 class Reference(types.Type):
@@ -43,8 +44,8 @@ class _Model(extending.models.PrimitiveModel):
 
 @cache
 def _words(kind: types.Type) -> int:
-    if isinstance(kind, types.BaseNamedTuple):
-        return sum(map(_words, kind.types))
+    if isinstance(kind, _RECORDS):
+        return sum(_words(part) for part in kind.types)
     context = cpu_target.target_context
     return -(-context.get_abi_sizeof(context.get_value_type(kind)) // 8)
 
@@ -55,7 +56,7 @@ def _place(builder: ir.IRBuilder, record: Any, start: ir.Value, position: int) -
 
 
 def _store(builder: ir.IRBuilder, kind: types.Type, value: ir.Value, place: ir.Value) -> None:
-    if isinstance(kind, types.BaseNamedTuple):
+    if isinstance(kind, _RECORDS):
         for i, part in enumerate(kind.types):
             _store(builder, part, builder.extract_value(value, i), _place(builder, kind, place, i))
     else:
@@ -79,16 +80,16 @@ def by_reference(typing: Any, record: Any) -> Any:
 class _Fields(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, reference: Reference, name: str) -> types.Type | None:
+    def generic_resolve(self, reference: Reference, name: str) -> types.Type | None:  # type: ignore[override]
         kind = reference.fields.get(name)
-        return Reference(kind) if isinstance(kind, types.BaseNamedTuple) else kind
+        return Reference(kind) if isinstance(kind, _RECORDS) else kind
 
 
 @extending.lower_getattr_generic(Reference)
 def _field(context: Any, builder: ir.IRBuilder, reference: Reference, start: ir.Value, name: str) -> ir.Value:
     kind = reference.fields[name]
     place = _place(builder, reference.record, start, reference.record.fields.index(name))
-    if isinstance(kind, types.BaseNamedTuple):
+    if isinstance(kind, _RECORDS):
         return place
     value_type = context.get_value_type(kind)
     value = builder.load(builder.bitcast(place, value_type.as_pointer()), align=8, typ=value_type)

@@ -19,11 +19,13 @@ from jax.experimental.topologies import get_topology_desc
 
 import es
 import pinn
-from es import devices
+from es import devices, resident
 from es.batched import xla as batched_xla
+from es.judging.course import _scan_in_jax
 from es.linear import xla
 from es.linear.batch import run
 from es.linear.job import in_numpy
+from es.metrics import _suprema_in_jax
 from es.seeking import checked
 from pinn import ensemble
 from pinn.deep.recipe import TrainingState
@@ -109,6 +111,15 @@ def nonlinear(name):
     return innermost_loops(program_of(lambda: es.seek(name, {"omega": np.linspace(9, 10, 2**15)})))
 
 
+def scoring(members):
+    """The two reductions that do most of a judge's work."""
+    table, column = np.zeros((int(members), 256)), np.zeros(int(members))
+    rows = np.arange(int(members), dtype=np.int32)
+    course = for_the_h100(resident._program(_scan_in_jax), (table, rows), *4 * [column])
+    suprema = for_the_h100(resident._program(_suprema_in_jax), (table[:, :33], rows), column, column)
+    return innermost_loops(course) | {"suprema": kernels_in(suprema.as_text().partition("ENTRY")[2])}
+
+
 def kernels_in(text):
     return text.count(" fusion(") + text.count(" custom-call(")
 
@@ -144,4 +155,5 @@ def adam(members):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"loop": loop, "nonlinear": nonlinear, "adam": adam}[sys.argv[1]](sys.argv[2])))
+    checks = {check.__name__: check for check in (loop, nonlinear, scoring, adam)}
+    print(json.dumps(checks[sys.argv[1]](sys.argv[2])))

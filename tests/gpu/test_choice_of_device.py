@@ -32,9 +32,9 @@ def test_large_runs_of_a_batch_go_to_the_gpu_and_small_ones_to_numba(gpu_or_stan
     """One member has steps of its own. The others are too slow to show that they settle, so the judge tries them."""
     sizes, simulate = [], xla._simulate
 
-    def counted(device, stays, shape, job, *rest):
+    def counted(device, room, shape, job, *rest):
         sizes.append(len(job.periods))
-        return simulate(device, stays, shape, job, *rest)
+        return simulate(device, room, shape, job, *rest)
 
     monkeypatch.setattr(xla, "_simulate", counted)
     given = {"K": np.linspace(0.001, 0.002, 33), "steps_per_period": [64] + 32 * [32], "Theta_0": 1.99, "horizon": 10}

@@ -36,5 +36,12 @@ def test_a_nonlinear_step_is_few_kernels_and_copies_only_its_states():
     assert found["share"] < 0.01
 
 
+def test_scoring_is_few_kernels_and_copies_no_table():
+    found = compiled("scoring", "4096")
+    assert max(found["kernels"]) <= 4
+    assert set(found["copied"]) <= {"4096"}
+    assert found["suprema"] <= 6
+
+
 def test_a_large_ensemble_fits_the_card():
     assert 0.1 < compiled("adam", "512")["share"] <= 0.8
