@@ -101,14 +101,11 @@ class Pencil:
         """What `work` gives for consecutive slices of the members, which are spread over the cores."""
         count, size = self.units.shape
         found: dict[int, T] = {}
-        on_errors = np.geterr()
-
         fewest = max(min(_WORTH_A_THREAD // size**3, _IN_CACHE // size**2), _WITHOUT_THE_GIL // size) + 1
 
         def run(start: int, stop: int) -> None:
-            with np.errstate(**on_errors):  # A thread does not inherit this.
-                for first in range(start, max(stop, 1), fewest):
-                    found[first] = work(slice(first, min(first + fewest, stop)))
+            for first in range(start, max(stop, 1), fewest):
+                found[first] = work(slice(first, min(first + fewest, stop)))
 
         across_threads(run, count, grain=fewest)
         return [found[start] for start in sorted(found)]

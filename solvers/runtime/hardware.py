@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from threading import Lock
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 
@@ -44,11 +45,20 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def across_threads(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
-    """Call `work(start, stop)` on pieces of `range(count)` in threads; pieces are multiples of `grain` long."""
+    """Call `work(start, stop)` on pieces of `range(count)` in threads; pieces are multiples of `grain` long.
+
+    Each runs under the caller's `numpy.errstate`, which a thread would not inherit.
+    """
     threads = thread_count()
     if threads == 1 or count <= grain:
         work(0, count)
         return
     piece = grain * -(-count // (8 * threads * grain))
+    on_errors = np.geterr()
+
+    def run(start: int) -> None:
+        with np.errstate(**on_errors):
+            work(start, min(start + piece, count))
+
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda start: work(start, min(start + piece, count)), range(0, count, piece)))
+        list(pool.map(run, range(0, count, piece)))

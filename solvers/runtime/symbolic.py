@@ -45,6 +45,7 @@ class StandIn:
 
     def __init__(self, name: Name) -> None:
         self._name = name
+        self._sets: dict[str, set[object]] = {}
         # An integer is named by its digits, and as a key it is the same as Python's.
         self._hash = hash(int(name) if name.lstrip(b"-").isdigit() else int.from_bytes(name))
 
@@ -59,8 +60,11 @@ class StandIn:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):  # Other libraries probe for such names.
             raise AttributeError(attribute)
-        answer = _ask("getattr", self, attribute)
-        if not isinstance(answer, set | list | dict):  # The caller may change those.
+        answer = self._sets[attribute] if attribute in self._sets else _ask("getattr", self, attribute)
+        # The caller may change a collection, so each gets its own.
+        if isinstance(answer, set):
+            return self._sets.setdefault(attribute, answer).copy()
+        if not isinstance(answer, list | dict):
             setattr(self, attribute, answer)
         return answer
 

@@ -15,6 +15,7 @@ from solvers.planning.windows.basis import Basis, Legendre
 from solvers.planning.windows.grid import Drive, Grid
 from solvers.planning.windows.newton import Root, newton
 from solvers.planning.windows.rest import at_rest
+from solvers.runtime.hardware import across_threads, one_blas_thread
 from solvers.several.settings import per_input, wanted_outputs
 from solvers.status import Verdicts
 from solvers.system.normal_form import System
@@ -25,9 +26,10 @@ WINDOWS = np.array([2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987, 159
 HARMONICS = (12, 18, 26, 38, 54, 80, 112, 160)
 _MOST_NONLINEAR_WINDOWS = 987
 _REST_LEVELS = (0, 3)
-_CHUNK_ENTRIES = 2**21
+_CHUNK_ENTRIES = 2**20
+_SHARED_ENTRIES = 2**22
 _MOST_ENTRIES = 2**25
-"""Entries of the windows' Jacobians in a chunk of members, and in one member that is still refined."""
+"""Entries of the windows' Jacobians: in a chunk of members, in one that a thread takes, and in one still refined."""
 
 
 class Windowed:
@@ -78,16 +80,18 @@ class Windowed:
 
     def grids(self, level: int, members: Array) -> Iterator[tuple[Array, Grid]]:
         """The members in chunks that have one number of windows: each one's places in `members`, and its grid."""
-        system = self.problem.system
-        harmonics = self._harmonics(level)
-        for own, windows in self._chunks(level, members, harmonics):
-            values = take(self.values, members[own])
-            yield own, Grid(system, values, self.basis(values, level), windows, self.drive(values, harmonics))
+        for own, windows in self._chunks(level, members, self._harmonics(level)):
+            yield own, self._grid(level, members[own], windows)
+
+    def _grid(self, level: int, members: Array, windows: int) -> Grid:
+        values = take(self.values, members)
+        drive = self.drive(values, self._harmonics(level))
+        return Grid(self.problem.system, values, self.basis(values, level), windows, drive)
 
     def _harmonics(self, level: int) -> int:
         return self._multiple + 1 if self.problem.linear else self._multiple * HARMONICS[level]
 
-    def _entries(self, windows: Array, harmonics: int) -> Array:
+    def _entries(self, windows: Array | int, harmonics: int) -> Array | int:
         """About how many entries a member's Jacobians have, at 20 points to a field."""
         return windows * harmonics * (20 * len(self.problem.system.fields)) ** 2
 
@@ -99,23 +103,38 @@ class Windowed:
             for chunk in chunks(len(group), most):
                 yield group[chunk], int(windows)
 
+    @one_blas_thread()
     def attempt(self, level: int, members: Array) -> Plan:
+        harmonics = self._harmonics(level)
+        parts = list(self._chunks(level, members, harmonics))
         pieces = []
-        for own, grid in self.grids(level, members):
-            start = grid.zeros() if self.problem.linear else self._start(grid, members[own])
-            root = newton(grid, start, gate(level))
-            plan = self.read(grid, root)
-            if self.keep or not self.problem.linear:
-                solutions = np.fromiter(grid.expansions(root.unknowns), object)
-                self._latest[members[own]] = np.where(root.converged, solutions, None)  # type: ignore[call-overload]
-                plan.networks = solutions if self.keep else None
-            if not self.problem.linear:
-                # Where Newton's method fails there is no dither. A finer level may still have one.
-                for table in plan.dither.inputs:
-                    table[~root.converged] = np.nan
-                plan.error_estimate[~root.converged] = 0.0
-            pieces.append((own, plan))
+
+        def solve(start: int, stop: int) -> None:
+            for own, windows in parts[start:stop]:
+                grid = self._grid(level, members[own], windows)
+                pieces.append((own, self._solved(grid, level, members[own])))
+
+        # Threads would multiply the memory of the largest members, and a GPU takes one chunk at a time.
+        largest = max(self._entries(windows, harmonics) for _, windows in parts)
+        is_shared = self.device == "cpu" and largest <= _SHARED_ENTRIES
+        across_threads(solve, len(parts), grain=1 if is_shared else len(parts))
+        pieces.sort(key=lambda piece: piece[0][0])
         return Plan.gather(len(members), pieces) if len(pieces) > 1 else pieces[0][1]
+
+    def _solved(self, grid: Grid, level: int, members: Array) -> Plan:
+        start = grid.zeros() if self.problem.linear else self._start(grid, members)
+        root = newton(grid, start, gate(level))
+        plan = self.read(grid, root)
+        if self.keep or not self.problem.linear:
+            solutions = np.fromiter(grid.expansions(root.unknowns), object)
+            self._latest[members] = np.where(root.converged, solutions, None)  # type: ignore[call-overload]
+            plan.networks = solutions if self.keep else None
+        if not self.problem.linear:
+            # Where Newton's method fails there is no dither. A finer level may still have one.
+            for table in plan.dither.inputs:
+                table[~root.converged] = np.nan
+            plan.error_estimate[~root.converged] = 0.0
+        return plan
 
     def read(self, grid: Grid, root: Root) -> Plan:
         """The dither, with the error that a finer grid could share as the estimate."""
