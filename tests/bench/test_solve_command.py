@@ -28,12 +28,17 @@ plant = Plant("T_t = T_xx", left="T = theta", right="T_x = z - T", odes="z_t = T
 """
 
 
+def arrays_in(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
 def test_rows_and_files(tmp_path):
     result = bench.solve("stefan-free", omega=[8, 10], a=[0.05, -1], horizon=1, field=True, out=tmp_path)
     rows = result.rows
     assert rows["status"].tolist() == ["ok", "invalid"] * 2
     assert (rows["error"][::2] <= 3 * rows["error_estimate"][::2]).all()
-    table, archive = pd.read_csv(result.folder / "solution.csv"), np.load(result.folder / "solution.npz")
+    table, archive = pd.read_csv(result.folder / "solution.csv"), arrays_in(result.folder / "solution.npz")
     last = table[table["member"] == 2]
     np.testing.assert_allclose(last["Theta"], 0.8 + 0.05 * np.sin(10 * last["t"]), atol=1e-6)
     assert archive["u"].shape == (2, 1001, 101) and np.array_equal(archive["length"], archive["Theta"])
@@ -91,7 +96,7 @@ def test_a_start_by_name_and_the_files_of_several_fields(tmp_path):
     rows, _ = command("tank.py", "--input", "3", *start, *settings, "--field", cwd=tmp_path)
     assert rows[0]["Theta_end"] == pytest.approx(3) and rows[0]["initial"] == "T=where(x <= 2, 3, 0); z=3"
     (path,) = tmp_path.rglob("solution.npz")
-    archive = np.load(path)
+    archive = arrays_in(path)
     assert archive["field_T"].shape == (1, 1001, 101) and np.array_equal(archive["u"], archive["field_T"])
     np.testing.assert_allclose(archive["state_z"], 3)
     assert path.with_suffix(".png").exists()

@@ -64,7 +64,8 @@ def test_bad_files_are_named(tmp_path):
     with pytest.raises(InputError, match="cannot read"):
         load_dither(path)
     save_dither(path, plan("diffusion").dither)
-    arrays = dict(np.load(path))
+    with np.load(path) as archive:
+        arrays = dict(archive)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(InputError, match="truncated"):
         load_dither(path)
