@@ -156,12 +156,21 @@ def _new_answer(question: _Question) -> object:
 
 
 def _catch_up() -> None:
-    """Have SymPy make the value of every stand-in."""
+    """Have SymPy make the value of every stand-in.
+
+    It need not give them in the same order as before: it walks through a `Max` as Python hashes in this process.
+    """
     for question in _owed:
-        if _worked_out(question) != ANSWERS[question.key]:
-            ANSWERS.forget()
-            raise RuntimeError("SymPy contradicts an answer in the cache, which is now cleared; run the command again")
+        _worked_out(question)
+        _mapped(_require_value, ANSWERS[question.key])
     _owed.clear()
+
+
+def _require_value(leaf: object) -> object:
+    if isinstance(leaf, Name) and leaf not in _values:
+        ANSWERS.forget()
+        raise RuntimeError("SymPy contradicts an answer in the cache, which is now cleared; run the command again")
+    return leaf
 
 
 def _worked_out(question: _Question) -> object:

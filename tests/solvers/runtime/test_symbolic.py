@@ -87,11 +87,16 @@ print((x * sp.exp(x)).diff(x, int(sys.argv[1])), "sympy" in sys.modules)
 """
 
 
+def last_line_of(program, cache, argument, **settings):
+    environment = {**os.environ, "ESPINN_CACHE": str(cache), "PYTHONPATH": str(ROOT), **settings}
+    command = [sys.executable, "-c", program, str(argument)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    return (done.stdout or done.stderr).splitlines()[-1]
+
+
 def derivative(cache, order):
     """What a new process prints: that derivative of x·exp(x), and whether it has imported SymPy."""
-    environment = {**os.environ, "ESPINN_CACHE": str(cache), "PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, "-c", PROGRAM, str(order)], env=environment, capture_output=True, text=True)
-    return (done.stdout or done.stderr).splitlines()[-1]
+    return last_line_of(PROGRAM, cache, order)
 
 
 def test_a_later_process_imports_sympy_only_for_a_new_question(tmp_path):
@@ -114,3 +119,17 @@ def test_answers_that_sympy_contradicts_are_not_built_upon(tmp_path):
     write_checked(file, marshal.dumps({**answers, first_key: marshal.dumps(b"another name")}))
     assert "SymPy contradicts an answer in the cache" in derivative(tmp_path, 2)
     assert derivative(tmp_path, 2) == "(x + 2)*exp(x) True"
+
+
+WALK = """
+import sys
+from solvers.runtime.symbolic import sp
+
+parts = sp.preorder_traversal(sp.sympify("Max(a, b, c, d, e, f)"))
+print(sum(parts[1:]) * int(sys.argv[1]))
+"""
+
+
+def test_an_answer_whose_order_varies_between_processes_is_built_upon(tmp_path):
+    for n in (2, 3, 4):
+        assert last_line_of(WALK, tmp_path, n, PYTHONHASHSEED=str(n)) == " + ".join(f"{n}*{name}" for name in "abcdef")
