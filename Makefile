@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Many tests start Python, which would read the whole source anew each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint docs floors benchmark
 
 run: .venv/.run

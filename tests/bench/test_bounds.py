@@ -28,6 +28,7 @@ def test_the_command_on_diffusion(espinn, tmp_path):
     assert rows["vartheta-vanishes"]["slope"] is None
     assert rows["vartheta-vanishes"]["value"] < 1e-10
     assert {path.name for path in tmp_path.glob("runs/*/*")} >= {"rows.csv", "points.csv", "bounds-diffusion.png"}
+    assert next(tmp_path.glob("runs/*/bounds-diffusion.pdf")).read_bytes().startswith(b"%PDF")
 
 
 def test_the_ripple_behind_a_delay():

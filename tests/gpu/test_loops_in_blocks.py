@@ -20,6 +20,7 @@ STEP = 2 * np.pi / 10 / 64
         ("transport", "predictor", {"D": [0.3, 1.0], "delay_swing": 0.1}, 2),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_blocks_read_no_sample_before_it_is_written(plant, law, given, block, monkeypatch):
     monkeypatch.setitem(xla._LONGEST_BLOCK, "cpu", 2 if law == "predictor" else 4)
     layouts, program_for = [], xla.program_for

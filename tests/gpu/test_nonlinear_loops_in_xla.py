@@ -44,6 +44,7 @@ def test_rows_agree_with_those_of_numba(gpu_or_stand_in, monkeypatch):
     ],
     ids=["flux and state", "integrals", "velocities", "free front", "turning modes", "noise"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_a_run_agrees_with_that_of_numba(plant, given, monkeypatch):
     def stop(*arguments):
         raise FirstRunError(*arguments)

@@ -14,7 +14,7 @@ from pinn.parametric.family import MeanLoss
 from pinn.parametric.ranges import box_of
 from solvers import InputError
 from solvers.runtime import progress
-from tests.pinn.compiler import jit
+from tests.compiler import jit
 
 RANGES = {"omega_min": 8, "omega_max": 12, "D_min": 0.8, "D_max": 1.2}
 SMALL = {**RANGES, "width": 10, "points": 480, "margin": 0.5}

@@ -74,6 +74,7 @@ def test_the_engines_agree(law, given):
     ],
     ids=["awkward", "sampled"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_numba_and_jax_agree(law, given):
     plant, law, objective = load_plant("transport"), es.load_law(law), es.load_objective(None)
     values, _ = checked(plant, {"horizon": 8, "steps_per_period": 64, **given}, EXACT, law, objective)

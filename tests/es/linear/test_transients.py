@@ -127,6 +127,7 @@ def test_the_chosen_steps_resolve_awkward_loops(plant, given):
         ("wave", {"c0": [1, 0.6, 0.8], "D": [1, 0.4, 1.7], **CUT_SHORT}, True),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_numba_and_jax_agree(plant, given, keep):
     given, options = {"omega": [9, 10, 12.5], "horizon": 15, **given}, Options(keep=keep)
     ours, theirs = es.seek(plant, given, options=options), seek_with_jax(plant, given, options)

@@ -14,7 +14,7 @@ from solvers.runtime import accelerator  # noqa: F401
 from solvers.runtime.printing import array_function
 from solvers.runtime.symbolic import sp
 from solvers.system.normal_form import Term, xi
-from tests.pinn.compiler import jit
+from tests.compiler import jit
 
 k = symbol("k")
 INPUTS = (xi**2 - 1, sp.cos(k * t), xi * sp.sin(k * t))

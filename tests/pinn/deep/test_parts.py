@@ -11,7 +11,7 @@ from pinn.deep.loss import Collocated, Loss, Minibatch
 from pinn.deep.parts import Architecture, Blueprint, Optimiser, Sampler, Weighting, find_part
 from pinn.deep.template import key_of
 from solvers import InputError
-from tests.pinn.compiler import jit
+from tests.compiler import jit
 
 KINDS = {"network": Architecture, "optimiser": Optimiser, "weighting": Weighting, "sampler": Sampler}
 WEIGHTS = OrderedDict(w=np.array(2.0))
