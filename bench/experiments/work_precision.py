@@ -61,7 +61,7 @@ def present(rows: pd.DataFrame) -> Iterator[Exhibit]:
         3,
         "The same case, with neither side reduced. The peer steps a Galerkin model on Legendre polynomials, and a "
         "linear plant in modes. On a linear plant `mol` takes the answer to the sines from the frequency response, "
-        "and steps only the rest.",
+        "and steps only the transient. This case has none, so the gain there is not one of time stepping.",
     )
     yield _fd_headline(usual)
     yield Headline(
