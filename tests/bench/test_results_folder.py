@@ -69,26 +69,20 @@ def test_only_a_whole_passing_run_replaces_rows(project, monkeypatch):
     assert "gpu-some-card" in (results / "README.md").read_text(encoding="utf-8")
 
 
-def copy_of_the_committed_figure(_figure, png, pdf):
-    assert pdf == png.with_suffix(".pdf")
-    png.parent.mkdir(exist_ok=True)
-    shutil.copy(ROOT.joinpath("results", *png.parts[-3:]), png)
-
-
 def test_the_committed_pages_and_tables_follow_from_the_committed_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("bench.cases._EXAMPLES", tmp_path / "an installed package has none")
     shutil.copytree(
         ROOT / "results", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.md", "*.tex", "*.png", "*.pdf")
     )
-    # Drawing takes half a minute, and `test_figures.py` draws them all.
-    monkeypatch.setattr("bench.report.writing.save_figure", copy_of_the_committed_figure)
     bench.write_report(tmp_path)
+    for figure in tmp_path.glob("*/figures/*.png"):
+        assert figure.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     committed, rebuilt = (
         {path: content for path, content in contents(folder).items() if path.suffix not in (".pdf", ".html")}
         for folder in (ROOT / "results", tmp_path)
     )
     assert rebuilt.keys() == committed.keys()
-    assert [path for path in committed if rebuilt[path] != committed[path]] == []
+    assert [path for path in committed if path.suffix != ".png" and rebuilt[path] != committed[path]] == []
     assert sum(map(len, committed.values())) < 10e6
 
 

@@ -79,9 +79,9 @@ def test_a_signal_shorter_than_the_horizon_is_refused():
     assert bench.solve("diffusion", input=SIGNAL, horizon=[5, 11]).rows["status"].tolist() == ["ok", "invalid"]
 
 
-def command(*arguments, cwd, **environment):
+def command(*arguments, cwd, prelude="", **environment):
     """The rows of `espinn solve` in a new process, and Numba's log of its cache."""
-    program = "import sys; from bench.cli import main; sys.argv[0] = 'espinn'; main()"
+    program = f"{prelude}import sys; from bench.cli import main; sys.argv[0] = 'espinn'; main()"
     settings = {**os.environ, "NUMBA_DEBUG_CACHE": "1", "ESPINN_CACHE": str(cache_folder()), **environment}
     run = [sys.executable, "-c", program, "solve", *arguments, "--json"]
     done = subprocess.run(run, cwd=cwd, env=settings, capture_output=True, text=True, check=False)
@@ -109,8 +109,9 @@ def test_compiled_code_is_reused_but_never_stale(tmp_path):
         plant.write_text(PLANT.format(sink))
         os.utime(plant, (1e9, 1e9))
         ends.append(bench.solve(plant, method="fd", input=1).rows["Theta_end"][0])
-    rows, log = command("sink.py", "--method", "fd", "--input", "1", cwd=tmp_path)
-    assert "data saved" not in log
+    # A process without Numba would link the stored machine code by itself, and log nothing.
+    rows, log = command("sink.py", "--method", "fd", "--input", "1", cwd=tmp_path, prelude="import numba; ")
+    assert "data loaded" in log and "data saved" not in log
     assert rows[0]["Theta_end"] == pytest.approx(ends[1], abs=1e-12) and ends[1] < ends[0] - 0.05
 
 
