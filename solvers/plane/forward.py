@@ -23,7 +23,8 @@ from solvers.plane.operating_point import check_posed, operating_point
 from solvers.plane.periodic import Motion
 from solvers.plane.planning import Attempt, cause, motion_on, true_motion
 from solvers.plane.rectangle import Rectangle
-from solvers.plane.simulation import STATIONS, Drive, Fields, Run, refined, simulate
+from solvers.plane.refinement import refined
+from solvers.plane.simulation import STATIONS, Drive, Fields, Run, simulate
 from solvers.plane.starts import coefficients, rectangle_of
 from solvers.planning.problem import periodic_problem
 from solvers.runtime import progress

@@ -1,37 +1,26 @@
-"""One member driven by given inputs: adaptive steps on one grid, and finer grids until two agree."""
+"""One member driven by given inputs: adaptive steps on one grid."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.forward.curve import Curve
-from solvers.forward.refinement import remaining_error
 from solvers.parameters import Array
 from solvers.plane.arrays import combined, norm
-from solvers.plane.differences import Differences
 from solvers.plane.grid import Galerkin, Grid
-from solvers.plane.levels import grids
 from solvers.plane.periodic import Motion
 from solvers.plane.rectangle import Rectangle
 from solvers.plane.sines import Sines, oscillation, periodic_answer
 from solvers.plane.stepping import Step, Stepper
-from solvers.refinement import refine_one
 from solvers.runtime.symbolic import sp
 from solvers.spectral.tableau import ORDER, STAGES
 
 STATIONS = np.linspace(0, 1, 33)
 """A kept field is given at these fractions of each side."""
-
-_CELLS = (14, 21, 32, 48, 72, 108)
-_MOST_NODES = 20_000
-
-_MOST_WORK = 1e6
-"""After a run of more steps times unknowns, no finer one is tried."""
 
 _SHORTEST = 1e-12
 """A step below this share of the horizon is taken whatever its error."""
@@ -41,10 +30,6 @@ _MOST_OVERRULED = 20
 
 _WORTH_A_CHANGE = 1.3
 """Under a periodic input, a good step keeps its length unless it could be so many times as long."""
-
-_PHASES = np.linspace(0, 2 * np.pi, 5, endpoint=False)
-_RUN_OVER_PROJECTION = 10
-"""About how many times as wrong a run on a grid is as the true motion is when merely projected on it."""
 
 _ITERATION_SHARE = 0.02
 """Of the error that a step is allowed, what its iteration may leave."""
@@ -311,69 +296,3 @@ class _Control:
     def follow(self, step: Step) -> None:
         self.motion = np.maximum(self.motion, np.abs(step.outputs[-1] - self.origin))
         self.size = max(self.size, norm(step.fields[-1]))
-
-
-def refined(drive: Drive, order: float) -> Run:
-    """The first run whose estimate is within tolerance, else the best. `order` is infinite for Galerkin's method."""
-    best: Run | None = None
-    sines: Sines | None = None
-
-    def run_on(level: tuple[int, Grid]) -> Run:
-        nonlocal sines
-        number, grid = level
-        run = simulate(drive, grid, share=0.5 ** (number + 1), coarser=sines)
-        sines = run.sines
-        return run
-
-    def worst_share(run: Run) -> float:
-        return float((run.estimate / drive.tolerance).max())
-
-    def settled(coarser: Run, finer: Run) -> bool:
-        nonlocal best
-        if not finer.is_whole:
-            # A blow-up is real if both grids meet it at about the same time.
-            return not coarser.is_whole and abs(finer.reached - coarser.reached) <= 1 + finer.reached // 50
-        finer.change, finer.field_estimate = finer.distance(coarser)
-        # Two runs are trusted only for a spectral scheme on a smooth solution.
-        if np.isfinite(coarser.change).all() or (drive.is_periodic and np.isinf(order)):
-            pairs = zip(finer.change, coarser.change, strict=True)
-            remaining = [remaining_error(change, before, order, smooth=False) for change, before in pairs]
-            finer.estimate = np.fmin(remaining, np.inf) + finer.unseen + drive.floor
-        if best is None or worst_share(finer) <= worst_share(best):
-            best = finer
-        is_too_much_work = finer.steps * np.prod(finer.grid.shape) > _MOST_WORK
-        return bool(is_too_much_work or (finer.estimate <= np.maximum(drive.tolerance, 2 * drive.floor)).all())
-
-    last = refine_one(enumerate(_grids(drive, order)), run_on, settled)
-    assert last is not None
-    return best or last
-
-
-def _galerkin_grids(drive: Drive) -> Iterator[Galerkin]:
-    """A run along a known motion is dear, and is not tried on grids that cannot even hold that motion."""
-    ladder = grids(drive.plant, drive.numbers)
-    true = drive.motion
-    if true is None or drive.plant.time_invariant:
-        return ladder
-
-    def outputs_of(motion: Motion) -> Array:
-        (fields, *_), inputs = motion.state(1.0, _PHASES)
-        return motion.grid.outputs(fields, inputs, 0.0)
-
-    wanted = outputs_of(true)
-    for coarser, finer in pairwise(ladder):
-        lost = np.abs(outputs_of(true.on(coarser)) - wanted)
-        if (_RUN_OVER_PROJECTION * lost <= drive.tolerance).all() or finer.shape >= true.grid.shape:
-            break
-    return chain([coarser, finer], ladder)
-
-
-def _grids(drive: Drive, order: float) -> Iterator[Grid]:
-    if np.isinf(order):
-        yield from _galerkin_grids(drive)
-        return
-    for number, cells in enumerate(_CELLS[1:] if drive.plant.order == 4 else _CELLS):
-        grid = Differences(drive.plant, drive.numbers, cells, int(order))
-        if number > 2 and np.prod(grid.shape) > _MOST_NODES:
-            return
-        yield grid
